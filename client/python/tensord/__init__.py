@@ -14,10 +14,11 @@ __version__ = _core.VERSION
 
 if TYPE_CHECKING:
     from . import aio as aio
+    from . import torch as torch
 else:
 
     def __getattr__(name: str) -> Any:
-        """Imports `tensord.aio` when it is first used, since asyncio is slow to load."""
-        if name == "aio":
-            return importlib.import_module("tensord.aio")
+        """Imports `tensord.aio` and `tensord.torch` when they are first used, since what they need is slow to load."""
+        if name in ("aio", "torch"):
+            return importlib.import_module(f"tensord.{name}")
         raise AttributeError(f"module 'tensord' has no attribute {name!r}")
