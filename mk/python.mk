@@ -42,7 +42,9 @@ $(LEAK_CHECKS)/%:
 else ifeq ($(SANITIZE),thread)
 SANITIZED_PYTHON = $(call preload,libtsan.so)
 endif
-RUN_PYTHON = env PYTHONPATH=$(abspath $(BUILD)/python) $(SANITIZED_PYTHON) $(PYTHON)
+# Byte code is kept under build/, even where the environment forbids it beside the sources: PyTorch is slow to compile.
+BYTE_CODE = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abspath build/pycache)
+RUN_PYTHON = env $(BYTE_CODE) PYTHONPATH=$(abspath $(BUILD)/python) $(SANITIZED_PYTHON) $(PYTHON)
 
 demo: python ## Run examples/demo.py on generated data, or on the weights of MODEL=distilbert/distilgpt2
 	$(RUN_PYTHON) examples/demo.py $(if $(MODEL),--model $(MODEL))
