@@ -1,7 +1,8 @@
-"""The demo, and the examples in the manual."""
+"""The demo, the examples in the manual, and that the programs in examples/ can fail. `make examples` runs those."""
 
 import inspect
 import json
+import os
 import re
 import runpy
 import subprocess
@@ -14,9 +15,10 @@ import pytest
 from safetensors.numpy import save_file
 
 import tensord
-from support import ROOT
+from support import BUILD, ROOT
 
-DEMO = ROOT / "examples" / "demo.py"
+EXAMPLES = ROOT / "examples"
+DEMO = EXAMPLES / "demo.py"
 MANUAL = ROOT / "docs" / "python.md"
 
 
@@ -58,9 +60,25 @@ def test_the_demo_notices_a_result_that_is_off_by_one_bit(client):
         check("Tile", [client.put(ones)], [np.nextafter(ones, 2)])
 
 
+def test_the_rollouts_notice_a_wrong_batch(monkeypatch):
+    gather = tensord.TensorArray.gather
+    monkeypatch.setattr(tensord.TensorArray, "gather", lambda array, indices: gather(array, indices[:1]))
+    with pytest.raises(SystemExit, match="the table differs"):
+        runpy.run_path(EXAMPLES / "rollouts.py", run_name="__main__")
+
+
+def test_the_wire_client_is_short_and_notices_a_wrong_result(daemon):
+    source = (EXAMPLES / "wire_client.py").read_text()
+    assert len(source.splitlines()) < 100
+    env = os.environ | {"PYTHONPATH": BUILD / "examples", "TENSORD_SOCKET": daemon.address}
+    run = subprocess.run([sys.executable, "-c", source.replace("[1, 0]", "[0, 1]")], env=env, capture_output=True)
+    assert run.returncode == 1 and run.stderr.startswith(b"the matrix differs")
+
+
 def test_the_examples_in_the_manual_run():
-    blocks = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    assert len(blocks) >= 10
+    pages = MANUAL.read_text() + (ROOT / "docs" / "migrating.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
+    assert len(blocks) >= 15
     if not find_spec("torch"):  # Which CI must have, as test_frameworks.py sees to.
         blocks = [block for block in blocks if "import torch" not in block]
     subprocess.run([sys.executable, "-c", "\n".join(blocks)], check=True)
