@@ -1,6 +1,7 @@
 /* Building a request. The first problem is kept as its failure, and later arguments are ignored. */
 #include "client/lib/draft.h"
 #include "client/lib/handle.h"
+#include "client/lib/offer.h"
 #include "client/lib/request.h"
 #include "proto/text.h"
 
@@ -146,6 +147,8 @@ static td_argument *add(td_request *r, const char *name, Tensord__Argument__Valu
 static void use_handle(td_request *r, td_argument *a, td_handle *handle, bool moves) {
     td_client_lock(r->client);
     handle->refs++;
+    if (moves && handle->view) /* It would count as a holder. */
+        td_offer_drop(handle);
     if (handle->request)
         handle->request->seen = true;
     td_client_unlock(r->client);

@@ -2,6 +2,7 @@
 
 #include "client/lib/connection.h"
 #include "client/lib/deadline.h"
+#include "client/lib/offer.h"
 #include "client/lib/request.h"
 
 #include <stdlib.h>
@@ -49,8 +50,12 @@ static void free_if_unused(td_handle *h) {
 }
 
 void td_handle_unref(td_handle *h) {
+    const bool is_read = h->refs == 1 && h->view && td_offer_drop(h);
+    /* The daemon may have made a view whose reply this process never reads. */
+    if (h->refs == 1 && h->request && h->request->view && !h->description && td_handle_is_in_daemon(h))
+        td_connection_release(h->client, h->request->view, false);
     if (h->refs == 1 && td_handle_is_in_daemon(h))
-        td_connection_release(h->client, h->number, release_is_urgent(h));
+        td_connection_release(h->client, h->number, !is_read && release_is_urgent(h));
     h->refs--;
     free_if_unused(h);
 }

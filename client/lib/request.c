@@ -5,6 +5,7 @@
 #include "client/lib/connection.h"
 #include "client/lib/deadline.h"
 #include "client/lib/handle.h"
+#include "client/lib/offer.h"
 #include "client/lib/session.h"
 
 #include <stdlib.h>
@@ -75,7 +76,8 @@ static td_code queue_frame(td_request *r, td_status *st) {
     wire.op = arguments->op;
     wire.first_output = r->first_output;
     wire.n_outputs = (uint32_t)r->n_outputs;
-    wire.fetch_bytes = c->inline_bytes < FETCH_BYTES ? (uint32_t)c->inline_bytes : FETCH_BYTES;
+    wire.fetch_bytes = r->view || c->inline_bytes < FETCH_BYTES ? (uint32_t)c->inline_bytes : FETCH_BYTES;
+    wire.view = r->view;
     wire.will_acknowledge = true;
     wire.independent = r->independent;
     wire.arguments = td_arena_alloc(&arguments->arena, arguments->n_arguments, sizeof *wire.arguments);
@@ -111,6 +113,8 @@ static td_code submit(td_request *r, size_t n_outputs, td_status *st) {
     if (!td_pending_reserve(&c->pending))
         return fail_null(st);
     TD_TRY(make_outputs(r, n_outputs, st));
+    if (n_outputs == 1 && td_offer_is_wanted(r))
+        r->view = ++c->last_handle;
     r->id = ++c->last_request;
     if (r->arguments->timeout)
         r->deadline = td_deadline(r->arguments->timeout->integer, 0);
@@ -165,11 +169,6 @@ td_code td_request_submit(td_request *r, td_handle **outputs, size_t n_outputs, 
     return code;
 }
 
-static bool has_op(const td_request *r, const char *name) {
-    const ProtobufCBinaryData op = r->arguments->op;
-    return op.len == strlen(name) && memcmp(op.data, name, op.len) == 0;
-}
-
 /* ---- Repeating ---- */
 
 /* What an op with outputs changes is undone without its acknowledgement, or is the same the second time. */
@@ -178,7 +177,7 @@ bool td_request_is_unrepeatable(const td_request *r) {
                                            "List",   "ListOps",   "ListDevices", "MapSegment",  "Stats"};
     bool repeatable = r->n_outputs > 0;
     for (size_t i = 0; i < sizeof harmless / sizeof *harmless; i++)
-        repeatable |= has_op(r, harmless[i]);
+        repeatable |= td_request_has_op(r, harmless[i]);
     return !repeatable;
 }
 
@@ -189,6 +188,8 @@ void td_request_rewind(td_request *r) {
         if (!h)
             continue;
         h->gone = true;
+        if (h->view)
+            td_offer_drop(h);
         if (i < r->n_described) {
             td_description_unref(h->description);
             td_listing_free(h->listing);
@@ -296,8 +297,10 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
         td_handle *h = r->handles[r->n_described++];
         if (h && !h->description)
             TD_TRY(td_description_new(&h->description, reply->outputs[i], st));
+        if (r->view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
+            td_offer_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */
-        if (h && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_DATA && has_op(r, "Fetch"))
+        if (h && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_DATA && td_request_has_op(r, "Fetch"))
             h->gone = true;
     }
     return r->n_outputs == 1 && r->handles[0] ? td_listing_extend(&r->handles[0]->listing, reply, st) : TD_OK;

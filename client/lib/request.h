@@ -6,6 +6,7 @@
 #include "proto/tensord.pb-c.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 /* A request that is being worked on whenever the daemon dies may be the cause, and must not keep it down for ever. */
 enum { TD_MAX_CRASHES = 5 };
@@ -53,6 +54,7 @@ struct td_request {
     td_stream *frames; /* If not NULL, this collects the frames of a successful reply. */
 
     uint64_t id, first_output;
+    uint64_t view;     /* The number of the view that may come with its output, or 0. */
     uint64_t position; /* Of the end of its frame, or later of its acknowledgement, in the bytes sent. */
     uint64_t number;
     int64_t deadline; /* Of its timeout, if it has one. */
@@ -72,6 +74,12 @@ static inline void td_request_set_hook(td_request *r, td_reply_hook *hook, void 
         r->hook = hook;
         r->hook_context = context;
     }
+}
+
+/* For a request that still has its arguments. */
+static inline bool td_request_has_op(const td_request *r, const char *name) {
+    const ProtobufCBinaryData op = r->arguments->op;
+    return op.len == strlen(name) && memcmp(op.data, name, op.len) == 0;
 }
 
 /* td_request_new, for a caller that holds the lock. */

@@ -2,6 +2,7 @@
 #include "client/lib/deadline.h"
 #include "client/lib/handle.h"
 #include "client/lib/mapping.h"
+#include "client/lib/offer.h"
 #include "client/lib/request.h"
 
 #include <stdalign.h>
@@ -126,8 +127,14 @@ td_code td_tensor_data(td_view **out, td_handle *tensor, td_status *st) {
     td_client_lock(c);
     const td_code code = c->ended ? td_failure_report(c->ended, st) : td_handle_wait(tensor, st);
     const bool at_hand = code == TD_OK && tensor->description->bytes && !tensor->moved;
+    td_handle *offered = code == TD_OK && !tensor->moved && !tensor->revoked ? td_offer_borrow(tensor) : NULL;
     td_client_unlock(c);
     TD_TRY(code);
+    if (offered) {
+        const td_code mapped = map_view(out, offered, st);
+        if (mapped != TD_ABORTED)
+            return mapped;
+    }
     const td_description *d = tensor->description;
     return at_hand ? copy_view(out, data_of(&d->info, d->bytes), st) : fetch(out, tensor, st);
 }

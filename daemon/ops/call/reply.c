@@ -1,5 +1,6 @@
 #include "daemon/ops/call/reply.h"
 
+#include "daemon/ops/call/offer.h"
 #include "daemon/registry/bundle.h"
 #include "daemon/registry/census.h"
 #include "daemon/registry/window.h"
@@ -114,6 +115,8 @@ static Tensord__Value *next_output(description *d, cursor *at) {
     if (c->has_piece) {
         v->content_case = TENSORD__VALUE__CONTENT_DATA;
         v->data = c->piece;
+    } else if (c->request->view && offer_view(c)) {
+        locate(d, tensor_of(o));
     } else {
         add_data(v, at, o);
     }
