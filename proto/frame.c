@@ -1,15 +1,15 @@
 #include "proto/frame.h"
 
+#include "proto/shortcut.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "lengths and tensor elements go on the wire as they are");
 
-enum { MIN_CAPACITY = 4096, KEPT_CAPACITY = 256 << 10 };
+enum { MIN_CAPACITY = 4096, KEPT_CAPACITY = 256 << 10, SHORTCUT_BYTES = 512 };
 
-bool td_stream_reserve(td_stream *s, size_t n) {
-    if (s->capacity - s->end >= n)
-        return true;
+bool td_stream_grow(td_stream *s, size_t n) {
     const size_t length = td_stream_length(s);
     /* Moving only when that frees as much as it moves keeps the cost per byte constant. */
     if (s->start >= length && s->capacity - length >= n) {
@@ -51,14 +51,29 @@ static td_code check_length(size_t length, td_status *st) {
     return TD_OK;
 }
 
-td_code td_frame_append(td_stream *s, const ProtobufCMessage *message, td_status *st) {
-    const size_t length = protobuf_c_message_get_packed_size(message);
-    TD_TRY(check_length(length, st));
-    if (!td_stream_reserve(s, TD_FRAME_HEADER_BYTES + length))
+/* Packs the message after room for its header. */
+static td_code pack(size_t *length, td_stream *s, const ProtobufCMessage *message, td_status *st) {
+    if (td_stream_reserve(s, SHORTCUT_BYTES)) {
+        const size_t room_bytes = s->capacity - s->end - TD_FRAME_HEADER_BYTES;
+        *length = td_shortcut_pack(s->data + s->end + TD_FRAME_HEADER_BYTES,
+                                   room_bytes < TD_MAX_FRAME_BYTES ? room_bytes : TD_MAX_FRAME_BYTES, message);
+        if (*length)
+            return TD_OK;
+    }
+    *length = protobuf_c_message_get_packed_size(message);
+    TD_TRY(check_length(*length, st));
+    if (!td_stream_reserve(s, TD_FRAME_HEADER_BYTES + *length + SHORTCUT_BYTES))
         return td_fail_memory(st, "a message");
+    protobuf_c_message_pack(message, s->data + s->end + TD_FRAME_HEADER_BYTES);
+    return TD_OK;
+}
+
+td_code td_frame_append(td_stream *s, const ProtobufCMessage *message, td_status *st) {
+    size_t length;
+    TD_TRY(pack(&length, s, message, st));
     const uint32_t header = (uint32_t)length;
     memcpy(s->data + s->end, &header, sizeof header);
-    s->end += sizeof header + protobuf_c_message_pack(message, s->data + s->end + sizeof header);
+    s->end += sizeof header + length;
     return TD_OK;
 }
 
@@ -67,14 +82,6 @@ static void *arena_alloc(void *arena, size_t size) { return td_arena_alloc(arena
 static void arena_keep(void *arena, void *item) {
     (void)arena;
     (void)item;
-}
-
-bool td_frame_is_ready(const td_stream *s) {
-    uint32_t length;
-    if (td_stream_length(s) < sizeof length)
-        return false;
-    memcpy(&length, s->data + s->start, sizeof length);
-    return length > TD_MAX_FRAME_BYTES || length <= td_stream_length(s) - sizeof length;
 }
 
 td_code td_frame_take(ProtobufCMessage **out, td_stream *s, const ProtobufCMessageDescriptor *type, td_arena *arena,
@@ -86,8 +93,10 @@ td_code td_frame_take(ProtobufCMessage **out, td_stream *s, const ProtobufCMessa
     memcpy(&length, s->data + s->start, sizeof length);
     TD_TRY(check_length(length, st));
 
-    ProtobufCAllocator allocator = {.alloc = arena_alloc, .free = arena_keep, .allocator_data = arena};
-    *out = protobuf_c_message_unpack(type, &allocator, length, s->data + s->start + sizeof length);
+    const uint8_t *bytes = s->data + s->start + sizeof length;
+    *out = td_shortcut_unpack(type, arena, bytes, length);
+    if (!*out)
+        *out = protobuf_c_message_unpack(type, &(ProtobufCAllocator){arena_alloc, arena_keep, arena}, length, bytes);
     if (!*out)
         return td_fail(st, TD_INVALID_ARGUMENT, "a frame of %u bytes is not a valid %s", length, type->name);
     td_stream_consume(s, sizeof length + length);

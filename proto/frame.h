@@ -7,6 +7,7 @@
 
 #include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
+#include <string.h>
 
 enum {
     TD_FRAME_HEADER_BYTES = 4,
@@ -22,14 +23,24 @@ typedef struct {
 } td_stream;
 
 static inline size_t td_stream_length(const td_stream *s) { return s->end - s->start; }
+bool td_stream_grow(td_stream *s, size_t n);
 /* Makes room for at least n bytes at data + end. False if memory ran out. */
-bool td_stream_reserve(td_stream *s, size_t n);
+static inline bool td_stream_reserve(td_stream *s, size_t n) {
+    return s->capacity - s->end >= n || td_stream_grow(s, n);
+}
 void td_stream_consume(td_stream *s, size_t n);
 void td_stream_deinit(td_stream *s);
 
 td_code td_frame_append(td_stream *s, const ProtobufCMessage *message, td_status *st);
 /* Whether td_frame_take has something to return: a whole frame, or the error for one that is too long. */
-bool td_frame_is_ready(const td_stream *s);
+static inline bool td_frame_is_ready(const td_stream *s) {
+    uint32_t length;
+    if (td_stream_length(s) < sizeof length)
+        return false;
+    memcpy(&length, s->data + s->start, sizeof length);
+    return length > TD_MAX_FRAME_BYTES || length <= td_stream_length(s) - sizeof length;
+}
+
 /* Unpacks the first frame into the arena, and consumes it. *out is NULL if the frame is not all there yet. After a
  * failure the stream cannot be read any further. */
 td_code td_frame_take(ProtobufCMessage **out, td_stream *s, const ProtobufCMessageDescriptor *type, td_arena *arena,

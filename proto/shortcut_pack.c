@@ -1,0 +1,202 @@
+/* Each function takes the place to write at, and returns the place after it, or NULL for want of room. Only fields of
+ * unbounded size check for that, and leave enough for the bounded ones up to the next check. */
+#include "proto/shortcut.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+enum { MAX_VARINT_BYTES = 10, SLACK_BYTES = 128 };
+
+static inline bool fits(const uint8_t *at, const uint8_t *end, size_t n) {
+    return at && (size_t)(end - at) >= SLACK_BYTES && n <= (size_t)(end - at) - SLACK_BYTES;
+}
+
+static inline uint8_t *put_varint(uint8_t *at, uint64_t value) {
+    for (; value >= 0x80; value >>= 7)
+        *at++ = (uint8_t)(value | 0x80);
+    *at++ = (uint8_t)value;
+    return at;
+}
+
+static inline uint8_t *put_tagged(uint8_t *at, uint8_t tag, uint64_t value) {
+    *at = tag;
+    return put_varint(at + 1, value);
+}
+
+static inline uint8_t *put_number(uint8_t *at, uint8_t field, uint64_t value) {
+    return at && value ? put_tagged(at, (uint8_t)TD_TAG_NUMBER(field), value) : at;
+}
+
+static inline uint64_t zigzag(int64_t value) { return (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0); }
+
+/* Even if there are none, as a member of a oneof must. */
+static inline uint8_t *put_all_bytes(uint8_t *at, const uint8_t *end, uint8_t field, ProtobufCBinaryData bytes) {
+    if (!fits(at, end, bytes.len))
+        return NULL;
+    at = put_tagged(at, (uint8_t)TD_TAG_BYTES(field), bytes.len);
+    if (bytes.len)
+        memcpy(at, bytes.data, bytes.len);
+    return at + bytes.len;
+}
+
+static inline uint8_t *put_bytes(uint8_t *at, const uint8_t *end, uint8_t field, ProtobufCBinaryData bytes) {
+    return bytes.len ? put_all_bytes(at, end, field, bytes) : at;
+}
+
+static inline uint8_t *put_string(uint8_t *at, const uint8_t *end, uint8_t field, char *string) {
+    return string && *string ? put_bytes(at, end, field, (ProtobufCBinaryData){strlen(string), (uint8_t *)string}) : at;
+}
+
+/* Leaves one byte for the length of what follows. */
+static inline uint8_t *begin(uint8_t *at, const uint8_t *end, uint8_t field) {
+    return fits(at, end, 0) ? put_tagged(at, (uint8_t)TD_TAG_BYTES(field), 0) : NULL;
+}
+
+static uint8_t *widen_length(uint8_t *start, size_t length) {
+    uint8_t prefix[MAX_VARINT_BYTES];
+    const size_t n = (size_t)(put_varint(prefix, length) - prefix);
+    memmove(start - 1 + n, start, length);
+    memcpy(start - 1, prefix, n);
+    return start - 1 + n + length;
+}
+
+static inline uint8_t *finish(uint8_t *start, uint8_t *at, const uint8_t *end) {
+    if (!start || !fits(at, end, 0))
+        return NULL;
+    if (at - start >= 0x80)
+        return widen_length(start, (size_t)(at - start));
+    start[-1] = (uint8_t)(at - start);
+    return at;
+}
+
+static inline uint8_t *put_numbers(uint8_t *at, const uint8_t *end, uint8_t field, const uint64_t *values, size_t n,
+                                   bool zigzags) {
+    if (n == 0)
+        return at;
+    uint8_t *start =
+        n < SIZE_MAX / MAX_VARINT_BYTES && fits(at, end, n * MAX_VARINT_BYTES) ? begin(at, end, field) : NULL;
+    at = start;
+    for (size_t i = 0; start && i < n; i++)
+        at = put_varint(at, zigzags ? zigzag((int64_t)values[i]) : values[i]);
+    return finish(start, at, end);
+}
+
+/* ---- Requests ---- */
+
+static uint8_t *put_literal(uint8_t *at, const uint8_t *end, const Tensord__Literal *m) {
+    uint8_t *start = begin(at, end, 4);
+    at = put_number(start, 1, m->dtype);
+    at = put_numbers(at, end, 2, (const uint64_t *)m->shape, m->n_shape, false);
+    at = put_bytes(at, end, 3, m->data);
+    return finish(start, put_number(at, 4, m->draft), end);
+}
+
+static uint8_t *put_integers(uint8_t *at, const uint8_t *end, const Tensord__Integers *m) {
+    uint8_t *start = begin(at, end, 6);
+    return finish(start, put_numbers(start, end, 1, (const uint64_t *)m->values, m->n_values, true), end);
+}
+
+static inline uint8_t *put_argument_value(uint8_t *at, const uint8_t *end, const Tensord__Argument *m) {
+    switch (m->value_case) {
+    case TENSORD__ARGUMENT__VALUE_HANDLE:
+        return put_tagged(at, TD_TAG_NUMBER(2), m->handle);
+    case TENSORD__ARGUMENT__VALUE_MOVE:
+        return put_tagged(at, TD_TAG_NUMBER(3), m->move);
+    case TENSORD__ARGUMENT__VALUE_LITERAL:
+        return put_literal(at, end, m->literal);
+    case TENSORD__ARGUMENT__VALUE_INTEGER:
+        return put_tagged(at, TD_TAG_NUMBER(5), zigzag(m->integer));
+    case TENSORD__ARGUMENT__VALUE_INTEGERS:
+        return put_integers(at, end, m->integers);
+    case TENSORD__ARGUMENT__VALUE_TEXT:
+        return put_all_bytes(at, end, 7, m->text);
+    default:
+        return NULL;
+    }
+}
+
+static inline uint8_t *put_argument(uint8_t *at, const uint8_t *end, const Tensord__Argument *m) {
+    uint8_t *start = begin(at, end, 3);
+    at = put_bytes(start, end, 1, m->name);
+    return at ? finish(start, put_argument_value(at, end, m), end) : NULL;
+}
+
+static uint8_t *put_request(uint8_t *at, const uint8_t *end, const Tensord__Request *m) {
+    at = put_number(at, 1, m->id);
+    at = put_bytes(at, end, 2, m->op);
+    for (size_t i = 0; i < m->n_arguments && at; i++)
+        at = put_argument(at, end, m->arguments[i]);
+    at = put_number(at, 4, m->first_output);
+    at = put_number(at, 5, m->n_outputs);
+    at = put_number(at, 6, m->fetch_bytes);
+    at = put_number(at, 7, m->will_acknowledge != 0);
+    at = put_numbers(at, end, 8, m->acknowledge, m->n_acknowledge, false);
+    at = put_numbers(at, end, 9, m->cancel, m->n_cancel, false);
+    at = put_numbers(at, end, 10, m->release, m->n_release, false);
+    at = put_number(at, 11, m->independent != 0);
+    return put_number(at, 12, m->view);
+}
+
+/* ---- Replies ---- */
+
+static uint8_t *put_location(uint8_t *at, const uint8_t *end, const Tensord__Location *m) {
+    uint8_t *start = begin(at, end, 8);
+    at = put_number(start, 1, m->segment);
+    at = put_number(at, 2, m->offset);
+    return finish(start, put_number(at, 3, m->fresh != 0), end);
+}
+
+static uint8_t *put_value(uint8_t *at, const uint8_t *end, uint8_t field, const Tensord__Value *m) {
+    uint8_t *start = begin(at, end, field);
+    at = put_number(start, 1, (uint64_t)(int32_t)m->kind);
+    at = put_number(at, 2, m->dtype);
+    at = put_numbers(at, end, 3, (const uint64_t *)m->shape, m->n_shape, false);
+    at = put_number(at, 4, m->size_bytes);
+    at = put_string(at, end, 5, m->device);
+    at = put_number(at, 6, m->version);
+    if (m->content_case == TENSORD__VALUE__CONTENT_DATA)
+        at = put_all_bytes(at, end, 7, m->data);
+    else if (m->content_case == TENSORD__VALUE__CONTENT_LOCATION)
+        at = put_location(at, end, m->location);
+    return finish(start, put_number(at, 9, m->large != 0), end);
+}
+
+static uint8_t *put_entry(uint8_t *at, const uint8_t *end, const Tensord__Entry *m) {
+    uint8_t *start = begin(at, end, 10);
+    at = put_bytes(start, end, 1, m->name);
+    if (m->value)
+        at = put_value(at, end, 2, m->value);
+    at = put_number(at, 3, m->age_ms);
+    return finish(start, put_number(at, 4, m->ttl_ms), end);
+}
+
+static bool has_rare_field(const Tensord__Reply *m) {
+    return m->welcome || (m->n_counters | m->n_devices | m->n_ops | m->n_metadata | m->ticket.len | m->first_index |
+                          m->uuid.len | m->offset | m->n_holders);
+}
+
+static uint8_t *put_reply(uint8_t *at, const uint8_t *end, const Tensord__Reply *m) {
+    at = put_number(at, 1, m->id);
+    at = put_number(at, 2, m->code);
+    at = put_string(at, end, 3, m->message);
+    for (size_t i = 0; i < m->n_outputs && at; i++)
+        at = put_value(at, end, 4, m->outputs[i]);
+    at = put_number(at, 5, m->more != 0);
+    at = put_number(at, 6, m->provisional != 0);
+    at = put_number(at, 7, m->number);
+    at = put_number(at, 8, m->n_descriptors);
+    for (size_t i = 0; i < m->n_entries && at; i++)
+        at = put_entry(at, end, m->entries[i]);
+    return at;
+}
+
+size_t td_shortcut_pack(uint8_t *out, size_t room_bytes, const ProtobufCMessage *message) {
+    if (room_bytes < SLACK_BYTES || message->n_unknown_fields)
+        return 0;
+    const uint8_t *after = NULL;
+    if (message->descriptor == &tensord__request__descriptor)
+        after = put_request(out, out + room_bytes, (const Tensord__Request *)message);
+    else if (message->descriptor == &tensord__reply__descriptor && !has_rare_field((const Tensord__Reply *)message))
+        after = put_reply(out, out + room_bytes, (const Tensord__Reply *)message);
+    return after ? (size_t)(after - out) : 0;
+}
