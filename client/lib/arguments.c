@@ -25,21 +25,24 @@ static void refuse(td_request *r, const char *name, const char *problem) {
 
 static bool is_building(const td_request *r) { return r && r->state == TD_REQUEST_BUILDING && !r->failure; }
 
+__attribute__((cold)) static void fail_to_keep(td_request *r, size_t n) {
+    td_status st;
+    if (n > TD_MAX_FRAME_BYTES || r->arguments->wire_bytes > TD_MAX_FRAME_BYTES)
+        td_status_set(&st, TD_INVALID_ARGUMENT, "a request's arguments exceed %d bytes", TD_MAX_FRAME_BYTES);
+    else
+        (void)td_fail_memory(&st, "a request's arguments");
+    fail(r, &st);
+}
+
 /* A copy that lasts as long as the arguments. NULL fails the request. */
-static void *keep(td_request *r, const void *items, size_t n, size_t item_bytes) {
+static inline void *keep(td_request *r, const void *items, size_t n, size_t item_bytes) {
     if (r->failure)
         return NULL;
     void *copy = n <= TD_MAX_FRAME_BYTES ? td_arena_alloc(&r->arguments->arena, n, item_bytes) : NULL;
-    if (!copy) {
-        td_status st;
-        if (n > TD_MAX_FRAME_BYTES || r->arguments->wire_bytes > TD_MAX_FRAME_BYTES)
-            td_status_set(&st, TD_INVALID_ARGUMENT, "a request's arguments exceed %d bytes", TD_MAX_FRAME_BYTES);
-        else
-            (void)td_fail_memory(&st, "a request's arguments");
-        fail(r, &st);
-    } else if (n) {
+    if (!copy)
+        fail_to_keep(r, n);
+    else if (n)
         memcpy(copy, items, n * item_bytes);
-    }
     return copy;
 }
 
@@ -53,15 +56,16 @@ static int64_t *keep_integers(td_request *r, const int64_t *values, size_t n) {
     return keep(r, values, n, sizeof *values);
 }
 
-static td_request *create(td_client *client, const char *op) {
-    td_request *r = malloc(sizeof *r);
-    td_arguments *a = malloc(sizeof *a);
+td_request *td_request_make(td_client *c, const char *op) {
+    td_request *r = td_spares_take(&c->spare_requests, sizeof *r);
+    td_arguments *a = td_spares_take(&c->spare_arguments, sizeof *a);
     if (!r || !a) {
         free(r);
         free(a);
         return NULL;
     }
-    *r = (td_request){.client = client, .arguments = a, .handles = r->few_handles};
+    c->refs++;
+    *r = (td_request){.client = c, .arguments = a, .handles = r->few_handles};
     memset(a, 0, offsetof(td_arguments, storage));
     a->last = &a->first;
     td_arena_init(&a->arena, a->storage, sizeof a->storage, MAX_ARENA_BYTES);
@@ -73,16 +77,9 @@ static td_request *create(td_client *client, const char *op) {
     return r;
 }
 
-td_request *td_request_make(td_client *c, const char *op) {
-    td_request *r = create(c, op);
-    c->refs += r != NULL;
-    return r;
-}
-
 td_request *td_request_new(td_client *client, const char *op) {
-    td_request *r = create(client, op);
     td_client_lock(client);
-    client->refs += r != NULL;
+    td_request *r = td_request_make(client, op);
     td_client_unlock(client);
     return r;
 }
@@ -114,7 +111,8 @@ void td_arguments_reclaim(td_arguments *arguments) {
     }
 }
 
-void td_arguments_free(td_arguments *arguments) {
+void td_request_drop_arguments(td_request *r) {
+    td_arguments *arguments = r->arguments;
     if (!arguments)
         return;
     for (const td_argument *a = arguments->first; a; a = a->next) {
@@ -124,7 +122,8 @@ void td_arguments_free(td_arguments *arguments) {
             (arguments->lent && !a->moves ? td_handle_unuse : td_handle_unref)(a->handle);
     }
     td_arena_deinit(&arguments->arena);
-    free(arguments);
+    td_spares_give(&r->client->spare_arguments, arguments);
+    r->arguments = NULL;
 }
 
 /* An argument for the caller to fill, or NULL if the request takes no more. */

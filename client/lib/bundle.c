@@ -50,7 +50,7 @@ static td_code add_entry(td_listing *l, const Tensord__Entry *wire, td_status *s
     if (!added || !key || !td_stream_reserve(&l->entries, sizeof(td_entry *)))
         return td_fail_memory(st, "a bundle's keys");
     l->contents.entries = (const td_entry *const *)l->entries.data;
-    TD_TRY(td_description_new(&added->description, wire->value, st));
+    TD_TRY(td_description_new(&added->description, NULL, wire->value, st));
     added->entry = (td_entry){.name = key, .info = &added->description->info};
     push(&l->entries, &(td_entry *){&added->entry}, sizeof(td_entry *));
     l->contents.n_entries++;

@@ -99,6 +99,10 @@ void td_client_unlock(td_client *c) {
     td_failure_unref(c->loss);
     td_failure_unref(c->session.outage);
     td_pending_deinit(&c->pending);
+    td_spares_deinit(&c->spare_requests);
+    td_spares_deinit(&c->spare_arguments);
+    td_spares_deinit(&c->spare_handles);
+    td_spares_deinit(&c->spare_descriptions);
     free(c->label);
     pthread_cond_destroy(&c->changed);
     pthread_mutex_destroy(&c->lock);

@@ -11,6 +11,8 @@
 #include "client/lib/watch.h"
 #include "proto/frame.h"
 #include "proto/protocol.h"
+#include "proto/spares.h"
+#include "proto/spin.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -64,6 +66,7 @@ struct td_client {
     bool polling; /* A thread is in poll(2). Other waiting threads sleep on `changed`. */
     bool urgent;  /* Send before unlocking. */
     bool starved; /* A message that cannot be left out found no memory. */
+    td_spin spin; /* The polling thread's, without the lock. */
     td_stream in, out;
     td_stream descriptors; /* Received ahead of their frames, as ints. -1 stands for one that the kernel dropped. */
     uint64_t sent_bytes;   /* Over all connections. */
@@ -77,6 +80,7 @@ struct td_client {
     uint64_t last_inherited_handle;     /* Those up to this one were made before this process was forked. */
     LIST_HEAD(, td_handle) handles;
     size_t n_handles;
+    td_spares spare_requests, spare_arguments, spare_handles, spare_descriptions;
     td_pending pending;
     struct td_requests issued;  /* Queued on this connection, and pending or provisional. In the order of sending. */
     struct td_requests backlog; /* The other pending requests: see backlog.h. */

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdalign.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -251,12 +252,29 @@ void td_connection_send(td_client *c) {
 
 static short events(const td_client *c) { return td_stream_length(&c->out) ? POLLIN | POLLOUT : POLLIN; }
 
+/* Returns 0 or an errno. */
+static int spin_and_poll(td_spin *spin, struct pollfd fds[2], int64_t deadline) {
+    int64_t now = td_now();
+    int n_ready = 0;
+    if (now < deadline && td_spin_begin(spin, now)) {
+        while (n_ready == 0 && td_spin_may_go_on(spin, now)) {
+            sched_yield();
+            n_ready = poll(fds, 2, 0);
+            now = td_now();
+        }
+        td_spin_end(spin, now);
+    }
+    const struct timespec left = td_timespec(deadline == TD_NEVER ? 0 : deadline - now);
+    if (n_ready == 0)
+        n_ready = ppoll(fds, 2, deadline == TD_NEVER ? NULL : &left, NULL);
+    return n_ready < 0 ? errno : 0;
+}
+
 static void poll_socket(td_client *c, int64_t deadline) {
     struct pollfd fds[] = {{.fd = c->fd, .events = events(c)}, {.fd = c->wake_fd, .events = POLLIN}};
-    const struct timespec left = td_timespec(deadline == TD_NEVER ? 0 : deadline - td_now());
     c->polling = true;
     pthread_mutex_unlock(&c->lock);
-    const int error = ppoll(fds, 2, deadline == TD_NEVER ? NULL : &left, NULL) < 0 ? errno : 0;
+    const int error = spin_and_poll(&c->spin, fds, deadline);
     td_client_lock(c);
     c->polling = false;
 

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { SPARE_BYTES = 256 };
+
 /* Users size their reads by the shape, so it must agree with the bytes. */
 static td_code check_value(const Tensord__Value *value, td_status *st) {
     const bool is_readable = value->content_case != TENSORD__VALUE__CONTENT__NOT_SET && value->dtype != TD_DTYPE_NONE;
@@ -40,17 +42,19 @@ td_info td_info_of(const Tensord__Value *value) {
                      .version = value->version};
 }
 
-td_code td_description_new(td_description **out, const Tensord__Value *value, td_status *st) {
+td_code td_description_new(td_description **out, td_spares *spares, const Tensord__Value *value, td_status *st) {
     TD_TRY(check_value(value, st));
     const bool has_data = value->content_case == TENSORD__VALUE__CONTENT_DATA && value->data.len == value->size_bytes;
     const size_t shape_bytes = value->n_shape * sizeof *value->shape, data_bytes = has_data ? value->data.len : 0;
     const td_info info = td_info_of(value);
     const size_t device_bytes = strlen(info.device) + 1;
-    td_description *d = malloc(sizeof *d + shape_bytes + device_bytes + data_bytes);
+    const size_t size_bytes = sizeof(td_description) + shape_bytes + device_bytes + data_bytes;
+    td_spares *home = size_bytes <= SPARE_BYTES ? spares : NULL;
+    td_description *d = home ? td_spares_take(home, SPARE_BYTES) : malloc(size_bytes);
     if (!d)
         return td_fail_memory(st, "a handle");
 
-    *d = (td_description){.info = info, .refs = 1, .large = value->large};
+    *d = (td_description){.info = info, .refs = 1, .home = home, .large = value->large};
     char *end = (char *)(d + 1);
     d->info.shape = append(&end, value->shape, shape_bytes);
     d->info.device = append(&end, info.device, device_bytes);
@@ -67,6 +71,10 @@ td_code td_description_new(td_description **out, const Tensord__Value *value, td
 }
 
 void td_description_unref(td_description *d) {
-    if (d && --d->refs == 0)
+    if (!d || --d->refs > 0)
+        return;
+    if (d->home)
+        td_spares_give(d->home, d);
+    else
         free(d);
 }

@@ -3,11 +3,13 @@
 #define TD_DESCRIPTION_H
 
 #include "client/lib/tensord.h"
+#include "proto/spares.h"
 #include "proto/tensord.pb-c.h"
 
 typedef struct {
     td_info info;
     size_t refs;
+    td_spares *home;   /* Where it goes in the end, or NULL. */
     const void *bytes; /* The tensor's data, if it came with the reply. */
     bool large;        /* It keeps a large buffer alive, even if it is a small part of that. */
     bool located;      /* It is a view or a draft, in this part of shared memory. */
@@ -17,8 +19,8 @@ typedef struct {
 
 /* Borrows from the value. */
 td_info td_info_of(const Tensord__Value *value);
-/* Fails if the value contradicts itself. */
-td_code td_description_new(td_description **out, const Tensord__Value *value, td_status *st);
+/* Fails if the value contradicts itself. The spares, which may be NULL, outlast it. */
+td_code td_description_new(td_description **out, td_spares *spares, const Tensord__Value *value, td_status *st);
 /* Accepts NULL. */
 void td_description_unref(td_description *d);
 

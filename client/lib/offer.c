@@ -17,7 +17,7 @@ void td_offer_accept(td_request *r, const Tensord__Value *value) {
     view->request = NULL;
     Tensord__Value seen = *value;
     seen.kind = TENSORD__KIND__KIND_VIEW;
-    if (td_description_new(&view->description, &seen, NULL) == TD_OK)
+    if (td_description_new(&view->description, NULL, &seen, NULL) == TD_OK)
         tensor->view = view;
     else
         td_handle_unref(view);

@@ -28,10 +28,10 @@ static void destroy(td_request *r) {
             r->handles[i]->request = NULL;
     if (r->handles != r->few_handles)
         free(r->handles);
-    td_arguments_free(r->arguments);
+    td_request_drop_arguments(r);
     td_failure_unref(r->failure);
     r->client->refs--;
-    free(r);
+    td_spares_give(&r->client->spare_requests, r);
 }
 
 /* ---- Submitting ---- */
@@ -129,11 +129,6 @@ static td_code submit(td_request *r, size_t n_outputs, td_status *st) {
     return TD_OK;
 }
 
-static void drop_arguments(td_request *r) {
-    td_arguments_free(r->arguments);
-    r->arguments = NULL;
-}
-
 td_code td_request_start(td_request *r, size_t n_outputs, td_status *st) {
     if (r->state != TD_REQUEST_BUILDING)
         return td_fail(st, TD_FAILED_PRECONDITION, "the request has already been submitted");
@@ -144,7 +139,7 @@ td_code td_request_start(td_request *r, size_t n_outputs, td_status *st) {
     }
     r->state = r->failure ? TD_REQUEST_ENDED : TD_REQUEST_PENDING;
     if (r->failure)
-        drop_arguments(r);
+        td_request_drop_arguments(r);
     return td_failure_report(r->failure, st);
 }
 
@@ -227,7 +222,7 @@ static void revoke_outputs(td_request *r, td_failure *failure) {
 void td_request_settle(td_request *r, td_failure *failure) {
     r->provisional = false;
     TAILQ_REMOVE(&r->client->issued, r, link);
-    drop_arguments(r);
+    td_request_drop_arguments(r);
     if (failure)
         revoke_outputs(r, failure);
 }
@@ -274,7 +269,7 @@ void td_request_end(td_request *r, td_failure *failure) {
         TAILQ_REMOVE(&c->backlog, r, link);
         r->in_backlog = false;
         td_request_drop_step(r);
-        drop_arguments(r);
+        td_request_drop_arguments(r);
         revoke_outputs(r, failure);
     } else if (failure || !r->provisional) {
         td_request_settle(r, NULL);
@@ -296,7 +291,7 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
     for (size_t i = 0; i < reply->n_outputs; i++) {
         td_handle *h = r->handles[r->n_described++];
         if (h && !h->description)
-            TD_TRY(td_description_new(&h->description, reply->outputs[i], st));
+            TD_TRY(td_description_new(&h->description, &r->client->spare_descriptions, reply->outputs[i], st));
         if (r->view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
             td_offer_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */

@@ -28,7 +28,7 @@ typedef struct {
     bool lent;         /* The handles that are not moved count it among their n_users, in place of a reference. */
     size_t wire_bytes; /* At least the size of the arguments in a frame. */
     td_arena arena;
-    alignas(max_align_t) char storage[880]; /* Enough for most ops, and the whole still fits malloc's fastest path. */
+    alignas(max_align_t) char storage[880]; /* Enough for most ops. */
 } td_arguments;
 
 /* Sees each frame of a successful reply, with the lock held. It may take *fd, which is -1 if none came, by setting it
@@ -95,7 +95,7 @@ void td_arguments_lend(td_arguments *arguments, uint64_t position);
 /* Undoes that, even for inputs that have been released since. */
 void td_arguments_reclaim(td_arguments *arguments);
 /* Drops the arguments and their references. */
-void td_arguments_free(td_arguments *arguments);
+void td_request_drop_arguments(td_request *r);
 
 /* Fails only if the reply makes no sense, which must end the connection. */
 td_code td_request_take_reply(td_request *r, const Tensord__Reply *reply, int *fd, td_status *st);

@@ -3,7 +3,17 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-unsigned table_hash(const void *key, size_t key_bytes) { return (unsigned)XXH3_64bits(key, key_bytes); }
+/* Most keys are numbers, for which a call would cost more than the mixing. */
+static inline unsigned hash(const void *key, size_t key_bytes) {
+    if (key_bytes != sizeof(uint64_t))
+        return (unsigned)XXH3_64bits(key, key_bytes);
+    uint64_t number;
+    memcpy(&number, key, sizeof number);
+    const __uint128_t product = (__uint128_t)(number ^ number >> 32) * UINT64_C(0x9e3779b97f4a7c15);
+    return (unsigned)(product >> 64 ^ product >> 32);
+}
+
+unsigned table_hash(const void *key, size_t key_bytes) { return hash(key, key_bytes); }
 
 bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) {
     HASH_ADD_KEYPTR_BYHASHVALUE(hh, t->first, key, (unsigned)key_bytes, table_hash(key, key_bytes), entry);
@@ -26,6 +36,12 @@ table_entry *table_find(const table *t, const void *key, size_t key_bytes) {
     const unsigned value = table_hash(key, key_bytes);
     table_entry *found;
     HASH_FIND_BYHASHVALUE(hh, t->first, key, key_bytes, value, found);
+    return found;
+}
+
+table_entry *table_find_number(const table *t, uint64_t key) {
+    table_entry *found;
+    HASH_FIND_BYHASHVALUE(hh, t->first, &key, sizeof key, hash(&key, sizeof key), found);
     return found;
 }
 

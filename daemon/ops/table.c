@@ -36,10 +36,27 @@ const op op_table[] = {
 };
 const size_t op_table_size = sizeof op_table / sizeof *op_table;
 
+/* Names are short, and most differ at once, so a call to memcmp would cost more. */
+static inline bool is_named(text name, text wanted) {
+    if (name.length != wanted.length)
+        return false;
+    for (size_t i = 0; i < name.length; i++)
+        if (name.bytes[i] != wanted.bytes[i])
+            return false;
+    return true;
+}
+
 td_code op_find(const op **out, text name, td_status *st) {
+    static const op *recent[256];
+    const op **guess =
+        &recent[name.length ? (uint8_t)(name.bytes[0] + 5 * name.bytes[name.length / 2] + 16 * (int)name.length) : 0];
+    if (*guess && text_equal((*guess)->name, name)) {
+        *out = *guess;
+        return TD_OK;
+    }
     for (const op *o = op_table; o < op_table + op_table_size; o++) {
         if (text_equal(o->name, name)) {
-            *out = o;
+            *out = *guess = o;
             return TD_OK;
         }
     }
@@ -54,7 +71,7 @@ td_code op_find(const op **out, text name, td_status *st) {
 
 size_t op_find_parameter(const op *o, text name) {
     size_t i = 0;
-    while (i < o->n_parameters && !text_equal(o->parameters[i].name, name))
+    while (i < o->n_parameters && !is_named(o->parameters[i].name, name))
         i++;
     return i;
 }

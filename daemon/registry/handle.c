@@ -1,15 +1,18 @@
 #include "daemon/registry/handle.h"
 
 #include "daemon/registry/saved.h"
+#include "proto/spares.h"
 
 #include <stdlib.h>
 
+static td_spares spare_handles;
+
 td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st) {
-    handle *h = malloc(sizeof *h);
+    handle *h = td_spares_take(&spare_handles, sizeof *h);
     if (h)
         *h = (handle){.number = number, .refs = 2, .listed = true};
     if (!h || !table_add(handles, &h->entry, &h->number, sizeof h->number)) {
-        free(h);
+        td_spares_give(&spare_handles, h);
         return td_fail_memory(st, "a handle");
     }
     *out = h;
@@ -17,7 +20,7 @@ td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st)
 }
 
 handle *handle_find(const table *handles, uint64_t number) {
-    table_entry *entry = table_find(handles, &number, sizeof number);
+    table_entry *entry = table_find_number(handles, number);
     return entry ? container_of(entry, handle, entry) : NULL;
 }
 
@@ -46,5 +49,5 @@ void handle_unref(handle *h) {
     if (--h->refs > 0)
         return;
     object_unref(h->object);
-    free(h);
+    td_spares_give(&spare_handles, h);
 }

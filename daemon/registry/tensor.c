@@ -1,17 +1,21 @@
 #include "daemon/registry/tensor.h"
 
+#include "proto/spares.h"
+
 #include <stdlib.h>
 #include <string.h>
 
+static td_spares spare_tensors;
+
 static void destroy(object *o) {
     buffer_unref(tensor_of(o)->buffer);
-    free(tensor_of(o));
+    td_spares_give(&spare_tensors, tensor_of(o));
 }
 
 td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *d, td_status *st) {
     size_t size_bytes;
     TD_TRY(td_shape_bytes(&size_bytes, shape, tensor_element_bytes(dtype), st));
-    tensor *t = malloc(sizeof *t);
+    tensor *t = td_spares_take(&spare_tensors, sizeof *t);
     if (!t)
         return td_fail_memory(st, "a tensor");
     *t = (tensor){.object = OBJECT(OBJECT_TENSOR, destroy),

@@ -1,9 +1,11 @@
 #include "daemon/server/server.h"
 
 #include "daemon/base/machine.h"
+#include "daemon/device/host/host.h"
 #include "daemon/server/connection.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -29,8 +31,28 @@ static void end_connections(server *s) {
     journal_pause(true);
 }
 
+static void end_spin_if_over(server *s) {
+    const int64_t now_ns = (int64_t)uv_hrtime();
+    s->spinning = list_is_empty(&s->due) && td_spin_may_go_on(&s->spin, now_ns);
+    if (!s->spinning)
+        td_spin_end(&s->spin, now_ns);
+}
+
+/* A client that has just been served often has another request on its way. Workers need the core more. */
+static void rest(server *s, bool has_served) {
+    if (has_served && !host_is_working(s->service->devices.host))
+        s->spinning = td_spin_begin(&s->spin, (int64_t)uv_hrtime());
+    if (s->spinning)
+        sched_yield();
+    else
+        uv_idle_stop(&s->no_sleep);
+}
+
 static void take_turns(uv_check_t *check) {
     server *s = container_of(check, server, turns);
+    const bool serves = !list_is_empty(&s->due);
+    if (s->spinning)
+        end_spin_if_over(s);
     list batch;
     list_init(&batch);
     list_splice(&batch, &s->due);
@@ -39,7 +61,7 @@ static void take_turns(uv_check_t *check) {
     if (s->on_stopped && service_drain(s->service))
         end_connections(s);
     if (list_is_empty(&s->due))
-        uv_idle_stop(&s->no_sleep);
+        rest(s, serves);
 
     if (s->on_stopped && list_is_empty(&s->connections) && !devices_are_searching(&s->service->devices)) {
         uv_close((uv_handle_t *)&s->turns, NULL);

@@ -4,6 +4,7 @@
 
 #include "daemon/server/listener.h"
 #include "daemon/server/peers.h"
+#include "proto/spin.h"
 
 typedef struct server {
     service *service;
@@ -12,7 +13,9 @@ typedef struct server {
     uv_poll_t accepting;
     uv_timer_t accept_pause;
     uv_check_t turns;   /* After each poll, so that one turn answers all that a connection has sent. */
-    uv_idle_t no_sleep; /* Active while a connection is due, to keep the poll from blocking. */
+    uv_idle_t no_sleep; /* Keeps the poll from blocking, while a connection is due and during a spin. */
+    td_spin spin;
+    bool spinning;
     list connections, due;
     size_t n_connections, max_connections;
     void (*on_stopped)(struct server *s);

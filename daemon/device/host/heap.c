@@ -1,11 +1,15 @@
 #include "daemon/device/host/heap.h"
 
+#include "proto/spares.h"
+
 #include <assert.h>
 #include <stdlib.h>
 
 /* A bin holds a range of sizes, so not all its extents fit. Looking at a few finds the one that a buffer of the same
  * size has just left, whose pages are warm. */
 enum { MAX_TRIES = 8 };
+
+static td_spares spare_extents;
 
 /* Four bins for each power of two, from HEAP_ALIGNMENT up. */
 static size_t bin_of(size_t size) {
@@ -33,7 +37,7 @@ static void leave_bin(extent *e) {
 }
 
 static extent *extent_new(segment *s, size_t offset, size_t size) {
-    extent *e = malloc(sizeof *e);
+    extent *e = td_spares_take(&spare_extents, sizeof *e);
     if (e) {
         *e = (extent){.segment = s, .offset = offset, .size = size};
         list_init(&e->idle_link);
@@ -123,7 +127,7 @@ static void absorb_next(extent *e) {
     if (e->after)
         e->after->before = e;
     list_remove(&next->idle_link);
-    free(next);
+    td_spares_give(&spare_extents, next);
 }
 
 extent *heap_give(extent *e) {

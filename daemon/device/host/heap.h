@@ -13,7 +13,10 @@ typedef struct extent {
     size_t offset, size;
     struct extent *before, *after; /* Its neighbours in the segment. */
     bool is_free;
-    list bin_link;
+    union {
+        list bin_link;
+        struct extent *next_on_shelf;
+    };
     list idle_link; /* For the heap's user. An extent leaves that list when it is taken or merged away. */
 } extent;
 

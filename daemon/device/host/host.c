@@ -2,6 +2,7 @@
 #include "daemon/base/store.h"
 #include "daemon/device/host/internal.h"
 #include "proto/protocol.h"
+#include "proto/spares.h"
 #include "proto/text.h"
 
 #include <assert.h>
@@ -19,8 +20,11 @@ enum {
     TRIM_STEP_MS = 10,
 };
 
+static td_spares spare_buffers;
+
 static void trim(uv_timer_t *timer) {
     host *h = container_of(timer, host, trim_timer);
+    shelf_clear(&h->shelf, &h->pages);
     if (!list_is_empty(&h->pages.punches) || pages_trim(&h->pages, TRIM_STEP_BYTES, true) >= TRIM_STEP_BYTES) {
         uv_timer_start(timer, trim, TRIM_STEP_MS, 0);
         return;
@@ -62,6 +66,8 @@ static td_code take_extent(extent **out, host *h, heap *from, size_t size, td_st
     const size_t rounded = heap_round(size);
     if (h->device.in_use_bytes + rounded > h->device.limit_bytes)
         return fail_full(h, size, st);
+    if (from == &h->small_heap && (*out = shelf_take(&h->shelf, rounded)))
+        return TD_OK;
     extent *room = heap_find(from, rounded);
     if (!room) {
         TD_TRY(add_segment(h, from, rounded, st));
@@ -81,7 +87,7 @@ static td_code take_extent(extent **out, host *h, heap *from, size_t size, td_st
 }
 
 host_buffer *host_buffer_new(host *h, extent *e, size_t size) {
-    host_buffer *b = malloc(sizeof *b);
+    host_buffer *b = td_spares_take(&spare_buffers, sizeof *b);
     if (!b)
         return NULL;
     const page_range pages = segment_pages_touched(e->segment, e->offset, e->size);
@@ -100,6 +106,7 @@ td_code host_allocate_in(buffer **out, host *h, heap *from, size_t size, td_stat
     extent *e;
     if (take_extent(&e, h, from, size, st) != TD_OK) {
         leases_sweep(h);
+        shelf_clear(&h->shelf, &h->pages);
         TD_TRY(take_extent(&e, h, from, size, st));
     }
     host_buffer *b = host_buffer_new(h, e, size);
@@ -120,8 +127,9 @@ void host_reclaim(host *h, host_buffer *b) {
     journal_drop(&b->saved);
     ASAN_POISON_MEMORY_REGION(b->buffer.memory.base, b->extent->size);
     h->device.in_use_bytes -= b->extent->size;
-    pages_release(&h->pages, b->extent);
-    free(b);
+    if (b->cold || b->extent->segment->heap != &h->small_heap || !shelf_put(&h->shelf, b->extent))
+        pages_release(&h->pages, b->extent);
+    td_spares_give(&spare_buffers, b);
     if (!uv_is_active((uv_handle_t *)&h->trim_timer))
         uv_timer_start(&h->trim_timer, trim, TRIM_PERIOD_MS, 0);
 }
@@ -152,6 +160,7 @@ bool host_is(const device *d) { return d->methods->allocate == allocate; }
 void host_set_limit(device *d, size_t limit_bytes) {
     page_budget *pages = &host_of(d)->pages;
     d->limit_bytes = pages->limit_bytes = limit_bytes;
+    shelf_clear(&host_of(d)->shelf, pages);
     if (pages->charged_bytes > limit_bytes)
         pages_trim(pages, pages->charged_bytes - limit_bytes, false);
 }
@@ -176,10 +185,12 @@ static void close_host(device *d) {
     host *h = host_of(d);
     h->rest_until_ns = 0;
     leases_sweep(h);
+    shelf_clear(&h->shelf, &h->pages);
     /* A client's mapping keeps a whole segment alive, so leave nothing in it but what is leased. */
     pages_trim(&h->pages, SIZE_MAX, false);
     workers_free(h->workers);
     leases_abandon(h);
+    shelf_clear(&h->shelf, &h->pages);
     assert(d->in_use_bytes == 0);
 
     heap_deinit(&h->small_heap);

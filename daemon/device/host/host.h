@@ -12,6 +12,8 @@ typedef struct {
 
 td_code host_new(device **out, uv_loop_t *loop, mailbox *box, const host_options *options, td_status *st);
 bool host_is(const device *d);
+/* Whether the workers have a job. */
+bool host_is_working(const device *d);
 /* What is in use stays, even past a lower limit. */
 void host_set_limit(device *d, size_t limit_bytes);
 

@@ -4,6 +4,7 @@
 
 #include "daemon/device/host/host.h"
 #include "daemon/device/host/pages.h"
+#include "daemon/device/host/shelf.h"
 #include "kernels/cpu/cpu.h"
 
 enum { HOST_MAX_SEGMENTS = 4096 };
@@ -22,10 +23,12 @@ typedef struct {
     cpu_options cpu;
     workers *workers;
     uint64_t jobs_threaded;
+    size_t n_threaded_runs; /* Under way. */
 
     page_budget pages;
     /* Apart, so that a small buffer does not break up the warm space that a large one has left. */
     heap small_heap, large_heap;
+    shelf shelf;      /* Of the small heap. */
     list spare_heaps; /* For uploads, from lessees that have gone. */
     segment *segments[HOST_MAX_SEGMENTS];
     size_t n_segments;

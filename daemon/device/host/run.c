@@ -2,6 +2,7 @@
  * fail comes before the first job. */
 #include "daemon/device/host/internal.h"
 #include "proto/arena.h"
+#include "proto/spares.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -33,6 +34,8 @@ typedef struct {
     td_arena arena;
     alignas(max_align_t) char storage[2048];
 } run;
+
+static td_spares spare_runs;
 
 static void add_cold_chunk(run *r, segment *s, page_range pages) {
     if (segment_count(s, PAGE_READY, pages) == pages.end - pages.first)
@@ -133,12 +136,13 @@ static void finish(run *r) {
         for (size_t i = 0; i < r->n_cold; i++)
             segment_set(r->cold[i].segment, PAGE_READY, r->cold[i].pages, true);
     td_arena_deinit(&r->arena);
-    free(r);
+    td_spares_give(&spare_runs, r);
 }
 
 static void task_ended(mail *m) {
     run *r = container_of(m, run, task.done);
     device_work *work = r->work;
+    r->host->n_threaded_runs--;
     finish(r);
     work->done.deliver(&work->done);
 }
@@ -146,12 +150,13 @@ static void task_ended(mail *m) {
 static void start(waiter *w) {
     run *r = container_of(w, run, punches);
     r->host->jobs_threaded += r->work->n_jobs;
+    r->host->n_threaded_runs++;
     workers_submit(r->host->workers, &r->task);
 }
 
 static bool submit(device *d, device_work *work, const host_routine *routine) {
     work->status.code = TD_OK;
-    run *r = malloc(sizeof *r);
+    run *r = td_spares_take(&spare_runs, sizeof *r);
     if (!r) {
         (void)td_fail_memory(&work->status, "an op's plan");
         return true;
@@ -183,6 +188,8 @@ static bool submit(device *d, device_work *work, const host_routine *routine) {
     finish(r);
     return true;
 }
+
+bool host_is_working(const device *d) { return container_of(d, host, device)->n_threaded_runs > 0; }
 
 bool host_submit(device *d, device_work *work) { return submit(d, work, &(host_routine){0}); }
 

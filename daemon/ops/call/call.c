@@ -6,10 +6,13 @@
 #include "daemon/ops/call/reply.h"
 #include "daemon/ops/tally.h"
 #include "proto/protocol.h"
+#include "proto/spares.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+static td_spares spare_calls;
 
 static td_code wait_on(call *c, list *waiters, call_waiting how) {
     c->awaited = waiters;
@@ -144,7 +147,7 @@ static td_code bind_request(call *c, td_status *st) {
 /* ---- Taking the steps ---- */
 
 call *call_new(session *s, void (*on_done)(plan *p)) {
-    call *c = malloc(sizeof *c);
+    call *c = td_spares_take(&spare_calls, sizeof *c);
     if (!c)
         return NULL;
     memset(c, 0, offsetof(call, plan));
@@ -174,7 +177,7 @@ void call_free(call *c) {
         close(c->descriptor);
     plan_deinit(&c->plan);
     td_arena_deinit(&c->arena);
-    free(c);
+    td_spares_give(&spare_calls, c);
 }
 
 static void leave_gate(call *c) {

@@ -3,6 +3,7 @@
 #include "proto/shortcut.h"
 #include "tests/unit/cmocka.h"
 
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 

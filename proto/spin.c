@@ -1,0 +1,30 @@
+#include "proto/spin.h"
+
+enum {
+    SPIN_NS = 100000,
+    WAKE_NS = 20000, /* What a spin saves. */
+    MAX_CREDIT_NS = 2000000,
+    /* The credit also grows by this fraction of the time that passes, which bounds the loss where spins never pay. */
+    TIME_PER_CREDIT = 512,
+    /* A stop of the whole process is not held against it for long. */
+    MAX_DEBT_NS = 4000000,
+};
+
+static void add_credit(td_spin *s, int64_t ns) {
+    const int64_t sum = s->credit_ns + ns;
+    s->credit_ns = sum > MAX_CREDIT_NS ? MAX_CREDIT_NS : sum < -MAX_DEBT_NS ? -MAX_DEBT_NS : sum;
+}
+
+bool td_spin_begin(td_spin *s, int64_t now_ns) {
+    add_credit(s, (now_ns - s->start_ns) / TIME_PER_CREDIT);
+    s->start_ns = now_ns;
+    return s->credit_ns > 0;
+}
+
+bool td_spin_may_go_on(const td_spin *s, int64_t now_ns) { return now_ns - s->start_ns < SPIN_NS; }
+
+/* One that merely runs out has used an idle core, and delayed nothing. The time past that, it spent without its core.
+ */
+void td_spin_end(td_spin *s, int64_t now_ns) {
+    add_credit(s, td_spin_may_go_on(s, now_ns) ? WAKE_NS : -WAKE_NS - (now_ns - s->start_ns - SPIN_NS));
+}

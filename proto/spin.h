@@ -1,0 +1,22 @@
+/* Whether to keep looking for a message instead of going to sleep. Waking a thread costs more than a small request
+ * does, so both ends look for a while, and yield the core between looks. That is wasted on a slow peer, and on a busy
+ * machine a yield can lose the core for a whole time slice. So spins are paid for from a credit, which those that
+ * succeed earn. */
+#ifndef TD_SPIN_H
+#define TD_SPIN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* All zeros is ready for use. Times are on the monotonic clock. */
+typedef struct {
+    int64_t start_ns, credit_ns;
+} td_spin;
+
+/* Whether a spin can be afforded. If so, it has begun. */
+bool td_spin_begin(td_spin *s, int64_t now_ns);
+bool td_spin_may_go_on(const td_spin *s, int64_t now_ns);
+/* A spin that ends while it may go on has found what it looked for. */
+void td_spin_end(td_spin *s, int64_t now_ns);
+
+#endif

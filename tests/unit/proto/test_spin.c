@@ -1,0 +1,38 @@
+/* On a made-up clock. */
+#include "proto/spin.h"
+#include "tests/unit/cmocka.h"
+
+#define US INT64_C(1000)
+#define SECOND INT64_C(1000000000)
+
+/* The share of ten seconds that is spent in spins, when a message comes after wait_ns and each look takes look_ns. */
+static double share_spinning(td_spin *s, int64_t *now_ns, int64_t wait_ns, int64_t look_ns) {
+    int64_t spun_ns = 0;
+    for (const int64_t end_ns = *now_ns + 10 * SECOND; *now_ns < end_ns;) {
+        const int64_t start_ns = *now_ns;
+        if (td_spin_begin(s, start_ns)) {
+            while (*now_ns < start_ns + wait_ns && td_spin_may_go_on(s, *now_ns))
+                *now_ns += look_ns;
+            td_spin_end(s, *now_ns);
+            spun_ns += *now_ns - start_ns;
+        }
+        *now_ns = *now_ns > start_ns + wait_ns ? *now_ns : start_ns + wait_ns;
+    }
+    return (double)spun_ns / (10 * SECOND);
+}
+
+static void it_spins_only_while_that_pays(void **state) {
+    (void)state;
+    td_spin s = {0};
+    int64_t now_ns = SECOND;
+    assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) > 0.99);
+    /* A slow peer, and then a busy machine. */
+    assert_true(share_spinning(&s, &now_ns, 1000 * US, 10 * US) < 0.015);
+    assert_true(share_spinning(&s, &now_ns, 20 * US, 3000 * US) < 0.005);
+    assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) > 0.75);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(it_spins_only_while_that_pays)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
