@@ -161,8 +161,11 @@ static bool submit(device *d, device_work *work, const host_routine *routine) {
         (void)td_fail_memory(&work->status, "an op's plan");
         return true;
     }
-    memset(r, 0, offsetof(run, storage));
-    r->task = (task){.next_round = next_round, .run = run_chunk, .done.deliver = task_ended};
+    /* The rest of the task is large, and only the workers use it. */
+    r->task.next_round = next_round;
+    r->task.run = run_chunk;
+    r->task.done = (mail){.deliver = task_ended};
+    memset(&r->punches, 0, offsetof(run, storage) - offsetof(run, punches));
     r->punches.wake = start;
     r->host = host_of(d);
     r->work = work;

@@ -1,19 +1,27 @@
 #include "daemon/device/host/workers.h"
 
-#include <sched.h>
+#include "daemon/device/host/core.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-enum { YIELD_PERIOD_NS = 50000, MAX_YIELD_CREDIT_NS = 10000000 };
+enum { NO_CORE = -1 };
+
+typedef struct {
+    workers *team;
+    pthread_t thread;
+    int core; /* Where it took its last chunk, or NO_CORE while it sleeps. Under the lock. */
+} worker;
 
 struct workers {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
-    list tasks; /* Those with a chunk that has not started. */
+    list tasks;           /* Those with a chunk that has not started. */
+    atomic_uint n_rounds; /* Started so far, for lingering workers to watch. */
     bool stopping;
     mailbox *mailbox;
-    size_t n_threads;
-    pthread_t threads[];
+    size_t n_lanes, n_threads;
+    worker threads[];
 };
 
 void task_run_here(task *t) {
@@ -29,66 +37,94 @@ static void start_round(workers *w, task *t) {
         mailbox_post(w->mailbox, &t->done);
         return;
     }
-    pthread_mutex_lock(&w->lock);
     t->n_chunks = n_chunks;
     t->n_started = t->n_finished = 0;
+    for (size_t i = 0; i < w->n_lanes; i++)
+        t->lanes[i] = (task_lane){n_chunks * i / w->n_lanes, n_chunks * (i + 1) / w->n_lanes};
+    pthread_mutex_lock(&w->lock);
     list_prepend(&w->tasks, &t->link);
     pthread_mutex_unlock(&w->lock);
+    w->n_rounds++;
 }
 
-/* Only one worker is woken, and it wakes the next. By then the loop has gone to sleep and left its core free. Workers
- * that are woken together often land on one core, and stay there for a whole op. */
+/* Only one worker is woken, and it wakes the next. By then the loop has gone to sleep and left its core free. */
 void workers_submit(workers *w, task *t) {
     start_round(w, t);
     pthread_cond_signal(&w->has_work);
 }
 
-/* Yielding lets the loop and its clients run on a full machine. But a busy process keeps the core for a whole time
- * slice, and giving it one after every chunk makes an op ten times slower. So the time lost to yields is paid from a
- * credit, which grows by half of the time between them. */
-typedef struct {
-    int64_t last_ns, credit_ns;
-} yielder;
+/* The scheduler often wakes a worker on another's core, and leaves both there for a whole op while a core idles. This
+ * lets go of the lock for a while. */
+static void find_core(worker *self) {
+    workers *w = self->team;
+    self->core = NO_CORE;
+    cpu_set_t taken;
+    CPU_ZERO(&taken);
+    for (size_t i = 0; i < w->n_threads; i++)
+        if (w->threads[i].core != NO_CORE)
+            CPU_SET((size_t)w->threads[i].core, &taken);
+    pthread_mutex_unlock(&w->lock);
+    const int core = core_avoid(&taken);
+    pthread_mutex_lock(&w->lock);
+    self->core = core;
+}
 
-static void yield_if_due(yielder *y) {
-    const int64_t now_ns = (int64_t)uv_hrtime(), credit_ns = y->credit_ns + (now_ns - y->last_ns) / 2;
-    if (now_ns - y->last_ns < YIELD_PERIOD_NS || credit_ns < 0)
-        return;
-    sched_yield();
-    y->last_ns = (int64_t)uv_hrtime();
-    y->credit_ns = (credit_ns < MAX_YIELD_CREDIT_NS ? credit_ns : MAX_YIELD_CREDIT_NS) - (y->last_ns - now_ns);
+/* A core whose own lane is empty helps with the longest, from its far end. */
+static size_t take_chunk(const workers *w, task *t, int core) {
+    task_lane *lane = &t->lanes[(size_t)core % w->n_lanes];
+    if (lane->first < lane->end)
+        return lane->first++;
+    for (task_lane *other = t->lanes; other < t->lanes + w->n_lanes; other++)
+        if (other->end - other->first > lane->end - lane->first)
+            lane = other;
+    return --lane->end;
+}
+
+/* Lets go of the lock while the chunk runs. */
+static void run_next_chunk(const worker *self, core_yielder *y) {
+    workers *w = self->team;
+    task *t = container_of(list_pop(&w->tasks), task, link);
+    const size_t n_chunks = t->n_chunks, chunk = take_chunk(w, t, self->core);
+    if (++t->n_started < n_chunks)
+        list_append(&w->tasks, &t->link);
+    const bool has_more = !list_is_empty(&w->tasks);
+    pthread_mutex_unlock(&w->lock);
+    if (has_more)
+        pthread_cond_signal(&w->has_work);
+
+    t->run(t, chunk);
+
+    if (++t->n_finished == n_chunks)
+        start_round(w, t);
+    else
+        core_yield_if_due(y); /* Another worker may have ended the task by now. */
+    pthread_mutex_lock(&w->lock);
 }
 
 static void *work(void *context) {
-    workers *w = context;
-    yielder y = {0};
+    worker *self = context;
+    workers *w = self->team;
+    core_yielder y = {0};
+    bool has_worked = false;
     pthread_setname_np(pthread_self(), "tensord-worker");
     pthread_mutex_lock(&w->lock);
     while (!w->stopping || !list_is_empty(&w->tasks)) {
-        list *node = list_pop(&w->tasks);
-        if (!node) {
+        if (!list_is_empty(&w->tasks)) {
+            if (self->core != sched_getcpu())
+                find_core(self);
+            if (!list_is_empty(&w->tasks))
+                run_next_chunk(self, &y);
+            has_worked = true;
+        } else if (has_worked) {
+            const unsigned seen = w->n_rounds;
+            pthread_mutex_unlock(&w->lock);
+            core_linger(&y, &w->n_rounds, seen);
+            pthread_mutex_lock(&w->lock);
+            has_worked = false;
+        } else {
+            self->core = NO_CORE;
             pthread_cond_wait(&w->has_work, &w->lock);
-            continue;
         }
-        task *t = container_of(node, task, link);
-        const size_t chunk = t->n_started++;
-        if (t->n_started < t->n_chunks)
-            list_append(&w->tasks, node);
-        const bool has_more = !list_is_empty(&w->tasks);
-        pthread_mutex_unlock(&w->lock);
-        if (has_more)
-            pthread_cond_signal(&w->has_work);
-
-        t->run(t, chunk);
-
-        pthread_mutex_lock(&w->lock);
-        const bool round_ended = ++t->n_finished == t->n_chunks;
-        pthread_mutex_unlock(&w->lock);
-        if (round_ended)
-            start_round(w, t);
-        else
-            yield_if_due(&y);
-        pthread_mutex_lock(&w->lock);
     }
     pthread_mutex_unlock(&w->lock);
     return NULL;
@@ -98,10 +134,14 @@ td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st
     workers *w = malloc(sizeof *w + n_threads * sizeof *w->threads);
     if (!w)
         return td_fail_memory(st, "the workers");
-    *w = (workers){.lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER, .mailbox = box};
+    /* The lock is held for far less time than it takes to sleep and wake, so it spins first. */
+    *w = (workers){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .has_work = PTHREAD_COND_INITIALIZER, .mailbox = box};
     list_init(&w->tasks);
+    w->n_lanes = n_threads < TASK_MAX_LANES ? n_threads : TASK_MAX_LANES;
     for (; w->n_threads < n_threads; w->n_threads++) {
-        const int error = pthread_create(&w->threads[w->n_threads], NULL, work, w);
+        worker *next = &w->threads[w->n_threads];
+        *next = (worker){.team = w, .core = NO_CORE};
+        const int error = pthread_create(&next->thread, NULL, work, next);
         if (error) {
             workers_free(w);
             return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot start %zu threads (--threads): %s", n_threads,
@@ -118,6 +158,6 @@ void workers_free(workers *w) {
     pthread_mutex_unlock(&w->lock);
     pthread_cond_broadcast(&w->has_work);
     for (size_t i = 0; i < w->n_threads; i++)
-        pthread_join(w->threads[i], NULL);
+        pthread_join(w->threads[i].thread, NULL);
     free(w);
 }

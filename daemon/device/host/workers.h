@@ -1,9 +1,20 @@
 /* The worker threads. They take one chunk at a time from each task in turn, so one large task uses every core, several
- * share them, and a short one never queues behind a long one. */
+ * share them, and a short one never queues behind a long one.
+ *
+ * A round's chunks are dealt into *lanes*, and a core starts with the lane that its number picks. So it goes through
+ * memory in order, and the next op on the same tensor finds each part in the cache of the core that gets it. */
 #ifndef DAEMON_DEVICE_HOST_WORKERS_H
 #define DAEMON_DEVICE_HOST_WORKERS_H
 
 #include "daemon/base/mailbox.h"
+
+#include <stdatomic.h>
+
+enum { TASK_MAX_LANES = 16 };
+
+typedef struct {
+    size_t first, end;
+} task_lane;
 
 typedef struct task {
     /* Sets up the next round and returns its number of chunks, or 0 at the end. No chunk runs meanwhile. */
@@ -12,7 +23,9 @@ typedef struct task {
     mail done;
 
     list link; /* The rest is the workers'. */
-    size_t n_chunks, n_started, n_finished;
+    size_t n_chunks, n_started;
+    atomic_size_t n_finished;
+    task_lane lanes[TASK_MAX_LANES]; /* The chunks that have not started. */
 } task;
 
 typedef struct workers workers;

@@ -1,4 +1,5 @@
 #include "daemon/base/gate.h"
+#include "daemon/device/host/core.h"
 #include "daemon/device/host/workers.h"
 #include "tests/unit/cmocka.h"
 
@@ -62,6 +63,36 @@ static void a_short_task_ends_while_an_endless_one_has_the_only_worker(void **st
     assert_int_equal(tasks[1].n_run, 6);
 }
 
+/* With more workers than lanes, and fewer, and lanes that are empty or that no core calls its own. */
+static void every_lane_is_emptied(void **state) {
+    (void)state;
+    enum { N_TASKS = 2 * TASK_MAX_LANES + 1 };
+    for (size_t n_threads = 1; n_threads < N_TASKS; n_threads = 2 * n_threads + 1) {
+        counting tasks[N_TASKS];
+        for (size_t i = 0; i < N_TASKS; i++)
+            tasks[i] = (counting){.n_rounds = 2, .n_chunks = i + 1};
+        run_together(tasks, N_TASKS, n_threads);
+        for (size_t i = 0; i < N_TASKS; i++)
+            assert_int_equal(tasks[i].n_run, (i + 1) * (i + 2));
+    }
+}
+
+static void a_thread_leaves_taken_cores_and_is_not_pinned(void **state) {
+    (void)state;
+    cpu_set_t allowed, after;
+    assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    for (size_t vacant = 0; vacant < CPU_SETSIZE; vacant++) {
+        if (!CPU_ISSET(vacant, &allowed))
+            continue;
+        cpu_set_t taken = allowed;
+        CPU_CLR(vacant, &taken);
+        assert_int_equal(core_avoid(&taken), vacant);
+    }
+    assert_true(CPU_ISSET((size_t)core_avoid(&allowed), &allowed));
+    assert_int_equal(sched_getaffinity(0, sizeof after, &after), 0);
+    assert_true(CPU_EQUAL(&allowed, &after));
+}
+
 static waiter *last_woken;
 static void note_wake(waiter *w) { last_woken = w; }
 
@@ -88,6 +119,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_round_starts_when_every_chunk_before_it_has_run_once),
         cmocka_unit_test(a_short_task_ends_while_an_endless_one_has_the_only_worker),
+        cmocka_unit_test(every_lane_is_emptied),
+        cmocka_unit_test(a_thread_leaves_taken_cores_and_is_not_pinned),
         cmocka_unit_test(a_gate_passes_to_the_longest_waiter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
