@@ -1,3 +1,6 @@
 """tensord for PyTorch. Unlike the rest of the package, this needs PyTorch, and imports it."""
 
-__all__: list[str] = []
+from ._loader import deliver
+from ._modules import attach, publish
+
+__all__ = ["attach", "deliver", "publish"]

@@ -1,0 +1,130 @@
+"""A DataLoader whose batches come through the daemon.
+
+Only its collate_fn changes, so sampling, order, seeds, errors and shutdown are still PyTorch's. Each worker puts its
+batches in an ephemeral queue of its own, and sends a parcel down PyTorch's pipe, which unpickles as the batch. So a
+batch that is never taken goes with its worker, however that ends, and none expires before then.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import torch
+from torch.utils._pytree import tree_any_only, tree_map_only
+from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
+
+from .._client import Client, connect, spawn
+from .._error import Error, invalid
+from .._objects import Tensor
+from ._batches import Outline, Packer, assemble
+
+if TYPE_CHECKING:
+    from .._objects import Queue
+
+Loader = TypeVar("Loader", bound=torch.utils.data.DataLoader)
+
+_CAPACITY = 2**31 - 1  # It is prefetch_factor that bounds a worker's queue.
+
+# Where an arriving parcel finds its loader's client. A copy of a loader has the same token, and serves as well.
+_couriers: weakref.WeakSet[_Courier] = weakref.WeakSet()
+
+
+class _Parcel:
+    def __init__(self, *arguments: object) -> None:
+        self._arguments = arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _receive, self._arguments
+
+
+def _receive(token: str, outline: Outline, queue_name: str | None, number: str) -> Any:
+    if queue_name is None:
+        return assemble(outline, {})
+    client = next(courier.client for courier in _couriers if courier.token == token)
+    assert client is not None
+    try:
+        queue = client.get(queue_name)
+    except Error as error:
+        if error.code != "NOT_FOUND":
+            raise
+        raise Error("DATA_LOSS", "a batch has gone, because its DataLoader worker or the daemon has ended") from None
+    with contextlib.ExitStack() as stack:
+        stack.callback(queue.release)  # In a traceback, it would keep the worker's other batches.
+        stored = queue.get(timeout=0)
+        while stored.metadata["number"] != number:  # An interrupt has cost an earlier batch its parcel.
+            stored = queue.get(timeout=0)
+    return assemble(outline, stored)
+
+
+@contextlib.contextmanager
+def _stacking_with(packer: Packer) -> Iterator[None]:
+    """This also reaches a custom collate_fn that calls default_collate. A user's own entry for tensors stays."""
+    usual = default_collate_fn_map[torch.Tensor]
+    if usual is collate_tensor_fn:
+        default_collate_fn_map[torch.Tensor] = packer.stack
+    try:
+        yield
+    finally:
+        default_collate_fn_map[torch.Tensor] = usual
+
+
+class _Courier:
+    """The collate_fn that `deliver` installs. A loader without workers has no `client`."""
+
+    def __init__(self, collate_fn: Callable[[Any], Any], client: Client | None, token: str) -> None:
+        self.collate_fn, self.client, self.token = collate_fn, client, token
+        self._outbox: tuple[str, Queue] | None = None  # Only ever in a worker.
+        self._n_sent = 0
+        _couriers.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Courier, (self.collate_fn, self.client, self.token)
+
+    def __call__(self, samples: Any) -> Any:
+        if self.client is None or torch.utils.data.get_worker_info() is None:
+            batch = self.collate_fn(samples)
+            return tree_map_only(Tensor, Tensor.torch, batch) if tree_any_only(Tensor, _always, batch) else batch
+        packer = Packer(self.client)
+        with _stacking_with(packer):
+            outline = packer.outline(self.collate_fn(samples))
+        stored, number = packer.commit(), str(self._n_sent)
+        self._n_sent += 1
+        return _Parcel(self.token, outline, self._send(self.client, stored, number) if stored else None, number)
+
+    def _send(self, client: Client, stored: Mapping[str, Tensor], number: str) -> str:
+        if self._outbox is None:
+            name = f"torch/loader/{os.getpid()}-{uuid.uuid4().hex}"
+            self._outbox = name, client.queue(name, _CAPACITY, ephemeral=True)
+        name, queue = self._outbox
+        queue.put(stored, metadata={"number": number})
+        return name
+
+
+def _always(_: object) -> bool:
+    return True
+
+
+def deliver(loader: Loader, client: Client | None = None) -> Loader:
+    """Makes a DataLoader's workers deliver their batches through tensord, instead of /dev/shm. Returns that loader.
+
+    Without a `client` it uses the daemon of $TENSORD_SOCKET, or else starts one that ends with the loader. A
+    tensord.Tensor that the collate_fn puts in a batch arrives as a torch.Tensor.
+    """
+    if not isinstance(loader, torch.utils.data.DataLoader):
+        raise invalid(f"expected a DataLoader, got {type(loader).__name__}")
+    if not (client is None or isinstance(client, Client)):
+        raise invalid(f"client: expected a tensord.Client, got {type(client).__module__}.{type(client).__name__}")
+    if loader.num_workers == 0:
+        client = None
+    elif client is None:
+        # Never the host's service unasked, since all its clients could read the batches.
+        client = connect(label="loader") if os.environ.get("TENSORD_SOCKET") else spawn(label="loader")
+    collate_fn = loader.collate_fn.collate_fn if isinstance(loader.collate_fn, _Courier) else loader.collate_fn
+    loader.collate_fn = _Courier(collate_fn, client, uuid.uuid4().hex)
+    loader._iterator = None  # Persistent workers would go on with the old function.
+    return loader

@@ -1,0 +1,210 @@
+"""Publishing and attaching modules. test_torch.py runs these."""
+
+import copy
+import re
+
+import pytest
+import torch
+from torch import nn
+
+from support import fails, wait_for_stats
+from tensord.torch import attach, publish
+
+WIDTH = 128
+MATRIX_BYTES = 4 * WIDTH * WIDTH  # Large enough to be mapped.
+TOKENS = torch.arange(8).reshape(2, 4)
+
+torch.set_num_threads(1)
+
+
+class Model(nn.Module):
+    """It has tied weights, and buffers in and out of its state_dict."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.norm = nn.Embedding(WIDTH, WIDTH), nn.BatchNorm1d(4)
+        self.mix, self.head = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH, bias=False)
+        self.head.weight = self.embed.weight
+        self.register_buffer("positions", torch.arange(4), persistent=False)
+        self.eval()
+
+    def forward(self, tokens):
+        return self.head(self.mix(self.norm(self.embed(tokens + self.positions))))
+
+
+def on_meta(make=Model):
+    with torch.device("meta"):
+        return make()
+
+
+def tensors_of(module):
+    return dict((*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)))
+
+
+def file_behind(tensor):
+    with open("/proc/self/maps") as maps:
+        for line in maps:
+            begin, end = (int(address, 16) for address in line.split()[0].split("-"))
+            if begin <= tensor.data_ptr() < end:
+                return line.split()[5:]
+
+
+def refuses(module, bundle, *problems, **options):
+    """Asserts that the error has exactly these lines, and that the module is as it was."""
+    before = tensors_of(module)
+    with fails("INVALID_ARGUMENT") as caught:
+        attach(module, bundle, **options)
+    lines = caught.value.message.split("\n  ")[1:]
+    assert len(lines) == len(problems) and all(map(re.match, problems, lines)), lines
+    assert all(value is before[key] for key, value in tensors_of(module).items())
+
+
+@pytest.fixture
+def trained(client):
+    model = Model()
+    publish(client, "model", model)
+    return model
+
+
+@pytest.mark.parametrize("make", [on_meta, Model])
+def test_an_attached_module_computes_the_same_from_the_daemons_memory(daemon, trained, make):
+    served = make()
+    served.mix.bias.requires_grad_(False).mark = "kept"
+    with torch.inference_mode(), torch.device("meta"):
+        attach(served, daemon.connect().get("model"))
+    assert torch.equal(served(TOKENS), trained(TOKENS))
+    assert "memfd:tensord" in file_behind(served.mix.weight)[0]
+    assert served.head.weight is served.embed.weight and list(served.state_dict()) == list(trained.state_dict())
+    assert served.mix.weight.requires_grad and not served.mix.weight.is_inference()
+    assert (served.mix.bias.requires_grad, served.mix.bias.mark) == (False, "kept")
+
+
+@pytest.mark.parametrize("source", [lambda model: model, Model.state_dict], ids=["module", "state_dict"])
+def test_tied_weights_are_stored_once(client, source):
+    version = publish(client, "model", source(Model()), metadata={"step": "7"})
+    bundle = client.get("model")
+    assert (bundle.version, bundle.metadata) == (version, {"step": "7"})
+    assert client.stats()["bytes_in_use"] // MATRIX_BYTES == 2
+
+
+def test_views_of_one_storage_that_differ_are_not_taken_for_tied(client):
+    z = torch.randn(3, 3, dtype=torch.complex64)
+    views = {"z": z, "transposed": z.T, "conjugate": z.conj(), "row": z[0], "none": z[:0], "empty": torch.empty(0)}
+    publish(client, "views", views)
+    assert all(torch.equal(client.get("views")[key].torch(), view) for key, view in views.items())
+
+
+def test_a_publish_that_fails_keeps_nothing(client):
+    with fails("ABORTED") as caught:
+        publish(client, "model", Model(), if_version=5)
+    assert caught.value and client.list() == []
+    state = {"meta": torch.empty(1, device="meta"), "step": 7, "sparse": torch.eye(2).to_sparse(), "w": torch.ones(1)}
+    with fails("INVALID_ARGUMENT", r"\n  meta: .* no values yet\n  step: .* got int\n  sparse: [^\n]*$"):
+        publish(client, "model", state)
+    with fails("INVALID_ARGUMENT", "weight: it has no values yet"):
+        publish(client, "model", nn.LazyLinear(3))
+
+
+def test_a_checkpoint_may_hold_one_of_two_tied_weights_or_equal_copies(client):
+    trained = Model()
+    for dropped in "head.weight", "embed.weight", None:
+        served = Model()
+        attach(served, client.bundle({key: value for key, value in trained.state_dict().items() if key != dropped}))
+        assert served.head.weight is served.embed.weight and torch.equal(served(TOKENS), trained(TOKENS))
+
+
+def test_whatever_cannot_be_filled_is_named_and_the_module_is_unchanged(client):
+    state = Model().state_dict()
+    state |= {"head.weight": state["head.weight"] + 1, "mix.weight": torch.ones(2), "extra": torch.ones(1)}
+    state["mix.bias"] = state["mix.bias"].half()
+    del state["norm.running_var"]
+    served = on_meta()
+    served.norm.scale = torch.empty(1, device="meta")
+    refuses(
+        served,
+        client.bundle(state),
+        "positions: not in the bundle, and on the meta device .*publishing the module",
+        "embed.weight, head.weight: tied in the module, but .* differ",
+        "norm.running_var: not in the bundle, and on the meta device$",
+        "norm.scale: not in the bundle, and on the meta device",
+        r"mix.weight: the module has float32 \(128, 128\), and the bundle float32 \(2,\)",
+        "mix.bias: the module has float32 .* the bundle float16",
+        "extra: not in the module",
+    )
+    refuses(nn.LazyLinear(2, bias=False), client.bundle({"weight": [1.0]}), "weight: .*UninitializedParameter")
+    refuses(nn.PReLU(), {"weight": torch.ones(1)}, "weight: expected a tensord.Tensor, got torch.Tensor")
+
+
+def test_a_view_that_cannot_be_mapped_leaves_the_module_unchanged(client, trained):
+    served, tensors = on_meta(), dict(client.get("model"))
+    assert tensors["mix.weight"].shape
+    tensors["mix.weight"].release()
+    with fails("NOT_FOUND"):
+        attach(served, tensors)
+    assert all(tensor.is_meta for tensor in tensors_of(served).values())
+
+
+def test_unless_strict_a_module_keeps_what_the_bundle_lacks(client):
+    class Counting(nn.Linear):
+        def get_extra_state(self):
+            return {"calls": 0}
+
+    bundle, served = client.bundle({"bias": torch.ones(2), "other": 0}), Counting(2, 2)
+    weight = served.weight
+    refuses(served, bundle, "weight: not in the bundle$", "_extra_state: .* neither", "other: not in the module")
+    attach(served, bundle, strict=False)
+    assert served.weight is weight and served.bias.tolist() == [1, 1]
+    refuses(on_meta(lambda: nn.Linear(2, 2)), bundle, "weight: .* on the meta device", strict=False)
+
+
+def renaming():
+    def drop_prefix(_module, state, *_):
+        for key in list(state):
+            state[key.removeprefix("0.")] = state.pop(key)
+
+    module = nn.Sequential(nn.Linear(3, 3))
+    module.register_state_dict_post_hook(drop_prefix)
+    return module
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(3, 3),
+        lambda: nn.Sequential(*[nn.Linear(3, 3)] * 2),
+        lambda: nn.utils.spectral_norm(nn.Linear(3, 3)),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)),
+        renaming,
+    ],
+    ids=["cached weights", "a layer used twice", "a computed attribute", "a parametrization", "renamed keys"],
+)
+def test_modules_that_keep_their_weights_in_other_ways(client, make):
+    trained, served, x = make().eval(), make().to("meta").eval(), torch.ones(2, 3)
+    publish(client, "model", trained)
+    attach(served, client.get("model"))
+    assert torch.equal(served(x)[0], trained(x)[0])
+
+
+def test_attaching_again_swaps_the_weights_and_frees_the_old_ones(client, trained):
+    served, newer = on_meta(), Model()
+    attach(served, client.get("model"))
+    one_set = client.stats()["bytes_in_use"]
+    publish(client, "model", newer)
+    assert torch.equal(served(TOKENS), trained(TOKENS)) and client.stats()["bytes_in_use"] > one_set
+    attach(served, client.get("model"))
+    assert torch.equal(served(TOKENS), newer(TOKENS))
+    wait_for_stats(client, bytes_in_use=one_set)
+
+
+def test_training_an_attached_module_changes_no_other(client, trained):
+    tuned, other, expected = on_meta(), on_meta(), copy.deepcopy(trained)
+    attach(tuned, client.get("model"))
+    attach(other, client.get("model"))
+    for model in tuned, expected:
+        model.train()(TOKENS).square().mean().backward()
+        with torch.no_grad():
+            for parameter in model.parameters():
+                parameter -= parameter.grad
+    assert all(torch.equal(value, tensors_of(expected)[key]) for key, value in tensors_of(tuned).items())
+    assert not torch.equal(tuned.mix.weight, trained.mix.weight) and torch.equal(other(TOKENS), trained(TOKENS))
+    assert torch.equal(client.get("model")["mix.weight"].torch(), trained.mix.weight)
