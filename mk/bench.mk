@@ -7,6 +7,7 @@ BENCH_ENV ?= build/bench-env
 $(BENCH_ENV)/peers-installed: tests/bench/requirements.txt
 	test -x $(BENCH_ENV)/bin/python || $(PYTHON) -m venv $(BENCH_ENV)
 	$(BENCH_ENV)/bin/python -m pip install --quiet --requirement $<
+	$(BENCH_ENV)/bin/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 config.json model.safetensors
 	@touch $@
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench/,copy echo exchange small_ops)
@@ -24,4 +25,4 @@ bench-restart: python ## Time a recovery beside putting the tensors again, and p
 	@TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) tests/bench/restart.py $(BENCH_FLAGS)
 
 bench-loading: python ## Time loading distilgpt2, and getting it in a second process
-	@$(RUN_PYTHON) tests/bench/loading.py $(BENCH_FLAGS)
+	@$(RUN_PYTHON) tests/bench/checkpoints.py $(BENCH_FLAGS)
