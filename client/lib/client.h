@@ -6,6 +6,7 @@
 #define TD_CLIENT_H
 
 #include "client/lib/failure.h"
+#include "client/lib/grant.h"
 #include "client/lib/pending.h"
 #include "client/lib/tensord.h"
 #include "client/lib/watch.h"
@@ -29,6 +30,7 @@ typedef struct {
 typedef struct {
     uint64_t number;     /* From the first Welcome, for every Resume. 0 until then. */
     size_t n_awaited;    /* Replies to Hello and Resume that have yet to come. */
+    bool prefers_host;   /* The last Welcome said that new tensors go there. */
     bool welcomed;       /* The first of those has come. */
     bool restarting;     /* The last connection ended as in a restart, and nothing has needed another yet. */
     unsigned n_attempts; /* Connections in a row that ended before they were ready. */
@@ -85,7 +87,9 @@ struct td_client {
     struct td_requests issued;  /* Queued on this connection, and pending or provisional. In the order of sending. */
     struct td_requests backlog; /* The other pending requests: see backlog.h. */
     int64_t backlog_deadline;   /* None of those expires sooner. */
-    size_t n_abandoned, n_entrusted;              /* Pending requests that have these flags. */
+    size_t n_abandoned, n_entrusted; /* Pending requests that have these flags. */
+    td_grant grants[TD_MAX_GRANTS];
+    size_t n_grant_sizes;                         /* That have taken turns there. */
     TAILQ_HEAD(td_mappings, td_mapping) mappings; /* The most recently used comes first. */
 };
 

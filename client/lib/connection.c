@@ -396,6 +396,7 @@ static void hang_up(int fd) {
 }
 
 void td_connection_drop(td_client *c) {
+    td_grants_drop(c);
     /* Narrowing the leases first lets the daemon free everything else as soon as it sees the end. */
     td_mappings_end(c);
     for (int fd; take_descriptor(&fd, c);)

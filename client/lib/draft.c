@@ -98,7 +98,19 @@ td_code td_draft_allocate(td_draft **out, td_request *allocate, size_t size_byte
 td_code td_draft_new(td_draft **out, td_client *client, size_t size_bytes, td_status *st) {
     if (size_bytes == 0)
         return make_empty(out, client, st);
-    return td_draft_allocate(out, td_request_new(client, "Allocate"), size_bytes, TD_NEVER, st);
+    td_handle *granted = td_grant_take(client, size_bytes);
+    if (!granted)
+        return td_draft_allocate(out, td_request_new(client, "Allocate"), size_bytes, TD_NEVER, st);
+    const td_code code = td_draft_open(out, granted, st);
+    td_release(granted);
+    return code;
+}
+
+bool td_drafts_stay_on_host(td_client *c) {
+    td_client_lock(c);
+    const bool stay = c->session.prefers_host;
+    td_client_unlock(c);
+    return stay;
 }
 
 void *td_draft_bytes(td_draft *draft) {

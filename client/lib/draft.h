@@ -18,6 +18,8 @@ void td_draft_free(td_draft *draft);
 
 /* The rest take the lock themselves. */
 
+/* Whether a Put that names no device leaves a draft where it is. */
+bool td_drafts_stay_on_host(td_client *c);
 /* Runs an "Allocate" request, to which it adds the size, and frees it. */
 td_code td_draft_allocate(td_draft **out, td_request *allocate, size_t size_bytes, int64_t deadline, td_status *st);
 /* Takes the draft, which has the data's size. */

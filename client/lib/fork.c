@@ -35,6 +35,7 @@ static td_code ask_for_copy(td_client *c, int64_t deadline, td_status *st) {
 }
 
 void td_fork_prepare(td_client *c, int64_t deadline) {
+    td_grants_drop(c);
     /* Views have the first claim on descriptors. */
     td_mappings_before_fork(c);
     td_status st;

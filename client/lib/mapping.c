@@ -126,6 +126,15 @@ static td_code ask_for_segment(mapping_key *key, int64_t deadline, td_status *st
     return td_request_run_until(r, NULL, 0, NULL, deadline, st);
 }
 
+static bool lies_within(const td_description *d, const td_mapping *m) {
+    return d->offset <= m->size_bytes && d->info.size_bytes <= m->size_bytes - d->offset;
+}
+
+void *td_mappings_find_draft(td_client *c, const td_description *draft) {
+    const td_mapping *m = draft->located ? find(&(mapping_key){c, draft->segment, true}) : NULL;
+    return m && lies_within(draft, m) ? m->base + draft->offset : NULL;
+}
+
 static td_code attach(td_extent *extent, td_handle *handle, bool writable, int64_t deadline, td_status *st) {
     td_client *c = handle->client;
     const td_description *d = handle->description;
@@ -147,7 +156,7 @@ static td_code attach(td_extent *extent, td_handle *handle, bool writable, int64
         if (!handle->stale)
             TD_TRY(code);
     }
-    if (d->offset > m->size_bytes || d->info.size_bytes > m->size_bytes - d->offset)
+    if (!lies_within(d, m))
         return td_fail(st, TD_INTERNAL, "the daemon placed %" PRIu64 " bytes at %" PRIu64 " in a segment of %zu",
                        d->info.size_bytes, d->offset, m->size_bytes);
 

@@ -140,6 +140,8 @@ td_code td_request_start(td_request *r, size_t n_outputs, td_status *st) {
     r->state = r->failure ? TD_REQUEST_ENDED : TD_REQUEST_PENDING;
     if (r->failure)
         td_request_drop_arguments(r);
+    else if (r->arguments->n_moves && !r->in_backlog)
+        td_grants_renew(r);
     return td_failure_report(r->failure, st);
 }
 

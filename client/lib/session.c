@@ -90,6 +90,7 @@ static td_code take_welcome(td_client *c, const Tensord__Reply *reply, td_status
     c->established = true;
     if (!c->session.number)
         c->session.number = reply->welcome->session;
+    c->session.prefers_host = strcmp(reply->welcome->device, "cpu") == 0;
     c->session.welcomed = true;
     return TD_OK;
 }

@@ -93,6 +93,7 @@ static td_code list_counters(Tensord__Counter ***out, size_t *n_out, call *c, co
 td_code op_stats(call *c, td_status *st) {
     service *daemon = c->service;
     device *host = daemon->devices.host;
+    grants_revoke(&daemon->grants);
     const host_statistics memory = host_get_statistics(host);
     size_t n_connections = 0, n_handles = 0, n_waiters = 0;
     list_for_each(node, &daemon->sessions) {
@@ -164,6 +165,7 @@ td_code op_list_devices(call *c, td_status *st) {
         return call_block(c, searching);
     if (!(c->reply.devices = new_messages(c, &tensord__device__descriptor, most)))
         return fail_memory(st);
+    grants_revoke(&c->service->grants);
     TD_TRY(add_device(c, set->host, st));
     for (device_kind *kind = set->kinds; kind < set->kinds + DEVICES_N_KINDS; kind++) {
         for (size_t i = 0; i < kind->n_found; i++)

@@ -95,6 +95,7 @@ static void find_unnamed(Tensord__Holder *h, const service *daemon) {
 
 td_code op_list_holders(call *c, td_status *st) {
     service *daemon = c->service;
+    grants_revoke(&daemon->grants);
     size_t n = N_OTHERS + 1;
     list_for_each(node, &daemon->sessions) {
         n++;

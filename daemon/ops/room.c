@@ -61,6 +61,8 @@ td_code room_await(call *c, device *d, size_t size_bytes, size_t spare_bytes, td
     const size_t needed_bytes = device_charge(d, size_bytes) + spare_bytes;
     if (!call_has(c, "timeout_ms") || needed_bytes > d->limit_bytes)
         return TD_OK;
+    if (d->in_use_bytes + needed_bytes > d->limit_bytes)
+        grants_revoke(&c->service->grants);
     if (d->in_use_bytes + needed_bytes <= d->limit_bytes)
         return TD_OK;
     device_say_full(d, size_bytes, spare_bytes, st);

@@ -27,6 +27,7 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
     s->last_session = s->epoch >> 2; /* So that no two daemons give a connection the same id. */
     TD_TRY(devices_init(&s->devices, loop, c, st));
     room_init(&s->room, loop);
+    grants_init(&s->grants, loop, s->devices.host);
     if (recover(s, st) == TD_OK)
         return TD_OK;
     service_close(s);
@@ -47,6 +48,7 @@ bool service_drain(service *s) {
 void service_close(service *s) {
     journal_pause(true);
     room_close(&s->room);
+    grants_close(&s->grants);
     absentees_close(&s->absentees);
     registry_deinit(&s->registry);
     devices_close(&s->devices);

@@ -4,6 +4,7 @@
 
 #include "daemon/device/devices.h"
 #include "daemon/ops/absent.h"
+#include "daemon/ops/grant.h"
 #include "daemon/ops/room.h"
 #include "daemon/registry/registry.h"
 
@@ -12,6 +13,7 @@ struct service {
     devices devices;
     registry registry;
     room room;
+    grants grants;
     list sessions;
     absentees absentees;
     bool draining; /* No request may start. */

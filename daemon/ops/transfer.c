@@ -98,6 +98,8 @@ td_code op_allocate(call *c, td_status *st) {
     TD_TRY(call_int_within(&size, c, "size_bytes", 1, INT64_MAX, 0, st));
     TD_TRY(call_int_within(&spare, c, "spare_bytes", 0, INT64_MAX, 0, st));
     const size_t size_bytes = (size_t)size, total_bytes = size_bytes + (size_t)spare;
+    if (call_int(c, "ahead", false))
+        return grants_plan(c, size_bytes, st);
     if (spare && total_bytes > host->limit_bytes)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "no room for %s on cpu: the whole budget (--memory) is %s",
                        TD_SIZE_TEXT(total_bytes), TD_SIZE_TEXT(host->limit_bytes));

@@ -1,9 +1,32 @@
 #include "daemon/registry/window.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
+
+static _Atomic uint64_t *first_word(const window *w) { return w->tensor->buffer->memory.base; }
+
+void window_grant(window *w, uint64_t token, list *grants, table *handles) {
+    atomic_store(first_word(w), token);
+    w->grant.token = token;
+    w->grant.handles = handles;
+    list_append(grants, &w->grant.link);
+}
+
+bool window_take_back(window *w) {
+    uint64_t token = w->grant.token;
+    w->grant.token = 0;
+    list_remove(&w->grant.link);
+    if (!token)
+        return false;
+    if (atomic_load(first_word(w)) == token && atomic_compare_exchange_strong(first_word(w), &token, 0))
+        return true;
+    w->tensor->device->buffers_allocated++;
+    return false;
+}
 
 static void destroy(object *o) {
     window *w = window_of(o);
+    window_take_back(w);
     journal_drop(&w->saved);
     if (w->pin)
         pin_release(w->pin);
@@ -18,6 +41,7 @@ static td_code window_new(window **out, object_kind kind, td_status *st) {
     if (!w)
         return td_fail_memory(st, object_kind_name(kind));
     *w = (window){.object = OBJECT(kind, destroy)};
+    list_init(&w->grant.link);
     *out = w;
     return TD_OK;
 }

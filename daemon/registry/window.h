@@ -2,6 +2,7 @@
 #ifndef DAEMON_REGISTRY_WINDOW_H
 #define DAEMON_REGISTRY_WINDOW_H
 
+#include "daemon/base/table.h"
 #include "daemon/device/host/host.h"
 #include "daemon/registry/tensor.h"
 
@@ -11,6 +12,11 @@ typedef struct {
     pin *pin;       /* A draft has none while its connection lasts, since a pin would keep it from being forwarded. */
     journal_key saved;     /* What stands for that pin in the journal. */
     size_t promised_bytes; /* To the rest of the sum that a draft will begin. */
+    struct {
+        uint64_t token; /* Not 0 while the draft may still be taken back. */
+        list link;
+        table *handles; /* Its client's. */
+    } grant;
 } window;
 
 static inline window *window_of(const object *o) { return container_of(o, window, object); }
@@ -20,5 +26,10 @@ td_code window_new_draft(window **out, size_t size_bytes, device *host, lessee *
 td_code window_new_view(window **out, tensor *t, lessee *l, td_status *st);
 /* Keeps the memory as it is for as long as the lessee can reach it. */
 td_code window_pin(window *w, lessee *l, td_status *st);
+
+/* Writes the token at the start of a draft that has its pages, and adds the draft to the list until it ends. */
+void window_grant(window *w, uint64_t token, list *grants, table *handles);
+/* Whether this has removed the token before the client did. If so, the client will never write the draft. */
+bool window_take_back(window *w);
 
 #endif

@@ -1,15 +1,13 @@
 /* Turns a signature and keyword arguments into a request, and the request's outputs into Python objects.
  *
- * Handles, ints, lists of ints and text are added here. Any other value goes to its parameter's converter, in Python,
- * which returns one of those or a literal. _ops.py builds the signatures. */
+ * Handles, ints, lists of ints, text and plain arrays are added here. Any other value goes to its parameter's
+ * converter, in Python, which returns one of those or a literal. _ops.py builds the signatures. */
 #include "client/python/core/core.h"
 
 #include "proto/protocol.h"
 
 /* The values that a parameter takes as they are. _convert.py has the same numbers. */
-enum { TAKES_INT = 1, TAKES_INTS = 2, TAKES_TEXT = 4, TAKES_MANY = 8 };
-
-enum { SMALL_BYTES = 4096 /* Copying less than this is quicker than handing the GIL over. */ };
+enum { TAKES_INT = 1, TAKES_INTS = 2, TAKES_TEXT = 4, TAKES_MANY = 8, TAKES_ARRAY = 16 };
 
 typedef struct {
     PyObject *connection, *arguments;
@@ -94,7 +92,7 @@ static outcome add_plain(call *c, const char *name, long takes, PyObject *value)
         td_request_add_text(c->request, name, PyBytes_AsString(value), (size_t)PyBytes_Size(value));
         return ADDED;
     }
-    return UNSUITED;
+    return (takes & TAKES_ARRAY) && array_add(c->request, name, c->connection, value) ? ADDED : UNSUITED;
 }
 
 /* A literal is a dtype's number, a shape, and either a draft or a contiguous buffer. */
@@ -117,10 +115,7 @@ static bool add_literal(call *c, const char *name, PyObject *literal) {
     if (PyObject_GetBuffer(content, &buffer, PyBUF_SIMPLE) < 0)
         return false;
     const td_data data = {(td_dtype)dtype, rank, shape, buffer.buf, (size_t)buffer.len};
-    PyThreadState *thread = buffer.len > SMALL_BYTES ? PyEval_SaveThread() : NULL;
-    td_request_add_data(c->request, name, &data);
-    if (thread)
-        PyEval_RestoreThread(thread);
+    array_add_data(c->request, name, &data);
     PyBuffer_Release(&buffer);
     return true;
 }

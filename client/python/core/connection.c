@@ -1,6 +1,8 @@
 /* Connection: a td_client, and the listings that it can fetch. */
 #include "client/python/core/core.h"
 
+#include "client/lib/draft.h"
+
 #include <errno.h>
 
 td_client *connection_client(core_connection *self) {
@@ -151,6 +153,20 @@ static PyObject *method_inline_bytes(PyObject *self, PyObject *Py_UNUSED(args)) 
     return client ? PyLong_FromSize_t(td_client_inline_bytes(client)) : NULL;
 }
 
+static PyObject *method_prefers_host(PyObject *self, PyObject *Py_UNUSED(args)) {
+    td_client *client = connection_client((core_connection *)self);
+    return client ? PyBool_FromLong(td_drafts_stay_on_host(client)) : NULL;
+}
+
+static PyObject *method_take_grant(PyObject *self, PyObject *size) {
+    const size_t size_bytes = PyLong_AsSize_t(size);
+    td_client *client = PyErr_Occurred() ? NULL : connection_client((core_connection *)self);
+    if (!client)
+        return NULL;
+    td_handle *granted = td_grant_take(client, size_bytes);
+    return granted ? handle_new(handle_type, granted, self, NULL) : Py_NewRef(Py_None);
+}
+
 /* Takes the item, which is NULL if it could not be made. */
 static void append(PyObject **list, PyObject *item) {
     if (!item || PyList_Append(*list, item) < 0)
@@ -254,6 +270,8 @@ static PyMethodDef methods[] = {
     {"flush", method_flush, METH_NOARGS, NULL},
     {"fileno", method_fileno, METH_NOARGS, NULL},
     {"inline_bytes", method_inline_bytes, METH_NOARGS, NULL},
+    {"prefers_host", method_prefers_host, METH_NOARGS, NULL},
+    {"take_grant", method_take_grant, METH_O, NULL},
     {"call", (PyCFunction)(void (*)(void))call_with_keywords, METH_VARARGS | METH_KEYWORDS, NULL},
     {"perform", call_perform, METH_VARARGS, NULL},
     {"complete", call_complete, METH_VARARGS, NULL},

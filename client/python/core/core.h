@@ -90,6 +90,13 @@ PyObject *call_perform(PyObject *connection, PyObject *args);
 PyObject *call_complete(PyObject *connection, PyObject *args);
 PyObject *call_submit(PyObject *connection, PyObject *args);
 
+/* array.c */
+bool array_init(PyObject *module);
+/* Adds a contiguous NumPy array of a plain dtype, if that needs no wait for the daemon. Never raises. */
+bool array_add(td_request *request, const char *name, PyObject *connection, PyObject *value);
+/* td_request_add_data, without the GIL unless the data is small. */
+void array_add_data(td_request *request, const char *name, const td_data *data);
+
 /* request.c. request_new takes the request, even if it fails. */
 bool request_watch_forks(void);
 PyObject *request_new(td_request *request, int64_t limit_ms, bool writes);

@@ -81,8 +81,8 @@ PyMODINIT_FUNC PyInit__core(void) {
                     add_type(&draft_type, module, &draft_spec) && add_type(&receipt_type, module, &receipt_spec) &&
                     add_type(&pipeline_type, module, &pipeline_spec) &&
                     add_type(&foreign_type, module, &foreign_spec) &&
-                    add_type(&cuda_view_type, module, &cuda_view_spec) && add_dtypes(module) && request_watch_forks() &&
-                    PyModule_AddIntConstant(module, "MAX_RANK", TD_MAX_RANK) == 0 &&
+                    add_type(&cuda_view_type, module, &cuda_view_spec) && add_dtypes(module) && array_init(module) &&
+                    request_watch_forks() && PyModule_AddIntConstant(module, "MAX_RANK", TD_MAX_RANK) == 0 &&
                     PyModule_AddStringConstant(module, "VERSION", td_version()) == 0;
     return ok ? Py_NewRef(module) : NULL;
 }

@@ -45,12 +45,14 @@ def _name_of(dtype: np.dtype[Any]) -> str:
     name = "string" if dtype.kind in "OSUT" else dtype.name
     if name not in _core.DTYPES:
         raise invalid(f"NumPy's {dtype} is not one of the dtypes: {', '.join(_core.DTYPES)}")
+    if name != "string" and dtype.isnative:
+        _core.PLAIN_DTYPES[dtype] = _core.DTYPES[name]
     return name
 
 
 def dtype_name(dtype: Any) -> str:
     """The name of a dtype that is given by name, or as a torch.dtype, or as anything that `np.dtype` accepts."""
-    if type(dtype).__module__ == "torch":
+    if type(dtype) is not str and type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     if isinstance(dtype, str) and dtype in _core.DTYPES:
         return dtype
@@ -205,4 +207,5 @@ def from_view(view: _core.View) -> Array:
     name = _NAMES[number]
     if name == "string":
         return _decode_strings(memoryview(view), shape)
-    return over(view, shape, name)
+    memory: Any = view
+    return np.ndarray(shape, storage_of(name), memory)

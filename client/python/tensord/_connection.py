@@ -38,6 +38,16 @@ def ready_to_repeat(error: Error, arguments: dict[str, object], started: float) 
     return True
 
 
+class _Signatures(dict[str, "_Signature"]):
+    """By op. Each is made when it is first needed."""
+
+    def __init__(self, table: dict[str, Op], classes: _Classes) -> None:
+        self._table, self._classes = table, classes
+
+    def __missing__(self, op: str) -> _Signature:
+        return self.setdefault(op, self._table[op].signature(self._classes))
+
+
 class Connection(_core.Connection):
     """Kept open by its client and by every handle. It refers to none of them, so the last one to go closes it."""
 
@@ -50,14 +60,9 @@ class Connection(_core.Connection):
         self.path = os.path.abspath(self.address())
         self.inline_limit = self.inline_bytes()
         self.table = {row[0]: Op(*row) for row in self.ops()}
-        self._signatures: dict[str, _Signature] = {}
+        self.signature: Callable[[str], _Signature] = _Signatures(self.table, self.classes).__getitem__
         _connections.add(self)
         return self
-
-    def signature(self, name: str) -> _Signature:
-        if name not in self._signatures:
-            self._signatures[name] = self.table[name].signature(self.classes)
-        return self._signatures[name]
 
     # What public methods end in. Each has a version in `aio` that returns something to await.
 
@@ -76,6 +81,10 @@ class Connection(_core.Connection):
 
     def run_for_number(self, op: str, /, **arguments: object) -> Any:
         return self.perform(self.signature(op), arguments).number
+
+    def send(self, op: str, arguments: dict[str, object], result: object = None) -> Any:
+        """For a write that is one request, and whose result is known beforehand."""
+        return self.perform(self.signature(op), arguments).accepted or result
 
     def compute(self, function: Callable[..., object], *args: object) -> Any:
         """Calls a function that copies, or asks the daemon for something that it has at hand."""

@@ -19,13 +19,13 @@ from ._arrays import Literal, dtype_name, fill, has_dtype, packed, size_to_uploa
 from ._error import invalid
 
 # What a parameter takes as it is. core/call.c has the same numbers.
-_INT, _INTS, _TEXT, _MANY = 1, 2, 4, 8
+_INT, _INTS, _TEXT, _MANY, _ARRAY = 1, 2, 4, 8, 16
 
 FOREVER = -1
 
 
 def milliseconds(seconds: float, name: str = "timeout") -> int:
-    if not isinstance(seconds, numbers.Real) or not seconds >= 0:
+    if not isinstance(seconds, (float, int, numbers.Real)) or not seconds >= 0:
         raise invalid(f"{name}: expected 0 or more seconds, got {seconds!r:.60}")
     return FOREVER if seconds > 1e12 else math.ceil(float(seconds) * 1000)
 
@@ -64,21 +64,27 @@ def _shape(name: str, value: Any, *_: object) -> list[int]:
     return [-1 if size is None else _integer(name, size) for size in value]
 
 
-def _send(literal: Literal, connection: Any) -> Literal:
+def _send(literal: Literal, connection: Any, arguments: dict[str, object]) -> Literal:
     size_bytes = size_to_upload(literal)
     if size_bytes <= connection.inline_limit:
         return packed(literal)
-    return fill(connection.perform(connection.signature("Allocate"), {"size_bytes": size_bytes}).accepted, literal)
+    allocated = connection.take_grant(size_bytes)
+    if allocated is None:
+        limit_ms = timeout_ms if type(timeout_ms := arguments.get("timeout_ms")) is int else FOREVER
+        allocated = connection.perform(connection.signature("Allocate"), {"size_bytes": size_bytes}, limit_ms).accepted
+    return fill(allocated, literal)
 
 
-def _tensor(_name: str, value: object, connection: _core.Connection, *_: object) -> Literal:
-    return _send(value if isinstance(value, Literal) else to_literal(value), connection)
+def _tensor(_name: str, value: object, connection: _core.Connection, arguments: dict[str, object]) -> Literal:
+    return _send(value if isinstance(value, Literal) else to_literal(value), connection, arguments)
 
 
-def _indices(name: str, value: object, connection: _core.Connection, *_: object) -> Literal | list[int]:
+def _indices(
+    name: str, value: object, connection: _core.Connection, arguments: dict[str, object]
+) -> Literal | list[int]:
     if isinstance(value, (list, tuple, range)) and all(isinstance(i, np.integer) or type(i) is int for i in value):
         return [_integer(name, index) for index in value]
-    return _tensor(name, value, connection)
+    return _tensor(name, value, connection, arguments)
 
 
 def element_dtype(array: object, value: object) -> str | None:
@@ -92,7 +98,7 @@ def element(_name: str, value: object, connection: _core.Connection, arguments: 
     """A tensor that goes into the array `handle`."""
     if not isinstance(value, Literal):
         value = to_literal(value, element_dtype(arguments.get("handle"), value))
-    return _send(value, connection)
+    return _send(value, connection, arguments)
 
 
 def _array(name: str, value: object, *_: object) -> None:
@@ -100,9 +106,10 @@ def _array(name: str, value: object, *_: object) -> None:
 
 
 BY_TYPE: dict[str, tuple[int, Callable[..., object]]] = {
-    "tensor": (0, _tensor),
-    "tensors": (_MANY, _tensor),
-    "object": (0, _tensor),
+    "tensor": (_ARRAY, _tensor),
+    "tensors": (_ARRAY | _MANY, _tensor),
+    "object": (_ARRAY, _tensor),
+    "item": (_ARRAY, _tensor),
     "indices": (_INT | _INTS, _indices),
     "array": (0, _array),
     "int": (_INT, _integer),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import traceback
 import weakref
@@ -96,6 +97,9 @@ class BaseDraft:
         self._check()
         if self._memory is not None:
             await self._seal_unless_aliased(self._memory, patience)
+        if (sealed := self._sealed) is not None and name is None and device is None and self._connection.prefers_host():
+            self._sealed = None
+            return sealed
         # An alias could change the tensor, which is then made of a copy.
         value = self._literal(self._bytes()) if self._sealed is None else self._sealed
         try:
@@ -121,18 +125,25 @@ class Draft(BaseDraft):
         return self._connection.finish(self._commit(name, device, timeout))
 
 
+def _sizes(shape: Any, element: np.dtype[Any]) -> tuple[int, ...]:
+    if type(shape) is tuple and all(type(size) is int and size > 0 for size in shape) and math.prod(shape) < 2**56:
+        return shape
+    try:
+        return np.broadcast_to(np.empty((), element), shape).shape
+    except (TypeError, ValueError, OverflowError) as error:
+        raise invalid(f"shape: expected sizes of 0 or more, got {shape!r:.60}: {error}") from None
+
+
 async def empty(connection: Connection, shape: Any, dtype: Any, timeout: float | None) -> BaseDraft:
     name, patience = dtype_name(dtype), _writes.room_within(timeout)
     if name == "string":
         raise invalid("a draft's elements have one size, so expected another dtype than string")
-    try:
-        outline = np.broadcast_to(np.empty((), storage_of(name)), shape)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise invalid(f"shape: expected sizes of 0 or more, got {shape!r:.60}: {error}") from None
-    if outline.ndim > _core.MAX_RANK:
-        raise invalid(f"shape: expected a rank of at most {_core.MAX_RANK}, got {outline.ndim}")
+    element = storage_of(name)
+    sizes = _sizes(shape, element)
+    if len(sizes) > _core.MAX_RANK:
+        raise invalid(f"shape: expected a rank of at most {_core.MAX_RANK}, got {len(sizes)}")
     memory = None
-    if outline.nbytes:
-        allocated = await _writes.allocate(connection, outline.nbytes, patience)
-        memory = await connection.work(allocated._open_draft, outline.nbytes)
-    return connection.draft_class(connection, memory, outline.shape, name)
+    if size_bytes := math.prod(sizes) * element.itemsize:
+        allocated = await _writes.allocate(connection, size_bytes, patience)
+        memory = await connection.work(allocated._open_draft, size_bytes)
+    return connection.draft_class(connection, memory, sizes, name)

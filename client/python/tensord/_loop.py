@@ -93,6 +93,9 @@ class AwaitedConnection(Connection):
     async def run_for_number(self, op: str, /, **arguments: object) -> Any:
         return (await self._stage_and_step(op, arguments)).number
 
+    async def send(self, op: str, arguments: dict[str, object], result: object = None) -> Any:
+        return (await self._stage_and_step(op, arguments)).accepted or result
+
     def compute(self, function: Callable[..., object], *args: object) -> Any:
         return self.work(function, *args)
 
@@ -143,12 +146,17 @@ class AwaitedConnection(Connection):
                     self._watch = None
 
     async def _stage_and_step(self, op: str, arguments: dict[str, object]) -> _core.Receipt:
+        timeout_ms = arguments.get("timeout_ms")
+        patience = _writes.Patience(
+            timeout_ms / 1000 if type(timeout_ms) is int and timeout_ms >= 0 else None, for_room=False
+        )
+
         async def stage(value: object) -> object:
-            return await _writes.stage(self, value, element_dtype(arguments.get("handle"), value), _writes.IMPATIENT)
+            return await _writes.stage(self, value, element_dtype(arguments.get("handle"), value), patience)
 
         for name, kind, _, _ in self.table[op].parameters:
             value = arguments.get(name)
-            if kind == "tensor" and value is not None:
+            if kind in ("tensor", "item") and value is not None:
                 arguments[name] = await stage(value)
             elif kind == "tensors" and isinstance(value, (list, tuple)):
                 arguments[name] = [await stage(item) for item in value]

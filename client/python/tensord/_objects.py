@@ -261,6 +261,10 @@ class TensorArray(Typed):
 
         An array with `writers` needs the writer's `rank`. A `timeout` in seconds waits for room.
         """
+        if timeout is None:
+            return self._connection.send(
+                "TensorArrayWriteV3", {"handle": self, "index": index, "value": value, "rank": rank}
+            )
         return self._connection.finish(_writes.write(self, index, value, rank, timeout))
 
     def append(self, value: TensorLike, *, timeout: float | None = None) -> int:
@@ -316,6 +320,9 @@ class TensorArray(Typed):
         return self._connection.run("TensorArrayCloseV3", handle=self)
 
 
+_ONE_TENSOR = frozenset({np.ndarray, Tensor, MovedTensor})
+
+
 class Queue(Object):
     """A bounded queue of tensors and bundles, first in first out. Iteration ends once it is closed and empty."""
 
@@ -336,6 +343,9 @@ class Queue(Object):
         A full queue drops its oldest item if `drop_oldest`, and otherwise is waited for: for ever, unless there is a
         `timeout` in seconds. With `wait_for_room`, so is a full store.
         """
+        if type(value) in _ONE_TENSOR and metadata is None and drop_oldest is False and wait_for_room is False:
+            timeout_ms = FOREVER if timeout is None else milliseconds(timeout)
+            return self._connection.send("QueuePut", {"queue": self, "value": value, "timeout_ms": timeout_ms}, 0)
         return self._connection.finish(_writes.enqueue(self, value, metadata, timeout, drop_oldest, wait_for_room))
 
     def get(self, *, timeout: float | None = None) -> Any:

@@ -53,6 +53,9 @@ def room_within(timeout: float | None) -> Patience:
 
 
 async def allocate(connection: Connection, size_bytes: int, patience: Patience, **hints: object) -> Any:
+    # The daemon needs a waiter's hints to keep sums and bundles from starving each other.
+    if not (patience.for_room and hints) and (granted := connection.take_grant(size_bytes)) is not None:
+        return granted
     arguments = {"size_bytes": size_bytes, "timeout_ms": patience.room_ms(), **hints}
     return (await connection.step("Allocate", arguments, patience.left_ms())).accepted
 
@@ -196,9 +199,10 @@ async def _reserve(connection: Connection, sizes: list[int], patience: Patience)
         drafts = [await allocate(connection, sizes[0], patience, spare_bytes=spare_bytes)]
         try:
             for size_bytes in sizes[1:]:
-                drafts.append(
-                    (await connection.step("Allocate", {"size_bytes": size_bytes}, patience.left_ms())).accepted
-                )
+                draft = connection.take_grant(size_bytes)
+                if draft is None:
+                    draft = (await connection.step("Allocate", {"size_bytes": size_bytes}, patience.left_ms())).accepted
+                drafts.append(draft)
                 drafts[-1]._describe()  # Even in a pipeline, a refusal is needed now.
             return drafts
         except BaseException as error:

@@ -105,6 +105,8 @@ td_code host_allocate_in(buffer **out, host *h, heap *from, size_t size, td_stat
         return fail_full(h, size, st);
     extent *e;
     if (take_extent(&e, h, from, size, st) != TD_OK) {
+        if (h->make_room)
+            h->make_room(h->room_context);
         leases_sweep(h);
         shelf_clear(&h->shelf, &h->pages);
         TD_TRY(take_extent(&e, h, from, size, st));
@@ -163,6 +165,11 @@ void host_set_limit(device *d, size_t limit_bytes) {
     shelf_clear(&host_of(d)->shelf, pages);
     if (pages->charged_bytes > limit_bytes)
         pages_trim(pages, pages->charged_bytes - limit_bytes, false);
+}
+
+void host_on_shortage(device *d, void (*make_room)(void *context), void *context) {
+    host_of(d)->make_room = make_room;
+    host_of(d)->room_context = context;
 }
 
 void host_finish_recovery(device *d) {

@@ -17,6 +17,9 @@ bool host_is_working(const device *d);
 /* What is in use stays, even past a lower limit. */
 void host_set_limit(device *d, size_t limit_bytes);
 
+/* Calls this when a buffer does not fit, and then tries again. It may free buffers. */
+void host_on_shortage(device *d, void (*make_room)(void *context), void *context);
+
 /* Code to run after a work's jobs, for what no job can do. It may be on any thread, and fails through the status. */
 typedef struct {
     td_code (*run)(void *context, td_status *st);

@@ -33,6 +33,8 @@ typedef struct {
     segment *segments[HOST_MAX_SEGMENTS];
     size_t n_segments;
     uv_timer_t trim_timer;
+    void (*make_room)(void *context);
+    void *room_context;
 
     int64_t first_mark, next_mark;
     list closed_lessees;
