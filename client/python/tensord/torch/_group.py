@@ -1,0 +1,239 @@
+"""The processes of a job, which sum through their hosts' daemons."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import hashlib
+import math
+import secrets
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+import torch.distributed as dist
+
+from .._client import Client
+from .._error import Error, invalid
+from .._objects import Tensor
+from .._writes import Patience
+from . import _broadcast
+from ._host import Host, in_words
+from ._link import Link
+from ._upload import Upload
+
+# What Gloo and NCCL can add as well.
+_SUMMED = ("int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128")
+
+
+def _digest(call: str) -> int:
+    """Short enough that a host's worth of them add up in an int64."""
+    return int.from_bytes(hashlib.blake2b(call.encode(errors="replace"), digest_size=6).digest())
+
+
+def _for_torch(total: Tensor) -> Any:
+    """A view on a GPU would not be protected from writes."""
+    return (total if total.device == "cpu" else total.to("cpu")).torch()
+
+
+class Group:
+    """The ranks of a torch.distributed process group, by default all. `client` is connected to this host's daemon.
+
+    Every rank makes the Group, and then the same calls in the same order. A call that fails, or takes more than
+    `timeout` seconds, ends the group for all of them.
+    """
+
+    __module__ = "tensord.torch"
+
+    def __init__(self, client: Client, process_group: Any = None, *, timeout: float = 1800) -> None:
+        if not isinstance(client, Client):
+            raise invalid(f"client: expected a tensord.Client, got {type(client).__name__}")
+        if not dist.is_initialized():
+            raise Error("FAILED_PRECONDITION", "a Group needs torch.distributed.init_process_group first")
+        self._process_group = dist.group.WORLD if process_group is None else process_group
+        if not isinstance(self._process_group, dist.ProcessGroup):
+            raise invalid(f"process_group: expected one that has this process, got {process_group!r:.60}")
+        Patience(timeout, for_room=False)  # Checks it.
+        self._client, self._timeout = client, timeout
+        self._end: Error | None = None
+        self._leaders: Link | None = None  # Only a leader has it, and only if there are several hosts.
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "tensord.torch.Group")
+        self._begun: concurrent.futures.Future[None] | None = None
+        everyone = Link.over(self._process_group)
+        self._size = everyone.size
+        token = secrets.randbits(63)  # Ranks often share their seeds.
+        self._host = Host(client, everyone.rank, token)
+        with self._call() as patience:
+            tokens = everyone.exchange(token, patience)
+            self._host.meet(tokens)
+            self._leader_of = everyone.exchange(self._host.leader, patience)
+            self._all_leaders = sorted(set(self._leader_of))
+            if len(self._all_leaders) > 1 and everyone.rank == self._host.leader:
+                self._leaders = everyone.among(self._all_leaders, tokens[0], patience)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<tensord.torch.Group of {self.hosts}{', ended' * bool(self._end)}>"
+
+    @property
+    def hosts(self) -> list[list[int]]:
+        """For each daemon, the ranks that share it."""
+        hosts: dict[int, list[int]] = {}
+        for rank, leader in enumerate(self._leader_of):
+            hosts.setdefault(leader, []).append(rank)
+        return list(hosts.values())
+
+    def sum(self, tensor: Any) -> Any:
+        """The sum of every rank's torch.Tensor, on the same device. On the host it is a copy-on-write view."""
+        with self._turn() as patience:
+            if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
+                raise invalid(f"expected a dense torch.Tensor, got {getattr(tensor, 'layout', type(tensor).__name__)}")
+            return self._add_up(tensor.shape, tensor.dtype, lambda term: term.copy_(tensor), patience).to(tensor.device)
+
+    def broadcast(self, name: str, src: int = 0) -> Any:
+        """Publishes the tensor or bundle that has this name on the host of rank `src` on every other host.
+
+        Every rank returns that Tensor or Bundle. No host publishes it until all have the whole of it.
+        """
+        with self._turn() as patience:
+            if not (isinstance(src, int) and 0 <= src < self._size):
+                raise invalid(f"src: expected a rank from 0 to {self._size - 1}, got {src!r:.60}")
+            host, call = self._host, f"a broadcast of {name!r} from rank {src}"
+            self._gather_at_leader(call, patience)
+            if host.rank != host.leader:
+                return host.take_from_leader(patience)
+            value = self._fetch(name, self._all_leaders.index(self._leader_of[src]), call, patience)
+            host.hand_to_followers(value)
+            return value
+
+    def close(self) -> None:
+        """Leaves the group. Its results stay valid."""
+        self._thread.shutdown()
+        self._leave(None)
+
+    # ---- Calls, and their failure ----
+
+    def _leave(self, failure: Error | None) -> None:
+        if self._end:
+            return
+        self._end = failure or Error("FAILED_PRECONDITION", "the group is closed")
+        if self._leaders:
+            self._leaders.close()
+        self._host.leave(failure)
+
+    @contextlib.contextmanager
+    def _call(self) -> Iterator[Patience]:
+        """After any failure the ranks may be at different calls, and would add up terms that do not belong together."""
+        if self._end:
+            raise Error(self._end.code, self._end.message)
+        try:
+            with torch.no_grad():
+                yield Patience(self._timeout, for_room=False)
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # Their variables hold the daemon's memory.
+            is_ours = isinstance(error, Error)
+            self._leave(Error(*error.args[:2]) if is_ours else Error("ABORTED", f"a call ended in {error!r}"))
+            raise
+
+    def _turn(self) -> contextlib.AbstractContextManager[Patience]:
+        """A call that comes after those in the background."""
+        if self._begun:
+            self._begun.result()
+            self._begun = None
+        return self._call()
+
+    def _in_background(self, work: Callable[[Patience], Any]) -> Any:
+        """Starts a call, and gives a torch.futures.Future."""
+        outcome = torch.futures.Future()
+
+        def run() -> None:
+            try:
+                with self._call() as patience:
+                    result = work(patience)
+            except Exception as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(result)
+
+        if self._end:
+            raise Error(self._end.code, self._end.message)
+        self._begun = self._thread.submit(run)
+        return outcome.then(lambda ended: ended.wait())  # C++ would take the exception for a result.
+
+    def _agree(self, call: str, patience: Patience) -> None:
+        """Gloo aborts the process when sizes differ, so the leaders compare their calls first."""
+        assert self._leaders
+        digests = self._leaders.exchange(_digest(call), patience)
+        if others := [rank for rank, each in zip(self._all_leaders, digests, strict=True) if each != _digest(call)]:
+            raise invalid(f"expected {call} from every rank, got another call from {in_words(others)}")
+
+    # ---- Sums ----
+
+    def _add_up(self, shape: tuple[int, ...], element: Any, fill: Callable[[Any], object], patience: Patience) -> Any:
+        """The sum of the terms that `fill` writes on each rank."""
+        host, shape, dtype = self._host, tuple(shape), str(element).removeprefix("torch.")
+        if dtype not in _SUMMED:
+            raise invalid(f"cannot sum {dtype}; expected one of {', '.join(_SUMMED)}")
+
+        def own_term() -> Upload:
+            term = Upload(self._client._connection, dtype, shape, math.prod(shape) * element.itemsize, patience)
+            fill(term.elements())
+            return term
+
+        if len(self._all_leaders) == 1:
+            totals = host.next_on("sums", dtype, host.ranks, len(host.ranks))
+            totals.write(own_term().literal, patience)
+            return _for_torch(totals.read(patience))
+
+        totals = host.next_on("totals", dtype, [host.leader], len(host.ranks))
+        sums = host.next_on("sums", dtype, host.followers, 1) if host.followers else None
+        if self._leaders:
+            # The leader's term is where the rest are added, first its own host's and then the others'.
+            self._agree(f"a sum of {dtype} {shape}", patience)
+            total = own_term()
+            if sums:
+                _add_followers(total, sums.read(patience))
+            self._leaders.add_up(total.elements(), patience)
+            totals.write(total.literal, patience)
+        elif sums:
+            sums.write(own_term().literal, patience)
+        return _for_torch(totals.read(patience))
+
+    # ---- Broadcasts ----
+
+    def _gather_at_leader(self, call: str, patience: Patience) -> None:
+        """The leader goes on once its followers have made this call, since one may have been publishing the value."""
+        host = self._host
+        if not host.followers:
+            return
+        calls = host.next_on("calls", "int64", host.followers, 1)
+        if host.rank != host.leader:
+            calls.write(_digest(call), patience)
+        elif calls.read(patience).item() != len(host.followers) * _digest(call):
+            raise invalid(f"expected {call} from every rank, got another among {in_words(host.followers)}")
+
+    def _fetch(self, name: str, source: int, call: str, patience: Patience) -> Any:
+        if not self._leaders:
+            return _broadcast.find(self._client, name)
+        self._agree(call, patience)
+        if self._leaders.rank == source:
+            value = _broadcast.send(self._client, self._leaders, name, patience)
+        else:
+            value = _broadcast.receive(self._client, self._leaders, source, patience)
+        self._agree(f"the end of {call}", patience)
+        if self._leaders.rank != source:
+            self._client.publish(name, value)
+        return value
+
+
+def _add_followers(total: Upload, followers: Tensor) -> None:
+    if followers.shape != total.literal.shape:
+        raise invalid(f"expected shape {total.literal.shape} from every rank, got {followers.shape} from the followers")
+    total.elements().add_(_for_torch(followers))
+    followers.release()

@@ -1,0 +1,167 @@
+"""The ranks of a group that share a daemon, and what they pass each other through it.
+
+Everything here is ephemeral and named after a random token, so it goes with the job and meets no other job's.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._arrays import Literal
+from .._client import Client
+from .._error import Error
+from .._objects import Queue, Tensor, TensorArray
+from .._writes import Patience
+
+_PREFIX = "tensord.torch/group/"
+_SLICE_S = 0.1  # A wait looks this often for ranks that have gone.
+_FAREWELL_MS = 1000  # For the requests about a failure, whose cause may be the daemon.
+
+
+def _name(token: int) -> str:
+    return f"{_PREFIX}{token:016x}"
+
+
+def in_words(ranks: Sequence[int]) -> str:
+    return f"rank{'s' * (len(ranks) != 1)} {', '.join(map(str, ranks))}"
+
+
+class Channel:
+    """Carries one value after another: the sum of a term from each of the writers, for each of the readers."""
+
+    def __init__(self, host: Host, array: TensorArray, writers: list[int]) -> None:
+        self._host, self._array, self._writers = host, array, writers
+        self._slot = -1
+
+    def advance(self) -> None:
+        self._slot += 1
+
+    def write(self, term: Literal | int, patience: Patience) -> None:
+        rank = self._writers.index(self._host.rank)
+        self._host.request(
+            "TensorArrayWriteV3", patience.left_ms(), handle=self._array, index=self._slot, value=term, rank=rank
+        )
+
+    def read(self, patience: Patience) -> Tensor:
+        attempt = functools.partial(self._array.read, self._slot)
+        total: Tensor = self._host.wait(attempt, self._writers, patience)
+        return total
+
+    def release(self) -> None:
+        self._array.release()
+
+
+class Host:
+    """The first of its ranks is the leader, and the rest are followers."""
+
+    def __init__(self, client: Client, rank: int, token: int) -> None:
+        self.client, self.rank = client, rank
+        self._channels: dict[str, Channel] = {}
+        # Its name tells the others that this rank uses their daemon, and that it is still there.
+        self._held: list[Queue | TensorArray] = [client.queue(_name(token), 1, ephemeral=True)]
+        self._failures: TensorArray | None = None
+
+    def meet(self, tokens: list[int]) -> None:
+        """Finds the others, given the token of every rank."""
+        present = set(self.client.list(_PREFIX))
+        self._names = {rank: _name(token) for rank, token in enumerate(tokens) if _name(token) in present}
+        self.ranks = list(self._names)
+        self.leader, *self.followers = self.ranks
+        self._folder = self._names[self.leader]
+        self._failures = self.client.tensor_array("string", name=f"{self._folder}/failures", ephemeral=True)
+        self._values = self.client.queue(f"{self._folder}/values", len(self.ranks), ephemeral=True)
+        self._held += self._failures, self._values
+
+    def request(self, op: str, limit_ms: int, /, **arguments: object) -> Any:
+        """A call that gives up on a daemon that is stuck, but does not wait for room or for a name."""
+        connection = self.client._connection
+        return connection.complete(connection.signature(op), arguments, limit_ms).accepted
+
+    def next_on(self, purpose: str, dtype: str, writers: list[int], n_readers: int) -> Channel:
+        """A channel, turned to its next value. A reader must have it before a writer can leave."""
+        name = f"{self._folder}/{purpose}/{dtype}"
+        if name not in self._channels:
+            array = self.client.tensor_array(
+                dtype, name=name, writers=len(writers), clear_after_reads=n_readers, ephemeral=True
+            )
+            self._channels[name] = Channel(self, array, writers)
+        self._channels[name].advance()
+        return self._channels[name]
+
+    def hand_to_followers(self, value: Any) -> None:
+        for _ in self.followers:
+            self._values.put(value, timeout=0)
+
+    def take_from_leader(self, patience: Patience) -> Any:
+        return self.wait(self._values.get, [self.leader], patience)
+
+    def wait(self, attempt: Callable[..., Any], awaited: list[int], patience: Patience) -> Any:
+        """Repeats `attempt(timeout=)` until the awaited ranks have done their part, or one of them has gone."""
+        departure = None
+        while True:
+            left_ms = patience.left_ms()
+            slice_s = _SLICE_S if left_ms < 0 else min(_SLICE_S, left_ms / 1000)
+            try:
+                # A rank may have done its part just before it left, so there is one more look.
+                return attempt(timeout=0 if departure else slice_s)
+            except Error as error:
+                if error.code != "DEADLINE_EXCEEDED":
+                    raise
+                if departure:
+                    raise departure from None
+                missing = _missing(error, awaited)
+            departure = self._find_departure(missing)
+            if not departure and patience.left_ms() == 0:
+                raise Error("DEADLINE_EXCEEDED", f"timed out waiting for {in_words(missing)}")
+
+    def _find_departure(self, awaited: list[int]) -> Error | None:
+        """A rank notes its failure before it leaves, so these are looked for in the other order."""
+        try:
+            gone = next((rank for rank in awaited if not self._is_present(rank)), None)
+        except Error as error:
+            if error.code != "DEADLINE_EXCEEDED":
+                raise
+            return None
+        if failure := self._first_failure():
+            return failure
+        return None if gone is None else Error("UNAVAILABLE", f"rank {gone} has died or left the group")
+
+    def _is_present(self, rank: int) -> bool:
+        try:
+            self.request("Get", _FAREWELL_MS, name=self._names[rank]).release()
+        except Error as error:
+            if error.code != "NOT_FOUND":
+                raise
+            return False
+        return True
+
+    def _first_failure(self) -> Error | None:
+        assert self._failures is not None
+        try:
+            code, message = self._failures.read(0, timeout=0).numpy()
+        except Error as error:
+            if error.code != "DEADLINE_EXCEEDED":
+                raise
+            return None
+        return Error(code.decode(), message.decode())
+
+    def leave(self, failure: Error | None) -> None:
+        """Lets go of everything. The ranks that wait then raise the host's first failure."""
+        if failure and self._failures is not None:
+            with contextlib.suppress(Error):
+                note = [failure.code, f"rank {self.rank}: {failure.message[:1000]}"]
+                self.request("ArrayAppend", _FAREWELL_MS, handle=self._failures, value=note)
+        for held in *self._channels.values(), *self._held:
+            held.release()
+        self._channels.clear()
+        self.client._connection.flush()
+
+
+def _missing(error: Error, awaited: list[int]) -> list[int]:
+    """The daemon numbers a slot's writers from 0, which are other numbers than the group's."""
+    named = re.search(r"missing ranks? (\d+(?:, \d+)*)$", error.message)
+    return [awaited[int(number)] for number in named[1].split(", ")] if named else awaited

@@ -1,0 +1,92 @@
+"""Collectives on torch.distributed, which end within a call's timeout and fail as tensord does."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._error import Error
+from .._writes import Patience
+
+_LONGEST_MS = 1000 * 86400 * 365  # Gloo has no way to wait for ever.
+
+
+def _left(patience: Patience) -> datetime.timedelta:
+    left_ms = patience.left_ms()
+    return datetime.timedelta(milliseconds=_LONGEST_MS if left_ms < 0 else min(max(left_ms, 1), _LONGEST_MS))
+
+
+def _failure(problem: str, patience: Patience) -> Error:
+    # Gloo starts with the place in its source, and ends with advice.
+    problem = re.sub(r"^\[.*?\] |\. This is typically.*", "", problem, flags=re.DOTALL)
+    if patience.left_ms() == 0 or "timed out" in problem.lower():
+        return Error("DEADLINE_EXCEEDED", f"timed out waiting for the rest of the group: {problem}")
+    return Error("UNAVAILABLE", f"lost the rest of the group: {problem}")
+
+
+class Link:
+    """Its tensors are on the host. For NCCL they pass through the GPU that was current when it was made."""
+
+    def __init__(self, backend: Any, device: Any) -> None:
+        self._backend, self._device = backend, device
+        self.rank: int = backend.rank()
+        self.size: int = backend.size()
+
+    @classmethod
+    def over(cls, process_group: Any) -> Link:
+        is_on_host = "cpu:" in dist.get_backend_config(process_group)
+        return cls(process_group, None if is_on_host else torch.device("cuda", torch.cuda.current_device()))
+
+    def among(self, ranks: list[int], token: int, patience: Patience) -> Link:
+        """A link with connections of its own, for which only those ranks call.
+
+        `dist.new_group` would need every process of the job, and its connections would outlast a failure.
+        """
+        store = dist.PrefixStore(f"tensord/{token:016x}", self._backend.get_group_store())
+        try:
+            if self._device is None:
+                return Link(dist.ProcessGroupGloo(store, ranks.index(self.rank), len(ranks), _left(patience)), None)
+            return Link(dist.ProcessGroupNCCL(store, ranks.index(self.rank), len(ranks)), self._device)
+        except RuntimeError as error:
+            raise _failure(str(error), patience) from None
+
+    def add_up(self, tensor: Any, patience: Patience) -> None:
+        real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        self._run("allreduce", dist.AllreduceOptions(), real, patience)
+
+    def broadcast(self, tensor: Any, source: int, patience: Patience) -> None:
+        options = dist.BroadcastOptions()
+        options.rootRank = source
+        self._run("broadcast", options, tensor, patience)
+
+    def exchange(self, number: int, patience: Patience) -> list[int]:
+        """Everyone's number."""
+        numbers = torch.zeros(self.size, dtype=torch.int64, device="cpu")
+        numbers[self.rank] = number
+        self.add_up(numbers, patience)
+        return list(numbers.tolist())
+
+    def close(self) -> None:
+        """Closes the connections of a link from `among`, which fails its peers at once."""
+        if self._device is not None:
+            self._backend.abort()
+        self._backend = None
+
+    def _run(self, collective: str, options: Any, tensor: Any, patience: Patience) -> None:
+        """No variable holds the backend or its work, since a traceback would keep the connections open."""
+        if tensor.numel() == 0:
+            return
+        options.timeout = _left(patience)
+        try:
+            if self._device is None:
+                getattr(self._backend, collective)([tensor], options).wait()
+            else:
+                staged = tensor.to(self._device)
+                getattr(self._backend, collective)([staged], options).wait(options.timeout)
+                tensor.copy_(staged)
+        except RuntimeError as error:
+            raise _failure(str(error), patience) from None

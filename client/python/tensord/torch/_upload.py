@@ -1,0 +1,36 @@
+"""Memory that PyTorch or the network fills, and that then becomes a tensor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import _core, _writes
+from .._arrays import Literal, bytes_of
+from .._connection import Connection
+from .._frameworks import torch_over
+
+
+class Upload:
+    """Unlike a Draft it is never copied for the sake of an alias, such as Gloo's threads keep for a moment.
+
+    So nobody may write to it once `literal` has been sent. That request is repeated if the daemon restarts.
+    """
+
+    def __init__(
+        self, connection: Connection, dtype: str, shape: tuple[int, ...], size_bytes: int, patience: _writes.Patience
+    ) -> None:
+        content: Any
+        if size_bytes <= connection.inline_limit:
+            content = np.empty(size_bytes, np.uint8)
+        else:
+            content = connection.finish(_writes.allocate(connection, size_bytes, patience))._open_draft(size_bytes)
+        self.literal = Literal(_core.DTYPES[dtype], shape, content)
+        self._dtype, self._bytes = dtype, bytes_of(content)
+
+    def elements(self) -> Any:
+        return torch_over(self._bytes, self.literal.shape, self._dtype)
+
+    def bytes(self) -> Any:
+        return torch_over(self._bytes, self._bytes.shape, "uint8")
