@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import batch_loading
 import footprint
 import from_c
 import from_python
 import handoff
+import model_serving
 import sums
 from results import CPU_SHARE, MEBIBYTES, MICROSECONDS, MILLISECONDS, Comparison, Target, Unit
 from turns import Entry
@@ -120,6 +122,37 @@ def load_rows(shrink: int) -> Iterator[Row]:
         yield duel(f"scale-{kind}", title, MICROSECONDS, Target(1.3, within=True), many, peers)
 
 
+def serving_rows() -> Iterator[Row]:
+    copy, mapped, one_copy = "a copy per worker", "a mapped file", "the weights' size"
+    ways = {"tensord": "tensord", copy: "copy", mapped: "map"}
+    for key, title, swaps in [
+        ("serving-answer", "Four workers answer with MiniLM", False),
+        ("serving-swap", "Four workers get new weights and answer", True),
+    ]:
+        entries = {name: Entry(model_serving.time_to_answer, (way, swaps), True) for name, way in ways.items()}
+        yield Row(key, MILLISECONDS, entries, [Comparison(title, [peer], Target(None)) for peer in (copy, mapped)])
+    entries = {name: Entry(model_serving.memory, (way,), needs_peers=True) for name, way in ways.items()}
+    entries[one_copy] = Entry(model_serving.weights_bytes, needs_peers=True)
+    bounds = {one_copy: 1.25, copy: None, mapped: None}
+    title = "Memory for four workers' MiniLM weights"
+    comparisons = [Comparison(title, [peer], Target(bound, within=True)) for peer, bound in bounds.items()]
+    yield Row("serving-memory", MEBIBYTES, entries, comparisons)
+
+
+def loader_rows(shrink: int) -> Iterator[Row]:
+    timed, weighed = batch_loading.time_per_batch, batch_loading.memory
+    plain, pictures = ["plain DataLoader"], ["converted in the worker", "converted on arrival"]
+    for key, title, function, work, peers, target in [
+        ("loader-32m", "Loading a 32 MiB batch", timed, "read", plain, Target(3)),
+        ("loader-written", "Loading a 32 MiB batch, then overwriting it", timed, "write", plain, Target(None)),
+        ("loader-memory", "Memory for loading 32 MiB batches", weighed, "read", plain, Target(None, True)),
+        ("pictures-time", "Loading 32 normalised pictures", timed, "pictures", pictures, Target(None)),
+        ("pictures-memory", "Memory for loading pictures", weighed, "pictures", pictures, Target(None, True)),
+    ]:
+        entries = {way: Entry(function, (way, work, 32 * MIB // shrink), True) for way in ["tensord", *peers]}
+        yield Row(key, MILLISECONDS if function is timed else MEBIBYTES, entries, [Comparison(title, peers, target)])
+
+
 def footprint_rows() -> Iterator[Row]:
     for key, title, unit, bound, function in [
         ("start", "Start to first reply", MILLISECONDS, 1, footprint.start_up),
@@ -132,4 +165,13 @@ def footprint_rows() -> Iterator[Row]:
 
 def all_rows(shrink: int) -> list[Row]:
     """Large sizes and counts are divided by `shrink`."""
-    return [*c_rows(), *python_rows(), *handoff_rows(shrink), *sum_rows(shrink), *load_rows(shrink), *footprint_rows()]
+    return [
+        *c_rows(),
+        *python_rows(),
+        *handoff_rows(shrink),
+        *sum_rows(shrink),
+        *serving_rows(),
+        *loader_rows(shrink),
+        *load_rows(shrink),
+        *footprint_rows(),
+    ]
