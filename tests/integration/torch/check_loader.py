@@ -168,6 +168,23 @@ def test_in_place_ops_reach_a_batchs_aliases_and_no_other_batch(client, collate,
     assert torch.equal(torch.cat(kept), -ROWS[:, :width])
 
 
+@pytest.mark.parametrize("in_daemon", [False, True])
+def test_a_loop_that_writes_gets_its_later_batches_in_reused_memory_of_its_own(client, in_daemon):
+    def collate(samples):
+        x = torch.stack(samples)
+        return client.put(x) if in_daemon else x, x + 1
+
+    kept, addresses = [], []
+    with torch.inference_mode():
+        for i, (written, read) in enumerate(rows(client, collate_fn=collate)):
+            assert torch.equal(written[:, 1:].neg_(), -ROWS[2 * i : 2 * i + 2, 1:])
+            addresses.append(written.data_ptr())
+            kept.append(written[1].numpy() if i == 1 else read)
+    del written, read
+    assert addresses[4:] == addresses[2:4] and np.array_equal(kept[1][1:], -ROWS[3, 1:])
+    wait_for_stats(client, bytes_in_use=5 * BATCH_BYTES)  # Those that were only read are still views.
+
+
 def test_a_batch_does_not_change_with_memory_that_the_worker_keeps(client):
     kept = []
 

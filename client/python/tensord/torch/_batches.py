@@ -20,6 +20,7 @@ from .._objects import Tensor
 if TYPE_CHECKING:
     from .._client import Client
     from .._drafts import Draft
+    from ._landing import Landing
 
 # Up to here a pipe is quicker than a mapping. And labels that are kept for a whole epoch hold nothing in the daemon.
 _MOST_PIPED_BYTES = 64 << 10
@@ -194,21 +195,29 @@ class Packer:
         ]
 
 
-def assemble(outline: Outline, stored: Mapping[str, Tensor]) -> Any:
+def assemble(outline: Outline, stored: Mapping[str, Tensor], landing: Landing) -> Any:
     """The batch, given what `Packer.commit` gave."""
 
     def load(i: int, block: bytearray | None) -> torch.Tensor:
         if block is None:
-            return stored[str(i)].torch()
+            return landing.load(i, stored[str(i)])
         if not block:
             return torch.empty(0, dtype=torch.uint8, device="cpu")
         return torch.frombuffer(block, dtype=torch.uint8).clone()  # For its alignment.
 
     def make(leaf: _Leaf) -> torch.Tensor:
+        block = blocks[leaf.block]
         if leaf.dtype is None:
-            return blocks[leaf.block]
-        tensor = torch.empty(0, dtype=leaf.dtype, device="cpu")
-        return tensor.set_(blocks[leaf.block].untyped_storage(), leaf.offset, leaf.shape, leaf.strides)
+            tensor = block.detach()
+        else:
+            tensor = block.new_empty(0, dtype=leaf.dtype)
+            tensor.set_(block.untyped_storage(), leaf.offset, leaf.shape, leaf.strides)
+        if outline.blocks[leaf.block] is None:
+            landing.watch(leaf.block, tensor)
+        return tensor
 
-    blocks = [load(i, block) for i, block in enumerate(outline.blocks)]
-    return _Unpickler(outline.pickled, [make(leaf) for leaf in outline.leaves]).load()
+    landing.look_for_writes()
+    with torch.inference_mode(False):  # Its tensors do not count their writes.
+        blocks = [load(i, block) for i, block in enumerate(outline.blocks)]
+        leaves = [make(leaf) for leaf in outline.leaves]
+    return _Unpickler(outline.pickled, leaves).load()

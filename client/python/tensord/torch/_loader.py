@@ -22,9 +22,10 @@ from .._client import Client, connect, spawn
 from .._error import Error, invalid
 from .._objects import Tensor
 from ._batches import Outline, Packer, assemble
+from ._landing import Landing
 
 if TYPE_CHECKING:
-    from .._objects import Queue
+    from .._objects import Bundle, Queue
 
 Loader = TypeVar("Loader", bound=torch.utils.data.DataLoader)
 
@@ -43,22 +44,25 @@ class _Parcel:
 
 
 def _receive(token: str, outline: Outline, queue_name: str | None, number: str) -> Any:
-    if queue_name is None:
-        return assemble(outline, {})
-    client = next(courier.client for courier in _couriers if courier.token == token)
-    assert client is not None
+    courier = next(each for each in _couriers if each.token == token)
+    assert courier.client is not None
+    return assemble(outline, {} if queue_name is None else _take(courier.client, queue_name, number), courier.landing)
+
+
+def _take(client: Client, queue_name: str, number: str) -> Bundle:
     try:
         queue = client.get(queue_name)
     except Error as error:
         if error.code != "NOT_FOUND":
             raise
         raise Error("DATA_LOSS", "a batch has gone, because its DataLoader worker or the daemon has ended") from None
-    with contextlib.ExitStack() as stack:
-        stack.callback(queue.release)  # In a traceback, it would keep the worker's other batches.
-        stored = queue.get(timeout=0)
+    try:
+        stored: Bundle = queue.get(timeout=0)
         while stored.metadata["number"] != number:  # An interrupt has cost an earlier batch its parcel.
             stored = queue.get(timeout=0)
-    return assemble(outline, stored)
+        return stored
+    finally:
+        queue.release()  # In a traceback, it would keep the worker's other batches.
 
 
 @contextlib.contextmanager
@@ -78,6 +82,7 @@ class _Courier:
 
     def __init__(self, collate_fn: Callable[[Any], Any], client: Client | None, token: str) -> None:
         self.collate_fn, self.client, self.token = collate_fn, client, token
+        self.landing = Landing()
         self._outbox: tuple[str, Queue] | None = None  # Only ever in a worker.
         self._n_sent = 0
         _couriers.add(self)
