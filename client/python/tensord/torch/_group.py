@@ -71,6 +71,7 @@ class Group:
             self._all_leaders = sorted(set(self._leader_of))
             if len(self._all_leaders) > 1 and everyone.rank == self._host.leader:
                 self._leaders = everyone.among(self._all_leaders, tokens[0], patience)
+                self._agree("a new group", patience)  # Or a leader that left at once would fail one still connecting.
 
     def __enter__(self) -> Self:
         return self
