@@ -4,8 +4,16 @@
 
 #include "proto/half.h"
 
+/* Inlining is what makes a kernel of each type and function. Unoptimised or sanitised, it only makes minutes of work
+ * for the compiler. */
+#if defined __OPTIMIZE__ && !defined __SANITIZE_ADDRESS__ && !defined __SANITIZE_THREAD__
+#define KERNEL_INLINE static inline __attribute__((always_inline))
+#else
+#define KERNEL_INLINE static inline
+#endif
+
 #ifndef DEVICE
-#define DEVICE static inline __attribute__((always_inline))
+#define DEVICE KERNEL_INLINE
 #endif
 
 typedef union {
