@@ -1,0 +1,11 @@
+# The long runs of tests/model and tests/soak. `make test` has a few seconds of each.
+
+.PHONY: model soak
+
+RUN_TEST_MODULE = TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) -c \
+	'import runpy, sys; sys.path[:0] = "tests", "tests/conformance"; runpy.run_module("$(1)", run_name="__main__")'
+
+model: ## Check STEPS=1000000 random steps against a NumPy model; also SEED= and DEVICES=
+	$(MAKE) $(JOBS) all python cuda-emulator
+	$(call RUN_TEST_MODULE,model.run) $(addprefix --steps=,$(STEPS)) $(addprefix --seed=,$(SEED)) \
+		$(if $(DEVICES),--devices $(DEVICES))

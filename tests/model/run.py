@@ -1,0 +1,101 @@
+"""Runs seeded programs, each on a daemon of its own, against the reference. `make model` runs this."""
+
+import argparse
+import collections
+import contextlib
+import tempfile
+import time
+from pathlib import Path
+
+from gpu.rig import COMPLAINT, Emulator, counters, pocl_env
+from model.process import Shared
+from model.program import Program
+from support import KIB, MIB, Daemon, Supervisor, wait_for_stats, wait_until
+
+DEVICES = ("cpu", "gpu:0", "opencl:0")
+N_CLIENTS = 3
+PROGRAM_STEPS = 5000
+# A seed picks a daemon's flags, and how often each size of tensor comes. The sizes are those at which the daemon
+# changes its ways: the shelf, --inline-bytes, the large heap, --chunk-bytes, and a GPU's own allocations.
+SETUPS = [
+    (
+        ("--inline-bytes", 256, "--chunk-bytes", "4K", "--threads", 3),
+        {0: 1, 64: 8, 256: 8, KIB: 20, 2 * KIB: 10, 8 * KIB: 10, 64 * KIB: 2},
+    ),
+    ((), {0: 1, 64: 15, KIB: 15, 32 * KIB: 25, 64 * KIB: 15, 256 * KIB: 3, MIB: 1}),
+]
+
+
+@contextlib.contextmanager
+def serving(device, seed):
+    flags = ("--device", device, "--memory", "1G", "--gpu-memory", "1G", *SETUPS[seed % 2][0])
+    with tempfile.TemporaryDirectory() as folder:
+        env = pocl_env() if device == "opencl:0" else {"OCL_ICD_VENDORS": "none"}
+        env |= {**Emulator(Path(folder)).env(), "CUDA_EMULATOR_TRACE": None} if device == "gpu:0" else {}
+        # A journal changes what may be forwarded.
+        with (Supervisor if device == "cpu" and seed & 2 else Daemon)(*flags, env=env) as daemon:
+            yield daemon
+            daemon.stop()
+            assert COMPLAINT not in daemon.stderr, daemon.stderr
+
+
+def check_that_it_was_tried(shared, stats, device):
+    """A program that never made the daemon reuse memory would show nothing."""
+    assert stats["buffers_forwarded"] > shared.n_steps // 100, stats
+    assert stats["bytes_resident"] < shared.uploaded_bytes, (stats, shared.uploaded_bytes)
+    assert shared.most_leased_bytes > 0
+    assert device != "cpu" or 0 < stats["jobs_threaded"] < stats["jobs_run"], stats
+
+
+def check(device, seed, n_steps):
+    """Runs one program, and returns how often each step had each outcome."""
+    with serving(device, seed) as daemon:
+        program = Program(daemon.address, Shared(seed, device, SETUPS[seed % 2][1]))
+        try:
+            for _ in range(N_CLIENTS):
+                program.connect()
+            while program.shared.n_steps < n_steps:
+                program.run(1)
+            stats = program.client.stats()
+            assert counters(program.client, device)["jobs_run"] > n_steps // 20
+
+            program.shared.log.append("the end")
+            program.release_handles()
+            if isinstance(daemon, Supervisor):
+                daemon.restart("kill")
+            program.use_up_store()
+            program.release_views()
+            wait_for_stats(program.client, bytes_in_use=0, handles=0, names=0, in_transit=0, waiters=0)
+            wait_until(lambda: counters(program.client, device)["bytes_in_use"] == 0)
+            check_that_it_was_tried(program.shared, stats, device)
+        except BaseException as error:
+            error.add_note("\n".join(["The last steps:", *program.shared.log]))
+            error.add_note(f"To repeat: make model DEVICES={device} SEED={seed} STEPS={n_steps}")
+            raise
+        finally:
+            program.abandon()
+            for peer in program.peers:
+                peer.client.close()
+    return program.shared.outcomes
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1_000_000, help="in all")
+    parser.add_argument("--seed", type=int, default=0, help="that of the first program")
+    parser.add_argument("--devices", nargs="+", choices=DEVICES, default=DEVICES)
+    options = parser.parse_args()
+    # The other devices are emulated and slow, and share most of their code with the host.
+    turns = [device for device in options.devices for _ in range(5 if device == "cpu" else 1)]
+    outcomes, n_steps = collections.Counter(), 0
+    for i in range(-(-options.steps // PROGRAM_STEPS)):
+        device, seed, start = turns[i % len(turns)], options.seed + i, time.monotonic()
+        outcomes += check(device, seed, min(PROGRAM_STEPS, options.steps))
+        n_steps = outcomes.total()
+        print(f"seed {seed} on {device}: {time.monotonic() - start:.1f} s; {n_steps} steps so far", flush=True)
+    for step in sorted({step for step, _ in outcomes}):
+        print(f"{step:>14}:", ", ".join(f"{n} {code}" for (name, code), n in outcomes.most_common() if name == step))
+
+
+if __name__ == "__main__":
+    main()
