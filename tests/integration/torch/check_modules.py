@@ -120,15 +120,17 @@ def test_whatever_cannot_be_filled_is_named_and_the_module_is_unchanged(client):
     del state["norm.running_var"]
     served = on_meta()
     served.norm.scale = torch.empty(1, device="meta")
+    served.mix.tables = [None, torch.empty(1, device="meta")]
     refuses(
         served,
         client.bundle(state),
         "positions: not in the bundle, and on the meta device .*publishing the module",
         "embed.weight, head.weight: tied in the module, but .* differ",
         "norm.running_var: not in the bundle, and on the meta device$",
-        "norm.scale: not in the bundle, and on the meta device",
+        "norm.scale: not in the bundle, and on the meta device .*plain attribute",
         r"mix.weight: the module has float32 \(128, 128\), and the bundle float32 \(2,\)",
         "mix.bias: the module has float32 .* the bundle float16",
+        "mix.tables: holds a meta tensor",
         "extra: not in the module",
     )
     refuses(nn.LazyLinear(2, bias=False), client.bundle({"weight": [1.0]}), "weight: .*UninitializedParameter")

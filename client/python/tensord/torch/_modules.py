@@ -109,6 +109,16 @@ def _bare_tensors(owner: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
             yield attribute, value
 
 
+def _unreachable(module: torch.nn.Module, weights: list[_Weight]) -> Iterator[str]:
+    """Attributes that are lists, tuples or dicts with tensors on the meta device, which no bundle has keys for."""
+    known = {id(weight.old) for weight in weights}
+    for prefix, owner in module.named_modules():
+        for attribute, value in vars(owner).items():
+            items = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
+            if any(isinstance(item, torch.Tensor) and item.is_meta and id(item) not in known for item in items):
+                yield f"{prefix}.{attribute}" if prefix else attribute
+
+
 def _survey(module: torch.nn.Module) -> tuple[list[_Weight], list[str]]:
     """The module's tensors, and the keys of its state_dict that are something else."""
     weights: dict[int, _Weight] = {}
@@ -138,12 +148,19 @@ def _are_equal(first: Tensor, second: Tensor) -> bool:
     return a.ctypes.data == b.ctypes.data or np.array_equal(a, b)
 
 
+def _hint(weight: _Weight) -> str:
+    if weight.is_saved:
+        return ""
+    if any(attribute in vars(owner) for owner, attribute in weight.places):
+        return " (it is a plain attribute; make it a buffer, or give it a value first)"
+    return " (a state_dict lacks it; publishing the module adds every buffer)"
+
+
 def _why_unfilled(weight: _Weight, offered: dict[str, Tensor], strict: bool) -> str | None:
     old = weight.old
     if not offered:
         if old.is_meta:
-            hint = "" if weight.is_saved else " (a state_dict lacks it; publishing the module adds every buffer)"
-            return f"not in the bundle, and on the meta device{hint}"
+            return f"not in the bundle, and on the meta device{_hint(weight)}"
         return "not in the bundle" if strict and weight.is_saved else None
     if type(old) not in (torch.Tensor, torch.nn.Parameter) or old.layout != torch.strided or old.is_quantized:
         return f"the module's {type(old).__name__} is not a plain, dense tensor"
@@ -188,6 +205,7 @@ def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: boo
             problems.append(f"{', '.join(weight.keys)}: {why}")
         elif offered:
             fills.append((weight, next(iter(offered.values()))))
+    problems += [f"{key}: holds a meta tensor that is no parameter or buffer" for key in _unreachable(module, weights)]
     if strict:
         known = {key for weight in weights for key in weight.keys}.union(others)
         problems += [f"{key}: in the module's state_dict, but neither a parameter nor a buffer" for key in others]
