@@ -89,9 +89,10 @@ def checksum(model: Any) -> list[float]:
 
 def load_model() -> Any:
     import torch
-    from transformers import BertModel
+    from transformers import BertModel, logging
 
     torch.set_num_threads(1)
+    logging.disable_progress_bar()
     model = BertModel.from_pretrained(MODEL, local_files_only=True).eval()
     for parameter in model.parameters():  # As a trainer has them, and not mapped from the file.
         parameter.data = parameter.data.clone()

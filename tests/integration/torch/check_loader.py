@@ -107,12 +107,31 @@ def test_batches_and_their_order_are_a_plain_loaders(client, dataset, options):
     wait_for_nothing(client)
 
 
-def test_workers_may_be_spawned(client):
-    loader = rows(client, TensorDataset(ROWS.clone()), multiprocessing_context="spawn")
+def test_workers_need_not_be_forked(client):
+    dataset = TensorDataset(ROWS.clone())
     with counted(client) as growth:
-        assert torch.equal(torch.cat([batch for (batch,) in loader]), ROWS)
-    assert growth["buffers_allocated"] == len(loader)
+        # Side by side, since each worker imports PyTorch.
+        for batches in [iter(rows(client, dataset, multiprocessing_context=how)) for how in ("spawn", "forkserver")]:
+            assert torch.equal(torch.cat([batch for (batch,) in batches]), ROWS)
+    assert growth["buffers_allocated"] == 2 * 6
     wait_for_nothing(client)
+
+
+@pytest.fixture
+def pinning(monkeypatch):
+    """Makes PyTorch start its thread for pinning, which then receives the batches. Pinning negates, so it shows."""
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda _: None)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.neg, raising=False)
+
+
+def test_batches_may_be_pinned(client, pinning):
+    loader = rows(client, num_workers=2, pin_memory=True)
+    assert torch.equal(next(iter(loader)), -ROWS[:2])
+    kept = list(loader)
+    wait_for_nothing(client)
+    assert torch.equal(torch.cat(kept), -ROWS)
 
 
 def test_batches_may_come_out_of_order(client):
@@ -270,9 +289,25 @@ def test_a_killed_worker_is_an_error_and_leaves_nothing(client):
         os.kill(pid, signal.SIGKILL)
         time.sleep(30)  # PyTorch raises it from its handler of SIGCHLD.
     wait_for_stats(client, bytes_in_use=BATCH_BYTES, names=0, connections=1)
-    with pytest.raises(RuntimeError, match="exited unexpectedly"):
+    with pytest.raises(RuntimeError, match=r"DATA_LOSS: .* worker or the daemon has ended|exited unexpectedly"):
         next(batches)
     assert torch.equal(first, ROWS[:2])
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_restart_costs_only_the_batches_that_the_daemon_loses(supervise, keeps):
+    service = supervise()
+    client = service.connect()
+    batches = iter(rows(client))
+    wait_until(lambda: batches._data_queue.qsize() == 2)  # The worker has sent all that it was asked for.
+    service.stop()
+    if not keeps:
+        service.empty_store()
+    service.start()
+    for _ in range(0 if keeps else 2):
+        with pytest.raises(RuntimeError, match="DATA_LOSS: a batch has gone"):
+            next(batches)
+    assert torch.equal(torch.cat(list(batches)), ROWS if keeps else ROWS[4:])
 
 
 def test_without_a_client_it_uses_the_named_daemon_or_a_private_one(daemon, monkeypatch):

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
+from torch._utils import ExceptionWrapper
 from torch.utils._pytree import tree_any_only, tree_map_only
 from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
@@ -31,8 +32,16 @@ Loader = TypeVar("Loader", bound=torch.utils.data.DataLoader)
 
 _CAPACITY = 2**31 - 1  # It is prefetch_factor that bounds a worker's queue.
 
-# Where an arriving parcel finds its loader's client. A copy of a loader has the same token, and serves as well.
-_couriers: weakref.WeakSet[_Courier] = weakref.WeakSet()
+
+class _Inbox:
+    """The end of a loader at which its batches arrive."""
+
+    def __init__(self, client: Client) -> None:
+        self.client, self.landing = client, Landing()
+
+
+# By the token on a parcel. The copies of a loader in one process share theirs.
+_inboxes: weakref.WeakValueDictionary[str, _Inbox] = weakref.WeakValueDictionary()
 
 
 class _Parcel:
@@ -44,9 +53,12 @@ class _Parcel:
 
 
 def _receive(token: str, outline: Outline, queue_name: str | None, number: str) -> Any:
-    courier = next(each for each in _couriers if each.token == token)
-    assert courier.client is not None
-    return assemble(outline, {} if queue_name is None else _take(courier.client, queue_name, number), courier.landing)
+    inbox = _inboxes[token]
+    try:
+        return assemble(outline, {} if queue_name is None else _take(inbox.client, queue_name, number), inbox.landing)
+    except Error:
+        # Raised here, it would end the thread that pins memory, or leave the loader waiting for this batch for ever.
+        return ExceptionWrapper(where="while receiving a batch from tensord")
 
 
 def _take(client: Client, queue_name: str, number: str) -> Bundle:
@@ -63,6 +75,17 @@ def _take(client: Client, queue_name: str, number: str) -> Bundle:
         return stored
     finally:
         queue.release()  # In a traceback, it would keep the worker's other batches.
+
+
+def _is_lost(queue: Queue) -> bool:
+    """To a restart of the daemon that kept nothing."""
+    try:
+        queue.size()
+    except Error as error:
+        if error.code != "DATA_LOSS":
+            raise
+        return True
+    return False
 
 
 @contextlib.contextmanager
@@ -82,10 +105,9 @@ class _Courier:
 
     def __init__(self, collate_fn: Callable[[Any], Any], client: Client | None, token: str) -> None:
         self.collate_fn, self.client, self.token = collate_fn, client, token
-        self.landing = Landing()
+        self._inbox = None if client is None else _inboxes.setdefault(token, _Inbox(client))
         self._outbox: tuple[str, Queue] | None = None  # Only ever in a worker.
         self._n_sent = 0
-        _couriers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Courier, (self.collate_fn, self.client, self.token)
@@ -102,7 +124,7 @@ class _Courier:
         return _Parcel(self.token, outline, self._send(self.client, stored, number) if stored else None, number)
 
     def _send(self, client: Client, stored: Mapping[str, Tensor], number: str) -> str:
-        if self._outbox is None:
+        if self._outbox is None or _is_lost(self._outbox[1]):
             name = f"torch/loader/{os.getpid()}-{uuid.uuid4().hex}"
             self._outbox = name, client.queue(name, _CAPACITY, ephemeral=True)
         name, queue = self._outbox
