@@ -73,6 +73,7 @@ struct td_client {
     td_stream descriptors; /* Received ahead of their frames, as ints. -1 stands for one that the kernel dropped. */
     uint64_t sent_bytes;   /* Over all connections. */
     size_t refused_bytes;  /* What the socket left in `out` at the last try. */
+    size_t n_frames_in_a_row; /* Queued since anything was received. */
     uint64_t releases[TD_MAX_RIDING_RELEASES];
     size_t n_releases;
 

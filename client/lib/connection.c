@@ -18,7 +18,10 @@
 
 enum {
     RECEIVE_BYTES = 64 << 10,
-    BATCH_BYTES = 16 << 10, /* This much is sent unasked, so that the daemon works while a pipeline is being built. */
+    /* A pipeline is sent unasked, so that the daemon works while it is being built: after this many frames, each time
+     * that their number has doubled, and whenever there are this many bytes. */
+    FIRST_BATCH = 16,
+    BATCH_BYTES = 16 << 10,
     MAX_UNPACKED_REPLY_BYTES = 128 << 20, /* A frame full of tiny outputs unpacks to many times its size. */
 };
 
@@ -119,6 +122,7 @@ static td_code read_once(bool *got_bytes, td_client *c, td_status *st) {
     if (n <= 0)
         return td_fail(st, TD_UNAVAILABLE, "%s", n == 0 ? "the daemon closed it" : strerror(errno));
     *got_bytes = true;
+    c->n_frames_in_a_row = 0;
     c->in.end += (size_t)n;
     keep_descriptor(c, &message);
     return dispatch_frames(c, st);
@@ -155,7 +159,8 @@ td_code td_connection_queue(td_client *c, Tensord__Request *request, td_status *
     request->release = c->releases;
     TD_TRY(td_frame_append(&c->out, &request->base, st));
     c->n_releases = 0;
-    c->urgent |= td_stream_length(&c->out) - c->refused_bytes >= BATCH_BYTES;
+    const size_t n = ++c->n_frames_in_a_row;
+    c->urgent |= (n >= FIRST_BATCH && (n & (n - 1)) == 0) || td_stream_length(&c->out) - c->refused_bytes >= BATCH_BYTES;
     return TD_OK;
 }
 
