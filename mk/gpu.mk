@@ -40,7 +40,7 @@ $(EMBEDDED)/kernels.cl: kernels/gpu/opencl.cl kernels/gpu/paste-includes.awk $(G
 
 $(call objects,daemon/device/cuda/image.c): $(EMBEDDED)/kernels.fatbin $(EMBEDDED)/release
 $(call objects,daemon/device/opencl/source.c): $(EMBEDDED)/kernels.cl
-$(call objects,daemon/device/cuda/image.c daemon/device/opencl/source.c): private TD_CFLAGS += -Wa,-I$(EMBEDDED) -fno-lto
+$(call objects,daemon/device/cuda/image.c daemon/device/opencl/source.c): private TD_CFLAGS += -Wa,-I$(EMBEDDED)
 
 # The emulator. TSan cannot follow its fibers, and sees enough through its lock.
 EMULATOR := $(BUILD)/cuda-emulator/libcuda.so.1
@@ -77,3 +77,6 @@ gpu-check: ## On a machine with an NVIDIA GPU, check and time the kernels; EMULA
 	$(if $(CAN_BUILD),$(MAKE) $(JOBS) gpu-bundle $(if $(EMULATED),cuda-emulator))
 	$(if $(CAN_BUILD),$(PYTHON),python3) tests/gpu/check.py --bundle $(GPU_BUNDLE) \
 		$(if $(EMULATED),--emulator $(dir $(EMULATOR))) $(STEPS)
+
+# Link-time optimisation, which some distributions turn on, does not see the symbols that these define in assembly.
+$(call objects,daemon/device/cuda/image.c daemon/device/opencl/source.c): private override CFLAGS += -fno-lto
