@@ -160,7 +160,8 @@ td_code td_connection_queue(td_client *c, Tensord__Request *request, td_status *
     TD_TRY(td_frame_append(&c->out, &request->base, st));
     c->n_releases = 0;
     const size_t n = ++c->n_frames_in_a_row;
-    c->urgent |= (n >= FIRST_BATCH && (n & (n - 1)) == 0) || td_stream_length(&c->out) - c->refused_bytes >= BATCH_BYTES;
+    c->urgent |=
+        (n >= FIRST_BATCH && (n & (n - 1)) == 0) || td_stream_length(&c->out) - c->refused_bytes >= BATCH_BYTES;
     return TD_OK;
 }
 

@@ -15,7 +15,17 @@ static inline unsigned hash(const void *key, size_t key_bytes) {
 
 unsigned table_hash(const void *key, size_t key_bytes) { return hash(key, key_bytes); }
 
+/* uthash itself waits for a chain of ten, and walking those took a tenth of a small request's time. */
+static void keep_chains_short(UT_hash_table *buckets) {
+    int failed = 0;
+    if (buckets->num_items > buckets->num_buckets / 2)
+        HASH_EXPAND_BUCKETS(hh, buckets, failed);
+    (void)failed;
+}
+
 bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) {
+    if (t->first)
+        keep_chains_short(t->first->hh.tbl);
     HASH_ADD_KEYPTR_BYHASHVALUE(hh, t->first, key, (unsigned)key_bytes, table_hash(key, key_bytes), entry);
     return entry->hh.tbl != NULL;
 }

@@ -16,6 +16,8 @@ enum {
     /* A turn ends after this many requests, or this long: inline jobs can make each take tens of microseconds. */
     REQUESTS_PER_TURN = 128,
     TURN_NS = 500000,
+    /* With nobody else to serve, replies leave this many at a time, so that the client works on them meanwhile. */
+    EARLY_REPLIES = 16,
     /* Unread descriptors count against the daemon's own limit, whichever client they are for. */
     MAX_UNREAD_DESCRIPTORS = 64,
 };
@@ -222,9 +224,10 @@ static void destroy(connection *c) {
 /* ---- Turns ---- */
 
 static td_code take_requests(connection *c, td_status *st) {
-    const uint64_t deadline = uv_hrtime() + TURN_NS;
-    for (int i = 0; i < REQUESTS_PER_TURN && (i % 8 != 7 || uv_hrtime() < deadline); i++) {
-        if (is_backlogged(c))
+    c->session.now_ns = uv_hrtime();
+    const uint64_t deadline = c->session.now_ns + TURN_NS;
+    for (int i = 0; i < REQUESTS_PER_TURN && c->session.now_ns < deadline; i++) {
+        if (is_backlogged(c) || (c->server->serves_one && i > 0 && i % EARLY_REPLIES == 0))
             flush(c);
         if (c->broken || is_backlogged(c) || !session_can_take(&c->session, &c->in))
             break;

@@ -56,6 +56,7 @@ static void take_turns(uv_check_t *check) {
     list batch;
     list_init(&batch);
     list_splice(&batch, &s->due);
+    s->serves_one = batch.next == batch.prev;
     for (list *node; (node = list_pop(&batch));)
         connection_take_turn(node);
     if (s->on_stopped && service_drain(s->service))

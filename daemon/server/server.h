@@ -15,6 +15,7 @@ typedef struct server {
     uv_check_t turns;   /* After each poll, so that one turn answers all that a connection has sent. */
     uv_idle_t no_sleep; /* Keeps the poll from blocking, while a connection is due and during a spin. */
     td_spin spin;
+    bool serves_one; /* Only one connection has a turn in this pass of the loop. */
     bool spinning;
     list connections, due;
     size_t n_connections, max_connections;

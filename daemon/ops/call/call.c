@@ -132,7 +132,7 @@ static td_code check_output_count(const call *c, td_status *st) {
 static td_code bind_request(call *c, td_status *st) {
     const Tensord__Request *r = c->request;
     c->step = take_inputs;
-    c->start_ns = uv_hrtime();
+    c->start_ns = c->session->now_ns;
     c->session->n_requests++;
     TD_TRY(make_output_handles(c, st));
     if (r->id == 0 || session_uses_id(c->session, r->id))
@@ -243,8 +243,9 @@ void call_conclude(call *c) {
             save_handle(in->handle);
     }
     reply_send(c);
+    c->session->now_ns = uv_hrtime();
     if (c->op)
-        tally_add(c->op, uv_hrtime() - c->start_ns, !succeeded);
+        tally_add(c->op, c->session->now_ns - c->start_ns, !succeeded);
 }
 
 /* ---- For ops ---- */

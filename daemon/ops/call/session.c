@@ -163,6 +163,7 @@ static void advance(call *c) {
         end(c);
     } else {
         list_append(c->awaited, &c->waiter.link);
+        s->now_ns = uv_hrtime();
         s->active = c->waiting == WAIT_BLOCKING ? c : NULL;
     }
 }
@@ -223,6 +224,7 @@ td_code session_take(session *s, td_stream *frames, td_status *st) {
         take_riders(s, c->request);
     if (code != TD_OK || c->request->op.len == 0) {
         call_free(c);
+        s->now_ns = uv_hrtime();
         return code;
     }
     /* The cap is for protobuf-c. What an op plans is bounded by the limits on outputs and slots. */

@@ -38,6 +38,7 @@ struct session {
     char title[88];  /* For messages: "process 12 (label)". */
     char label[128]; /* As the client gave it, as far as it fits. */
     uint64_t n_requests;
+    uint64_t now_ns; /* When its turn began or a request last ended. Reading the clock takes 5% of a small op. */
     bool greeted, closing;
     bool may_add;   /* It has had an aggregating array, and may still. */
     bool yields;    /* It has just let a queue's other consumers go, who should come before its next get. */
