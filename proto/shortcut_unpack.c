@@ -79,7 +79,7 @@ HOT bool take_bytes(reader *r, int field, ProtobufCBinaryData *out) {
 /* The text moves back over its length, to make room for a NUL. */
 HOT void take_string(reader *r, int field, char **out) {
     ProtobufCBinaryData text;
-    if (!take_bytes(r, field, &text) || text.len == 0)
+    if (!take_bytes(r, field, &text) || !text.data)
         return;
     *out = memmove(text.data - 1, text.data, text.len);
     (*out)[text.len] = '\0';
