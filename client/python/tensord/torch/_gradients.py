@@ -12,6 +12,7 @@ import torch.distributed as dist
 from .._error import invalid
 from .._writes import Patience
 from ._group import Group
+from ._terms import to_keep, to_read, write_share
 
 _BUCKET_BYTES = 25 << 20
 
@@ -33,44 +34,35 @@ def _buckets(parameters: list[Any]) -> Iterator[list[Any]]:
         yield bucket
 
 
-def _cut(flat: Any, bucket: list[Any]) -> tuple[list[Any], Any]:
-    """A view for each parameter, with its strides as fused optimizers need, and the elements that are left."""
+def _cut(flat: Any, bucket: list[Any]) -> list[Any]:
+    """A view for each parameter, with its strides as fused optimizers need, and one of the elements that are left."""
     *pieces, rest = flat.split([*(parameter.numel() for parameter in bucket), len(bucket)])
     return [
         piece.view(parameter.shape)
         if parameter.is_contiguous()
         else piece.as_strided(parameter.shape, torch.empty_like(parameter, device="meta").stride())
         for piece, parameter in zip(pieces, bucket, strict=True)
-    ], rest
+    ] + [rest]
 
 
-def _copy_share(gradient: Any, divisor: int, term: Any) -> None:
-    """Dividing before the sum keeps float16 in range, and costs nothing beside the copy."""
-    if divisor == 1:
-        term.copy_(gradient)
-    elif gradient.is_cpu:
-        torch.div(gradient, divisor, out=term)
-    else:
-        term.copy_(gradient / divisor)
-
-
-def _pack(bucket: list[Any], divisor: int, flat: Any) -> None:
+def _pack(bucket: list[Any], divisor: int, flat: Any, base: Any) -> None:
     """The gradients, and after them a 1 for each that exists."""
-    terms, counts = _cut(flat, bucket)
-    for parameter, term in zip(bucket, terms, strict=True):
-        if parameter.grad is None:
-            term.zero_()
-        elif parameter.grad.layout != torch.strided:
-            raise invalid(f"expected dense gradients, got a {parameter.grad.layout} one of shape {tuple(term.shape)}")
+    sources = [parameter.grad for parameter in bucket]
+    sources.append(torch.tensor([each is not None for each in sources], dtype=flat.dtype, device="cpu"))
+    bases = [None] * len(sources) if base is None else _cut(base, bucket)
+    for source, by, term, below in zip(sources, [divisor] * len(bucket) + [1], _cut(flat, bucket), bases, strict=True):
+        if source is None:
+            term.zero_() if below is None else term.copy_(below)
+        elif source.layout != torch.strided:
+            raise invalid(f"expected dense gradients, got a {source.layout} one of shape {tuple(term.shape)}")
         else:
-            _copy_share(parameter.grad, divisor, term)
-    counts.copy_(torch.tensor([parameter.grad is not None for parameter in bucket], device="cpu"))
+            write_share(source, by, term, below)
 
 
 def _sum_bucket(group: Group, bucket: list[Any], divisor: int, patience: Patience) -> list[tuple[Any, Any]]:
     size = sum(parameter.numel() for parameter in bucket) + len(bucket)
     flat = group._add_up((size,), bucket[0].dtype, functools.partial(_pack, bucket, divisor), patience)
-    totals, counts = _cut(flat.to(bucket[0].device), bucket)
+    *totals, counts = _cut(to_keep(flat).to(bucket[0].device), bucket)
     return [(each, total) for each, total, count in zip(bucket, totals, counts.tolist(), strict=True) if count]
 
 
@@ -97,10 +89,14 @@ def allreduce_hook(group: Group, bucket: dist.GradBucket) -> torch.futures.Futur
         summing = dist.all_reduce(gradients / group._size, group=group._process_group, async_op=True)
         return summing.get_future().then(lambda ended: ended.value()[0])
 
+    # DDP copies the result to the parameters' gradients. If they are views of the bucket, that is cheaper done here.
+    first = bucket.parameters()[0].grad
+    in_place = not gradients.is_cpu or (first is not None and first.data_ptr() == gradients.data_ptr())
+
     def average(patience: Patience) -> Any:
-        fill = functools.partial(_copy_share, gradients, group._size)
+        fill = functools.partial(write_share, gradients, group._size)
         total = group._add_up(gradients.shape, gradients.dtype, fill, patience)
-        return total if gradients.is_cpu else gradients.copy_(total)
+        return gradients.copy_(to_read(total)) if in_place else to_keep(total)
 
     # The backward pass goes on meanwhile, unless it is over or the gradients belong to this thread's stream.
     if gradients.is_cpu and not bucket.is_last():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import functools
 import hashlib
 import math
 import secrets
@@ -21,6 +22,7 @@ from .._writes import Patience
 from . import _broadcast
 from ._host import Host, in_words
 from ._link import Link
+from ._terms import to_keep, to_read, write_share
 from ._upload import Upload
 
 # What Gloo and NCCL can add as well.
@@ -30,11 +32,6 @@ _SUMMED = ("int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", 
 def _digest(call: str) -> int:
     """Short enough that a host's worth of them add up in an int64."""
     return int.from_bytes(hashlib.blake2b(call.encode(errors="replace"), digest_size=6).digest())
-
-
-def _for_torch(total: Tensor) -> Any:
-    """A view on a GPU would not be protected from writes."""
-    return (total if total.device == "cpu" else total.to("cpu")).torch()
 
 
 class Group:
@@ -95,7 +92,8 @@ class Group:
         with self._turn() as patience:
             if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
                 raise invalid(f"expected a dense torch.Tensor, got {getattr(tensor, 'layout', type(tensor).__name__)}")
-            return self._add_up(tensor.shape, tensor.dtype, lambda term: term.copy_(tensor), patience).to(tensor.device)
+            total = self._add_up(tensor.shape, tensor.dtype, functools.partial(write_share, tensor, 1), patience)
+            return to_keep(total).to(tensor.device)
 
     def broadcast(self, name: str, src: int = 0) -> Any:
         """Publishes the tensor or bundle that has this name on the host of rank `src` on every other host.
@@ -176,35 +174,37 @@ class Group:
 
     # ---- Sums ----
 
-    def _add_up(self, shape: tuple[int, ...], element: Any, fill: Callable[[Any], object], patience: Patience) -> Any:
-        """The sum of the terms that `fill` writes on each rank."""
+    def _add_up(
+        self, shape: tuple[int, ...], element: Any, fill: Callable[[Any, Any], None], patience: Patience
+    ) -> Tensor:
+        """The sum of the ranks' terms. `fill(term, base)` writes this one's, plus `base` unless that is None."""
         host, shape, dtype = self._host, tuple(shape), str(element).removeprefix("torch.")
         if dtype not in _SUMMED:
             raise invalid(f"cannot sum {dtype}; expected one of {', '.join(_SUMMED)}")
 
-        def own_term() -> Upload:
+        def own_term(base: Tensor | None = None) -> Upload:
+            if base is not None and base.shape != shape:
+                raise invalid(f"expected shape {shape} from every rank, got {base.shape} from the followers")
             term = Upload(self._client._connection, dtype, shape, math.prod(shape) * element.itemsize, patience)
-            fill(term.elements())
+            fill(term.elements(), None if base is None else to_read(base))
             return term
 
         if len(self._all_leaders) == 1:
             totals = host.next_on("sums", dtype, host.ranks, len(host.ranks))
             totals.write(own_term().literal, patience)
-            return _for_torch(totals.read(patience))
+            return totals.read(patience)
 
         totals = host.next_on("totals", dtype, [host.leader], len(host.ranks))
         sums = host.next_on("sums", dtype, host.followers, 1) if host.followers else None
         if self._leaders:
             # The leader's term is where the rest are added, first its own host's and then the others'.
             self._agree(f"a sum of {dtype} {shape}", patience)
-            total = own_term()
-            if sums:
-                _add_followers(total, sums.read(patience))
+            total = own_term(sums.read(patience) if sums else None)
             self._leaders.add_up(total.elements(), patience)
             totals.write(total.literal, patience)
         elif sums:
             sums.write(own_term().literal, patience)
-        return _for_torch(totals.read(patience))
+        return totals.read(patience)
 
     # ---- Broadcasts ----
 
@@ -231,10 +231,3 @@ class Group:
         if self._leaders.rank != source:
             self._client.publish(name, value)
         return value
-
-
-def _add_followers(total: Upload, followers: Tensor) -> None:
-    if followers.shape != total.literal.shape:
-        raise invalid(f"expected shape {total.literal.shape} from every rank, got {followers.shape} from the followers")
-    total.elements().add_(_for_torch(followers))
-    followers.release()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from .._error import Error
 from .._writes import Patience
 
 _LONGEST_MS = 1000 * 86400 * 365  # Gloo has no way to wait for ever.
+# Gloo has two threads, and each all-reduce often waits for its peer. So a large tensor goes as two halves.
+_HALVED_BYTES = 2 << 20
 
 
 def _left(patience: Patience) -> datetime.timedelta:
@@ -56,12 +59,13 @@ class Link:
 
     def add_up(self, tensor: Any, patience: Patience) -> None:
         real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-        self._run("allreduce", dist.AllreduceOptions(), real, patience)
+        is_halved = self._device is None and real.nbytes >= _HALVED_BYTES
+        self._run("allreduce", dist.AllreduceOptions(), real.view(-1).chunk(2 if is_halved else 1), patience)
 
     def broadcast(self, tensor: Any, source: int, patience: Patience) -> None:
         options = dist.BroadcastOptions()
         options.rootRank = source
-        self._run("broadcast", options, tensor, patience)
+        self._run("broadcast", options, [tensor], patience)
 
     def exchange(self, number: int, patience: Patience) -> list[int]:
         """Everyone's number."""
@@ -76,17 +80,23 @@ class Link:
             self._backend.abort()
         self._backend = None
 
-    def _run(self, collective: str, options: Any, tensor: Any, patience: Patience) -> None:
-        """No variable holds the backend or its work, since a traceback would keep the connections open."""
-        if tensor.numel() == 0:
+    def _run(self, collective: str, options: Any, pieces: Sequence[Any], patience: Patience) -> None:
+        """No variable keeps the backend or its work, since a traceback would keep the connections open."""
+        if pieces[0].numel() == 0:
             return
         options.timeout = _left(patience)
+        begun = []
         try:
             if self._device is None:
-                getattr(self._backend, collective)([tensor], options).wait()
+                begun = [getattr(self._backend, collective)([piece], options) for piece in pieces]
+                while begun:
+                    begun.pop(0).wait()
             else:
+                (tensor,) = pieces
                 staged = tensor.to(self._device)
                 getattr(self._backend, collective)([staged], options).wait(options.timeout)
                 tensor.copy_(staged)
         except RuntimeError as error:
             raise _failure(str(error), patience) from None
+        finally:
+            begun.clear()
