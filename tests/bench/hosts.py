@@ -32,6 +32,10 @@ class Host:
         counters = Path(f"/proc/{self.pid}/net/dev").read_text().partition(f"{INTERFACE}:")[2]
         return int(counters.split()[8])
 
+    def throttle(self, megabits: int) -> None:
+        """Limits what it sends in a second."""
+        self.run(f"tc qdisc add dev {INTERFACE} root tbf rate {megabits}mbit burst 256kb limit 8mb")
+
     def unplug(self) -> None:
         """From now on its packets vanish, and no connection is told."""
         self.run(f"ip link set {INTERFACE} down")

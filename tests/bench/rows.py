@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import batch_loading
+import data_parallel
 import footprint
 import from_c
 import from_python
@@ -153,6 +154,22 @@ def loader_rows(shrink: int) -> Iterator[Row]:
         yield Row(key, MILLISECONDS if function is timed else MEBIBYTES, entries, [Comparison(title, peers, target)])
 
 
+def training_rows(shrink: int) -> Iterator[Row]:
+    width, timed = 2048 // shrink, data_parallel.time_per_step
+    ours, plain = [data_parallel.FUNCTION, data_parallel.HOOK], [data_parallel.DDP, data_parallel.DDP_VIEWS]
+    for key, title, function, place, unit, target in [
+        ("training-step", "Training step, one host", timed, "one host", MILLISECONDS, Target(None)),
+        ("training-memory", "Memory for training", data_parallel.memory, "one host", MEBIBYTES, Target(None, True)),
+        ("hosts-step", "Training step, two hosts", timed, "two hosts", MILLISECONDS, Target(1)),
+        ("hosts-gigabit", "Training step, two hosts at 1 Gbit/s", timed, "gigabit", MILLISECONDS, Target(1)),
+        ("hosts-bytes", "Sent in a step", data_parallel.bytes_per_step, "two hosts", MEBIBYTES, Target(0.7, True)),
+    ]:
+        entries = {way: Entry(function, (way, width, place), needs_peers=True) for way in ours + plain}
+        yield Row(key, unit, entries, [Comparison(f"{title}, {own}", plain, target, own) for own in ours])
+    own, gloo = (Entry(timed, (way, width, "two hosts"), True) for way in (data_parallel.SUM, data_parallel.ALL_REDUCE))
+    yield duel("hosts-sum", "Four workers on two hosts sum 16 MiB", MILLISECONDS, Target(1), own, {"Gloo": gloo})
+
+
 def footprint_rows() -> Iterator[Row]:
     for key, title, unit, bound, function in [
         ("start", "Start to first reply", MILLISECONDS, 1, footprint.start_up),
@@ -172,6 +189,7 @@ def all_rows(shrink: int) -> list[Row]:
         *sum_rows(shrink),
         *serving_rows(),
         *loader_rows(shrink),
+        *training_rows(shrink),
         *load_rows(shrink),
         *footprint_rows(),
     ]

@@ -17,7 +17,7 @@ from support import BUILD, MIB, PATIENCE_S, ROOT
 from support.ranks import assert_nothing_is_left, job, results, sum_until_failure
 from tensord.torch import Group
 
-TIMEOUT_S = 3
+TIMEOUT_S = 2
 
 
 @pytest.fixture
@@ -80,12 +80,43 @@ def test_a_sum_crosses_the_link_once_each_way_and_a_broadcast_once(hosts, daemon
     assert results(daemons, body, hosts) == 4 * [[2, 1, 3]]
 
 
+def test_a_host_that_leaves_after_its_last_sum_lets_a_slow_link_finish(hosts, daemons):
+    hosts[0].throttle(100)
+
+    def body(rank, client):
+        with Group(client) as group:
+            return group.sum(torch.full((MIB // 2,), rank)).unique().tolist()
+
+    assert results(daemons, body, hosts) == 4 * [[6]]
+
+
 @pytest.mark.parametrize("victim", [2, 3], ids=["leader", "follower"])
 def test_killing_a_worker_fails_the_rest_without_waiting_for_the_timeout(hosts, daemons, victim):
     with job(daemons, functools.partial(sum_until_failure, timeout=10 * PATIENCE_S), hosts) as ranks:
         assert {rank.receive() for rank in ranks} == {"summing"}
         ranks[victim].kill()
         assert {rank.receive()[0] for rank in ranks if not rank.killed} == {"UNAVAILABLE"}
+
+
+def test_killing_a_daemon_fails_both_hosts_without_waiting_for_the_timeout(hosts, start_daemon):
+    first, second = start_daemon(), start_daemon()
+    with job(
+        [first, first, second, second], functools.partial(sum_until_failure, timeout=10 * PATIENCE_S), hosts
+    ) as ranks:
+        assert {rank.receive() for rank in ranks} == {"summing"}
+        second.kill()
+        assert {rank.receive()[0] for rank in ranks} == {"UNAVAILABLE"}
+    assert_nothing_is_left([first])
+
+
+def test_a_daemon_that_hangs_fails_the_other_host_at_the_timeout(hosts, daemons):
+    with job(daemons, functools.partial(sum_until_failure, timeout=TIMEOUT_S), hosts) as ranks:
+        assert {rank.receive() for rank in ranks} == {"summing"}
+        with daemons[-1].paused():
+            errors = [rank.receive() for rank in ranks[:2]]
+        assert all(seconds < 2 * TIMEOUT_S for *_, seconds in errors)
+        errors += [rank.receive() for rank in ranks[2:]]
+        assert {code for code, *_ in errors} <= {"DEADLINE_EXCEEDED", "UNAVAILABLE"}
 
 
 def test_cutting_the_link_fails_everyone_at_the_timeout(hosts, daemons):
