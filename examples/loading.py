@@ -53,6 +53,7 @@ def classify(model: torch.nn.Module, loader: DataLoader) -> tuple[torch.Tensor, 
 
 
 def main() -> None:
+    torch.set_num_threads(1)  # Its idle threads would spin on the cores that the workers and the daemon need.
     model = timm.create_model(MODEL, pretrained=True).eval()
     make_loader = functools.partial(DataLoader, Pictures(), batch_size=4, num_workers=2)
 
