@@ -5,6 +5,8 @@
 #include "daemon/server/heartbeat.h"
 #include "proto/protocol.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -175,12 +177,21 @@ static int run(program *p) {
     return uv_loop_close(&p->loop) == 0 ? exit_code : EXIT_FAILURE;
 }
 
+/* libuv aborts if it closes one of these, and the log would go into whatever else had taken its place. */
+static void fill_standard_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) < 0)
+            exit(EXIT_FAILURE);
+}
+
 int main(int argc, char **argv) {
     static program p;
     td_status st;
     p.argc = argc;
     p.argv = argv;
+    fill_standard_streams();
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* A limit on the size of files applies to segments, and must fail only the request. */
     log_init();
     if (config_parse(&p.config, argc, argv, &st) != TD_OK)
         return fail(&p.config, st.message, EXIT_USAGE);

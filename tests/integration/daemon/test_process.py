@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import MIB, PATIENCE_S, ROOT, Daemon, wait_until
+import tensord
+from support import MIB, PATIENCE_S, ROOT, Daemon, fails, wait_until
 from support.wire import Wire, handle
 
 
@@ -42,6 +43,24 @@ def test_a_signal_stops_it_cleanly_during_ops_and_waits(daemon, dial, number):
     assert daemon.process.wait(PATIENCE_S) == 0
     waiting.expect(0, "UNAVAILABLE", "shutting down")
     assert not os.path.exists(daemon.address)
+
+
+def test_it_needs_no_standard_streams(build, folder):
+    with subprocess.Popen(
+        ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", build / "tensord", "--socket", folder / "s"]
+    ) as p:
+        try:
+            tensord.connect(folder / "s", timeout=PATIENCE_S).close()
+            streams = [os.readlink(f"/proc/{p.pid}/fd/{fd}") for fd in range(3)]
+        finally:
+            p.terminate()
+    assert (p.returncode, streams) == (0, ["/dev/null"] * 3)
+
+
+def test_a_limit_on_the_size_of_files_fails_only_the_request(daemon, client):
+    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (MIB, MIB))
+    with fails("RESOURCE_EXHAUSTED", "segment.*File too large"):
+        client.put([1])
 
 
 def test_the_socket_is_private(daemon):
