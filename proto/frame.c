@@ -1,7 +1,9 @@
 #include "proto/frame.h"
 
+#include "proto/shortage.h"
 #include "proto/shortcut.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,7 +18,7 @@ bool td_stream_grow(td_stream *s, size_t n) {
         memcpy(s->data, s->data + s->start, length);
     } else {
         const size_t capacity = 2 * length + (n > MIN_CAPACITY ? n : MIN_CAPACITY);
-        uint8_t *data = malloc(capacity);
+        uint8_t *data = td_malloc_insisting(capacity);
         if (!data)
             return false;
         if (length)
@@ -77,10 +79,24 @@ td_code td_frame_append(td_stream *s, const ProtobufCMessage *message, td_status
     return TD_OK;
 }
 
-static void *arena_alloc(void *arena, size_t size) { return td_arena_alloc(arena, 1, size); }
+typedef struct {
+    td_arena *arena;
+    bool was_refused; /* By the system, not by the arena's cap. protobuf-c does not say why it fails. */
+} unpacking;
 
-static void arena_keep(void *arena, void *item) {
-    (void)arena;
+static void *arena_alloc(void *context, size_t size) {
+    unpacking *u = context;
+    for (int n_waits = 0;;) {
+        errno = 0;
+        void *item = td_arena_alloc(u->arena, 1, size);
+        u->was_refused = !item && errno == ENOMEM;
+        if (!u->was_refused || !td_shortage_wait(&n_waits))
+            return item;
+    }
+}
+
+static void arena_keep(void *context, void *item) {
+    (void)context;
     (void)item;
 }
 
@@ -94,9 +110,12 @@ td_code td_frame_take(ProtobufCMessage **out, td_stream *s, const ProtobufCMessa
     TD_TRY(check_length(length, st));
 
     const uint8_t *bytes = s->data + s->start + sizeof length;
+    unpacking u = {arena, false};
     *out = td_shortcut_unpack(type, arena, bytes, length);
     if (!*out)
-        *out = protobuf_c_message_unpack(type, &(ProtobufCAllocator){arena_alloc, arena_keep, arena}, length, bytes);
+        *out = protobuf_c_message_unpack(type, &(ProtobufCAllocator){arena_alloc, arena_keep, &u}, length, bytes);
+    if (!*out && u.was_refused)
+        return td_fail_memory(st, "a message");
     if (!*out)
         return td_fail(st, TD_INVALID_ARGUMENT, "a frame of %u bytes is not a valid %s", length, type->name);
     td_stream_consume(s, sizeof length + length);

@@ -3,6 +3,7 @@
 #include "client/lib/handle.h"
 #include "client/lib/request.h"
 #include "proto/protocol.h"
+#include "proto/shortage.h"
 #include "proto/text.h"
 
 #include <stdlib.h>
@@ -85,15 +86,15 @@ td_code td_listing_extend(td_listing **listing, const Tensord__Reply *reply, td_
     if (reply->n_entries == 0 && reply->n_metadata == 0)
         return TD_OK;
     if (!*listing) {
-        *listing = calloc(1, sizeof **listing);
-        if (!*listing)
+        if (!(*listing = td_malloc_insisting(sizeof **listing)))
             return td_fail_memory(st, "a bundle");
+        **listing = (td_listing){0};
         td_arena_init(&(*listing)->arena, NULL, 0, SIZE_MAX);
     }
     for (size_t i = 0; i < reply->n_entries; i++)
-        TD_TRY(add_entry(*listing, reply->entries[i], st));
+        TD_INSIST(add_entry(*listing, reply->entries[i], st));
     for (size_t i = 0; i < reply->n_metadata; i++)
-        TD_TRY(add_pair(*listing, reply->metadata[i], st));
+        TD_INSIST(add_pair(*listing, reply->metadata[i], st));
     return TD_OK;
 }
 

@@ -72,12 +72,8 @@ static td_code dispatch(td_client *c, Tensord__Reply *reply, td_status *st) {
 
 td_code td_reply_take(Tensord__Reply **out, td_stream *frames, td_arena *arena, td_status *st) {
     ProtobufCMessage *message;
-    errno = 0;
     const td_code code = td_frame_take(&message, frames, &tensord__reply__descriptor, arena, st);
     *out = (Tensord__Reply *)message;
-    /* protobuf-c does not say why it failed. */
-    if (code != TD_OK && errno == ENOMEM)
-        return td_fail_memory(st, "a reply");
     return code;
 }
 

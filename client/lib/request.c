@@ -7,6 +7,7 @@
 #include "client/lib/handle.h"
 #include "client/lib/offer.h"
 #include "client/lib/session.h"
+#include "proto/shortage.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -293,7 +294,7 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
     for (size_t i = 0; i < reply->n_outputs; i++) {
         td_handle *h = r->handles[r->n_described++];
         if (h && !h->description)
-            TD_TRY(td_description_new(&h->description, &r->client->spare_descriptions, reply->outputs[i], st));
+            TD_INSIST(td_description_new(&h->description, &r->client->spare_descriptions, reply->outputs[i], st));
         if (r->view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
             td_offer_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */

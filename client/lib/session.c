@@ -3,6 +3,7 @@
 #include "client/lib/connection.h"
 #include "client/lib/handle.h"
 #include "client/lib/recall.h"
+#include "proto/shortage.h"
 #include "proto/text.h"
 
 #include <stdlib.h>
@@ -55,7 +56,7 @@ static void resume(td_client *c) {
                                      argument("handles", TENSORD__ARGUMENT__VALUE_INTEGERS, 0),
                                      argument("more", TENSORD__ARGUMENT__VALUE_INTEGER, false)};
     arguments[1].integers = &numbers;
-    numbers.values = malloc(MAX_RESUMED_HANDLES * sizeof *numbers.values);
+    numbers.values = td_malloc_insisting(MAX_RESUMED_HANDLES * sizeof *numbers.values);
     if (!numbers.values) {
         c->starved = true;
         return;

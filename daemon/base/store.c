@@ -82,7 +82,6 @@ td_code store_open(td_status *st) {
         log_error("%s. The tensors that it listed are lost", st->message);
         store.was_lost = true;
         store_discard_rest();
-        supervisor_forget(journal_name);
         if (store.journal_fd >= 0)
             close(store.journal_fd);
         store.journal_fd = -1;
@@ -102,9 +101,7 @@ td_code store_add_segment(int fd, uint64_t id, td_status *st) {
         return td_fail(st, TD_RESOURCE_EXHAUSTED,
                        "the service manager stores only %zu descriptors (FileDescriptorStoreMax=), and all are in use",
                        supervisor_store_capacity());
-    char name[NAME_BYTES];
-    supervisor_forget(name_segment(name, id)); /* An attempt that failed may have left one. */
-    return supervisor_store(fd, name, st);
+    return supervisor_store(fd, name_segment((char[NAME_BYTES]){0}, id), st);
 }
 
 void store_close(void) {

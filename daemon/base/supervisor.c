@@ -1,8 +1,10 @@
 #include "daemon/base/supervisor.h"
 
 #include "daemon/base/log.h"
+#include "proto/shortage.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,11 +61,6 @@ static void close_spares(void) {
             close(manager.spares[i]);
 }
 
-static bool is_socket(int fd) {
-    struct stat file;
-    return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode);
-}
-
 static td_code take_descriptors(td_status *st) {
     static char **names;
     const int n = sd.listen_fds_with_names(true, &names);
@@ -73,7 +70,10 @@ static td_code take_descriptors(td_status *st) {
         return td_fail_memory(st, "the stored descriptors");
     for (int i = 0; i < n; i++) {
         const int fd = FIRST_PASSED_FD + i;
-        if (!is_socket(fd))
+        struct stat file;
+        if (fstat(fd, &file) < 0)
+            return td_fail(st, TD_UNAVAILABLE, "cannot take the descriptors in $LISTEN_FDS: %s", strerror(errno));
+        if (!S_ISSOCK(file.st_mode))
             manager.stored[manager.n_stored++] = (supervisor_file){fd, names[i]};
         else if (manager.socket < 0)
             manager.socket = fd;
@@ -129,7 +129,10 @@ size_t supervisor_stored(const supervisor_file **out) {
 /* Returns an errno, or 0. With a descriptor, it waits until the manager has dealt with the message. */
 static int send_message(const char *message, int fd) {
     close_spares();
-    int result = sd.pid_notify_with_fds(0, false, message, &fd, fd >= 0);
+    int result, n_waits = 0;
+    do /* Without READY=1 or WATCHDOG=1, the manager would kill the daemon. */
+        result = sd.pid_notify_with_fds(0, false, message, &fd, fd >= 0);
+    while ((result == -ENOMEM || result == -ENOBUFS) && td_shortage_wait(&n_waits));
     if (result >= 0 && fd >= 0)
         result = sd.notify_barrier(false, BARRIER_TIMEOUT_US);
     open_spares();
@@ -154,9 +157,12 @@ void supervisor_notify(const char *format, ...) {
 td_code supervisor_store(int fd, const char *name, td_status *st) {
     if (!supervisor_has_store())
         return td_fail(st, TD_FAILED_PRECONDITION, "there is no descriptor store");
+    /* The manager would keep both, and a later daemon could not tell which of the two is meant. */
     char message[320];
+    snprintf(message, sizeof message, "FDSTOREREMOVE=1\nFDNAME=%s", name);
+    int error = send_message(message, -1);
     snprintf(message, sizeof message, "FDSTORE=1\nFDNAME=%s", name);
-    const int error = send_message(message, fd);
+    error = error ? error : send_message(message, fd);
     if (error)
         return td_fail(st, TD_UNAVAILABLE, "the service manager did not store a descriptor: %s", strerror(error));
     return TD_OK;

@@ -29,7 +29,8 @@ uint64_t supervisor_watchdog_ms(void);
 bool supervisor_has_store(void);
 /* The manager drops any more without a word, so the caller counts. */
 size_t supervisor_store_capacity(void);
-/* Returns once the manager has a copy, and works with no descriptor free. After a failure it may have one too.
+/* Replaces any of that name. Returns once the manager has a copy, and works with no descriptor free. After a failure
+ * it may have one too.
  * Names come back in one environment variable of at most 128 KiB: keep them to 14 characters, and without a colon. */
 td_code supervisor_store(int fd, const char *name, td_status *st);
 /* Drops every descriptor of that name. */

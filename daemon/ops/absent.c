@@ -58,8 +58,9 @@ static bool watch(absentee *a) {
     }
     if (pidfd >= 0)
         close(pidfd);
-    return !has_ended &&
-           countdown_new(&a->patience, a->owner->loop, a->owner->patience_ms, on_patience_ended, a, NULL) == TD_OK;
+    if (!has_ended) /* Without a timer its handles stay until it comes back, which is better than losing them. */
+        (void)countdown_new(&a->patience, a->owner->loop, a->owner->patience_ms, on_patience_ended, a, NULL);
+    return !has_ended;
 }
 
 void absentees_watch(absentees *all) {

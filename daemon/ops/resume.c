@@ -1,9 +1,14 @@
 /* Giving a client back the handles that it had before the daemon restarted. */
 #include "daemon/base/store.h"
 #include "daemon/ops/call/call.h"
+#include "proto/shortage.h"
 
-static object *new_loss(void) {
+static object *new_loss(const service *daemon, uint64_t id) {
     td_status why;
+    if (id > daemon->epoch >> 2 && id <= daemon->last_session) {
+        td_status_set(&why, TD_DATA_LOSS, "the connection to the daemon was lost, and this handle ended with it");
+        return failure_new(&why);
+    }
     td_status_set(&why, TD_DATA_LOSS, "the daemon has restarted, and what this handle referred to is gone: %s",
                   store_was_lost()  ? "the restart journal was damaged"
                   : journal_is_on() ? "only host tensors that have been named, queued or pickled survive"
@@ -15,7 +20,7 @@ static td_code add_handle(session *s, uint64_t number, absentee *earlier, object
     if (number == 0 || handle_find(&s->handles, number))
         return TD_OK;
     handle *h, *old = earlier ? handle_find(&earlier->handles, number) : NULL;
-    TD_TRY(handle_new(&h, &s->handles, number, st));
+    TD_INSIST(handle_new(&h, &s->handles, number, st)); /* A client that is refused gives up all its handles. */
     session_set_handle(s, h, object_ref(old && old->object ? old->object : loss));
     if (old)
         handle_unlist(&earlier->handles, old);
@@ -38,7 +43,7 @@ td_code op_resume(call *c, td_status *st) {
                        s->peer.uid, earlier->client.uid);
     session_set_lasting(s, id, earlier ? earlier->client.family : s->lasting.family);
 
-    object *loss = new_loss();
+    object *loss = new_loss(c->service, id);
     td_code code = TD_OK;
     journal_begin();
     for (size_t i = 0; i < numbers.n && code == TD_OK; i++)

@@ -75,6 +75,20 @@ static void save_bundle(bundle *b) {
     put_object(&b->object);
 }
 
+td_code save_reserve_for_bundle(const object *o, td_status *st) {
+    /* A tensor has a record, and so have its buffer and usually one handle. */
+    enum { TENSOR_BYTES = 160, NUMBER_BYTES = 10, PAIR_BYTES = 8 };
+    if (o->saved || !journal_is_on())
+        return TD_OK;
+    const bundle *b = bundle_of(o);
+    size_t size_bytes = b->metadata_bytes + PAIR_BYTES * table_count(&b->metadata);
+    table_for_each(entry, &b->items) {
+        const bundle_entry *e = bundle_entry_of(entry);
+        size_bytes += e->key.length + TENSOR_BYTES + NUMBER_BYTES * (size_t)e->tensor->shape.rank;
+    }
+    return journal_reserve(size_bytes, st);
+}
+
 /* A tensor or a bundle. */
 static journal_key save_value(object *o) {
     if (o->kind == OBJECT_TENSOR)

@@ -39,6 +39,8 @@ void save_name(name_entry *e);
 void save_change(const record *change);
 /* For an array that is not saved yet. No request may be adding in place to it, or to a gradient that is not saved. */
 void save_array(array *a);
+/* A model's records can outgrow the room that the journal keeps for any request. */
+td_code save_reserve_for_bundle(const object *o, td_status *st);
 /* Does nothing unless the handle's object is saved. */
 void save_handle(handle *h);
 

@@ -27,7 +27,6 @@ bool window_take_back(window *w) {
 static void destroy(object *o) {
     window *w = window_of(o);
     window_take_back(w);
-    journal_drop(&w->saved);
     if (w->pin)
         pin_release(w->pin);
     if (w->promised_bytes)
@@ -60,8 +59,7 @@ static td_code allocate(window *w, size_t size_bytes, device *host, lessee *l, t
     if (!l)
         return buffer_new(b, host, size_bytes, st);
     TD_TRY(lessee_allocate(b, l, size_bytes, st));
-    lessee_save_pin(&w->saved, l, *b);
-    return TD_OK;
+    return lessee_pin_loosely(&w->pin, l, *b, st);
 }
 
 td_code window_new_draft(window **out, size_t size_bytes, device *host, lessee *l, td_status *st) {
@@ -74,7 +72,5 @@ td_code window_new_view(window **out, tensor *t, lessee *l, td_status *st) {
     window *w;
     TD_TRY(window_new(&w, OBJECT_VIEW, st));
     w->tensor = tensor_ref(t);
-    return finish(out, w, window_pin(w, l, st));
+    return finish(out, w, lessee_pin(&w->pin, l, t->buffer, st));
 }
-
-td_code window_pin(window *w, lessee *l, td_status *st) { return lessee_pin(&w->pin, l, w->tensor->buffer, st); }

@@ -9,8 +9,7 @@
 typedef struct {
     object object;
     tensor *tensor; /* A draft's is its own, and gets its dtype and shape from the literal that names the draft. */
-    pin *pin;       /* A draft has none while its connection lasts, since a pin would keep it from being forwarded. */
-    journal_key saved;     /* What stands for that pin in the journal. */
+    pin *pin;       /* A draft's is loose while its connection lasts, or the draft could not be forwarded. */
     size_t promised_bytes; /* To the rest of the sum that a draft will begin. */
     struct {
         uint64_t token; /* Not 0 while the draft may still be taken back. */
@@ -24,8 +23,6 @@ static inline window *window_of(const object *o) { return container_of(o, window
 /* The draft is in the lessee's own segments, if there is one. The caller lists its buffer as fresh. */
 td_code window_new_draft(window **out, size_t size_bytes, device *host, lessee *l, td_status *st);
 td_code window_new_view(window **out, tensor *t, lessee *l, td_status *st);
-/* Keeps the memory as it is for as long as the lessee can reach it. */
-td_code window_pin(window *w, lessee *l, td_status *st);
 
 /* Writes the token at the start of a draft that has its pages, and adds the draft to the list until it ends. */
 void window_grant(window *w, uint64_t token, list *grants, table *handles);

@@ -105,7 +105,8 @@ void peers_review(peers *p, service *owner) {
     list_for_each(node, &owner->sessions) {
         session *s = container_of(node, session, service_link);
         const credentials *who = find(p, s);
-        const bool read_only = !who || is_read_only(who, owner->config);
+        /* If there was no memory to remember its groups, it may be in any. */
+        const bool read_only = is_read_only(who ? who : &(credentials){.ids.uid = s->peer.uid}, owner->config);
         if (read_only != s->peer.read_only)
             log_debug("%s may now %s", s->title, read_only ? "only read" : "write");
         session_set_read_only(s, read_only);

@@ -68,9 +68,10 @@ td_code lessee_allocate(buffer **out, lessee *l, size_t size, td_status *st);
 /* The caller owns the descriptor. */
 td_code lessee_share(int *fd, size_t *size_bytes, lessee *l, uint64_t segment_id, bool writable, td_status *st);
 td_code lessee_pin(pin **out, lessee *l, buffer *b, td_status *st);
-/* Makes a later daemon pin the buffer, for as long as the caller keeps the record. */
-void lessee_save_pin(journal_key *key, const lessee *l, buffer *b);
-/* The client says that it has stopped reading. Does nothing once the lessee is frozen. */
+/* A pin that holds the buffer only in a later daemon, or once it is fastened. Until then the caller holds it. */
+td_code lessee_pin_loosely(pin **out, lessee *l, buffer *b, td_status *st);
+void pin_fasten(pin *p);
+/* The client says that it has stopped reading. Once the lessee is frozen, one that is fastened stays. */
 void pin_release(pin *p);
 /* The connection has ended, so the client can no longer say when it has stopped reading. */
 void lessee_freeze(lessee *l);

@@ -23,6 +23,7 @@ struct pin {
     lessee *lessee;
     buffer *buffer;
     journal_key saved;
+    bool is_fastened; /* It has a reference, and is in its lessee's list. */
     list link;
 };
 
@@ -50,8 +51,10 @@ static bool is_marked(lessee *l) {
 
 static void pin_free(pin *p) {
     journal_drop(&p->saved);
-    list_remove(&p->link);
-    buffer_unref(p->buffer);
+    if (p->is_fastened) {
+        list_remove(&p->link);
+        buffer_unref(p->buffer);
+    }
     free(p);
 }
 
@@ -232,33 +235,39 @@ td_code lessee_share(int *fd, size_t *size_bytes, lessee *l, uint64_t segment_id
     return TD_OK;
 }
 
-static td_code add_pin(pin **out, lessee *l, buffer *b, td_status *st) {
+static td_code new_pin(pin **out, lessee *l, buffer *b, td_status *st) {
     pin *p = malloc(sizeof *p);
     if (!p)
-        return td_fail_memory(st, "a view");
-    *p = (pin){.lessee = l, .buffer = buffer_ref(b)};
-    list_append(&l->pins, &p->link);
-    host_buffer_of(b)->viewed = true;
+        return td_fail_memory(st, "a lease");
+    *p = (pin){.lessee = l, .buffer = b};
     *out = p;
     return TD_OK;
 }
 
-td_code lessee_pin(pin **out, lessee *l, buffer *b, td_status *st) {
-    TD_TRY(add_pin(out, l, b, st));
-    lessee_save_pin(&(*out)->saved, l, b);
+void pin_fasten(pin *p) {
+    p->is_fastened = true;
+    list_append(&p->lessee->pins, &p->link);
+    host_buffer_of(buffer_ref(p->buffer))->viewed = true;
+}
+
+td_code lessee_pin_loosely(pin **out, lessee *l, buffer *b, td_status *st) {
+    TD_TRY(new_pin(out, l, b, st));
+    if (journal_is_on()) {
+        journal_begin();
+        JOURNAL_PUT(&(*out)->saved, JOURNAL_PIN, (uint64_t)(l->marks.start - TD_LEASE_MARKS), host_save_buffer(b));
+        journal_end();
+    }
     return TD_OK;
 }
 
-void lessee_save_pin(journal_key *key, const lessee *l, buffer *b) {
-    if (!journal_is_on())
-        return;
-    journal_begin();
-    JOURNAL_PUT(key, JOURNAL_PIN, (uint64_t)(l->marks.start - TD_LEASE_MARKS), host_save_buffer(b));
-    journal_end();
+td_code lessee_pin(pin **out, lessee *l, buffer *b, td_status *st) {
+    TD_TRY(lessee_pin_loosely(out, l, b, st));
+    pin_fasten(*out);
+    return TD_OK;
 }
 
 void pin_release(pin *p) {
-    if (!p->lessee->frozen)
+    if (!p->lessee->frozen || !p->is_fastened)
         pin_free(p);
 }
 
@@ -290,7 +299,8 @@ heap *leases_inherit_uploads(lessee *l, const segment *s, uint64_t tenant) {
 
 td_code leases_inherit_pin(lessee *l, buffer *b, journal_key key, td_status *st) {
     pin *p;
-    TD_TRY(add_pin(&p, l, b, st));
+    TD_TRY(new_pin(&p, l, b, st));
+    pin_fasten(p);
     p->saved = key;
     note_shared(l, host_buffer_of(b)->extent->segment);
     return TD_OK;

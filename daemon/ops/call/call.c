@@ -5,7 +5,9 @@
 #include "daemon/ops/call/receipt.h"
 #include "daemon/ops/call/reply.h"
 #include "daemon/ops/tally.h"
+#include "daemon/registry/saved.h"
 #include "proto/protocol.h"
+#include "proto/shortage.h"
 #include "proto/spares.h"
 
 #include <inttypes.h>
@@ -62,6 +64,8 @@ static td_code plan_op(call *c, td_status *st) {
         TD_TRY(call_place(c, st));
     TD_TRY(c->op->plan(c, st));
     TD_TRY(access_check_record(c, st));
+    if (c->record.value && c->record.value->kind == OBJECT_BUNDLE)
+        TD_TRY(save_reserve_for_bundle(c->record.value, st));
     /* Neither a ticket nor a later daemon may find a forwarded tensor with its new contents. */
     for (size_t i = 0; i < c->to_forget.n; i++)
         object_forget(((object **)c->to_forget.items)[i]);
@@ -148,7 +152,7 @@ static td_code bind_request(call *c, td_status *st) {
 
 call *call_new(session *s, void (*on_done)(plan *p)) {
     call *c = td_spares_take(&spare_calls, sizeof *c);
-    if (!c)
+    if (!c && !(c = td_malloc_insisting(sizeof *c))) /* Without it, there is no way to fail just this request. */
         return NULL;
     memset(c, 0, offsetof(call, plan));
     c->session = s;

@@ -268,7 +268,7 @@ void session_deinit(session *s) {
     table_for_each(entry, &s->handles) {
         handle *h = container_of(entry, handle, entry);
         if (s->lessee && h->object->kind == OBJECT_DRAFT)
-            window_pin(window_of(h->object), s->lessee, NULL);
+            pin_fasten(window_of(h->object)->pin);
         handle_unlist(&s->handles, h);
     }
     if (s->lessee)
