@@ -26,7 +26,7 @@ td_code td_cuda_start(int *n_devices, td_status *st) {
     td_status why;
     if (td_cuda_check(result, "cuInit", &why) == TD_OK)
         return TD_CUDA(st, cuDeviceGetCount, n_devices);
-    return td_fail(st, TD_FAILED_PRECONDITION, "%s%s", why.message,
+    return td_fail(st, why.code == TD_RESOURCE_EXHAUSTED ? why.code : TD_FAILED_PRECONDITION, "%s%s", why.message,
                    result == CUDA_ERROR_NOT_INITIALIZED ? ", as it does in a child forked after its parent used CUDA"
                                                         : "");
 }

@@ -20,26 +20,50 @@ static void close_kind(device_kind *kind) {
         kind->found[i]->methods->close(kind->found[i]);
 }
 
+static bool ran_out(const device_kind *kind) { return kind->why_none.code == TD_RESOURCE_EXHAUSTED; }
+
+/* All or none, since a device that is left out would stay so, and may change the numbers of the rest. */
 static void discover(device_kind *kind) {
     const device_options options = kind->options;
+    kind->why_none.code = TD_OK;
     kind->n_found = kind->discover(kind->found, DEVICES_MAX_PER_KIND, &options, &kind->why_none);
+    if (ran_out(kind)) {
+        close_kind(kind);
+        kind->n_found = 0;
+    }
 }
 
-static void search(uv_work_t *request) { discover(container_of(request, device_kind, search)); }
-
-static void search_ended(uv_work_t *request, int status) {
-    (void)status;
-    device_kind *kind = container_of(request, device_kind, search);
+static void announce(device_kind *kind) {
     kind->state = KIND_KNOWN;
+    kind->searched_ns = uv_hrtime();
     for (size_t i = 0; i < kind->n_found; i++)
         log_info("found %s: %s", kind->found[i]->name, kind->found[i]->description);
     waiters_wake(&kind->waiters);
 }
 
-list *devices_search(devices *set, device_kind *kind) {
-    if (kind->state == KIND_UNKNOWN) {
+static void *search(void *context) {
+    device_kind *kind = context;
+    discover(kind);
+    mailbox_post(kind->options.mailbox, &kind->searched);
+    return NULL;
+}
+
+static void search_ended(mail *m) {
+    device_kind *kind = container_of(m, device_kind, searched);
+    pthread_join(kind->thread, NULL);
+    announce(kind);
+}
+
+/* Not on libuv's threads, because it aborts if it cannot start them. */
+list *devices_search(device_kind *kind, uint64_t asked_ns) {
+    if (kind->state == KIND_UNKNOWN || (kind->state == KIND_KNOWN && ran_out(kind) && asked_ns > kind->searched_ns)) {
         kind->state = KIND_SEARCHING;
-        uv_queue_work(set->loop, &kind->search, search, search_ended);
+        kind->searched.deliver = search_ended;
+        const int error = pthread_create(&kind->thread, NULL, search, kind);
+        if (error) {
+            td_status_set(&kind->why_none, TD_RESOURCE_EXHAUSTED, "cannot start a thread to look: %s", strerror(error));
+            announce(kind);
+        }
     }
     return kind->state == KIND_KNOWN ? NULL : &kind->waiters;
 }
@@ -91,6 +115,9 @@ td_code devices_find(device **out, devices *set, const char *name, size_t length
             return TD_OK;
         }
     }
+    if (ran_out(kind))
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot look for %s: %s", TD_ESCAPED(name, length),
+                       kind->why_none.message);
     if (kind->n_found == 0)
         return td_fail(st, TD_NOT_FOUND, "there is no device %s: %s", TD_ESCAPED(name, length), kind->why_none.message);
     return td_fail(st, TD_NOT_FOUND, "there is no device %s: the last of its kind is %s", TD_ESCAPED(name, length),
@@ -109,7 +136,7 @@ td_code devices_init(devices *set, uv_loop_t *loop, const config *c, td_status *
     device_kind *kind = devices_kind_of(set, c->device, strlen(c->device));
     if (kind) {
         discover(kind);
-        search_ended(&kind->search, 0);
+        announce(kind);
     }
     if (devices_find(&set->preferred, set, c->device, strlen(c->device), st) != TD_OK) {
         devices_close(set);

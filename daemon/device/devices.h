@@ -17,7 +17,9 @@ typedef struct {
 
     device_discover_fn *discover;
     device_options options;
-    uv_work_t search;
+    pthread_t thread;
+    mail searched;
+    uint64_t searched_ns;
     list waiters;
 } device_kind;
 
@@ -37,8 +39,9 @@ bool devices_are_searching(const devices *set);
 /* The host, and then the devices found so far. NULL past the last. */
 device *devices_at(const devices *set, size_t number);
 
-/* NULL if the kind is known. Otherwise starts looking for it, and returns the waiters that are woken when it is. */
-list *devices_search(devices *set, device_kind *kind);
+/* NULL if the kind is known. Otherwise starts looking for it, and returns the waiters that are woken when it is. A
+ * search that ran out of memory answers only those who had asked before it ended. */
+list *devices_search(device_kind *kind, uint64_t asked_ns);
 /* The kind that a device's name belongs to, or NULL. */
 device_kind *devices_kind_of(devices *set, const char *name, size_t length);
 /* The name's kind, if it has one, is known. */

@@ -157,7 +157,7 @@ td_code op_list_devices(call *c, td_status *st) {
     list *searching = NULL;
     size_t most = 1;
     for (device_kind *kind = set->kinds; kind < set->kinds + DEVICES_N_KINDS; kind++) {
-        list *waiters = devices_search(set, kind);
+        list *waiters = devices_search(kind, c->start_ns);
         searching = waiters ? waiters : searching;
         most += waiters ? 0 : kind->n_found + 1;
     }

@@ -8,7 +8,7 @@
 static td_code find_device(device **out, call *c, text name, td_status *st) {
     devices *set = &c->service->devices;
     device_kind *kind = devices_kind_of(set, name.bytes, name.length);
-    list *searching = kind ? devices_search(set, kind) : NULL;
+    list *searching = kind ? devices_search(kind, c->start_ns) : NULL;
     return searching ? call_block(c, searching) : devices_find(out, set, name.bytes, name.length, st);
 }
 

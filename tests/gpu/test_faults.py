@@ -174,10 +174,9 @@ def test_a_fatal_error_fails_everything_that_is_pending(start_cuda, emulator):
     assert [error.code for error in errors] == ["INTERNAL"] * 3
 
 
-def test_a_half_made_sum_is_never_seen(start_cuda):
+def test_a_sum_in_place_that_never_began_loses_nothing(start_cuda):
     client = start_cuda(fail=f"cuLaunchKernel:1:{OUT_OF_MEMORY}").connect()
     x, y = client.put(ONES), client.put(ONES)
-    with fails("INTERNAL", "gpu:0 has failed"):
+    with fails("RESOURCE_EXHAUSTED", "cuLaunchKernel"):
         client.raw_ops.AddN(inputs=[x.move(), y])
-    with fails("INTERNAL", "gpu:0 has failed"):
-        x.numpy()
+    assert (client.raw_ops.AddN(inputs=[x.move(), y]).numpy() == 2).all()

@@ -65,10 +65,10 @@ size_t cuda_discover(device **out, size_t capacity, const device_options *option
     if (count_devices(&count, &version, why_none) != TD_OK)
         return 0;
     size_t n = 0;
-    for (int ordinal = 0; ordinal < count && n < capacity; ordinal++) {
+    for (int ordinal = 0; ordinal < count && n < capacity && why_none->code != TD_RESOURCE_EXHAUSTED; ordinal++) {
         if (make_device(&out[n], ordinal, version, options, why_none) == TD_OK)
             n++;
-        else if (count > 1)
+        else if (count > 1 && why_none->code != TD_RESOURCE_EXHAUSTED)
             log_warning("leaving out gpu:%d: %s", ordinal, why_none->message);
     }
     return n;

@@ -1,6 +1,7 @@
 /* What a GPU's driver must do. gpu.h builds a device from it. No method is called on the loop thread, except `close`.
  *
- * TD_RESOURCE_EXHAUSTED and TD_UNIMPLEMENTED fail one work. After `open`, any other code fails the device for good. */
+ * After TD_RESOURCE_EXHAUSTED or TD_UNIMPLEMENTED a method has done nothing, and only one work need fail. After `open`,
+ * any other code fails the device for good. */
 #ifndef DAEMON_DEVICE_GPU_BACKEND_H
 #define DAEMON_DEVICE_GPU_BACKEND_H
 

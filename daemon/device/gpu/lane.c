@@ -64,6 +64,7 @@ static gpu_place place_of(const device_transfer *t) {
 
 static td_code enqueue_and_finish(gpu_lane *lane, const device_work *work, td_status *st) {
     gpu_queue *q = &lane->queue;
+    q->has_launched = false;
     for (size_t i = 0; i < work->n_uploads; i++)
         gpu_queue_upload(q, place_of(&work->uploads[i]), work->uploads[i].host, work->uploads[i].size_bytes);
     for (size_t i = 0; i < work->n_jobs; i++)
@@ -140,7 +141,7 @@ static void run(gpu_lane *lane, const device_work *work, td_status *st) {
         code = prepare_kernels(lane, work, st);
     if (code == TD_OK) {
         code = enqueue_and_finish(lane, work, st);
-        if (code == TD_RESOURCE_EXHAUSTED && writes_in_place(work)) /* A tensor may be half changed. */
+        if (code != TD_OK && lane->queue.has_launched && writes_in_place(work)) /* A tensor may be half changed. */
             code = TD_INTERNAL;
     }
     if (code == TD_OK && work->export)

@@ -1,14 +1,28 @@
 #include "daemon/device/gpu/queue.h"
 
 #include "daemon/device/gpu/switches.h"
+#include "proto/shortage.h"
 
 #include <assert.h>
 #include <string.h>
 
+/* Stopping half way can cost the whole device, so from a work's first command on, a want of memory is waited out. */
+static bool is_worth_repeating(gpu_queue *q, td_code code, int *n_waits) {
+    q->status.code = code;
+    q->is_busy |= code == TD_OK;
+    return code == TD_RESOURCE_EXHAUSTED && q->is_busy && td_shortage_wait(n_waits);
+}
+
 /* Calls a method of the stream unless one has failed, and yields whether none has. */
 #define COMMAND(q, method, ...)                                                                                        \
-    ((q)->status.code == TD_OK &&                                                                                      \
-     (q)->stream->backend->methods->method((q)->stream, __VA_ARGS__, &(q)->status) == TD_OK)
+    __extension__({                                                                                                    \
+        int n_waits = 0;                                                                                               \
+        bool is_due = (q)->status.code == TD_OK;                                                                       \
+        while (is_due)                                                                                                 \
+            is_due = is_worth_repeating(                                                                               \
+                q, (q)->stream->backend->methods->method((q)->stream, __VA_ARGS__, &(q)->status), &n_waits);           \
+        (q)->status.code == TD_OK;                                                                                     \
+    })
 
 td_code gpu_queue_init(gpu_queue *q, gpu_backend *backend, td_status *st) {
     gpu_stream *stream;
@@ -61,8 +75,8 @@ void gpu_queue_upload(gpu_queue *q, gpu_place to, const void *host, size_t size)
 }
 
 static void wait_for_all(gpu_queue *q) {
-    if (COMMAND(q, mark, q->stage))
-        (void)COMMAND(q, wait, q->stage);
+    if (q->is_busy && COMMAND(q, mark, q->stage) && COMMAND(q, wait, q->stage))
+        q->is_busy = false;
 }
 
 void gpu_queue_download(gpu_queue *q, void *host, gpu_place from, size_t size) {
@@ -91,8 +105,8 @@ td_code gpu_queue_finish(gpu_queue *q, td_status *st) {
     q->status.code = TD_OK;
     wait_for_all(q);
     /* If the wait has failed too, the device may still be using the work's memory, and that matters more. */
-    if (q->status.code != TD_OK && (code == TD_OK || code == TD_RESOURCE_EXHAUSTED))
-        *st = q->status;
+    if (q->status.code != TD_OK && code != TD_INTERNAL)
+        td_status_set(st, TD_INTERNAL, "%s", q->status.message);
     const bool succeeded = code == TD_OK && q->status.code == TD_OK;
     q->status.code = TD_OK;
     q->staged_bytes = 0;
@@ -129,7 +143,7 @@ gpu_place gpu_queue_partials(const gpu_queue *q) {
 void gpu_queue_launch(gpu_queue *q, gpu_kernel kernel, uint64_t n_blocks, const void *args) {
     assert(n_blocks > 0 && n_blocks <= INT32_MAX);
     const gpu_launch launch = {kernel, (uint32_t)n_blocks, args, q->slots, q->n_slots};
-    (void)COMMAND(q, launch, &launch);
+    q->has_launched |= COMMAND(q, launch, &launch);
     q->n_slots = 0;
 }
 

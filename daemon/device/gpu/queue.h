@@ -20,6 +20,8 @@ typedef struct {
     gpu_memory scratch;
     bool is_wide; /* Use 64-bit indices, however small the job. */
     td_status status;
+    bool is_busy;      /* It has commands that have not been waited for. */
+    bool has_launched; /* Since its user last cleared this. */
 
     int stage;
     size_t staged_bytes;
@@ -36,7 +38,7 @@ void gpu_queue_deinit(gpu_queue *q);
 /* Neither touches `host` after it returns. */
 void gpu_queue_upload(gpu_queue *q, gpu_place to, const void *host, size_t size);
 void gpu_queue_download(gpu_queue *q, void *host, gpu_place from, size_t size);
-/* Waits for every command, even after a failure, which it returns and forgets. */
+/* Waits for every command, even after a failure, which it returns and forgets. If it cannot, that is TD_INTERNAL. */
 td_code gpu_queue_finish(gpu_queue *q, td_status *st);
 
 /* Whether the next launch can refer to n more allocations. Always, if the driver has addresses. */

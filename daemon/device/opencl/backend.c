@@ -49,7 +49,7 @@ static td_code build(opencl_backend *c, int family, td_status *st) {
     const td_code code =
         error == CL_BUILD_PROGRAM_FAILURE ? fail_to_build(c, program, st) : opencl_check(error, "clBuildProgram", st);
     opencl.clReleaseProgram(program);
-    return code;
+    return st->code = code == TD_INTERNAL ? TD_UNIMPLEMENTED : code; /* No build does the device any harm. */
 }
 
 td_code opencl_program(cl_program *out, opencl_backend *c, int family, td_status *st) {
@@ -77,8 +77,7 @@ static td_code allocate(gpu_backend *b, gpu_memory *memory, td_status *st) {
         }
         opencl.clReleaseMemObject(object);
     }
-    const td_code code = opencl_check(error, object ? "clEnqueueWriteBuffer" : "clCreateBuffer", st);
-    return st->code = error == CL_OUT_OF_RESOURCES ? TD_RESOURCE_EXHAUSTED : code;
+    return opencl_check(error, object ? "clEnqueueWriteBuffer" : "clCreateBuffer", st);
 }
 
 static void release(gpu_backend *b, const gpu_memory *memory) {

@@ -17,8 +17,13 @@ opencl_driver opencl;
 td_code opencl_check(int32_t error, const char *function, td_status *st) {
     if (error == CL_SUCCESS)
         return TD_OK;
-    const bool is_full = error == CL_MEM_OBJECT_ALLOCATION_FAILURE || error == CL_OUT_OF_HOST_MEMORY;
-    const td_code code = is_full ? TD_RESOURCE_EXHAUSTED : TD_INTERNAL;
+    /* A call that gives one of these has done nothing. A command that has gone wrong shows when it is waited for. */
+    const bool is_full =
+        error == CL_MEM_OBJECT_ALLOCATION_FAILURE || error == CL_OUT_OF_RESOURCES || error == CL_OUT_OF_HOST_MEMORY;
+    /* A kernel's own limit on work-groups can be lower than its device's. */
+    const td_code code = is_full                               ? TD_RESOURCE_EXHAUSTED
+                         : error == CL_INVALID_WORK_GROUP_SIZE ? TD_UNIMPLEMENTED
+                                                               : TD_INTERNAL;
 #define NAMED(name, value) {name, #name},
     static const struct {
         int32_t error;
@@ -93,11 +98,16 @@ static size_t find_devices(device **out, size_t capacity, const device_options *
         for (uint32_t p = 0; p < n_platforms && p < MAX_PLATFORMS; p++) {
             cl_device_id ids[MAX_DEVICES];
             uint32_t n_ids;
-            if (opencl.clGetDeviceIDs(platforms[p], types[type], MAX_DEVICES, ids, &n_ids) != CL_SUCCESS)
-                continue;
-            for (uint32_t i = 0; i < n_ids && i < MAX_DEVICES && n < capacity; i++) {
+            const int32_t error = opencl.clGetDeviceIDs(platforms[p], types[type], MAX_DEVICES, ids, &n_ids);
+            /* One driver that cannot list its devices must not hide those of the others, unless that will pass. */
+            if (error == CL_OUT_OF_HOST_MEMORY && opencl_check(error, "clGetDeviceIDs", why_none) != TD_OK)
+                return n;
+            for (uint32_t i = 0; error == CL_SUCCESS && i < n_ids && i < MAX_DEVICES && n < capacity; i++) {
                 const opencl_device found = {platforms[p], ids[i], .is_cpu = types[type] == CL_DEVICE_TYPE_CPU};
-                if (make_device(&out[n], found, options, why_none) != TD_OK)
+                const td_code code = make_device(&out[n], found, options, why_none);
+                if (code == TD_RESOURCE_EXHAUSTED)
+                    return n;
+                if (code != TD_OK)
                     continue;
                 snprintf(out[n]->name, sizeof out[n]->name, "opencl:%hu", (unsigned short)n);
                 n++;
@@ -107,7 +117,7 @@ static size_t find_devices(device **out, size_t capacity, const device_options *
     return n;
 }
 
-/* The thread is borrowed, and a driver built on LLVM replaces its signal stack, which ASan then fails to free. */
+/* A driver built on LLVM replaces the thread's signal stack, which ASan then fails to free. */
 size_t opencl_discover(device **out, size_t capacity, const device_options *options, td_status *why_none) {
     stack_t signal_stack;
     sigaltstack(NULL, &signal_stack);

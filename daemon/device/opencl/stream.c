@@ -107,7 +107,8 @@ td_code opencl_download(gpu_stream *stream, void *pinned, gpu_place from, size_t
     opencl_stream *s = stream_of(stream);
     TD_TRY(make_room(s, st));
     TD_TRY(ENQUEUE(s, st, clEnqueueReadBuffer, from.memory->object, false, from.offset, size, pinned));
-    return OPENCL(st, clFlush, s->queue);
+    opencl.clFlush(s->queue); /* Only for an early start: the next mark flushes too. */
+    return TD_OK;
 }
 
 static td_code launch_with(opencl_stream *s, const gpu_launch *launch, cl_mem args, td_status *st) {
@@ -142,7 +143,10 @@ td_code opencl_mark(gpu_stream *stream, int mark, td_status *st) {
 td_code opencl_wait(gpu_stream *stream, int mark, td_status *st) {
     opencl_stream *s = stream_of(stream);
     const size_t n = s->marks[mark];
-    const td_code code = n ? OPENCL(st, clWaitForEvents, (uint32_t)n, s->events) : TD_OK;
+    const int32_t error = n ? opencl.clWaitForEvents((uint32_t)n, s->events) : CL_SUCCESS;
+    const td_code code = opencl_check(error, "clWaitForEvents", st);
+    if (error == CL_OUT_OF_HOST_MEMORY) /* It has not waited, and may be asked again. */
+        return code;
     forget_events(s, n);
-    return code;
+    return code == TD_OK ? TD_OK : (st->code = TD_INTERNAL);
 }
