@@ -128,15 +128,19 @@ static td_code accept_offer(region *out, const gpu *g, const offer *o, td_handle
     CUmemGenericAllocationHandle handle;
     CUdeviceptr base;
     void *descriptor = (void *)(intptr_t)o->fd; /* NOLINT(performance-no-int-to-ptr): the driver takes it so. */
-    TD_TRY(TD_CUDA(st, cuMemImportFromShareableHandle, &handle, descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
-    const td_code code = td_cuda_map_whole(&base, handle, o->size_bytes, g->device, st);
-    td_cuda.cuMemRelease(handle);
+    td_code code =
+        TD_CUDA(st, cuMemImportFromShareableHandle, &handle, descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (code == TD_OK) {
+        code = td_cuda_map_whole(&base, handle, o->size_bytes, g->device, st);
+        td_cuda.cuMemRelease(handle);
+    }
     if (code == TD_OK)
         *out = (region){base, o->size_bytes, base + o->offset_bytes, view};
-    return code;
+    /* A driver may not support or permit in one process what it does in another. If it has failed, a copy says so. */
+    return code == TD_INTERNAL ? TD_UNIMPLEMENTED : code;
 }
 
-/* Succeeds with no region if the tensor is small, or if the daemon cannot or will not share it. */
+/* Succeeds with no region if the tensor is small, or if it cannot or may not be shared. */
 static td_code map_if_shared(region *out, const gpu *g, td_handle *tensor, td_status *st) {
     *out = (region){0};
     if (tensor->description->info.size_bytes <= MOST_COPIED_BYTES)
@@ -147,13 +151,11 @@ static td_code map_if_shared(region *out, const gpu *g, td_handle *tensor, td_st
     td_request_add_handle(r, "tensor", tensor);
     td_request_set_hook(r, take_offer, &o);
     td_code code = td_request_run(r, &view, 1, st);
-    if (code == TD_UNIMPLEMENTED || code == TD_PERMISSION_DENIED)
-        code = TD_OK;
-    else if (code == TD_OK && (code = accept_offer(out, g, &o, view, st)) != TD_OK)
+    if (code == TD_OK && (code = accept_offer(out, g, &o, view, st)) != TD_OK)
         td_release(view);
     if (o.fd >= 0)
         close(o.fd);
-    return code;
+    return code == TD_UNIMPLEMENTED || code == TD_PERMISSION_DENIED ? TD_OK : code;
 }
 
 /* The daemon keeps the view until the connection ends, and then never writes that memory again. */

@@ -23,6 +23,15 @@ try:
 except tensord.Error as error:
     print(error.code, error.message)
 """
+PRINT_FLAGS = """
+import ctypes, sys, tensord
+x = tensord.connect(sys.argv[1]).get("x")
+pointer_of = ctypes.pythonapi.PyCapsule_GetPointer
+pointer_of.argtypes, pointer_of.restype = [ctypes.py_object, ctypes.c_char_p], ctypes.POINTER(ctypes.c_uint64)
+for options in {}, {"copy": True}, {"dl_device": (1, 0)}:
+    capsule = x.__dlpack__(max_version=(1, 0), **options)
+    print(pointer_of(capsule, b"dltensor_versioned")[3])
+"""
 
 
 @pytest.fixture
@@ -58,6 +67,19 @@ def test_memory_that_cannot_be_shared_is_copied(start_cuda, python, emulator, se
     daemon.connect().put(VALUES, name="x")
     assert python("-c", READ_X, daemon.address) == "read 0 True\n"
     assert emulator.events("import") == []
+
+
+@pytest.mark.parametrize("function", ["cuMemImportFromShareableHandle", "cuMemSetAccess"])
+def test_memory_that_a_client_cannot_map_is_copied(start_cuda, python, function):
+    daemon = start_cuda()
+    daemon.connect().put(VALUES, name="x")
+    assert python("-c", READ_X, daemon.address, fail=f"{function}:1:{NOT_SUPPORTED}") == "read 0 True\n"
+
+
+def test_a_capsule_says_whether_it_may_be_written(start_cuda, python):
+    daemon = start_cuda()
+    daemon.connect().put(VALUES, name="x")
+    assert python("-c", PRINT_FLAGS, daemon.address).split() == ["1", "2", "2"]  # Read-only, and twice a copy.
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from . import _core
 CPU = (1, 0)
 CUDA = 2  # A type of device.
 _HOST_TYPES = (1, 3, 11)  # Plain memory, and that pinned by CUDA and by ROCm.
-_IS_COPIED = 2
+READ_ONLY, IS_COPIED = 1, 2  # The flags of a versioned capsule.
 
 # A dtype's code and bits.
 _TYPES = {
@@ -40,12 +40,12 @@ def capsule(
     dtype: str,
     shape: tuple[int, ...],
     max_version: tuple[int, int] | None,
-    copied: bool,
+    flags: int,
 ) -> Any:
-    """Offers writable, C-contiguous memory that lasts as long as `owner`."""
+    """Offers C-contiguous memory that lasts as long as `owner`."""
     versioned = max_version is not None and max_version[0] >= 1
     code_and_bits = _TYPES[dtype.removeprefix("q")]
-    return _core.to_dlpack(owner, address, device, code_and_bits, shape, versioned, _IS_COPIED if copied else 0)
+    return _core.to_dlpack(owner, address, device, code_and_bits, shape, versioned, flags)
 
 
 def is_torch(value: object) -> bool:

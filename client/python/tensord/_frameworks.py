@@ -35,7 +35,8 @@ def _cuda_capsule(
 ) -> Any:
     """The tensor is complete, so the consumer's stream has nothing to wait for."""
     view = _core.cuda_view(tensor, copy)
-    return _dlpack.capsule(view, view.address(), device, tensor.dtype, tensor.shape, max_version, copy)
+    flags = _dlpack.IS_COPIED if copy else _dlpack.READ_ONLY
+    return _dlpack.capsule(view, view.address(), device, tensor.dtype, tensor.shape, max_version, flags)
 
 
 def to_dlpack(
@@ -60,7 +61,8 @@ def to_dlpack(
         raise BufferError(f"a tensor on {tensor.device} reaches the host only by a copy")
     memory = _own_bytes(tensor, bool(copy))
     address = memory.__array_interface__["data"][0]
-    return _dlpack.capsule(memory, address, _dlpack.CPU, tensor.dtype, tensor.shape, max_version, bool(copy))
+    flags = _dlpack.IS_COPIED if copy or tensor.device != "cpu" else 0
+    return _dlpack.capsule(memory, address, _dlpack.CPU, tensor.dtype, tensor.shape, max_version, flags)
 
 
 def cuda_upload(connection: Any, value: object, device: object) -> Callable[[], Any] | None:
@@ -109,7 +111,7 @@ def _torch_on_cuda(tensor: BaseTensor[Any], copy: bool) -> Any:
     torch.cuda.init()  # Not every version of from_dlpack does this.
     view = _core.cuda_view(tensor, False)
     # As bytes, in the old kind of capsule, because every version takes those.
-    memory = torch.from_dlpack(_dlpack.capsule(view, view.address(), device, "uint8", (size_bytes,), None, False))
+    memory = torch.from_dlpack(_dlpack.capsule(view, view.address(), device, "uint8", (size_bytes,), None, 0))
     return (memory.clone() if copy else memory).view(element).reshape(tensor.shape)
 
 
