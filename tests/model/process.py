@@ -263,6 +263,7 @@ class Process:
     # ---- The end ----
 
     def release_handles(self):
+        self.shared.log.append("every child ends, and every client lets go:")
         self.prepare_to_end()
         self.settle()
         for peer in self.peers:

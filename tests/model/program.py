@@ -21,6 +21,10 @@ class Program(TensorSteps, SharedSteps, ArraySteps):
             if self.shared.n_steps % 16 == 0:
                 self.check_views(self.views)
 
+    def run_until(self, n_steps):
+        while self.shared.n_steps < n_steps:
+            self.run(1)
+
     def step(self, weights):
         (name,) = self.rng.choices(list(weights), list(weights.values()))
         self.shared.n_steps += 1
@@ -65,10 +69,15 @@ class Program(TensorSteps, SharedSteps, ArraySteps):
                 self.note("ends a child")
                 self.end_child()
             return
+        viewed = [self.view(self.upload(self.fresh())) for _ in range(3)]
         self.fork()
-        if self.chance(0.5):
-            self.note("and the child keeps only its views")
+        if self.chance(0.7):
+            self.note("and the child keeps only its views, and the parent none")
             self.ask(self.children[-1][0], "disconnect_all")
+            while self.views:
+                self.drop_view()
+            for number in viewed:
+                self.overwrite(number)
 
     def disconnect_all(self):
         for peer in list(self.peers):

@@ -41,7 +41,7 @@ def serving(device, seed):
 
 def check_that_it_was_tried(shared, stats, device):
     """A program that never made the daemon reuse memory would show nothing."""
-    assert stats["buffers_forwarded"] > shared.n_steps // 100, stats
+    assert stats["buffers_forwarded"] > shared.n_steps // 50, stats
     assert stats["bytes_resident"] < shared.uploaded_bytes, (stats, shared.uploaded_bytes)
     assert shared.most_leased_bytes > 0
     assert device != "cpu" or 0 < stats["jobs_threaded"] < stats["jobs_run"], stats
@@ -54,15 +54,15 @@ def check(device, seed, n_steps):
         try:
             for _ in range(N_CLIENTS):
                 program.connect()
-            while program.shared.n_steps < n_steps:
-                program.run(1)
+            if isinstance(daemon, Supervisor):  # Not at the end, since a restart would sweep away a leak.
+                program.run_until(n_steps // 3)
+                program.release_handles()
+                daemon.restart("kill")
+            program.run_until(n_steps)
             stats = program.client.stats()
             assert counters(program.client, device)["jobs_run"] > n_steps // 20
 
-            program.shared.log.append("the end")
             program.release_handles()
-            if isinstance(daemon, Supervisor):
-                daemon.restart("kill")
             program.use_up_store()
             program.release_views()
             wait_for_stats(program.client, bytes_in_use=0, handles=0, names=0, in_transit=0, waiters=0)

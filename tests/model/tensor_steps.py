@@ -8,7 +8,7 @@ from corpus.values import NUMBERS
 from model.choices import USUAL_DTYPES, Arguments, Chooser, literal, weight
 from model.process import check_array
 from model.reference import Refused, Tensor, one_device, require
-from random_ops import Pair
+from random_ops import Pair, values
 
 FORWARDING_OPS = ("Snapshot", "ZerosLike", "AddN", "AddV2", "Sub", "Maximum", "Cast")
 VIEWING_OPS = ("Identity", "Reshape", "Split", "Slice", "Unpack")
@@ -59,9 +59,7 @@ class TensorSteps(Chooser):
             alias[...] = 77
             self.watch(alias, "alias of a draft", survives_fork=False)
 
-    @weight(80)
-    def do_view(self):
-        number = self.pick(Tensor)
+    def view(self, number):
         tensor, handle = self.use(number)
         is_private = (
             tensor.device == "cpu" and tensor.dtype in NUMBERS and tensor.dtype != "bfloat16" and self.chance(0.3)
@@ -70,6 +68,21 @@ class TensorSteps(Chooser):
         check_array(array, tensor)
         if tensor.dtype != "string":
             self.watch(array, f"{'copy-on-write ' * is_private}view of #{number}")
+        return number
+
+    def overwrite(self, number):
+        """Would work in place, if the handle were its buffer's only holder."""
+        tensor, handle = self.held[number], self.peer.handles[number]
+        zeros = tensor._replace(array=numpy_ops.run("ZerosLike", x=tensor.array)[0])
+        self.note(f"ZerosLike #{number}.move()")
+        self.moved.append(number)
+        self.hold(*self.both(lambda: zeros, lambda: self.client.raw_ops.ZerosLike(x=handle.move())))
+
+    @weight(80)
+    def do_view(self):
+        number = self.view(self.pick(Tensor))
+        if self.chance(0.15):
+            self.overwrite(number)
 
     @weight(20)
     def do_drop_view(self):
@@ -129,7 +142,7 @@ class TensorSteps(Chooser):
         mistakes = [
             lambda: ops.Reshape(tensor=x, shape=[array.size + 1]),
             lambda: ops.Split(axis=array.ndim, value=x, num_split=2),
-            lambda: ops.AddN(inputs=[x, np.zeros((*array.shape[1:], 1, 1), array.dtype)]),
+            lambda: ops.AddN(inputs=[x, values(tensor.dtype, (*array.shape[1:], 1, 1), 0)]),
             lambda: ops.AddV2(x=x, y=other_dtype),
             lambda: ops.Slice(input=x, begin=[0] * 9, size=[1] * 9),
         ]

@@ -18,10 +18,12 @@ PATIENCE_S = 30
 
 
 def wait_until(condition, describe=lambda: "the condition never held"):
-    """Polls until `condition()` is true, and returns its value."""
-    deadline, pause = time.monotonic() + PATIENCE_S, 0.0005
+    """Polls until `condition()` is true, and returns its value. A long SIGSTOP counts as a second."""
+    waited_s, clock, pause = 0, time.monotonic(), 0.0005
     while not (value := condition()):
-        assert time.monotonic() < deadline, describe()
+        before, clock = clock, time.monotonic()
+        waited_s += min(clock - before, 1)
+        assert waited_s < PATIENCE_S, describe()
         time.sleep(pause)
         pause = min(2 * pause, 0.05)
     return value
