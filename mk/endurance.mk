@@ -9,3 +9,7 @@ model: ## Check STEPS=1000000 random steps against a NumPy model; also SEED= and
 	$(MAKE) $(JOBS) all python cuda-emulator
 	$(call RUN_TEST_MODULE,model.run) $(addprefix --steps=,$(STEPS)) $(addprefix --seed=,$(SEED)) \
 		$(if $(DEVICES),--devices $(DEVICES))
+
+soak: ## Kill clients and their daemon for MINUTES=20, and check that nothing is lost or leaked
+	$(MAKE) $(JOBS) all python
+	$(call RUN_TEST_MODULE,soak.run) $(addprefix --minutes=,$(MINUTES))
