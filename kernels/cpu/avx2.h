@@ -22,6 +22,4 @@ CPU_INLINE void avx2_store(char *dst, __m256i value, bool stream) {
 /* The hardware prefetchers stop at the end of each page. */
 CPU_INLINE void avx2_read_ahead(const char *src) { __builtin_prefetch(src + 2048); }
 
-CPU_INLINE size_t avx2_bytes_to_line(const char *address) { return -(uintptr_t)address % CPU_LINE_BYTES; }
-
 #endif

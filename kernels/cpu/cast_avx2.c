@@ -57,7 +57,7 @@ CPU_INLINE __m256i cast_vector(scalar_type from, scalar_type to, const char *src
 
 CPU_INLINE void cast(scalar_type from, scalar_type to, char *dst, const char *src, size_t count, bool stream) {
     const size_t step = CPU_LINE_BYTES / SCALAR_BYTES(to), src_bytes = step * SCALAR_BYTES(from);
-    stream &= avx2_bytes_to_line(dst) == 0;
+    stream &= cpu_bytes_to_line(dst) == 0;
     for (; count >= step; count -= step, dst += CPU_LINE_BYTES, src += src_bytes) {
         for (size_t at = 0; at < src_bytes; at += CPU_LINE_BYTES)
             avx2_read_ahead(src + at);

@@ -21,7 +21,7 @@ CPU_INLINE void combine(cpu_number number, char *dst, const char *x, const char 
     enum { MOST_VECTORS = 4 };
     const size_t bytes = count * cpu_element_bytes(number);
     const size_t n_vectors = CPU_LINE_BYTES / cpu_element_bytes(number) / avx2_count(number);
-    stream &= avx2_bytes_to_line(dst) == 0;
+    stream &= cpu_bytes_to_line(dst) == 0;
     size_t at = 0;
     for (; at + CPU_LINE_BYTES <= bytes; at += CPU_LINE_BYTES) {
         __m256i results[MOST_VECTORS];

@@ -19,6 +19,9 @@ enum {
     CPU_STREAM_GAP_BYTES = 16384,
 };
 
+static inline size_t cpu_min(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t cpu_max(size_t a, size_t b) { return a > b ? a : b; }
+
 /* `count` runs of `bytes`, and the distance from each to the next on either side. */
 typedef struct {
     size_t count, bytes;
@@ -48,6 +51,26 @@ CPU_INLINE void cpu_prefetch_line(cpu_prefetcher *p) {
     }
 }
 
+/* Runs whose ends move on to the next cache line of dst, so that neighbours share no line. A start moves only if
+ * `has_neighbour`, and an end by at most `spare_bytes`. */
+typedef struct {
+    cpu_runs runs;
+    bool has_neighbour;
+    size_t spare_bytes;
+} cpu_lined_runs;
+
+typedef struct {
+    size_t begin, end;
+} cpu_span;
+
+CPU_INLINE size_t cpu_bytes_to_line(const char *address) { return -(uintptr_t)address % CPU_LINE_BYTES; }
+
+/* The bytes of the run at dst, which may be none. */
+CPU_INLINE cpu_span cpu_lined_span(const cpu_lined_runs *r, const char *dst) {
+    const size_t end = r->runs.bytes + cpu_min(cpu_bytes_to_line(dst + r->runs.bytes), r->spare_bytes);
+    return (cpu_span){r->has_neighbour ? cpu_min(cpu_bytes_to_line(dst), end) : 0, end};
+}
+
 typedef struct {
     void (*copy)(char *dst, const char *src, cpu_runs runs, bool stream);
     /* dst[i] = pattern[i % CPU_PATTERN_BYTES], for at least CPU_LINE_BYTES. */
@@ -60,6 +83,8 @@ typedef struct {
                          bool stream);
     /* dst[c][r] = src[r][c], for units of up to a cache line. It may prefetch as many lines as it reads. */
     void (*transpose)(char *dst, const char *src, cpu_tile tile, cpu_prefetcher *ahead);
+    /* A copy that is always asked to stream. It may prefetch as many lines as it writes. */
+    void (*drain)(char *dst, const char *src, cpu_lined_runs runs, cpu_prefetcher *ahead);
     void (*fence)(void);
 } cpu_move_kernels;
 
@@ -149,8 +174,5 @@ cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(sc
 #define CPU_LIST_CAST(from, to)                                                                                        \
     case CPU_CAST_KEY(SCALAR_##from, SCALAR_##to):                                                                     \
         return cast_##from##_##to;
-
-static inline size_t cpu_min(size_t a, size_t b) { return a < b ? a : b; }
-static inline size_t cpu_max(size_t a, size_t b) { return a > b ? a : b; }
 
 #endif

@@ -28,7 +28,7 @@ CPU_INLINE void stream_lines(char *dst, const char *src, size_t bytes) {
 
 /* The lines of a run that start in [at, at + count). The first and last parts also take the run's ragged ends. */
 CPU_INLINE void stream_part(char *dst, const char *src, size_t bytes, size_t at, size_t count) {
-    const size_t head = avx2_bytes_to_line(dst), tail = (bytes - head) % CPU_LINE_BYTES, end = bytes - tail;
+    const size_t head = cpu_bytes_to_line(dst), tail = (bytes - head) % CPU_LINE_BYTES, end = bytes - tail;
     if (at == 0 && head > 0)
         memcpy(dst, src, head);
     if (head + at < end)
@@ -65,6 +65,27 @@ static void copy(char *dst, const char *src, cpu_runs runs, bool stream) {
         stream_long_run(dst + i * runs.dst_step, src + i * runs.src_step, runs.bytes);
 }
 
+/* A line is prefetched for every two, so that memory is read while the stores wait. The transpose does the rest. */
+static void drain(char *dst, const char *src, cpu_lined_runs r, cpu_prefetcher *ahead) {
+    cpu_prefetcher held = *ahead; /* A store to dst cannot change this, so it stays in registers. */
+    for (ptrdiff_t i = 0; i < (ptrdiff_t)r.runs.count; i++) {
+        const cpu_span s = cpu_lined_span(&r, dst + i * r.runs.dst_step);
+        char *to = dst + i * r.runs.dst_step + s.begin;
+        const char *from = src + i * r.runs.src_step + s.begin;
+        const size_t bytes = s.end - s.begin;
+        if (((uintptr_t)to | bytes) % CPU_LINE_BYTES != 0) {
+            copy(to, from, (cpu_runs){.count = 1, .bytes = bytes}, true);
+            continue;
+        }
+        for (size_t at = 0; at < bytes; at += CPU_LINE_BYTES) {
+            if (at & CPU_LINE_BYTES)
+                cpu_prefetch_line(&held);
+            stream_lines(to + at, from + at, CPU_LINE_BYTES);
+        }
+    }
+    *ahead = held;
+}
+
 CPU_INLINE __m128i byte_numbers(void) { return _mm_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15); }
 
 /* The pattern as it stands `offset` bytes into a fill. */
@@ -82,7 +103,7 @@ CPU_INLINE size_t fill_lines(char *dst, __m256i value, size_t i, size_t bytes, b
 }
 
 static void fill(char *dst, const char *pattern, size_t bytes, bool stream) {
-    size_t i = avx2_bytes_to_line(dst);
+    size_t i = cpu_bytes_to_line(dst);
     if (i > 0)
         fill_lines(dst, pattern_at(pattern, 0), 0, CPU_LINE_BYTES, false);
     if (stream && is_worth_streaming(dst, bytes))
@@ -202,7 +223,7 @@ static void deinterleave(char *const *planes, const char *packed, size_t n_plane
     char *rest[CPU_MAX_CHANNELS];
     for (size_t c = 0; c < n_planes; c++) {
         rest[c] = planes[c] + bytes;
-        stream &= avx2_bytes_to_line(planes[c]) == 0;
+        stream &= cpu_bytes_to_line(planes[c]) == 0;
     }
     if (bytes > 0)
         WITH_CHANNELS(n_planes, deinterleave_lines, planes, packed, width, bytes, stream);
@@ -211,4 +232,4 @@ static void deinterleave(char *const *planes, const char *packed, size_t n_plane
 
 static void fence(void) { _mm_sfence(); }
 
-const cpu_move_kernels cpu_move_avx2 = {copy, fill, interleave, deinterleave, cpu_transpose_avx2, fence};
+const cpu_move_kernels cpu_move_avx2 = {copy, fill, interleave, deinterleave, cpu_transpose_avx2, drain, fence};

@@ -37,7 +37,7 @@ CPU_INLINE void add(cpu_number number, char *dst, const char *carry, const char 
     const size_t n_lanes = LANES_VECTORS * avx2_count(number);
     size_t i = 0;
     if (store == CPU_STREAM_ELEMENTS) {
-        i = cpu_min(count, avx2_bytes_to_line(dst) / cpu_element_bytes(number));
+        i = cpu_min(count, cpu_bytes_to_line(dst) / cpu_element_bytes(number));
         add_edge(number, dst, carry, srcs, n_srcs, 0, i, store);
     }
     for (; i + n_lanes <= count; i += n_lanes)

@@ -7,7 +7,7 @@
 
 enum {
     /* A tile's runs on either side: long enough for streaming stores, and for a page to be worth its lookup. */
-    ROW_BYTES = 512,
+    ROW_BYTES = 256,
     COLUMN_BYTES = 1024,
     /* Nothing fetches a chunk's first tile ahead, so a chunk is a few times the usual size. */
     CHUNKS_AS_ONE = 4,
@@ -125,28 +125,19 @@ static size_t count_borrowed_rows(const transpose_plan *p, tile t) {
                                                                   : cpu_min(below, cpu_parts(CPU_LINE_BYTES, width));
 }
 
-static size_t bytes_to_line(const char *address) { return -(uintptr_t)address % CPU_LINE_BYTES; }
-
 static void stream_panel(const transpose_plan *p, tile t, size_t n_borrowed, cpu_prefetcher *ahead) {
     enum { PITCH = COLUMN_BYTES + 3 * CPU_LINE_BYTES }; /* An odd number of lines spreads over the cache's sets. */
     alignas(CPU_LINE_BYTES) char turned[CPU_LINE_BYTES * PITCH];
     const cpu_move_kernels *move = p->plan.kernels.move;
-    const size_t own_bytes = t.shape.n_rows * t.shape.width, all_bytes = own_bytes + n_borrowed * t.shape.width;
-    const bool is_solid = t.shape.dst_step == (ptrdiff_t)own_bytes;
+    const cpu_tile s = t.shape;
+    const size_t own_bytes = s.n_rows * s.width;
+    const bool is_solid = s.dst_step == (ptrdiff_t)own_bytes;
     move->transpose(turned, t.src,
-                    (cpu_tile){t.shape.n_rows + n_borrowed, t.shape.n_columns, t.shape.width,
-                               is_solid ? t.shape.dst_step : PITCH, t.shape.src_step},
+                    (cpu_tile){s.n_rows + n_borrowed, s.n_columns, s.width, is_solid ? s.dst_step : PITCH, s.src_step},
                     ahead);
-    if (is_solid) {
-        move->copy(t.dst, turned, (cpu_runs){.count = 1, .bytes = t.shape.n_columns * own_bytes}, true);
-        return;
-    }
-    for (size_t c = 0; c < t.shape.n_columns; c++, t.dst += t.shape.dst_step) {
-        const size_t begin = t.first_row ? bytes_to_line(t.dst) : 0;
-        const size_t end = cpu_min(own_bytes + bytes_to_line(t.dst + own_bytes), all_bytes);
-        if (begin < end)
-            move->copy(t.dst + begin, turned + c * PITCH + begin, (cpu_runs){.count = 1, .bytes = end - begin}, true);
-    }
+    const cpu_lined_runs whole = {.runs = {.count = 1, .bytes = s.n_columns * own_bytes}};
+    const cpu_lined_runs columns = {{s.n_columns, own_bytes, s.dst_step, PITCH}, t.first_row > 0, n_borrowed * s.width};
+    move->drain(t.dst, turned, is_solid ? whole : columns, ahead);
 }
 
 static void turn_tile(const transpose_plan *p, tile t, cpu_prefetcher *ahead) {

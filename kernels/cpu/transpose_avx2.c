@@ -60,7 +60,9 @@ CPU_INLINE void transpose_bands(char *dst, const char *src, cpu_tile t, cpu_pref
         }
         for (size_t column = 0; column < t.n_columns; column += n) {
             const size_t c = cpu_min(column, t.n_columns - n);
-            EACH(i, n / 2) cpu_prefetch_line(&held);
+            if (column / n % 2 == 0) {
+                EACH(i, n / 2) cpu_prefetch_line(&held);
+            }
             transpose_squares(dst + (ptrdiff_t)c * t.dst_step + r * width, band + c * width, t.dst_step, step, width);
         }
     }
