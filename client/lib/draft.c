@@ -1,6 +1,7 @@
 #include "client/lib/draft.h"
 
 #include "client/lib/connection.h"
+#include "client/lib/copy.h"
 #include "client/lib/deadline.h"
 #include "client/lib/handle.h"
 #include "client/lib/request.h"
@@ -135,7 +136,7 @@ td_code td_draft_vacate(td_draft *draft, td_status *st) {
 }
 
 void td_draft_fill_and_add(td_request *r, const char *name, td_draft *draft, const td_data *data) {
-    memcpy(td_draft_bytes(draft), data->bytes, data->size_bytes);
+    td_copy(td_draft_bytes(draft), data->bytes, data->size_bytes);
     td_request_add_draft(r, name, draft, data->dtype, data->shape, data->rank);
 }
 

@@ -3,6 +3,8 @@
  * Neither can be released by hand, because NumPy keeps a reference to an array's buffer but not an export of it. */
 #include "client/python/core/core.h"
 
+#include "client/lib/copy.h"
+
 typedef struct {
     PyObject ob_base;
     td_view *view;
@@ -81,9 +83,29 @@ static int draft_get_buffer(PyObject *object, Py_buffer *buffer, int flags) {
     return PyBuffer_FillInfo(buffer, object, bytes, (Py_ssize_t)self->size_bytes, false, flags);
 }
 
+static PyObject *draft_fill(PyObject *self, PyObject *source) {
+    __attribute__((cleanup(PyBuffer_Release))) Py_buffer to = {0}, from = {0};
+    if (PyObject_GetBuffer(self, &to, PyBUF_WRITABLE) < 0 || PyObject_GetBuffer(source, &from, PyBUF_SIMPLE) < 0)
+        return NULL;
+    if (from.len != to.len)
+        return PyErr_Format(PyExc_ValueError, "expected %zd bytes, got %zd", to.len, from.len);
+    PyThreadState *thread = PyEval_SaveThread();
+    td_copy(to.buf, from.buf, (size_t)to.len);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef draft_methods[] = {{"fill", draft_fill, METH_O, NULL}, {0}};
+
 PyType_Spec draft_spec = {
     .name = "tensord._core.Draft",
     .basicsize = sizeof(core_draft),
     .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .slots = (PyType_Slot[]){{Py_tp_dealloc, draft_dealloc}, {Py_bf_getbuffer, draft_get_buffer}, {0}},
+    .slots =
+        (PyType_Slot[]){
+            {Py_tp_dealloc, draft_dealloc},
+            {Py_tp_methods, draft_methods},
+            {Py_bf_getbuffer, draft_get_buffer},
+            {0},
+        },
 };

@@ -180,10 +180,14 @@ def size_to_upload(literal: Literal) -> int:
     return literal.content.nbytes if isinstance(literal.content, np.ndarray) else 0
 
 
+def _is_packed(array: Array) -> bool:
+    return array.flags.c_contiguous and array.dtype.isnative
+
+
 def packed(literal: Literal) -> Literal:
     """The same, in C order and this machine's byte order."""
     array = literal.content
-    if not isinstance(array, np.ndarray) or (array.flags.c_contiguous and array.dtype.isnative):
+    if not isinstance(array, np.ndarray) or _is_packed(array):
         return literal
     return Literal(literal.dtype, literal.shape, array.astype(array.dtype.newbyteorder("="), order="C"))
 
@@ -198,7 +202,10 @@ def fill(allocated: _core.Handle, literal: Literal) -> Literal:
         allocated.release()
     if array.dtype.kind == "V":  # NumPy would copy the elements of ml_dtypes one by one.
         array = array.view(f"u{array.itemsize}")
-    np.copyto(np.ndarray(array.shape, array.dtype.newbyteorder("="), draft), array)
+    if _is_packed(array):
+        draft.fill(array)
+    else:
+        np.copyto(np.ndarray(array.shape, array.dtype.newbyteorder("="), draft), array)
     return Literal(literal.dtype, literal.shape, draft)
 
 
