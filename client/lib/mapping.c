@@ -3,6 +3,7 @@
 #include "client/lib/connection.h"
 #include "client/lib/handle.h"
 #include "client/lib/request.h"
+#include "proto/huge_pages.h"
 #include "proto/text.h"
 
 #include <errno.h>
@@ -101,7 +102,7 @@ static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td
         .segment = key->segment, .writable = key->writable, .size_bytes = reply->number, .fd = -1, .child_fd = -1};
     TAILQ_INSERT_HEAD(&key->client->mappings, m, link);
 
-    void *base = mmap(NULL, m->size_bytes, m->writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, *fd, 0);
+    void *base = td_map_segment(*fd, m->size_bytes, m->writable ? PROT_READ | PROT_WRITE : PROT_READ);
     m->base = base == MAP_FAILED ? NULL : base;
     if (!m->base || (m->writable && madvise(base, m->size_bytes, MADV_DONTFORK) < 0)) {
         const int error = errno;

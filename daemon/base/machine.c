@@ -55,6 +55,12 @@ size_t machine_n_cores(void) {
     return n > 0 ? (size_t)n : 1;
 }
 
+bool machine_allows_huge_pages(void) {
+    char choices[64];
+    read_text(choices, sizeof choices, "/sys/kernel/mm/transparent_hugepage/enabled");
+    return *choices && !strstr(choices, "[never]");
+}
+
 size_t machine_raise_descriptor_limit(void) {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);

@@ -21,18 +21,25 @@ void pages_init(page_budget *budget, size_t limit_bytes, workers *w) {
 
 static size_t pages_per_chunk(const segment *s) { return PAGES_CHUNK_BYTES / s->page_bytes; }
 
+page_range pages_chunk(const segment *s, page_range pages, size_t n) {
+    const size_t step = pages_per_chunk(s), first = (pages.first / step + n) * step;
+    if (first >= pages.end)
+        return (page_range){pages.end, pages.end};
+    return (page_range){n ? first : pages.first, first + step < pages.end ? first + step : pages.end};
+}
+
 static size_t punch_next_round(task *t) {
     punch *p = container_of(t, punch, task);
     if (p->started)
         return 0;
     p->started = true;
-    return (p->pages.end - p->pages.first - 1) / pages_per_chunk(p->segment) + 1;
+    const size_t step = pages_per_chunk(p->segment);
+    return (p->pages.end - 1) / step - p->pages.first / step + 1;
 }
 
 static void punch_run(task *t, size_t chunk) {
     const punch *p = container_of(t, punch, task);
-    const size_t step = pages_per_chunk(p->segment), first = p->pages.first + chunk * step;
-    segment_punch(p->segment, (page_range){first, first + step < p->pages.end ? first + step : p->pages.end});
+    segment_punch(p->segment, pages_chunk(p->segment, p->pages, chunk));
 }
 
 static void punch_ended(mail *m) {

@@ -10,10 +10,11 @@
 #include "daemon/base/waiter.h"
 #include "daemon/device/host/heap.h"
 #include "daemon/device/host/workers.h"
+#include "proto/huge_pages.h"
 
 enum {
-    PAGES_CHUNK_BYTES = 1 << 20,    /* Populating this much takes a worker under a millisecond. */
-    PAGES_INLINE_BYTES = 128 << 10, /* This much is not worth a trip to one. */
+    PAGES_CHUNK_BYTES = TD_HUGE_PAGE_BYTES, /* What a worker populates or punches at a time. */
+    PAGES_INLINE_BYTES = 128 << 10,         /* This much is not worth a trip to one. */
 };
 
 typedef struct {
@@ -22,6 +23,10 @@ typedef struct {
     list punches; /* Those not known to have ended, oldest first. */
     workers *workers;
 } page_budget;
+
+/* Chunks lie at multiples of their size, so that each can be a huge page. This is the part of a range in the nth chunk
+ * that it touches, and is empty past the last. */
+page_range pages_chunk(const segment *s, page_range pages, size_t n);
 
 void pages_init(page_budget *budget, size_t limit_bytes, workers *w);
 /* Charges the pages of an extent that has just been taken, making room if need be. False if there is not enough. */

@@ -1,11 +1,14 @@
 #include "daemon/device/host/segment.h"
 
 #include "daemon/base/log.h"
+#include "daemon/base/machine.h"
+#include "proto/huge_pages.h"
 #include "proto/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sanitizer/asan_interface.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,6 +18,9 @@
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25 /* Linux 6.1. */
 #endif
 
 static bool create(segment *s) {
@@ -35,10 +41,11 @@ static bool map(segment *s) {
     for (int flag = 0; flag < PAGE_N_FLAGS; flag++)
         if (!(s->flags[flag] = calloc(n_words, sizeof(uint64_t))))
             return false;
-    void *base = mmap(NULL, s->size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, s->fd, 0);
+    void *base = td_map_segment(s->fd, s->size_bytes, PROT_READ | PROT_WRITE);
     if (base == MAP_FAILED)
         return false;
     s->base = base;
+    s->wants_huge_pages = machine_allows_huge_pages();
     /* A core dump would read every hole, which allocates it. */
     madvise(base, s->size_bytes, MADV_DONTDUMP);
     return true;
@@ -157,11 +164,26 @@ static int change_pages(const segment *s, page_range pages, int mode) {
     return 0;
 }
 
+/* Unlike a mount option or MADV_HUGEPAGE, this needs no setting of the system's, and never allocates more than is asked
+ * for. It fills holes with zeros, but refuses a range that is nothing else. */
+static void try_huge_page(const segment *s, char *start) {
+    enum { SKIPS_AFTER_REFUSAL = 64 }; /* Where memory is fragmented, a refusal comes after a costly search. */
+    static atomic_int n_to_skip;
+    if (n_to_skip > 0)
+        n_to_skip--;
+    else if (madvise(start, s->page_bytes, MADV_POPULATE_WRITE) < 0 ||
+             (madvise(start, TD_HUGE_PAGE_BYTES, MADV_COLLAPSE) < 0 && errno != EAGAIN))
+        n_to_skip = SKIPS_AFTER_REFUSAL;
+}
+
 int segment_populate(const segment *s, page_range pages) {
+    char *start = s->base + pages.first * s->page_bytes;
+    const size_t size_bytes = (pages.end - pages.first) * s->page_bytes;
+    if (s->wants_huge_pages && size_bytes == TD_HUGE_PAGE_BYTES && (uintptr_t)start % TD_HUGE_PAGE_BYTES == 0)
+        try_huge_page(s, start);
     /* This also maps the pages, and takes no lock that other workers want. Before Linux 5.14 it is refused, and when
      * memory is short fallocate has the better errno. */
-    char *start = s->base + pages.first * s->page_bytes;
-    if (madvise(start, (pages.end - pages.first) * s->page_bytes, MADV_POPULATE_WRITE) == 0)
+    if (madvise(start, size_bytes, MADV_POPULATE_WRITE) == 0)
         return 0;
     return change_pages(s, pages, 0);
 }

@@ -24,6 +24,7 @@ typedef struct {
     int fd;
     char *base;
     size_t size_bytes, page_bytes;
+    bool wants_huge_pages;
     size_t n_touched_pages; /* No page from here on has ever had a flag. */
     uint64_t *flags[PAGE_N_FLAGS];
     struct heap *heap;
@@ -45,7 +46,7 @@ void segment_set(segment *s, page_flag flag, page_range pages, bool value);
 /* The last run of charged pages within `pages`, passing over recent ones if told to. Empty if there is none. */
 page_range segment_last_charged(const segment *s, page_range pages, bool spare_recent);
 
-/* Any thread. Makes the pages exist; returns 0 or an errno. */
+/* Any thread. Makes the pages exist, as one huge page if they are just that; returns 0 or an errno. */
 int segment_populate(const segment *s, page_range pages);
 /* Any thread. Gives the pages back to the system. */
 void segment_punch(const segment *s, page_range pages);

@@ -127,11 +127,40 @@ static void idle_pages_go_back_after_two_rounds_of_trimming(void **state) {
     check_and_free(kept, 1);
 }
 
+static void a_buffer_outlasts_the_rest_of_its_huge_page(void **state) {
+    fixture *f = *state;
+    buffer *large = allocate_filled(f, 8 << 20, 1);
+    assert_int_equal((uintptr_t)large->memory.base % TD_HUGE_PAGE_BYTES, 0);
+    buffer_unref(large);
+    buffer *before = allocate_filled(f, 3 << 20, 2), *kept = allocate_filled(f, 64 << 10, 3);
+    assert_false(host_locate(kept).fresh);
+    buffer_unref(before);
+    pages_trim(&host_of(f->host)->pages, SIZE_MAX, false);
+    assert_int_equal(bytes_in_segments(f), 64 << 10);
+    /* Huge pages come back only where they cover nothing but the new buffer. */
+    buffer *again = allocate_filled(f, 7 << 20, 4);
+    assert_int_equal(bytes_in_segments(f), f->host->in_use_bytes);
+    check_and_free(kept, 3);
+    check_and_free(again, 4);
+}
+
+static void chunks_lie_at_multiples_of_their_size(void **state) {
+    (void)state;
+    const segment s = {.page_bytes = PAGES_CHUNK_BYTES / 8};
+    const page_range wanted[] = {{13, 16}, {16, 24}, {24, 25}, {25, 25}};
+    for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
+        const page_range got = pages_chunk(&s, (page_range){13, 25}, i);
+        assert_memory_equal(&got, &wanted[i], sizeof got);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(random_buffers_keep_their_bytes_within_the_budget, start, stop),
         cmocka_unit_test_setup_teardown(a_freed_buffer_is_reused_warm, start, stop),
         cmocka_unit_test_setup_teardown(idle_pages_go_back_after_two_rounds_of_trimming, start, stop),
+        cmocka_unit_test_setup_teardown(a_buffer_outlasts_the_rest_of_its_huge_page, start, stop),
+        cmocka_unit_test(chunks_lie_at_multiples_of_their_size),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
