@@ -5,6 +5,7 @@ import math
 from model.choices import USUAL_DTYPES, Chooser, weight
 from model.process import PATIENT_S
 from model.reference import Array, Tensor
+from random_ops import MAX_RANK
 
 ARRAYS = [
     {"size": 4},
@@ -37,15 +38,12 @@ class ArraySteps(Chooser):
 
     def element(self, array, index, n_rows=None):
         """Mostly a value that fits the slot, and if possible one that a handle already has."""
-        known = [
-            slot.parts[0][1] if slot.parts else slot.value
-            for slot in [array.slots.get(index), *array.slots.values()]
-            if slot
-        ]
+        slots = filter(None, [array.slots.get(index), *array.slots.values()])
+        known = [slot.parts[0][1] if slot.parts else slot.value for slot in slots]
         shape = next((value.shape for value in known if value is not None), array.element_shape)
         shape = self.shape(array.dtype) if shape is None else shape
         shape = shape if n_rows is None else (n_rows, *shape)
-        if self.chance(0.05) or len(shape) > 8 or math.prod(shape) > max(self.shared.sizes):
+        if self.chance(0.05) or len(shape) > MAX_RANK or math.prod(shape) > max(self.shared.sizes):
             return self.any_tensor()
         fitting = [
             n for n in self.numbers(Tensor) if (self.held[n].dtype, self.held[n].array.shape) == (array.dtype, shape)
@@ -107,7 +105,8 @@ class ArraySteps(Chooser):
             else:
                 self.note("joined")
                 calls = array.concat, handle.concat
-            self.hold(*self.both(*calls))
+            tensor, got = self.both(*calls)
+            (self.hold if tensor.array.ndim <= MAX_RANK else self.check)(tensor, got)
 
     @weight(8)
     def do_wait_for_slot(self):
@@ -122,11 +121,8 @@ class ArraySteps(Chooser):
             total = handle.read(0, writes=n_terms, timeout=PATIENT_S)
             with self.as_another_client():
                 theirs = self.client.get(name)
-                for rank in self.rng.sample(range(n_terms), n_terms):
-                    (term, x), rank = (
-                        self.give(self.fresh(tensor.dtype, tensor.array.shape)),
-                        rank if array.writers else None,
-                    )
+                for rank in self.rng.sample(range(n_terms), n_terms) if array.writers else [None] * n_terms:
+                    term, x = self.give(self.fresh(tensor.dtype, tensor.array.shape))
                     self.agree(lambda: array.write(0, term, rank), lambda: theirs.write(0, x, rank=rank))  # noqa: B023
         self.unsettled = self.peer
         self.hold(array.read(0, n_terms), total)

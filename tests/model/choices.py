@@ -59,9 +59,8 @@ class Chooser(Process):
     def pick(self, kind):
         """The number of a handle, most often the latest, so that one value has several things happen to it."""
         if not self.numbers(kind):
-            {Tensor: self.do_put, Bundle: self.do_bundle, Array: self.do_open_array, Queue: self.do_open_queue}[kind](
-                name=None
-            )
+            makers = {Tensor: self.do_put, Bundle: self.do_bundle, Array: self.do_open_array, Queue: self.do_open_queue}
+            makers[kind](name=None)
         numbers = self.numbers(kind)
         return numbers[-1] if self.chance(0.5) else self.rng.choice(numbers)
 

@@ -78,6 +78,7 @@ class Program(TensorSteps, SharedSteps, ArraySteps):
                 self.drop_view()
             for number in viewed:
                 self.overwrite(number)
+            self.do_stats()
 
     def disconnect_all(self):
         for peer in list(self.peers):
@@ -92,11 +93,8 @@ class Program(TensorSteps, SharedSteps, ArraySteps):
     @weight(3)
     def do_stats(self):
         stats = self.client.stats()
-        assert (stats["names"], stats["in_transit"], stats["waiters"]) == (
-            len(self.store.names),
-            len(self.store.pickles),
-            0,
-        ), stats
+        expected = {"names": len(self.store.names), "in_transit": len(self.store.pickles), "waiters": 0}
+        assert expected.items() <= stats.items(), (expected, stats)
         self.shared.most_leased_bytes = max(self.shared.most_leased_bytes, stats["bytes_leased"])
 
 

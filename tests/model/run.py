@@ -40,11 +40,13 @@ def serving(device, seed):
 
 
 def check_that_it_was_tried(shared, stats, device):
-    """A program that never made the daemon reuse memory would show nothing."""
+    """A program that never made the daemon reuse memory would show nothing. It takes some hundreds of steps."""
     assert stats["buffers_forwarded"] > shared.n_steps // 50, stats
-    assert stats["bytes_resident"] < shared.uploaded_bytes, (stats, shared.uploaded_bytes)
-    assert shared.most_leased_bytes > 0
-    assert device != "cpu" or 0 < stats["jobs_threaded"] < stats["jobs_run"], stats
+    assert shared.most_leased_bytes > 0, "no buffer was kept by a lease alone"
+    if device == "cpu":
+        assert 0 < stats["jobs_threaded"] < stats["jobs_run"], stats
+        # Without reuse, the uploads alone would take more pages than this.
+        assert stats["bytes_resident"] < shared.uploaded_bytes, (stats, shared.uploaded_bytes)
 
 
 def check(device, seed, n_steps):

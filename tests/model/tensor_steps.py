@@ -61,9 +61,8 @@ class TensorSteps(Chooser):
 
     def view(self, number):
         tensor, handle = self.use(number)
-        is_private = (
-            tensor.device == "cpu" and tensor.dtype in NUMBERS and tensor.dtype != "bfloat16" and self.chance(0.3)
-        )
+        is_private = tensor.device == "cpu" and tensor.array.dtype.kind in "iufc" and tensor.dtype in NUMBERS
+        is_private &= self.chance(0.3)
         array = np.from_dlpack(handle) if is_private else handle.numpy()
         check_array(array, tensor)
         if tensor.dtype != "string":
@@ -113,6 +112,7 @@ class TensorSteps(Chooser):
                 self.note(f"{value}"[:60] if np.size(value) < 20 else "...")
                 return value, value
             if value.tensor is None:
+                self.shared.uploaded_bytes += value.array.nbytes
                 tensor, argument = self.give(literal(value.array, value.dtype))
             else:
                 tensor, argument = self.use(value.tensor, may_move=True)
@@ -135,7 +135,7 @@ class TensorSteps(Chooser):
 
     @weight(20)
     def do_mistake(self):
-        """A request that fails, though it may have got as far as choosing its input's buffer for its output."""
+        """A request that fails, so that its input stays, moved or not."""
         tensor, x = self.use(self.pick(Tensor), may_move=True)
         ops, array = self.client.raw_ops, tensor.array
         other_dtype = np.zeros((), "int8" if array.dtype != np.int8 else "int16")
@@ -144,7 +144,7 @@ class TensorSteps(Chooser):
             lambda: ops.Split(axis=array.ndim, value=x, num_split=2),
             lambda: ops.AddN(inputs=[x, values(tensor.dtype, (*array.shape[1:], 1, 1), 0)]),
             lambda: ops.AddV2(x=x, y=other_dtype),
-            lambda: ops.Slice(input=x, begin=[0] * 9, size=[1] * 9),
+            lambda: ops.Slice(input=x, begin=[0] * (array.ndim + 1), size=[1] * (array.ndim + 1)),
         ]
         code, mistake = "INVALID_ARGUMENT", self.rng.choice(mistakes)
         if array.size and self.chance(0.2):
