@@ -38,7 +38,8 @@ static void start_round(workers *w, task *t) {
         return;
     }
     t->n_chunks = n_chunks;
-    t->n_started = t->n_finished = 0;
+    t->n_started = 0;
+    t->n_finished = 0;
     for (size_t i = 0; i < w->n_lanes; i++)
         t->lanes[i] = (task_lane){n_chunks * i / w->n_lanes, n_chunks * (i + 1) / w->n_lanes};
     pthread_mutex_lock(&w->lock);
