@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define CPU_INLINE static inline __attribute__((always_inline))
+#define CPU_INLINE KERNEL_INLINE
 
 typedef unsigned cpu_number;
 #define CPU_NUMBER(function, type) ((cpu_number)(function) << 8 | (type))
