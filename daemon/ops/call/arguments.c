@@ -131,6 +131,14 @@ static td_code check_index_dtype(const input *in, unsigned accepted, td_status *
                    td_dtype_name(dtype));
 }
 
+/* A copy of variable length for each index would be slow, on the loop's thread. */
+static uint64_t load_integer(const void *at, size_t width) {
+    return width == 8   ? *(const uint64_t *)at
+           : width == 4 ? *(const uint32_t *)at
+           : width == 2 ? *(const uint16_t *)at
+                        : *(const uint8_t *)at;
+}
+
 /* Each element is read once, since a client can still write to a draft. */
 static td_code read_indices(const int64_t **out, call *c, const input *in, td_status *st) {
     const tensor *t = input_tensor(in);
@@ -138,10 +146,10 @@ static td_code read_indices(const int64_t **out, call *c, const input *in, td_st
     int64_t *values = call_alloc(c, n, int64_t);
     if (!values)
         return td_fail_memory(st, "indices");
+    const char *elements = n ? tensor_elements(t) : NULL;
     const uint64_t sign = is_signed(t->dtype) ? UINT64_C(1) << (8 * width - 1) : 0;
     for (size_t i = 0; i < n; i++) {
-        uint64_t bits = 0;
-        memcpy(&bits, (char *)tensor_elements(t) + i * width, width);
+        const uint64_t bits = load_integer(elements + i * width, width);
         if (!sign && bits > INT64_MAX)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be under 2^63, got %" PRIu64,
                            in->parameter->name.bytes, bits);
