@@ -14,13 +14,15 @@ enum {
     TILE_BYTES = 16384,  /* Of sums, which stay in the first cache. */
     WIDE_BYTES = 1024,   /* Of sums in a row, for it to be read as a stream of its own. */
     MIN_FOLDED_ROWS = 4, /* Fewer would not repay the folding. */
+    MIN_CHANNEL_BLOCKS = 64,
 };
 
 typedef enum {
-    WIDE,    /* A tile is some columns of one block. Otherwise it is some blocks. */
-    COLUMNS, /* The sum_columns kernel. */
-    FOLDED,  /* The same, with several narrow rows taken as one so that they fill vectors. */
-    ROWS,    /* One column: the sum_rows kernel. */
+    WIDE,     /* A tile is some columns of one block. Otherwise it is some blocks. */
+    COLUMNS,  /* The sum_columns kernel. */
+    FOLDED,   /* The same, with several narrow rows taken as one so that they fill vectors. */
+    ROWS,     /* One column: the sum_rows kernel. */
+    CHANNELS, /* The same, for blocks of only a few rows. */
 } reduce_method;
 
 typedef struct {
@@ -56,7 +58,8 @@ static void plan_slices(reduce_phase *p) {
     const size_t sum_bytes = cpu_sum_bytes(p->number), row_bytes = p->n_columns * sum_bytes;
     p->fold = 1;
     if (p->n_columns == 1) {
-        p->method = ROWS;
+        p->method =
+            p->n_rows <= CPU_MAX_CHANNELS && p->n_layers == 1 && p->n_blocks >= MIN_CHANNEL_BLOCKS ? CHANNELS : ROWS;
         p->fold = CPU_LANES_BYTES / sum_bytes;
     } else if (row_bytes >= WIDE_BYTES) {
         p->method = WIDE;
@@ -221,6 +224,22 @@ static void sum_folded(const reduce_step *s, char *sums, const char *src) {
     sum_kernels->sum_columns(sums, lanes, 1, p->fold, p->n_columns);
 }
 
+/* A few channels are too short a row to fill a vector. They are taken apart into planes, which do. */
+static void sum_channels(const reduce_step *s, char *sums) {
+    enum { PLANE_BYTES = 2048 };
+    const cpu_number number = s->phase->number;
+    const cpu_kernels *kernels = &s->plan->plan.kernels;
+    const size_t width = cpu_element_bytes(number), step = PLANE_BYTES / width;
+    alignas(CPU_LINE_BYTES) char room[CPU_MAX_CHANNELS][PLANE_BYTES];
+    char *planes[CPU_MAX_CHANNELS] = {room[0], room[1], room[2], room[3]};
+    for (size_t at = 0; at < s->n_outputs; at += step) {
+        const size_t count = cpu_min(step, s->n_outputs - at);
+        char *part = sums + at * cpu_sum_bytes(number);
+        kernels->move->deinterleave(planes, s->src + at * s->n_rows * width, s->n_rows, width, count, false);
+        kernels->sum(number)->add(part, part, (const char *const *)planes, s->n_rows, count, CPU_STORE_SUMS);
+    }
+}
+
 static void sum_blocks(const reduce_step *s, char *sums) {
     const reduce_phase *p = s->phase;
     const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(p->number);
@@ -239,6 +258,10 @@ static void sum_blocks(const reduce_step *s, char *sums) {
             for (size_t b = 0; b < n_blocks; b++)
                 kernels->sum_columns(sums + b * row_sums_bytes, src + b * block_bytes, 1, s->n_rows, p->n_columns);
     }
+}
+
+static const char *phase_source(const reduce_plan *r, const reduce_phase *p, const char *scratch) {
+    return p == r->phases ? cpu_address(r->plan.job->reduce.src) : scratch + p[-1].scratch_offset;
 }
 
 static void run_step(const reduce_plan *r, const reduce_phase *p, char *scratch, size_t index) {
@@ -260,14 +283,15 @@ static void run_step(const reduce_plan *r, const reduce_phase *p, char *scratch,
         s.n_outputs = cpu_min(p->tile_count, (p->n_blocks - block) * p->n_columns);
     }
     size_t src_at = outer_offset(r->plane_axes, plane) + (block * p->n_rows + first_row) * p->n_columns + column;
-    s.src = p == r->phases ? cpu_address(reduce->src) : scratch + p[-1].scratch_offset;
-    s.src += src_at * cpu_element_bytes(p->number);
+    s.src = phase_source(r, p, scratch) + src_at * cpu_element_bytes(p->number);
 
     const size_t output = (plane * p->n_blocks + block) * p->n_columns + column, sum_bytes = cpu_sum_bytes(p->number);
     alignas(CPU_LINE_BYTES) char sums[TILE_BYTES];
     clear(p->number, sums, s.n_outputs);
     if (p->method == WIDE)
         sum_wide(&s, sums);
+    else if (p->method == CHANNELS)
+        sum_channels(&s, sums);
     else
         sum_blocks(&s, sums);
     if (p->n_slices > 1) {
@@ -282,11 +306,30 @@ static void run_step(const reduce_plan *r, const reduce_phase *p, char *scratch,
                                      s.n_outputs, r->plan.stream ? CPU_STREAM_ELEMENTS : CPU_STORE_ELEMENTS);
 }
 
+/* With one output, a step is one run of memory. The steps of whole slices are then taken together, as rows that the
+ * kernel can read side by side. Returns the first step that is left. */
+static size_t run_whole_slices(const reduce_plan *r, const reduce_phase *p, char *scratch, size_t step, size_t end) {
+    const size_t sum_bytes = cpu_sum_bytes(p->number), slice_bytes = p->slice_rows * cpu_element_bytes(p->number);
+    alignas(CPU_LINE_BYTES) char sums[CPU_LANES_BYTES];
+    end = cpu_min(end, p->n_rows / p->slice_rows);
+    while (step < end) {
+        const size_t n = cpu_min(end - step, sizeof sums / sum_bytes);
+        clear(p->number, sums, n);
+        r->plan.kernels.sum(p->number)->sum_rows(sums, phase_source(r, p, scratch) + step * slice_bytes, n, slice_bytes,
+                                                 p->slice_rows);
+        memcpy(scratch + p->scratch_offset + step * sum_bytes, sums, n * sum_bytes);
+        step += n;
+    }
+    return step;
+}
+
 static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     const reduce_plan *r = (const reduce_plan *)plan;
     const reduce_phase *p = &r->phases[phase];
     size_t begin = chunk * p->chunk_steps,
            end = cpu_min(begin + p->chunk_steps, p->n_planes * p->n_slices * p->n_tiles);
+    if (count_outputs(p) == 1 && p->n_slices > 1)
+        begin = run_whole_slices(r, p, scratch, begin, end);
     for (size_t step = begin; step < end; step++)
         run_step(r, p, scratch, step);
 }

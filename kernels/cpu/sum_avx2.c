@@ -50,6 +50,9 @@ CPU_INLINE void column_vectors(cpu_number number, char *sums, const char *src, s
     __m256i lanes[LANES_VECTORS];
     EACH_VECTOR(v, n_vectors) lanes[v] = avx2_load(sums + v * AVX2_BYTES);
     for (size_t r = 0; r < n_rows; r++) {
+        /* The next band, since the hardware cannot follow a walk down the columns. */
+        for (size_t at = 0; at < n_vectors * avx2_count(number) * cpu_element_bytes(number); at += CPU_LINE_BYTES)
+            __builtin_prefetch(src + (r + CPU_BAND_ROWS) * stride_bytes + at);
         EACH_VECTOR(v, n_vectors) lanes[v] = avx2_plus(number, lanes[v], avx2_widen(number, src + r * stride_bytes, v));
     }
     EACH_VECTOR(v, n_vectors) avx2_store(sums + v * AVX2_BYTES, lanes[v], false);

@@ -176,6 +176,26 @@ static void large_sums_are_right(void **state) {
     }
 }
 
+/* These have ways of their own: one output of whole and partial slices, and rows of a few channels. */
+static void totals_and_channels_are_right(void **state) {
+    (void)state;
+    const job_reduce_axis shapes[][2] = {{{1 << 16, true}},
+                                         {{300007, true}},
+                                         {{5003, false}, {2, true}},
+                                         {{5003, false}, {3, true}},
+                                         {{64, false}, {4, true}}};
+    const td_dtype dtypes[] = {TD_INT8, TD_BFLOAT16, TD_FLOAT32, TD_FLOAT64};
+    for (size_t i = 0; i < COUNT(shapes) * COUNT(dtypes); i++) {
+        const job_reduce_axis *axes = shapes[i / COUNT(dtypes)];
+        const td_dtype dtype = dtypes[i % COUNT(dtypes)];
+        const int n_axes = axes[1].size ? 2 : 1;
+        random_start((int)i);
+        check_reduce(JOB_MEAN, dtype, axes, n_axes, NUMBERS_EXACT);
+        check_reduce(JOB_ADD, dtype, axes, n_axes, NUMBERS_ROUNDING);
+        check_reduce(JOB_MINIMUM, dtype, axes, n_axes, NUMBERS_ROUNDING);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_columns_and_tiles_are_summed),
@@ -186,6 +206,7 @@ int main(void) {
         cmocka_unit_test(rounded_sums_depend_on_the_job_alone),
         cmocka_unit_test(means_and_extremes_equal_the_serial_loop),
         cmocka_unit_test(large_sums_are_right),
+        cmocka_unit_test(totals_and_channels_are_right),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
