@@ -21,10 +21,12 @@ void pages_init(page_budget *budget, size_t limit_bytes, workers *w) {
 
 static size_t pages_per_chunk(const segment *s) { return PAGES_CHUNK_BYTES / s->page_bytes; }
 
+size_t pages_count_chunks(const segment *s, page_range pages) {
+    return (pages.end - 1) / pages_per_chunk(s) - pages.first / pages_per_chunk(s) + 1;
+}
+
 page_range pages_chunk(const segment *s, page_range pages, size_t n) {
     const size_t step = pages_per_chunk(s), first = (pages.first / step + n) * step;
-    if (first >= pages.end)
-        return (page_range){pages.end, pages.end};
     return (page_range){n ? first : pages.first, first + step < pages.end ? first + step : pages.end};
 }
 
@@ -33,8 +35,7 @@ static size_t punch_next_round(task *t) {
     if (p->started)
         return 0;
     p->started = true;
-    const size_t step = pages_per_chunk(p->segment);
-    return (p->pages.end - 1) / step - p->pages.first / step + 1;
+    return pages_count_chunks(p->segment, p->pages);
 }
 
 static void punch_run(task *t, size_t chunk) {

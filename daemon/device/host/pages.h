@@ -24,8 +24,9 @@ typedef struct {
     workers *workers;
 } page_budget;
 
-/* Chunks lie at multiples of their size, so that each can be a huge page. This is the part of a range in the nth chunk
- * that it touches, and is empty past the last. */
+/* Chunks lie at multiples of their size, so that each can be a huge page. These give how many a range touches,
+ * and its part in the nth of those. The range is not empty. */
+size_t pages_count_chunks(const segment *s, page_range pages);
 page_range pages_chunk(const segment *s, page_range pages, size_t n);
 
 void pages_init(page_budget *budget, size_t limit_bytes, workers *w);

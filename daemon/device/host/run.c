@@ -65,9 +65,8 @@ static bool plan_pages(run *r) {
             continue;
         segment *s = b->extent->segment;
         const page_range pages = segment_pages_touched(s, b->extent->offset, b->extent->size);
-        const size_t step = PAGES_CHUNK_BYTES / s->page_bytes;
-        for (size_t first = pages.first; first < pages.end; first += step)
-            add_cold_chunk(r, s, (page_range){first, first + step < pages.end ? first + step : pages.end});
+        for (size_t n = 0; n < pages_count_chunks(s, pages); n++)
+            add_cold_chunk(r, s, pages_chunk(s, pages, n));
     }
     return true;
 }

@@ -147,7 +147,9 @@ static void a_buffer_outlasts_the_rest_of_its_huge_page(void **state) {
 static void chunks_lie_at_multiples_of_their_size(void **state) {
     (void)state;
     const segment s = {.page_bytes = PAGES_CHUNK_BYTES / 8};
-    const page_range wanted[] = {{13, 16}, {16, 24}, {24, 25}, {25, 25}};
+    const page_range wanted[] = {{13, 16}, {16, 24}, {24, 25}};
+    assert_int_equal(pages_count_chunks(&s, (page_range){13, 25}), 3);
+    assert_int_equal(pages_count_chunks(&s, (page_range){16, 24}), 1);
     for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
         const page_range got = pages_chunk(&s, (page_range){13, 25}, i);
         assert_memory_equal(&got, &wanted[i], sizeof got);
