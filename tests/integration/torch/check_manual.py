@@ -4,6 +4,7 @@ import re
 
 import torch
 
+from compat import listing
 from support import ROOT, forked
 
 
@@ -13,3 +14,7 @@ def test_the_examples_in_the_manual_run():
     torch.set_num_threads(1)  # Its pool does not survive a fork.
     with forked(lambda _: exec("\n".join(blocks), {})):
         pass
+
+
+def test_the_surface_only_grows_and_only_on_purpose():
+    listing.check("python-torch")

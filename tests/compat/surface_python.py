@@ -1,0 +1,71 @@
+"""Facts about the Python API, a line for each: what `__all__` names, and the members of its classes."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Iterator
+
+from support import need_module
+
+# What every class has, and nobody calls by name.
+BOOKKEEPING = {
+    *("__abstractmethods__", "__annotations__", "__class_getitem__", "__del__", "__dict__", "__doc__", "__init__"),
+    *("__init_subclass__", "__module__", "__new__", "__orig_bases__", "__parameters__", "__slots__", "__weakref__"),
+    *("__firstlineno__", "__static_attributes__", "__subclasshook__", "__annotate_func__", "__annotations_cache__"),
+}
+
+
+def parameters(name: str, function: object) -> Iterator[str]:
+    found = [p for p in inspect.signature(function).parameters.values() if p.name not in ("self", "cls")]
+    required = [p.name for p in found if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    # One line has all that is required, so that a new requirement is a change and not an addition.
+    yield f"{name}({', '.join(required)}){' is async' * inspect.iscoroutinefunction(function)}"
+    for place, p in enumerate(found):
+        if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+            yield f"{name} takes {p.name} at {place}"
+        elif p.kind != p.KEYWORD_ONLY:
+            yield f"{name} takes {'*' if p.kind == p.VAR_POSITIONAL else '**'}"
+        if p.default is not p.empty:
+            yield f"{name} has {p.name}={p.default!r}"
+
+
+def attributes(kind: type) -> list[str]:
+    constructor = vars(kind).get("__init__")
+    source = inspect.getsource(constructor) if inspect.isfunction(constructor) else ""
+    return [*vars(kind), *inspect.get_annotations(kind), *re.findall(r"self\.(\w+)(?=:|,| =)", source)]
+
+
+def members(name: str, kind: type) -> Iterator[str]:
+    yield f"{name} is a class"
+    own = [base for base in kind.__mro__ if base.__module__.startswith("tensord")]
+    for base in set(kind.__mro__) - {*own, object}:
+        if base.__module__ != "typing":
+            yield f"{name} is a {base.__name__}"
+    for member in {member for base in own for member in attributes(base)}:
+        value, is_special = getattr(kind, member, ...), member.endswith("__")
+        if member in BOOKKEEPING or value is None or (member.startswith("_") and not (is_special and callable(value))):
+            continue
+        if inspect.isfunction(value) and not is_special:
+            yield from parameters(f"{name}.{member}", value)
+        else:
+            yield f"{name}.{member}"
+
+
+def module(name: str, constructed: tuple[str, ...] = ()) -> Iterator[str]:
+    found = importlib.import_module(name)
+    for member in found.__all__:
+        value = getattr(found, member)
+        if inspect.isclass(value):
+            yield from members(f"{name}.{member}", value)
+        if not inspect.isclass(value) or member in constructed:
+            yield from parameters(f"{name}.{member}", value)
+
+
+def python() -> Iterator[str]:
+    yield from module("tensord")
+    yield from module("tensord.aio")
+
+
+def python_torch() -> Iterator[str]:
+    need_module("torch")
+    yield from module("tensord.torch", constructed=("Group",))
