@@ -9,7 +9,8 @@ td_code fail_errno(td_status *st, const char *verb) {
         code = TD_NOT_FOUND;
     else if (error == EACCES || error == EPERM || error == EROFS)
         code = TD_PERMISSION_DENIED;
-    else if (error == ENOSPC || error == EDQUOT || error == EFBIG || error == EMFILE || error == ENOMEM)
+    else if (error == ENOSPC || error == EDQUOT || error == EFBIG || error == EMFILE || error == ENFILE ||
+             error == ENOMEM || error == ENOLCK)
         code = TD_RESOURCE_EXHAUSTED;
     else if (error == EIO)
         code = TD_DATA_LOSS;

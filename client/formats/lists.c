@@ -6,6 +6,7 @@
 #include "client/formats/literal.h"
 #include "client/formats/text.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
@@ -70,10 +71,12 @@ static void print_real(FILE *to, double value) {
 static td_code print_element(FILE *to, td_dtype dtype, const char **at, td_status *st) {
     if (dtype == TD_STRING) {
         const element_string s = element_next_string(at);
+        errno = 0;
         json_auto_t *string = json_stringn(s.text, s.length);
-        if (!string)
+        if (!string && errno != ENOMEM)
             return fail_invalid(st, "JSON holds only text, and '%s' is not UTF-8", TD_ESCAPED(s.text, s.length));
-        json_dumpf(string, to, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+        if (json_dumpf(string, to, JSON_ENCODE_ANY | JSON_ENSURE_ASCII) < 0 && !ferror(to))
+            return td_fail_memory(st, "a string");
         return TD_OK;
     }
     if (dtype == TD_FLOAT64) {

@@ -96,7 +96,16 @@ static json_t *describe(const td_info *info, uint64_t offset) {
                      "data_offsets", (json_int_t)offset, (json_int_t)end);
 }
 
-/* NULL for want of memory. */
+/* NULL for want of memory. json_dumps would leave out a key that it had no room for, and report nothing. */
+static char *dump(const json_t *value) {
+    const size_t length = json_dumpb(value, NULL, 0, JSON_COMPACT);
+    char *text = length ? cleanup_alloc(length, 1) : NULL;
+    if (text && json_dumpb(value, text, length, JSON_COMPACT) == length)
+        return text;
+    free(text);
+    return NULL;
+}
+
 static char *format_header(const td_bundle *b) {
     json_auto_t *header = json_object(), *metadata = json_object();
     bool failed = b->n_metadata && json_object_set(header, SAFETENSORS_METADATA, metadata) < 0;
@@ -112,7 +121,7 @@ static char *format_header(const td_bundle *b) {
         failed |= json_object_set_new(header, b->entries[i]->name, describe(info, *offset)) < 0;
         *offset += info->size_bytes;
     }
-    return failed ? NULL : json_dumps(header, JSON_COMPACT);
+    return failed ? NULL : dump(header);
 }
 
 static td_code write_header(const saver *s, td_status *st) {

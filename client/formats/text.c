@@ -4,6 +4,7 @@
 #include "client/formats/fail.h"
 #include "client/formats/utf8.h"
 
+#include <errno.h>
 #include <iconv.h>
 
 enum {
@@ -19,6 +20,8 @@ td_code text_convert(char **out, size_t *length, const char *bytes, size_t n, co
     if (!text)
         return td_fail_memory(st, "text");
     iconv_t converter = iconv_open("UTF-8", encoding);
+    if ((intptr_t)converter == -1 && errno == ENOMEM)
+        return td_fail_memory(st, "text");
     if ((intptr_t)converter == -1)
         return td_fail(st, TD_UNIMPLEMENTED, "this system's iconv cannot read %s", encoding);
     char *to = text, *from = (char *)bytes;
@@ -101,7 +104,8 @@ td_code text_check_size(const char *text, size_t length, const char *what, td_st
 td_code text_parse_object(json_t **out, const char *text, size_t length, size_t flags, const char *what,
                           td_status *st) {
     TD_TRY(text_check_size(text, length, what, st));
-    json_error_t error;
+    json_error_t error = {0};
+    errno = 0;
     json_auto_t *object = json_loadb(text, length, JSON_REJECT_DUPLICATES | flags, &error);
     if (json_is_object(object)) {
         *out = json_incref(object);
@@ -110,7 +114,7 @@ td_code text_parse_object(json_t **out, const char *text, size_t length, size_t 
     if (object)
         return fail_invalid(st, "expected %s to be an object, got a list", what);
     const enum json_error_code cause = json_error_code(&error);
-    if (cause == json_error_out_of_memory)
+    if (errno == ENOMEM) /* Jansson then gives no cause, or blames the text. */
         return td_fail_memory(st, what);
     const bool has_nul = cause == json_error_null_character || cause == json_error_null_byte_in_key;
     return fail_invalid(st, "%s is %s at line %d, column %d: %s", what,
