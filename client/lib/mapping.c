@@ -79,6 +79,9 @@ static td_mapping *find(const mapping_key *key) {
     return m;
 }
 
+/* A dump would hold other clients' tensors, and would read every hole, which allocates it. */
+static void keep_out_of_core_dumps(const td_mapping *m) { madvise(m->base, m->size_bytes, MADV_DONTDUMP); }
+
 /* Runs as the reply arrives, so that a fork finds every descriptor and writable mapping accounted for. */
 static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td_status *st) {
     const mapping_key *key = context;
@@ -91,7 +94,9 @@ static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td
     }
     /* Touching a mapping past the end of its file would be SIGBUS. */
     struct stat file;
-    if (fstat(*fd, &file) < 0 || (uint64_t)file.st_size < reply->number)
+    if (fstat(*fd, &file) < 0)
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot examine shared memory: %s", strerror(errno));
+    if ((uint64_t)file.st_size < reply->number)
         return td_fail(st, TD_INTERNAL, "the daemon's segment is shorter than the %s it claims",
                        TD_SIZE_TEXT(reply->number));
     unmap_idle(key->client, MAX_IDLE_MAPPINGS);
@@ -110,6 +115,7 @@ static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot map %s of shared memory: %s", TD_SIZE_TEXT(reply->number),
                        strerror(error));
     }
+    keep_out_of_core_dumps(m);
     if (!m->writable) {
         m->fd = *fd;
         *fd = -1;
@@ -345,6 +351,7 @@ void td_mappings_after_fork_in_child(td_client *c) {
             continue;
         /* If this fails, the inherited mapping stays, and the new descriptor holds the lease all the same. */
         (void)mmap(m->base, m->size_bytes, PROT_READ, MAP_SHARED | MAP_FIXED, m->child_fd, 0);
+        keep_out_of_core_dumps(m);
         close(m->fd);
         m->fd = m->child_fd;
         m->child_fd = -1;

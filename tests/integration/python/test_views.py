@@ -2,6 +2,8 @@
 
 import gc
 import os
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -201,3 +203,15 @@ def test_a_full_store_refuses_and_changes_nothing(client):
             too_much()
         assert growth["bytes_in_use"] == 0
     assert same(x, pattern(40 * MIB))
+
+
+def are_segments_dumped():
+    flags = re.findall(r"/memfd:tensord .*?VmFlags:([^\n]*)", Path("/proc/self/smaps").read_text(), re.DOTALL)
+    return {"dd" not in line.split() for line in flags if "ms" in line.split()}
+
+
+def test_a_core_dump_leaves_out_the_store(client):
+    view = client.put(VALUES).numpy()
+    with forked(lambda pipe: pipe.send(are_segments_dumped())) as child:
+        assert child.receive() == are_segments_dumped() == {False}
+    assert same(view, VALUES)
