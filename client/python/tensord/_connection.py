@@ -59,7 +59,11 @@ class Connection(_core.Connection):
         self.label = label
         self.path = os.path.abspath(self.address())
         self.inline_limit = self.inline_bytes()
-        self.table = {row[0]: Op(*row) for row in self.ops()}
+        try:
+            self.table = {row[0]: Op(*row) for row in self.ops()}
+        except BaseException:
+            self.close()  # The traceback would keep it open, and a spawned daemon running.
+            raise
         self.signature: Callable[[str], _Signature] = _Signatures(self.table, self.classes).__getitem__
         _connections.add(self)
         return self
