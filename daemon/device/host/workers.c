@@ -19,6 +19,7 @@ struct workers {
     list tasks;           /* Those with a chunk that has not started. */
     atomic_uint n_rounds; /* Started so far, for lingering workers to watch. */
     bool stopping;
+    size_t n_submitted; /* Only the thread that submits uses this. */
     mailbox *mailbox;
     size_t n_lanes, n_threads;
     worker threads[];
@@ -50,6 +51,7 @@ static void start_round(workers *w, task *t) {
 
 /* Only one worker is woken, and it wakes the next. By then the loop has gone to sleep and left its core free. */
 void workers_submit(workers *w, task *t) {
+    t->is_backwards = w->n_submitted++ % 2 == 1;
     start_round(w, t);
     pthread_cond_signal(&w->has_work);
 }
@@ -74,11 +76,11 @@ static void find_core(worker *self) {
 static size_t take_chunk(const workers *w, task *t, int core) {
     task_lane *lane = &t->lanes[(size_t)core % w->n_lanes];
     if (lane->first < lane->end)
-        return lane->first++;
+        return t->is_backwards ? --lane->end : lane->first++;
     for (task_lane *other = t->lanes; other < t->lanes + w->n_lanes; other++)
         if (other->end - other->first > lane->end - lane->first)
             lane = other;
-    return --lane->end;
+    return t->is_backwards ? lane->first++ : --lane->end;
 }
 
 /* Lets go of the lock while the chunk runs. */

@@ -2,7 +2,8 @@
  * share them, and a short one never queues behind a long one.
  *
  * A round's chunks are dealt into *lanes*, and a core starts with the lane that its number picks. So it goes through
- * memory in order, and the next op on the same tensor finds each part in the cache of the core that gets it. */
+ * memory in order, and the next op on the same tensor finds each part in the cache of the core that gets it. Every
+ * other task goes through its lanes backwards, and so starts with what the one before it left in that cache. */
 #ifndef DAEMON_DEVICE_HOST_WORKERS_H
 #define DAEMON_DEVICE_HOST_WORKERS_H
 
@@ -23,6 +24,7 @@ typedef struct task {
     mail done;
 
     list link; /* The rest is the workers'. */
+    bool is_backwards;
     size_t n_chunks, n_started;
     atomic_size_t n_finished;
     task_lane lanes[TASK_MAX_LANES]; /* The chunks that have not started. */

@@ -10,6 +10,7 @@ typedef struct {
     size_t n_rounds, n_chunks;
     atomic_size_t n_run;
     size_t n_expected;
+    atomic_size_t last_chunk;
     atomic_bool *until; /* If set, the task goes on for as many rounds as that stays false. */
     atomic_bool ended, out_of_step;
 } counting;
@@ -23,7 +24,12 @@ static size_t next_round(task *t) {
     return c->n_chunks;
 }
 
-static void run_chunk(task *t, size_t chunk) { container_of(t, counting, task)->n_run += chunk + 1; }
+static void run_chunk(task *t, size_t chunk) {
+    counting *c = container_of(t, counting, task);
+    c->n_run += chunk + 1;
+    c->last_chunk = chunk;
+}
+
 static void task_ended(mail *m) { container_of(m, counting, task.done)->ended = true; }
 
 static void run_together(counting *tasks, size_t n_tasks, size_t n_threads) {
@@ -61,6 +67,15 @@ static void a_short_task_ends_while_an_endless_one_has_the_only_worker(void **st
     counting tasks[2] = {{.n_chunks = 100, .until = &tasks[1].ended}, {.n_rounds = 2, .n_chunks = 2}};
     run_together(tasks, 2, 1);
     assert_int_equal(tasks[1].n_run, 6);
+}
+
+static void tasks_go_forwards_and_backwards_in_turn(void **state) {
+    (void)state;
+    counting tasks[] = {{.n_rounds = 1, .n_chunks = 5}, {.n_rounds = 2, .n_chunks = 5}, {.n_rounds = 1, .n_chunks = 5}};
+    run_together(tasks, 3, 1);
+    assert_int_equal(tasks[0].last_chunk, 4);
+    assert_int_equal(tasks[1].last_chunk, 0);
+    assert_int_equal(tasks[2].last_chunk, 4);
 }
 
 /* With more workers than lanes, and fewer, and lanes that are empty or that no core calls its own. */
@@ -119,6 +134,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_round_starts_when_every_chunk_before_it_has_run_once),
         cmocka_unit_test(a_short_task_ends_while_an_endless_one_has_the_only_worker),
+        cmocka_unit_test(tasks_go_forwards_and_backwards_in_turn),
         cmocka_unit_test(every_lane_is_emptied),
         cmocka_unit_test(a_thread_leaves_taken_cores_and_is_not_pinned),
         cmocka_unit_test(a_gate_passes_to_the_longest_waiter),
