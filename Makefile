@@ -1,6 +1,7 @@
 # `make help` lists the targets. Each part's rules are in mk/.
 
-CFLAGS ?= -O2 -g
+# A sanitizer's reports need only line numbers, and it compiles in under half the time this way.
+CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
 PKG_CONFIG ?= pkg-config
 # SANITIZE=address (with UBSan) or SANITIZE=thread builds into a folder of its own.
 BUILD ?= build$(if $(SANITIZE),/$(SANITIZE))
