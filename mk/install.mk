@@ -1,6 +1,6 @@
 # Installing and packaging. docs/install.md describes them, and scripts/install lists what goes where.
 
-.PHONY: man install uninstall deb wheel test-install
+.PHONY: man install uninstall deb wheel tested-deb test-install
 
 VERSION := $(shell sed -n 's/.*TD_VERSION "\(.*\)"/\1/p' proto/protocol.h)
 
@@ -45,7 +45,11 @@ wheel: ## Build a self-contained wheel into dist/
 	$(MAKE) $(JOBS) python
 	TENSORD_PACKAGE=$(PACKAGE) $(PYTHON) scripts/build_wheel.py $(DIST)
 
-test-install: ## Check make install, the Debian packages, the wheel and pip, outside the checkout
+# `make test-install test-systemd` builds them once for both.
+tested-deb:
+	$(MAKE) deb DIST=$(BUILD)/dist
+
+test-install: tested-deb ## Check make install, the Debian packages, the wheel and pip, outside the checkout
 	$(MAKE) $(JOBS) all python
-	$(MAKE) deb wheel DIST=$(BUILD)/dist
+	$(MAKE) wheel DIST=$(BUILD)/dist
 	TENSORD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest --timeout 600 $(wildcard tests/install/check_*.py) $(PYTEST_FLAGS)

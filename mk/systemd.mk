@@ -8,7 +8,6 @@ $(GUEST)/holder: $(call objects,tests/systemd/holder.c) $(BUILD)/libtensord.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LIBRARY_LIBS)
 
-test-systemd: deb $(GUEST)/holder ## Install the package under real systemd in qemu, and test the service; needs root
-	tests/systemd/make-root $(GUEST)/root $(DIST)/tensord_*.deb
-	TENSORD_BUILD=$(abspath $(BUILD)) TENSORD_DIST=$(abspath $(DIST)) \
-		$(PYTHON) -m pytest tests/systemd/check_service.py $(PYTEST_FLAGS)
+test-systemd: tested-deb $(GUEST)/holder ## Install the package under real systemd in qemu, and test the service; needs root
+	tests/systemd/make-root $(GUEST)/root $(BUILD)/dist/tensord_*.deb
+	TENSORD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests/systemd/check_service.py $(PYTEST_FLAGS)

@@ -21,7 +21,7 @@ def test_wheel_runs_without_the_libraries_of_the_build(system, package, run):
     version = system("python3 -c 'import platform; print(platform.python_version())'").strip()
     binaries = ["--only-binary=:all:", "--python-version", version]
     run(sys.executable, "-m", "pip", "download", *binaries, "--dest", system.path / "srv", wheel)
-    system("python3 -m venv /opt/env && /opt/env/bin/pip install --no-index --find-links /srv tensord")
+    system("python3 -m venv /opt/env && /opt/env/bin/pip install --no-compile --no-index --find-links /srv tensord")
 
     assert DEMO_PASSED in system("/opt/env/bin/python /srv/demo.py")
     assert "[1 2]" in system("""
@@ -56,7 +56,7 @@ def test_pip_builds_from_a_git_url(run, tmp_path):
     run(*git, "commit", "--no-gpg-sign", "--no-verify", "--message", "Test", cwd=source)
     run(sys.executable, "-m", "venv", "venv")
     # Other checks run the optimised code and compile the CUDA kernels.
-    run(programs / "pip", "install", f"git+{source.as_uri()}", NVCC="", CFLAGS="-O0")
+    run(programs / "pip", "install", "--no-compile", f"git+{source.as_uri()}", NVCC="", CFLAGS="-O0")
     shutil.rmtree(source)
 
     assert DEMO_PASSED in run(programs / "python", shutil.copy(ROOT / "examples/demo.py", tmp_path), PATH="")

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -20,7 +19,7 @@ ALICE, BOB = (f"setpriv --reuid {name} --regid {name} --init-groups" for name in
 
 def two_versions(folder):
     """The package, as old.deb, and as new.deb with a higher version."""
-    (package,) = Path(os.environ["TENSORD_DIST"]).glob("tensord_*.deb")
+    (package,) = (BUILD / "dist").glob("tensord_*.deb")
     (folder / "old.deb").symlink_to(package)
     subprocess.run(["dpkg-deb", "--raw-extract", package, folder / "new"], check=True)
     control = folder / "new" / "DEBIAN" / "control"
