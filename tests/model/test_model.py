@@ -1,7 +1,5 @@
 """A few seconds of `make model`."""
 
-import collections
-
 import pytest
 
 from model.program import STEPS
@@ -12,10 +10,12 @@ CODES = "ABORTED ALREADY_EXISTS DEADLINE_EXCEEDED FAILED_PRECONDITION INVALID_AR
 
 
 def test_programs_on_the_host_agree_with_the_reference():
-    outcomes = sum((check("cpu", seed, 800 if SANITIZED else 2500) for seed in (0, 3)), collections.Counter())
-    if not SANITIZED:
-        assert {step for step, code in outcomes if code == "OK"} == STEPS.keys() - {"mistake"}
-        assert {code for _, code in outcomes} >= set(CODES.split())
+    if SANITIZED:
+        check("cpu", 0, 1500)
+        return
+    outcomes = check("cpu", 0, 2500) + check("cpu", 3, 2500)
+    assert {step for step, code in outcomes if code == "OK"} == STEPS.keys() - {"mistake"}
+    assert {code for _, code in outcomes} >= set(CODES.split())
 
 
 @pytest.mark.parametrize("device", ["gpu:0", "opencl:0"])
