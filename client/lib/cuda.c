@@ -55,30 +55,35 @@ static td_code ask_uuid(cuda_uuid *out, td_handle *tensor, td_status *st) {
     return td_request_run(r, NULL, 0, st);
 }
 
-static bool has_uuid(int ordinal, const cuda_uuid *wanted) {
-    CUdevice device;
-    cuda_uuid uuid;
-    return td_cuda.cuDeviceGet(&device, ordinal) == CUDA_SUCCESS &&
-           td_cuda.cuDeviceGetUuid(&uuid, device) == CUDA_SUCCESS && memcmp(&uuid, wanted, sizeof uuid) == 0;
+static td_code find_ordinal(int *out, const cuda_uuid *wanted, td_status *st) {
+    int n_devices;
+    TD_TRY(td_cuda_start(&n_devices, st));
+    for (int ordinal = 0; ordinal < n_devices; ordinal++) {
+        CUdevice device;
+        cuda_uuid uuid;
+        td_code code = TD_CUDA(st, cuDeviceGet, &device, ordinal);
+        if (code == TD_OK)
+            code = TD_CUDA(st, cuDeviceGetUuid, &uuid, device);
+        if (code == TD_RESOURCE_EXHAUSTED)
+            return code;
+        if (code == TD_OK && memcmp(&uuid, wanted, sizeof uuid) == 0) {
+            *out = ordinal;
+            return TD_OK;
+        }
+    }
+    return td_fail(st, TD_FAILED_PRECONDITION, "it is not among its devices (see CUDA_VISIBLE_DEVICES)");
 }
 
 td_code td_cuda_ordinal(int *out, td_handle *tensor, td_status *st) {
     const td_info *info;
     cuda_uuid uuid;
-    int n_devices;
+    td_status why;
     TD_TRY(td_handle_info(&info, tensor, st));
     TD_TRY(ask_uuid(&uuid, tensor, st));
-    td_status why = {.message = "it is not among its devices (see CUDA_VISIBLE_DEVICES)"};
-    if (td_cuda_start(&n_devices, &why) != TD_OK)
-        n_devices = 0;
-    for (int ordinal = 0; ordinal < n_devices; ordinal++) {
-        if (has_uuid(ordinal, &uuid)) {
-            *out = ordinal;
-            return TD_OK;
-        }
-    }
-    return td_fail(st, TD_FAILED_PRECONDITION, "this process cannot use the daemon's %s: %s", info->device,
-                   why.message);
+    if (find_ordinal(out, &uuid, &why) == TD_OK)
+        return TD_OK;
+    return td_fail(st, why.code == TD_RESOURCE_EXHAUSTED ? TD_RESOURCE_EXHAUSTED : TD_FAILED_PRECONDITION,
+                   "this process cannot use the daemon's %s: %s", info->device, why.message);
 }
 
 /* Retains the device's context, and makes it current. */
@@ -269,9 +274,10 @@ static td_handle *zeros_beside(td_client *client, const td_data *data, int ordin
     const td_data scalar = {.dtype = data->dtype, .bytes = zero, .size_bytes = td_dtype_size(data->dtype)};
     td_handle *value, *zeros = NULL;
     cuda_uuid uuid;
+    int found;
     if (td_put(&value, client, &scalar, &at_once, NULL) != TD_OK)
         return NULL;
-    if (ask_uuid(&uuid, value, NULL) == TD_OK && has_uuid(ordinal, &uuid)) {
+    if (ask_uuid(&uuid, value, NULL) == TD_OK && find_ordinal(&found, &uuid, NULL) == TD_OK && found == ordinal) {
         td_request *r = td_request_new(client, "Fill");
         td_request_add_ints(r, "dims", data->shape, data->rank);
         td_request_add_handle(r, "value", value);
