@@ -7,6 +7,8 @@ enum {
     HALF_BYTES = AVX2_BYTES / 2,
     /* Below this, the cached stores at a run's ragged ends cost more than streaming its middle saves. */
     MIN_RAGGED_STREAM_BYTES = 1024,
+    /* A transpose's runs are far apart, so cached stores to their middles would miss as well. */
+    MIN_RAGGED_DRAIN_BYTES = 256,
     /* Streaming stores go to one run for this long before they turn to another. At 256, they take twice the time. */
     TURN_BYTES = 512,
 };
@@ -74,7 +76,10 @@ static void drain(char *dst, const char *src, cpu_lined_runs r, cpu_prefetcher *
         const char *from = src + i * r.runs.src_step + s.begin;
         const size_t bytes = s.end - s.begin;
         if (((uintptr_t)to | bytes) % CPU_LINE_BYTES != 0) {
-            copy(to, from, (cpu_runs){.count = 1, .bytes = bytes}, true);
+            if (bytes < MIN_RAGGED_DRAIN_BYTES)
+                memcpy(to, from, bytes);
+            else
+                stream_part(to, from, bytes, 0, bytes);
             continue;
         }
         for (size_t at = 0; at < bytes; at += CPU_LINE_BYTES) {

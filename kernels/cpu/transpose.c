@@ -7,8 +7,8 @@
 
 enum {
     /* A tile's runs on either side: long enough for streaming stores, and for a page to be worth its lookup. */
-    ROW_BYTES = 256,
-    COLUMN_BYTES = 1024,
+    ROW_BYTES = 512,
+    COLUMN_BYTES = 512,
     /* Nothing fetches a chunk's first tile ahead, so a chunk is a few times the usual size. */
     CHUNKS_AS_ONE = 4,
     /* A smaller matrix does not repay a call. */
