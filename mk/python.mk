@@ -41,6 +41,8 @@ $(LEAK_CHECKS)/%:
 	echo detect_leaks=1 > $@
 else ifeq ($(SANITIZE),thread)
 SANITIZED_PYTHON = $(call preload,libtsan.so)
+# A race ends its process there and then. By default, a process with threads also sleeps for a second as it exits.
+export TSAN_OPTIONS := halt_on_error=1:atexit_sleep_ms=0:$(TSAN_OPTIONS)
 endif
 # Byte code is kept under build/, even where the environment forbids it beside the sources: PyTorch is slow to compile.
 BYTE_CODE = PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abspath build/pycache)

@@ -62,8 +62,9 @@ void td_grants_renew(const td_request *r) {
             note_draft(c, a->draft->size_bytes);
 }
 
-/* The daemon takes a grant back in the same way, so exactly one of the two gets it. */
-static bool claim(const td_request *r, size_t size_bytes) {
+/* The daemon takes a grant back in the same way, so exactly one of the two gets it. By then the memory may be
+ * another thread's draft. The exchange then fails and changes nothing, but ThreadSanitizer would call it a race. */
+__attribute__((no_sanitize("thread"))) static bool claim(const td_request *r, size_t size_bytes) {
     const td_description *d = r->handles[0]->description;
     if (d->info.size_bytes != size_bytes || d->offset % sizeof(uint64_t) != 0)
         return false;
