@@ -1,7 +1,7 @@
 """A small Debian in qemu, with systemd as its first process, that runs commands sent down a serial line."""
 
-import base64
 import contextlib
+import os
 import select
 import shutil
 import subprocess
@@ -12,13 +12,14 @@ from support import need_program
 PATIENCE_S = 100  # Every instruction is emulated.
 POLL_S = 0.3  # The guest has one processor, which asking takes from what is awaited.
 
+# Each message ends in a NUL. The agent starts no program of its own, since every start is slow under emulation.
 AGENT = r"""
 stty -F /dev/ttyS1 raw -echo
 exec 3<>/dev/ttyS1
-echo ready >&3
-while read -r command <&3; do
-    (set -e -o pipefail; eval "$(base64 -d <<<"$command")") >/run/output 2>&1 </dev/null 3>&-
-    echo "$? $(base64 -w0 /run/output)" >&3
+printf 'ready\0' >&3
+while read -r -d '' command <&3; do
+    (set -e -o pipefail; eval "$command") >/run/output 2>&1 </dev/null 3>&-
+    printf '%d %s\0' $? "$(</run/output)" >&3
 done
 """
 
@@ -36,21 +37,24 @@ class Guest:
     def __init__(self, qemu, console):
         self._qemu, self._console = qemu, console
 
-    def _read_line(self):
-        if select.select([self._qemu.stdout], [], [], PATIENCE_S)[0] and (line := self._qemu.stdout.readline()):
-            return line.decode().rstrip("\n")
+    def _receive(self):
+        message, line = b"", self._qemu.stdout.fileno()
+        while select.select([line], [], [], PATIENCE_S)[0] and (piece := os.read(line, 65536)):
+            message += piece
+            if message.endswith(b"\0"):
+                return message[:-1].decode()
         self._qemu.kill()  # A late answer would be taken for the next command's.
         raise AssertionError(f"the guest is silent\n{self._console.read_text(errors='replace')}")
 
     def wait_for_boot(self):
-        assert self._read_line() == "ready"
+        assert self._receive() == "ready"
 
     def attempt(self, script):
         """Runs bash with -e, and returns the exit status and the output."""
-        self._qemu.stdin.write(base64.b64encode(script.encode()) + b"\n")
+        self._qemu.stdin.write(script.encode() + b"\0")
         self._qemu.stdin.flush()
-        status, output = self._read_line().split(" ")
-        return int(status), base64.b64decode(output).decode().strip()
+        status, output = self._receive().split(" ", 1)
+        return int(status), output.strip()
 
     def run(self, script):
         """The output of a script that must succeed."""
@@ -95,8 +99,9 @@ def booted(root, files, folder):
         *("-display", "none", "-serial", f"file:{console}", "-serial", "stdio", "-kernel", root / "boot" / "vmlinuz"),
         *("-drive", f"file={disk},format=raw,if=none,id=disk,cache=unsafe", "-device", "nvme,drive=disk,serial=1"),
         "-append",
+        # On a busy host the kernel's check of its timer can fail, which is a panic.
         "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 mitigations=off init=/lib/systemd/systemd "
-        "systemd.unit=agent.service",
+        "systemd.unit=agent.service no_timer_check",
     ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as qemu:
         try:
