@@ -1,13 +1,13 @@
 #include "proto/spin.h"
 
 enum {
-    SPIN_NS = 100000,
+    SPIN_NS = 200000, /* Long enough for a producer to copy a few MiB. */
     WAKE_NS = 20000, /* What a spin saves. */
     MAX_CREDIT_NS = 2000000,
     /* The credit also grows by this fraction of the time that passes, which bounds the loss where spins never pay. */
-    TIME_PER_CREDIT = 512,
+    TIME_PER_CREDIT = 1024,
     /* A stop of the whole process is not held against it for long. */
-    MAX_DEBT_NS = 4000000,
+    MAX_DEBT_NS = 2000000,
 };
 
 static void add_credit(td_spin *s, int64_t ns) {

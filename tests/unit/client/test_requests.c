@@ -182,6 +182,9 @@ static void chain_that_releases_as_it_goes_is_sent_in_batches(void **state) {
     stop_daemon(f);
     int first_bytes = 0;
     for (int i = 0; i < 20; i++) {
+        /* No release sends anything, but a pipeline's first batch leaves once it is full. */
+        if (i == 12)
+            assert_int_equal(unread_bytes(f->client), first_bytes);
         td_handle *input = x;
         td_request *r = td_request_new(f->client, "Identity");
         td_request_add_handle(r, "input", input);
@@ -192,7 +195,7 @@ static void chain_that_releases_as_it_goes_is_sent_in_batches(void **state) {
             first_bytes = unread_bytes(f->client);
         }
     }
-    assert_int_equal(unread_bytes(f->client), first_bytes);
+    assert_true(unread_bytes(f->client) > first_bytes);
     kill(f->pid, SIGCONT);
     assert_true(holds_pattern(x, 64, 0));
     td_release(x);
