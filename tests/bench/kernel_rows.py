@@ -20,18 +20,19 @@ from workloads import WORKLOADS, Workload
 PEERS = ["NumPy", "PyTorch", "TensorFlow"]
 # With this, glibc keeps freed memory, so a large output causes no page faults.
 WARM_MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000"
+ALLOCATORS = {"": "", ", warm": WARM_MALLOC, ", warm, huge pages": f"{WARM_MALLOC}:glibc.malloc.hugetlb=1"}
 # A turn starts with calls that fill the caches.
 UNTIMED_CALLS, TIMED_CALLS = 2, 5
 COPY = "fastest copy"
-PEER_SETUPS = {f"{peer}{', warm' if warm else ''}": (peer, warm) for peer in PEERS for warm in (False, True)}
+PEER_SETUPS = {peer + allocator: (peer, tunables) for peer in PEERS for allocator, tunables in ALLOCATORS.items()}
 
 
 class Contender(subprocess.Popen[str]):
-    def __init__(self, python: str, name: str, warm: bool) -> None:
+    def __init__(self, python: str, name: str, tunables: str) -> None:
         self.name = name
         environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
-        if warm:
-            environment["GLIBC_TUNABLES"] = WARM_MALLOC
+        if tunables:
+            environment["GLIBC_TUNABLES"] = tunables
         command = [python, str(Path(__file__).with_name("contender.py")), name]
         super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
 
@@ -64,11 +65,11 @@ def measure(workloads: list[Workload], peer_python: str, n_rounds: int) -> Itera
         for workload in workloads:
             outcome = Outcome()
             turns: dict[str, Callable[[], float]] = {}
-            for name, (library, warm) in {"tensord": ("tensord", False), **PEER_SETUPS}.items():
+            for name, (library, tunables) in {"tensord": ("tensord", ""), **PEER_SETUPS}.items():
                 with outcome.attempt(name):
                     if name not in processes:
                         python = sys.executable if library in ("tensord", "NumPy") else peer_python
-                        processes[name] = Contender(python, library, warm)
+                        processes[name] = Contender(python, library, tunables)
                     processes[name].ask("prepare", WORKLOADS.index(workload))
                     turns[name] = functools.partial(take_turn, processes[name])
             n_bytes = sum(array.nbytes for array in workload.inputs() + expected(workload))
@@ -119,10 +120,11 @@ def details(measured: list[tuple[Workload, Outcome]]) -> str:
         return [
             workload.name,
             cost_of(outcome, "tensord", MILLISECONDS),
-            *(f"{ms(peer)} / {ms(f'{peer}, warm')}" for peer in PEERS),
+            *(" / ".join(ms(peer + allocator) for allocator in ALLOCATORS) for peer in PEERS),
             ms(COPY),
             *(with_quartiles(result.ratios) if result.ratios else "" for result in results),
         ]
 
     headings = ["Kernel", "tensord", *PEERS, "Fastest copy", "Times as fast as the best peer", "Times the copy's cost"]
-    return "Peers are in ms, as default / warm allocator.\n\n" + table(headings, (cells(*pair) for pair in measured))
+    legend = "Peers are in ms, as default / warm allocator / warm with huge pages.\n\n"
+    return legend + table(headings, (cells(*pair) for pair in measured))

@@ -53,10 +53,11 @@ static void meet(team *t) {
         sched_yield();
 }
 
-static double time_share(team *t) {
+static double time_on_pages(team *t, int advice) {
     const size_t size = t->share_bytes;
-    char *from = mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    char *from = mmap(NULL, 2 * size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     require(from != MAP_FAILED, "out of memory");
+    madvise(from, 2 * size, advice); /* A kernel without huge pages refuses, and gives plain ones. */
     char *to = from + size;
     double best = INFINITY;
     for (size_t n_runs = 0; n_runs <= MOST_RUNS; n_runs = n_runs ? 2 * n_runs : 1) {
@@ -74,6 +75,11 @@ static double time_share(team *t) {
     }
     munmap(from, 2 * size);
     return best;
+}
+
+static double time_share(team *t) {
+    const double plain = time_on_pages(t, MADV_NOHUGEPAGE);
+    return fmin(plain, time_on_pages(t, MADV_HUGEPAGE));
 }
 
 static void *help(void *t) {
