@@ -232,6 +232,8 @@ td_code td_bundle_new(td_handle **out, td_client *client, const char *const *key
             add_piece(r, &metadata[k], &sent_bytes);
             k += sent_bytes == 0;
         }
+        if (i < n_tensors || k < n_metadata)
+            td_request_add_int(r, "more", true);
         TD_TRY(td_request_run(r, &bundle, 1, st));
     } while (i < n_tensors || k < n_metadata);
     *out = bundle;

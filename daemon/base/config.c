@@ -39,6 +39,8 @@ static const setting settings[] = {
      AT(device, DEVICE, 0, 0)},
     {"gpu-memory", "SIZE", "Budget for tensors on each GPU (default: set by the device's size)", AT_START,
      AT(gpu_memory_bytes, SIZE, 1 << 20, MAX_SIZE)},
+    {"max-bookkeeping", "SIZE", "Limit on the records of names, handles, slots and the like (default: 25%)", LIVE,
+     AT(max_bookkeeping_bytes, SIZE_OR_SHARE, 1 << 20, MAX_SIZE)},
     {"max-connections", "N", "Limit on connections (default: 4096)", LIVE, AT(max_connections, NUMBER, 1, INT_MAX)},
     {"max-handles", "N", "Limit on each connection's handles (default: 4194304)", LIVE,
      AT(max_handles, NUMBER, 1, INT_MAX)},
@@ -154,8 +156,10 @@ static td_code read_file(config *c, td_status *st) {
 }
 
 td_code config_parse(config *out, int argc, char *const *argv, td_status *st) {
+    const size_t machine_bytes = machine_memory_bytes();
     *out = (config){.device = "cpu",
-                    .memory_bytes = machine_memory_bytes() / 2,
+                    .memory_bytes = machine_bytes / 2,
+                    .max_bookkeeping_bytes = machine_bytes / 4,
                     .inline_bytes = 32 << 10,
                     .chunk_bytes = 512 << 10,
                     .n_threads = machine_n_cores(),

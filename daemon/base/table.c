@@ -1,5 +1,7 @@
 #include "daemon/base/table.h"
 
+#include "daemon/base/ledger.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -31,14 +33,14 @@ bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) 
 }
 
 void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_bytes) {
-    table_entry *entry = malloc(struct_bytes + key_bytes);
+    table_entry *entry = ledger_malloc(struct_bytes + key_bytes);
     if (!entry)
         return NULL;
     char *own_key = (char *)entry + struct_bytes;
     memcpy(own_key, key, key_bytes);
     if (table_add(t, entry, own_key, key_bytes))
         return entry;
-    free(entry);
+    ledger_free(entry);
     return NULL;
 }
 

@@ -1,5 +1,6 @@
 /* The verbs that tell a client about the daemon and its objects. protobuf-c's strings are not const, but packing only
  * reads them. */
+#include "daemon/base/ledger.h"
 #include "daemon/ops/array.h"
 #include "daemon/ops/tally.h"
 #include "daemon/registry/bundle.h"
@@ -118,6 +119,7 @@ td_code op_stats(call *c, td_status *st) {
         {"handles", n_handles},
         {"names", table_count(&daemon->registry.names.entries)},
         {"names_recovered", daemon->n_names_recovered},
+        {"bookkeeping_bytes", ledger.used_bytes},
         {"journal_bytes", journal_size_bytes()},
         {"in_transit", daemon->registry.tickets.n_strong},
         {"waiters", n_waiters},

@@ -1,5 +1,7 @@
 #include "daemon/ops/absent.h"
 
+#include "daemon/base/ledger.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -23,7 +25,7 @@ td_code absentees_handles_of(table **out, void *context, const saved_client *of,
     return TD_OK;
 }
 
-static void free_absentee(uv_handle_t *poll) { free(container_of((uv_poll_t *)poll, absentee, poll)); }
+static void free_absentee(uv_handle_t *poll) { ledger_free(container_of((uv_poll_t *)poll, absentee, poll)); }
 
 void absentee_end(absentee *a) {
     table_for_each(entry, &a->handles) {
@@ -32,7 +34,7 @@ void absentee_end(absentee *a) {
     table_remove(&a->owner->by_session, &a->entry);
     countdown_free(a->patience);
     if (a->pidfd < 0) {
-        free(a);
+        ledger_free(a);
         return;
     }
     uv_close((uv_handle_t *)&a->poll, free_absentee);

@@ -1,4 +1,5 @@
 /* Writing to a TensorArray: a slot keeps a reference, or the sum of what it held and what comes. */
+#include "daemon/base/ledger.h"
 #include "daemon/ops/array.h"
 #include "daemon/ops/sum.h"
 
@@ -63,7 +64,9 @@ static td_code plan_ranked_write(const writes *w, size_t i, array_slot *slot, td
     TD_TRY(check_term(array_any_part(w->array, slot), w->values[i], w->indices[i], st));
     if (writers == 1)
         return TD_OK;
-    if (!slot->parts && !(slot->parts = calloc(writers, sizeof *slot->parts)))
+    if (!slot->parts)
+        TD_TRY(ledger_check(writers * sizeof *slot->parts, st));
+    if (!slot->parts && !(slot->parts = ledger_calloc(writers, sizeof *slot->parts)))
         return td_fail_memory(st, "a slot's parts");
     return slot->n_writes + 1 == writers ? plan_sum(w, slot->parts, writers, &w->values[i], st) : TD_OK;
 }

@@ -1,4 +1,5 @@
 /* Handing objects to another process: with a ticket, or to a forked child with all of a connection's handles. */
+#include "daemon/base/ledger.h"
 #include "daemon/ops/call/call.h"
 
 #include <inttypes.h>
@@ -60,6 +61,7 @@ static td_code copy_handle(session *child, const handle *h, td_status *st) {
 /* After a failure the descriptor is closed, which ends the child's connection. */
 td_code op_fork(call *c, td_status *st) {
     session *parent = c->session, *child;
+    TD_TRY(handles_check_room(0, table_count(&parent->handles), st));
     TD_TRY(parent->link->check_room_for_descriptor(parent, st));
     TD_TRY(parent->link->open_child(&child, &c->descriptor, parent, st));
     child->family = parent->family;

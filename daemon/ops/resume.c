@@ -1,4 +1,5 @@
 /* Giving a client back the handles that it had before the daemon restarted. */
+#include "daemon/base/ledger.h"
 #include "daemon/base/store.h"
 #include "daemon/ops/call/call.h"
 #include "proto/shortage.h"
@@ -37,6 +38,9 @@ td_code op_resume(call *c, td_status *st) {
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles)", most);
     const uint64_t id = (uint64_t)call_int(c, "session", 0);
     absentee *earlier = absentees_find(&c->service->absentees, id);
+    const size_t n_stored = earlier ? table_count(&earlier->handles) : 0; /* These only change hands. */
+    if (numbers.n > n_stored)
+        TD_TRY(handles_check_room(table_count(&s->handles), numbers.n - n_stored, st));
     /* It would get the right to change all that the other has made. */
     if (earlier && s->peer.read_only && earlier->client.uid != s->peer.uid)
         return td_fail(st, TD_PERMISSION_DENIED, "user %u may only read, so it cannot resume a session of user %u",

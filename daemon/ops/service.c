@@ -1,5 +1,6 @@
 #include "daemon/ops/service.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/base/store.h"
 #include "daemon/ops/call/call.h"
 
@@ -28,8 +29,11 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
     TD_TRY(devices_init(&s->devices, loop, c, st));
     room_init(&s->room, loop);
     grants_init(&s->grants, loop, s->devices.host);
-    if (recover(s, st) == TD_OK)
+    ledger.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
+    if (recover(s, st) == TD_OK) {
+        ledger.limit_bytes = c->max_bookkeeping_bytes;
         return TD_OK;
+    }
     service_close(s);
     return td_fail(st, st->code, "%s. Any stored tensors stay as they are; `systemctl stop` discards them",
                    st->message);

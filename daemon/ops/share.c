@@ -1,6 +1,7 @@
 /* The verbs that let a client map a GPU's memory. The driver keeps that memory for as long as any process has it
  * mapped, and the device never reuses it. So all that could change a view is forwarding, which the view's reference
  * prevents. */
+#include "daemon/base/ledger.h"
 #include "daemon/ops/call/call.h"
 #include "daemon/registry/window.h"
 
@@ -15,7 +16,7 @@ static void destroy_view(object *o) {
     gpu_view *view = container_of(window_of(o), gpu_view, window);
     view->window.tensor->buffer->has_escaped |= view->session->closing;
     tensor_unref(view->window.tensor);
-    free(view);
+    ledger_free(view);
 }
 
 static td_code check_on_cuda(const tensor *t, td_status *st) {
@@ -37,7 +38,7 @@ td_code op_map_gpu(call *c, td_status *st) {
     if (!t->buffer)
         return td_fail(st, TD_UNIMPLEMENTED, "the tensor has no memory to share");
     TD_TRY(c->session->link->check_room_for_descriptor(c->session, st));
-    gpu_view *view = malloc(sizeof *view);
+    gpu_view *view = ledger_malloc(sizeof *view);
     if (!view)
         return td_fail_memory(st, "a view");
     *view = (gpu_view){{.object = OBJECT(OBJECT_VIEW, destroy_view), .tensor = tensor_ref(t)}, c->session};

@@ -1,5 +1,7 @@
 #include "daemon/registry/array.h"
 
+#include "daemon/base/ledger.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -16,7 +18,7 @@ static void drop_parts(const array *a, array_slot *slot) {
         part->device->promised_bytes -= (a->options.writers - slot->n_writes) * part->size_bytes;
     for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
         tensor_unref(slot->parts[rank]);
-    free(slot->parts);
+    ledger_free(slot->parts);
     slot->parts = NULL;
 }
 
@@ -53,7 +55,7 @@ static int64_t end_of_use(const array *a) { return a->options.writers ? a->first
 void array_close(array *a) {
     for (int64_t i = a->first; i < end_of_use(a); i++)
         drop_slot(a, array_slot_at(a, i));
-    free(a->slots);
+    ledger_free(a->slots);
     a->slots = NULL;
     a->first = a->size = a->capacity = 0;
     a->last_blank = tensor_unref(a->last_blank);
@@ -63,13 +65,13 @@ void array_close(array *a) {
         journal_drop(&g->saved);
         table_remove(&a->gradients, entry);
         object_unref(&g->array->object);
-        free(g);
+        ledger_free(g);
     }
 }
 
 static void destroy(object *o) {
     array_close(array_of(o));
-    free(array_of(o));
+    ledger_free(array_of(o));
 }
 
 td_code array_reserve(array *a, int64_t index, td_status *st) {
@@ -82,19 +84,20 @@ td_code array_reserve(array *a, int64_t index, td_status *st) {
     int64_t capacity = 1;
     while (capacity <= index - a->first)
         capacity *= 2;
-    array_slot *slots = calloc((size_t)capacity, sizeof *slots);
+    TD_TRY(ledger_check((size_t)(capacity - a->capacity) * sizeof(array_slot), st));
+    array_slot *slots = ledger_calloc((size_t)capacity, sizeof *slots);
     if (!slots)
         return td_fail_memory(st, "a TensorArray's slots");
     for (int64_t i = a->first; i < end_of_use(a); i++)
         slots[i & (capacity - 1)] = *array_slot_at(a, i);
-    free(a->slots);
+    ledger_free(a->slots);
     a->slots = slots;
     a->capacity = capacity;
     return TD_OK;
 }
 
 td_code array_new(array **out, const array_options *options, td_status *st) {
-    array *a = malloc(sizeof *a);
+    array *a = ledger_malloc(sizeof *a);
     if (!a)
         return td_fail_memory(st, "a TensorArray");
     *a = (array){.object = OBJECT(OBJECT_ARRAY, destroy),
@@ -105,7 +108,7 @@ td_code array_new(array **out, const array_options *options, td_status *st) {
     gate_init(&a->gate);
     const td_code code = array_reserve(a, options->size - 1, st);
     if (code != TD_OK) {
-        free(a);
+        ledger_free(a);
         return code;
     }
     a->size = options->size;
@@ -138,6 +141,7 @@ static td_code copy_shapes(array *to, const array *from, const td_shape *prefix,
             continue;
         td_shape shape = value->shape;
         TD_TRY(prepend(&shape, prefix, st));
+        TD_TRY(ledger_check(0, st));
         TD_TRY(get_blank(&array_slot_at(to, i)->value, to, &shape, st));
     }
     return TD_OK;
@@ -172,6 +176,7 @@ array_gradient *array_find_gradient(const array *forward, text source) {
 }
 
 td_code array_add_gradient(array *forward, text source, array *gradient, td_status *st) {
+    TD_TRY(ledger_check(source.length, st));
     array_gradient *g = table_add_new(&forward->gradients, sizeof *g, source.bytes, source.length);
     if (!g)
         return td_fail_memory(st, "a gradient array");

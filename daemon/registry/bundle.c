@@ -1,55 +1,74 @@
 #include "daemon/registry/bundle.h"
 
+#include "daemon/base/ledger.h"
+
 #include <stdlib.h>
 
-static void empty(table *entries) {
+static void remove_entry(bundle *b, bundle_entry *e) {
+    table_remove(e->tensor ? &b->items : &b->metadata, &e->entry);
+    if (e->tensor)
+        b->size_bytes -= tensor_wire_range(e->tensor).size_bytes;
+    else
+        b->metadata_bytes -= e->key.length + e->value.length;
+    tensor_unref(e->tensor);
+    ledger_free((char *)e->value.bytes);
+    ledger_free(e);
+}
+
+static void keep_first(bundle *b, table *entries, size_t n_kept) {
+    size_t i = 0;
     table_for_each(entry, entries) {
-        bundle_entry *e = container_of(entry, bundle_entry, entry);
-        table_remove(entries, entry);
-        tensor_unref(e->tensor);
-        free(e);
+        if (i++ >= n_kept)
+            remove_entry(b, container_of(entry, bundle_entry, entry));
     }
 }
 
+void bundle_truncate(bundle *b, size_t n_items, size_t n_pairs) {
+    keep_first(b, &b->items, n_items);
+    keep_first(b, &b->metadata, n_pairs);
+}
+
 static void destroy(object *o) {
-    empty(&bundle_of(o)->items);
-    empty(&bundle_of(o)->metadata);
-    free(bundle_of(o));
+    bundle_truncate(bundle_of(o), 0, 0);
+    ledger_free(bundle_of(o));
+}
+
+static td_code extend_value(bundle *b, bundle_entry *e, text more, td_status *st) {
+    char *joined = ledger_realloc((char *)e->value.bytes, e->value.length + more.length + 1);
+    if (!joined)
+        return td_fail_memory(st, "a bundle");
+    memcpy(joined + e->value.length, more.bytes, more.length);
+    e->value = (text){joined, e->value.length + more.length};
+    b->metadata_bytes += more.length;
+    return TD_OK;
 }
 
 td_code bundle_add(bundle *b, text key, tensor *t, text value, td_status *st) {
     table *entries = t ? &b->items : &b->metadata;
     if (table_find(entries, key.bytes, key.length))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected each key once, got '%s' twice", ESCAPED(key));
-    bundle_entry *e = table_add_new(entries, sizeof *e + value.length, key.bytes, key.length);
+    TD_TRY(ledger_check(key.length + value.length, st));
+    bundle_entry *e = table_add_new(entries, sizeof *e, key.bytes, key.length);
     if (!e)
         return td_fail_memory(st, "a bundle");
-    e->value = (text){memcpy(e + 1, value.bytes, value.length), value.length};
-    e->key = (text){e->value.bytes + value.length, key.length};
-    e->tensor = t ? tensor_ref(t) : NULL;
-    if (t)
+    *e = (bundle_entry){e->entry, .key = {(char *)(e + 1), key.length}, .tensor = t ? tensor_ref(t) : NULL};
+    if (t) {
         b->size_bytes += tensor_wire_range(t).size_bytes;
-    else
-        b->metadata_bytes += key.length + value.length;
-    return TD_OK;
+        return TD_OK;
+    }
+    b->metadata_bytes += key.length;
+    const td_code code = extend_value(b, e, value, st);
+    if (code != TD_OK)
+        remove_entry(b, e);
+    return code;
 }
 
 td_code bundle_append(bundle *b, text key, text more, td_status *st) {
     table_entry *found = table_find(&b->metadata, key.bytes, key.length);
     if (!found)
         return bundle_add(b, key, NULL, more, st);
-    bundle_entry *old = container_of(found, bundle_entry, entry);
-    const size_t length = old->value.length + more.length;
-    char *joined = malloc(length + 1);
-    if (!joined)
-        return td_fail_memory(st, "a bundle");
-    memcpy(mempcpy(joined, old->value.bytes, old->value.length), more.bytes, more.length);
-    b->metadata_bytes -= key.length + old->value.length;
-    table_remove(&b->metadata, found);
-    free(old);
-    const td_code code = bundle_add(b, key, NULL, (text){joined, length}, st);
-    free(joined);
-    return code;
+    TD_TRY(ledger_check(more.length, st));
+    return extend_value(b, container_of(found, bundle_entry, entry), more, st);
 }
 
 static td_code add_all(bundle *to, const table *entries, td_status *st) {
@@ -61,7 +80,7 @@ static td_code add_all(bundle *to, const table *entries, td_status *st) {
 }
 
 td_code bundle_new(bundle **out, const bundle *base, td_status *st) {
-    bundle *b = malloc(sizeof *b);
+    bundle *b = ledger_malloc(sizeof *b);
     if (!b)
         return td_fail_memory(st, "a bundle");
     *b = (bundle){.object = OBJECT(OBJECT_BUNDLE, destroy)};

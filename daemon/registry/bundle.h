@@ -26,8 +26,10 @@ static inline const bundle_entry *bundle_entry_of(const table_entry *e) { return
 td_code bundle_new(bundle **out, const bundle *base, td_status *st);
 /* Copies the texts, and takes a reference of its own. Refuses a key that it has. */
 td_code bundle_add(bundle *b, text key, tensor *t, text value, td_status *st);
-/* Adds to the end of a value of the metadata, which becomes the last. A failure may lose that value. */
+/* Adds to the end of a value of the metadata. */
 td_code bundle_append(bundle *b, text key, text more, td_status *st);
+/* Removes all but the first so many. */
+void bundle_truncate(bundle *b, size_t n_items, size_t n_pairs);
 tensor *bundle_find(const bundle *b, text key);
 
 #endif

@@ -1,5 +1,6 @@
 #include "daemon/registry/handle.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/registry/saved.h"
 #include "proto/spares.h"
 
@@ -15,6 +16,7 @@ td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st)
         td_spares_give(&spare_handles, h);
         return td_fail_memory(st, "a handle");
     }
+    ledger_charge(sizeof *h);
     *out = h;
     return TD_OK;
 }
@@ -49,5 +51,6 @@ void handle_unref(handle *h) {
     if (--h->refs > 0)
         return;
     object_unref(h->object);
+    ledger_refund(sizeof *h);
     td_spares_give(&spare_handles, h);
 }

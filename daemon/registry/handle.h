@@ -2,6 +2,7 @@
 #ifndef DAEMON_REGISTRY_HANDLE_H
 #define DAEMON_REGISTRY_HANDLE_H
 
+#include "daemon/base/ledger.h"
 #include "daemon/base/table.h"
 #include "daemon/registry/object.h"
 
@@ -25,6 +26,11 @@ typedef struct handle {
     struct call *producer; /* That request, until then. */
     struct call *mover;    /* The request that it is moved into, until that has ended. */
 } handle;
+
+/* Whether the ledger has room for n more for a connection that has n_held. */
+static inline td_code handles_check_room(size_t n_held, size_t n, td_status *st) {
+    return ledger_check_reserve(n * (sizeof(handle) + LEDGER_BLOCK_BYTES), n_held * sizeof(handle), st);
+}
 
 /* The caller gets a reference besides the table's. */
 td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st);

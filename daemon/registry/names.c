@@ -1,5 +1,6 @@
 #include "daemon/registry/names.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/registry/saved.h"
 
 #include <stdlib.h>
@@ -91,12 +92,14 @@ static void delete_entry(names *n, name_entry *e) {
     journal_drop(&e->saved);
     countdown_free(e->expiry);
     table_remove(&n->entries, &e->entry);
-    free(e);
+    ledger_free(e);
     object_unref(held);
 }
 
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st) {
     name_entry *e = find(n, name);
+    if (!e)
+        TD_TRY(ledger_check(name.length, st));
     if (!e && !(e = add_entry(n, name)))
         return td_fail_memory(st, "a name");
     countdown *expiry = NULL;

@@ -1,5 +1,6 @@
 #include "daemon/registry/object.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/registry/handle.h"
 #include "daemon/registry/names.h"
 
@@ -41,12 +42,12 @@ const char *object_kind_name(object_kind kind) {
     return kinds[kind];
 }
 
-static void destroy_failure(object *o) { free(container_of(o, failure, object)); }
+static void destroy_failure(object *o) { ledger_free(container_of(o, failure, object)); }
 
 object *failure_new(const td_status *cause) {
     static failure out_of_memory = {OBJECT(OBJECT_FAILURE, NULL), TD_RESOURCE_EXHAUSTED, "out of memory for an error"};
     const size_t message_bytes = strlen(cause->message) + 1;
-    failure *f = malloc(sizeof *f + message_bytes);
+    failure *f = ledger_malloc(sizeof *f + message_bytes);
     if (!f)
         return object_ref(&out_of_memory.object);
     *f = (failure){OBJECT(OBJECT_FAILURE, destroy_failure), cause->code, memcpy(f + 1, cause->message, message_bytes)};

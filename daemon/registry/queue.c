@@ -1,12 +1,14 @@
 #include "daemon/registry/queue.h"
 
+#include "daemon/base/ledger.h"
+
 #include <stdlib.h>
 
 static void free_item(queue_item *item) {
     journal_drop(&item->saved);
     list_remove(&item->link);
     object_unref(item->value);
-    free(item);
+    ledger_free(item);
 }
 
 static void destroy(object *o) {
@@ -15,11 +17,11 @@ static void destroy(object *o) {
         free_item(container_of(node, queue_item, link));
     }
     countdown_free(q->patience);
-    free(q);
+    ledger_free(q);
 }
 
 td_code queue_new(queue **out, int64_t capacity, td_status *st) {
-    queue *q = malloc(sizeof *q);
+    queue *q = ledger_malloc(sizeof *q);
     if (!q)
         return td_fail_memory(st, "a queue");
     *q = (queue){.object = OBJECT(OBJECT_QUEUE, destroy), .capacity = capacity};
@@ -55,7 +57,7 @@ static queue_item *pop(queue *q) {
 }
 
 td_code queue_append(queue *q, object *value, uint64_t number, journal_key saved, td_status *st) {
-    queue_item *item = malloc(sizeof *item);
+    queue_item *item = ledger_malloc(sizeof *item);
     if (!item)
         return td_fail_memory(st, "a queue's item");
     *item = (queue_item){.value = object_ref(value), .number = number, .saved = saved};
@@ -66,6 +68,8 @@ td_code queue_append(queue *q, object *value, uint64_t number, journal_key saved
 }
 
 td_code queue_put(queue *q, object *value, uint64_t *n_dropped, td_status *st) {
+    if (q->length < q->capacity)
+        TD_TRY(ledger_check(0, st));
     TD_TRY(queue_append(q, value, q->n_put, 0, st));
     for (*n_dropped = 0; q->length > q->capacity; ++*n_dropped)
         free_item(pop(q));

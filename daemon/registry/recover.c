@@ -1,5 +1,6 @@
 /* Rebuilding the registry from the journal. Records are read kind by kind, so that what one refers to already exists.
  * Each object is held until the end; then those that nothing else has taken up go. */
+#include "daemon/base/ledger.h"
 #include "daemon/device/host/host.h"
 #include "daemon/registry/bundle.h"
 #include "daemon/registry/saved.h"
@@ -236,12 +237,12 @@ static td_code recover_slot(recovery *v, journal_reader *r, td_status *st) {
     array *a = array_of(s.owner);
     bool sound = slot_fits(a, s.index, &s.slot);
     if (sound && s.slot.n_writes && s.slot.n_writes < a->options.writers) {
-        if (!(s.slot.parts = calloc(a->options.writers, sizeof *s.slot.parts)))
+        if (!(s.slot.parts = ledger_calloc(a->options.writers, sizeof *s.slot.parts)))
             return td_fail_memory(st, "a slot's parts");
         sound = take_parts(s.slot.parts, s.slot.n_writes, v, r, a);
     }
     if (journal_check(r, sound, st) != TD_OK) {
-        free(s.slot.parts);
+        ledger_free(s.slot.parts);
         return st->code;
     }
     array_restore_slot(a, s.index, &s.slot);

@@ -1,5 +1,6 @@
 #include "daemon/registry/saved.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/device/host/host.h"
 #include "daemon/registry/bundle.h"
 

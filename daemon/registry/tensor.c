@@ -1,5 +1,6 @@
 #include "daemon/registry/tensor.h"
 
+#include "daemon/base/ledger.h"
 #include "proto/spares.h"
 
 #include <stdlib.h>
@@ -9,6 +10,7 @@ static td_spares spare_tensors;
 
 static void destroy(object *o) {
     buffer_unref(tensor_of(o)->buffer);
+    ledger_refund(sizeof(tensor));
     td_spares_give(&spare_tensors, tensor_of(o));
 }
 
@@ -23,6 +25,7 @@ td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *
                   .device = d,
                   .size_bytes = size_bytes,
                   .shape = *shape};
+    ledger_charge(sizeof *t);
     *out = t;
     return TD_OK;
 }

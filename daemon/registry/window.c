@@ -1,5 +1,7 @@
 #include "daemon/registry/window.h"
 
+#include "daemon/base/ledger.h"
+
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -32,11 +34,11 @@ static void destroy(object *o) {
     if (w->promised_bytes)
         w->tensor->device->promised_bytes -= w->promised_bytes;
     tensor_unref(w->tensor);
-    free(w);
+    ledger_free(w);
 }
 
 static td_code window_new(window **out, object_kind kind, td_status *st) {
-    window *w = malloc(sizeof *w);
+    window *w = ledger_malloc(sizeof *w);
     if (!w)
         return td_fail_memory(st, object_kind_name(kind));
     *w = (window){.object = OBJECT(kind, destroy)};

@@ -1,5 +1,6 @@
 #include "daemon/server/connection.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/ops/call/session.h"
 
 #include <errno.h>
@@ -34,6 +35,7 @@ typedef struct {
     bool broken; /* It can no longer be answered. */
     bool session_gone, poll_closed;
     td_stream in, out;
+    size_t charged_bytes; /* Of `out`, to the ledger. */
 
     /* No request starts while a descriptor is unsent, so there is at most one. */
     int descriptor;
@@ -109,6 +111,13 @@ static void flush(connection *c) {
 
 static bool is_backlogged(const connection *c) {
     return c->descriptor >= 0 || td_stream_length(&c->out) > BACKLOG_BYTES;
+}
+
+/* Short replies cannot make the stream grow this far, since they stop at the backlog. */
+static void charge_unsent(connection *c) {
+    const size_t size_bytes = c->out.capacity > 2 * TD_MAX_FRAME_BYTES ? c->out.capacity : 0;
+    ledger.unsent_bytes += size_bytes - c->charged_bytes;
+    c->charged_bytes = size_bytes;
 }
 
 static void append_last_reply(td_stream *out, td_status *why) {
@@ -270,6 +279,7 @@ void connection_take_turn(list *due_link) {
     if (c->fd >= 0)
         serve(c);
     c->in_turn = false;
+    charge_unsent(c);
     if (c->fd >= 0 || session_is_busy(&c->session))
         return;
     /* What the client held goes at once, so that the next request of another client finds it gone. */

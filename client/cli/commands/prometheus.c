@@ -23,6 +23,7 @@ static const struct {
     {"handles", "gauge", "Handles of all connections."},
     {"names", "gauge", "Published names."},
     {"names_recovered", "gauge", "Names that this daemon took over from the one before."},
+    {"bookkeeping_bytes", "gauge", "What counts against --max-bookkeeping."},
     {"journal_bytes", "gauge", "The size of the journal."},
     {"in_transit", "gauge", "Tickets that keep an object and have not been imported."},
     {"waiters", "gauge", "Requests that are waiting."},

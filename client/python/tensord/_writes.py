@@ -240,7 +240,7 @@ def _batches(keys: list[bytes], values: list[Any], metadata: list[tuple[bytes, b
     size_bytes = 0
     for key_name, key, value_name, whole in rows:
         if size_bytes >= _BATCH_BYTES:
-            yield batch
+            yield batch | {"more": True}
             batch, size_bytes = {}, 0
         value, *rest = _pieces(whole) if isinstance(whole, bytes) else [whole]
         batch.setdefault(key_name, []).append(key)
@@ -250,7 +250,7 @@ def _batches(keys: list[bytes], values: list[Any], metadata: list[tuple[bytes, b
         size_bytes += len(value) if isinstance(value, bytes) else 0
         # The later pieces go alone, so that a key given twice is still refused. The first has filled `size_bytes`.
         for piece in rest:
-            yield batch
+            yield batch | {"more": True}
             batch = {key_name: [key], value_name: [piece], "append_metadata": True}
     yield batch
 

@@ -1,4 +1,5 @@
 /* Host buffers: which heap and segment each comes from, and when idle pages go. */
+#include "daemon/base/ledger.h"
 #include "daemon/base/store.h"
 #include "daemon/device/host/internal.h"
 #include "proto/protocol.h"
@@ -18,6 +19,7 @@ enum {
     /* A buffer that needs new pages waits for the punches before it, so trimming goes in steps of a few ms. */
     TRIM_STEP_BYTES = 16 << 20,
     TRIM_STEP_MS = 10,
+    BUFFER_BOOKKEEPING_BYTES = sizeof(host_buffer) + sizeof(extent) + LEDGER_BLOCK_BYTES,
 };
 
 static td_spares spare_buffers;
@@ -97,6 +99,7 @@ host_buffer *host_buffer_new(host *h, extent *e, size_t size) {
     ASAN_POISON_MEMORY_REGION(e->segment->base + e->offset + e->size - HEAP_ALIGNMENT, HEAP_ALIGNMENT);
     ASAN_UNPOISON_MEMORY_REGION(e->segment->base + e->offset, size);
     h->device.in_use_bytes += e->size;
+    ledger_charge(BUFFER_BOOKKEEPING_BYTES);
     return b;
 }
 
@@ -129,6 +132,7 @@ void host_reclaim(host *h, host_buffer *b) {
     journal_drop(&b->saved);
     ASAN_POISON_MEMORY_REGION(b->buffer.memory.base, b->extent->size);
     h->device.in_use_bytes -= b->extent->size;
+    ledger_refund(BUFFER_BOOKKEEPING_BYTES);
     if (b->cold || b->extent->segment->heap != &h->small_heap || !shelf_put(&h->shelf, b->extent))
         pages_release(&h->pages, b->extent);
     td_spares_give(&spare_buffers, b);

@@ -1,5 +1,6 @@
 /* Keeping memory that a process can still read from being reused. docs/protocol.md defines the locks. Nothing reports
  * reliably that a lock has gone, so they are probed: on a timer, and whenever the memory is wanted. */
+#include "daemon/base/ledger.h"
 #include "daemon/device/host/internal.h"
 #include "proto/protocol.h"
 
@@ -55,7 +56,7 @@ static void pin_free(pin *p) {
         list_remove(&p->link);
         buffer_unref(p->buffer);
     }
-    free(p);
+    ledger_free(p);
 }
 
 static void lessee_free(lessee *l) {
@@ -66,7 +67,7 @@ static void lessee_free(lessee *l) {
     if (l->uploads)
         list_prepend(&l->host->spare_heaps, &l->uploads->link);
     list_remove(&l->link);
-    free(l);
+    ledger_free(l);
 }
 
 /* Goes round the quarantine from where it last stopped, and returns how many probes it did not need. */
@@ -167,7 +168,7 @@ void leases_abandon(host *h) {
 }
 
 static lessee *new_lessee(host *h, byte_range marks) {
-    lessee *l = malloc(sizeof *l);
+    lessee *l = ledger_malloc(sizeof *l);
     if (l) {
         *l = (lessee){.host = h, .marks = marks};
         list_init(&l->pins);
@@ -236,7 +237,7 @@ td_code lessee_share(int *fd, size_t *size_bytes, lessee *l, uint64_t segment_id
 }
 
 static td_code new_pin(pin **out, lessee *l, buffer *b, td_status *st) {
-    pin *p = malloc(sizeof *p);
+    pin *p = ledger_malloc(sizeof *p);
     if (!p)
         return td_fail_memory(st, "a lease");
     *p = (pin){.lessee = l, .buffer = b};

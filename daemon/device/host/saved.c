@@ -4,6 +4,7 @@
  *   buffer   segment's id, offset, size
  *   pin      mark, buffer
  */
+#include "daemon/base/ledger.h"
 #include "daemon/base/log.h"
 #include "daemon/base/store.h"
 #include "daemon/base/table.h"
@@ -185,7 +186,7 @@ static td_code recover_pins(host *h, void **made, td_status *st) {
         code = recover_pin(h, &by_mark, &r, made, st);
     table_for_each(entry, &by_mark) {
         table_remove(&by_mark, entry);
-        free(entry);
+        ledger_free(entry);
     }
     return code;
 }

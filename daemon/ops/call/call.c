@@ -1,5 +1,6 @@
 #include "daemon/ops/call/call.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/ops/call/access.h"
 #include "daemon/ops/call/order.h"
 #include "daemon/ops/call/receipt.h"
@@ -64,6 +65,8 @@ static td_code plan_op(call *c, td_status *st) {
         TD_TRY(call_place(c, st));
     TD_TRY(c->op->plan(c, st));
     TD_TRY(access_check_record(c, st));
+    if (reply_may_be_long(c))
+        TD_TRY(ledger_check_long_reply(st));
     if (c->record.value && c->record.value->kind == OBJECT_BUNDLE)
         TD_TRY(save_reserve_for_bundle(c->record.value, st));
     /* Neither a ticket nor a later daemon may find a forwarded tensor with its new contents. */
@@ -100,9 +103,12 @@ static td_code make_output_handles(call *c, td_status *st) {
     const uint32_t n = c->request->n_outputs;
     if (n > TD_MAX_OUTPUTS)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected at most %d outputs, got %" PRIu32, TD_MAX_OUTPUTS, n);
-    if (n && table_count(&c->session->handles) + n > c->service->config->max_handles)
+    const size_t n_held = table_count(&c->session->handles);
+    if (n && n_held + n > c->service->config->max_handles)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles); release some",
                        c->service->config->max_handles);
+    if (n)
+        TD_TRY(handles_check_room(n_held, n, st));
     for (uint32_t i = 0; i < n; i++)
         if (first + i == 0 || handle_find(&c->session->handles, first + i))
             return td_fail(st, TD_INVALID_ARGUMENT, "expected new handles other than 0 for the outputs, got %" PRIu64,
@@ -181,6 +187,7 @@ void call_free(call *c) {
         close(c->descriptor);
     plan_deinit(&c->plan);
     td_arena_deinit(&c->arena);
+    ledger.used_bytes -= c->charged_bytes;
     td_spares_give(&spare_calls, c);
 }
 

@@ -38,6 +38,7 @@ struct call {
     uint64_t version;          /* Of the name that the output came from. */
     ProtobufCBinaryData piece; /* Of the one output, which then leaves no handle. */
     bool has_piece;
+    bool omits_contents; /* Of the output, which is a bundle. */
     int descriptor;
 
     td_code (*step)(call *c, td_status *st);
@@ -58,6 +59,7 @@ struct call {
     list parked_link;
     table_entry parked_entry;
     size_t parked_bytes;
+    size_t charged_bytes; /* To the ledger, once it has lasted past a turn. */
     countdown *timer;
 
     plan plan;

@@ -1,5 +1,7 @@
 #include "daemon/ops/call/plan.h"
 
+#include "daemon/base/ledger.h"
+
 #include <assert.h>
 #include <string.h>
 
@@ -45,7 +47,9 @@ static td_code append(plan *p, plan_list *to, const void *item, size_t item_byte
 }
 
 td_code plan_keep(plan *p, object *o, td_status *st) {
-    const td_code code = append(p, &p->kept, &o, sizeof o, st);
+    td_code code = o->kind == OBJECT_VIEW ? TD_OK : ledger_check(0, st);
+    if (code == TD_OK)
+        code = append(p, &p->kept, &o, sizeof o, st);
     if (code != TD_OK)
         object_unref(o);
     return code;

@@ -44,7 +44,8 @@ static inline bool plan_is_empty(const plan *p) {
 
 /* Room for one more item, or NULL. */
 void *plan_append(plan *p, plan_list *to, size_t item_bytes);
-/* Takes the caller's reference, even if it fails. */
+/* Takes the caller's reference, even if it fails. Every new object comes here, so this is where a full ledger refuses
+ * them, except for views, which reading takes. */
 td_code plan_keep(plan *p, object *o, td_status *st);
 td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st);
 /* For a buffer that has just been allocated in some other way. */

@@ -1,5 +1,7 @@
 #include "daemon/ops/call/receipt.h"
 
+#include "daemon/base/ledger.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -14,8 +16,9 @@ td_code receipt_add(session *s, uint64_t request_id, const record *consuming, td
     if (table_count(&s->receipts) >= s->service->config->max_handles)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may leave %zu replies unacknowledged (--max-handles)",
                        s->service->config->max_handles);
-    const size_t n = consuming->slots.n;
-    receipt *r = table_add_new(&s->receipts, sizeof *r + n * sizeof *r->indices, &request_id, sizeof request_id);
+    const size_t n = consuming->slots.n, size_bytes = sizeof(receipt) + n * sizeof(int64_t);
+    TD_TRY(ledger_check_reserve(size_bytes, table_count(&s->receipts) * size_bytes, st));
+    receipt *r = table_add_new(&s->receipts, size_bytes, &request_id, sizeof request_id);
     if (!r)
         return td_fail_memory(st, "a provisional reply");
     *r = (receipt){r->entry, object_ref(consuming->target), consuming->item, n};
@@ -34,7 +37,7 @@ static void settle(session *s, table_entry *entry, bool keep) {
     registry_commit(&s->service->registry, &change, NULL, NULL);
     table_remove(&s->receipts, entry);
     object_unref(r->target);
-    free(r);
+    ledger_free(r);
 }
 
 void receipt_settle(session *s, uint64_t request_id, bool keep) {

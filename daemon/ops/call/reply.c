@@ -1,5 +1,6 @@
 #include "daemon/ops/call/reply.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/ops/call/offer.h"
 #include "daemon/registry/bundle.h"
 #include "daemon/registry/census.h"
@@ -187,6 +188,14 @@ static void send_failure(call *c) {
     c->session->link->send(c->session, &reply, -1);
 }
 
+bool reply_may_be_long(const call *c) {
+    enum { SHORT_ENTRIES = 512 }; /* Even with the longest names. */
+    if (c->n_outputs != 1 || c->outputs[0]->kind != OBJECT_BUNDLE)
+        return c->n_outputs + c->n_entries + c->reply.n_holders > SHORT_ENTRIES;
+    const bundle *b = bundle_of(c->outputs[0]);
+    return !c->omits_contents && (table_count(&b->items) > SHORT_ENTRIES || b->metadata_bytes > TD_MAX_PIECE_BYTES / 2);
+}
+
 void reply_send(call *c) {
     if (c->session->closing)
         return;
@@ -206,7 +215,7 @@ void reply_send(call *c) {
     reply.n_descriptors = c->descriptor >= 0;
     cursor at = {c, .fetch_bytes =
                         c->request->fetch_bytes < TD_MAX_PIECE_BYTES ? c->request->fetch_bytes : TD_MAX_PIECE_BYTES};
-    if (c->n_outputs == 1 && c->outputs[0]->kind == OBJECT_BUNDLE) {
+    if (c->n_outputs == 1 && c->outputs[0]->kind == OBJECT_BUNDLE && !c->omits_contents) {
         at.item = bundle_of(c->outputs[0])->items.first;
         at.pair = bundle_of(c->outputs[0])->metadata.first;
     }

@@ -1,5 +1,6 @@
 #include "daemon/ops/call/session.h"
 
+#include "daemon/base/ledger.h"
 #include "daemon/ops/call/order.h"
 #include "daemon/ops/call/receipt.h"
 #include "daemon/registry/window.h"
@@ -139,6 +140,7 @@ static td_code park(call *c) {
         return TD_OK;
     c->parked_bytes = sizeof *c + c->arena.heap_bytes;
     TD_TRY(check_limits(c));
+    TD_TRY(ledger_check_reserve(c->parked_bytes, s->parked_bytes, &c->status));
     if (timeout_ms > 0)
         TD_TRY(countdown_new(&c->timer, c->service->devices.loop, (uint64_t)timeout_ms, expire, c, &c->status));
     if (!table_add(&s->parked_by_id, &c->parked_entry, &c->request->id, sizeof c->request->id))
@@ -150,18 +152,25 @@ static td_code park(call *c) {
     return TD_OK;
 }
 
+static void charge(call *c) {
+    const size_t size_bytes = sizeof *c + c->arena.heap_bytes;
+    ledger.used_bytes += size_bytes - c->charged_bytes;
+    c->charged_bytes = size_bytes;
+}
+
 static void advance(call *c) {
     session *s = c->session;
     s->active = c;
     s->active_can_go = false;
     const call_state state = call_advance(c);
-    if (state == CALL_RUNNING)
-        return;
-    if (state == CALL_WAITING && s->closing) {
+    if (state == CALL_RUNNING) {
+        charge(c);
+    } else if (state == CALL_WAITING && s->closing) {
         cancel(c);
     } else if (state == CALL_ENDED || (c->waiting != WAIT_BLOCKING && park(c) != TD_OK)) {
         end(c);
     } else {
+        charge(c);
         list_append(c->awaited, &c->waiter.link);
         s->now_ns = uv_hrtime();
         s->active = c->waiting == WAIT_BLOCKING ? c : NULL;

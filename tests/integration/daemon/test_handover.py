@@ -44,6 +44,20 @@ def test_a_bundle_larger_than_a_frame_is_built_in_steps_and_listed_whole(wire):
     assert (frames[0].outputs[0].shape, frames[0].outputs[0].size_bytes) == ([1200], 1200 * 12)
 
 
+def test_a_moved_base_changes_only_if_the_step_succeeds_and_nobody_else_has_it(wire):
+    wire.call("MakeBundle", 1, keys="a", values=ONES, metadata_keys="m", metadata_values="v")
+    more = {"base": move(1), "keys": "b", "values": ONES}
+    for number, (notes, cause) in enumerate([(("n", "m"), "got 'm' twice"), (("n", b"\xff"), "in UTF-8")], 2):
+        refused = more | {"metadata_keys": notes, "metadata_values": ("w", "x")}
+        wire.refuses("INVALID_ARGUMENT", cause, "MakeBundle", number, **refused)
+    assert not wire.call("MakeBundle", 5, more=True, **more).entries
+    wire.call("Publish", name="shared", value=handle(5))
+    grown = wire.call("MakeBundle", 6, base=move(5), keys="c", values=ONES)
+    assert [entry.name for entry in grown.entries] == [b"a", b"b", b"c"] and grown.outputs[0].size_bytes == 36
+    assert [(pair.key, pair.value) for pair in grown.metadata] == [(b"m", b"v")]
+    assert [entry.name for entry in wire.call("Get", 7, name="shared").entries] == [b"a", b"b"]
+
+
 def test_a_metadata_value_larger_than_a_frame_travels_in_pieces(wire):
     def append(step, letter):
         piece = {"metadata_keys": "note", "metadata_values": letter * 400 * KIB, "append_metadata": 1}

@@ -1,0 +1,52 @@
+/* The daemon's bookkeeping: whatever clients can pile up on its heap, which --memory does not count. It has one limit.
+ * A charge never fails, so whoever can make many checks first. For the loop thread. */
+#ifndef DAEMON_BASE_LEDGER_H
+#define DAEMON_BASE_LEDGER_H
+
+#include "proto/status.h"
+
+#include <stddef.h>
+
+typedef struct {
+    size_t used_bytes, limit_bytes;
+    size_t
+        unsent_bytes; /* Of long replies. These are apart, so that a client which does not read takes nobody's room. */
+} ledger_totals;
+
+/* A global, since a small request charges it several times and has no time for a call. */
+extern ledger_totals ledger;
+
+enum {
+    LEDGER_BLOCK_BYTES = 16, /* What malloc adds to each block, about. */
+    LEDGER_SMALL_BYTES = 16 << 10,
+};
+
+static inline void ledger_charge(size_t block_bytes) { ledger.used_bytes += block_bytes + LEDGER_BLOCK_BYTES; }
+static inline void ledger_refund(size_t block_bytes) { ledger.used_bytes -= block_bytes + LEDGER_BLOCK_BYTES; }
+
+/* As the C library's, and charged. */
+void *ledger_malloc(size_t size_bytes);
+void *ledger_calloc(size_t n, size_t item_bytes);
+void *ledger_realloc(void *block, size_t size_bytes);
+void ledger_free(void *block);
+
+td_code ledger_refuse(td_status *st);
+
+/* For storing something. */
+static inline td_code ledger_check(size_t more_bytes, td_status *st) {
+    return ledger.used_bytes + more_bytes <= ledger.limit_bytes ? TD_OK : ledger_refuse(st);
+}
+
+/* For what reading takes, so that a full store can be emptied: that may go an eighth past the limit. Even after that,
+ * a connection may have a little of each kind, of which it has own_bytes. */
+static inline td_code ledger_check_reserve(size_t more_bytes, size_t own_bytes, td_status *st) {
+    return own_bytes + more_bytes <= LEDGER_SMALL_BYTES ||
+                   ledger.used_bytes + more_bytes <= ledger.limit_bytes + ledger.limit_bytes / 8
+               ? TD_OK
+               : ledger_refuse(st);
+}
+
+/* For a reply that may take many frames. */
+td_code ledger_check_long_reply(td_status *st);
+
+#endif
