@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 from support import KIB, MIB
+from support.processes import count_descriptors
 
 # How much each may rise between two stretches of the same load: as a share, and beyond that.
 TOLERANCES = {
@@ -19,10 +20,6 @@ TOLERANCES = {
     "handles": (0.15, 20),
     "names": (0.15, 10),
 }
-
-
-def count_descriptors(pid):
-    return len(os.listdir(f"/proc/{pid}/fd"))
 
 
 def read(service, client):

@@ -1,11 +1,30 @@
-"""Other processes for a test to act through."""
+"""Other processes for a test to act through, and what the kernel knows of one."""
 
 import contextlib
 import multiprocessing
 import os
+import re
+import resource
 import signal
+from pathlib import Path
 
-from .checks import PATIENCE_S
+from .checks import PATIENCE_S, SANITIZED
+
+
+def count_descriptors(pid):
+    return len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def status_bytes(pid, field):
+    return 1024 * int(re.search(rf"^{field}:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text(), re.M)[1])
+
+
+def cap(pid, more_bytes, cpu_seconds):
+    """Lets a process take that much more private memory, and that much CPU time in all. Sanitizers need far more."""
+    resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
+    resource.prlimit(pid, resource.RLIMIT_CPU, 2 * (cpu_seconds * (10 if SANITIZED else 1),))
+    if not SANITIZED:
+        resource.prlimit(pid, resource.RLIMIT_DATA, 2 * (status_bytes(pid, "VmData") + more_bytes,))
 
 
 class Child:

@@ -1,0 +1,131 @@
+"""A client that goes on writing to its uploads spoils only its own numbers. The daemon never acts on a value that it
+has not checked, which the sanitizers' run of these tests would show."""
+
+import contextlib
+import mmap
+import struct
+
+import numpy as np
+import pytest
+
+from support import KIB, MIB, forked, pattern, same
+from support.wire import CODES, handle, literal
+
+pytestmark = pytest.mark.flags("--chunk-bytes", "4K", "--memory", "64M")
+WILD = 2**31 - 9
+N_ROUNDS = 150
+
+
+class Uploader:
+    """Its drafts all lie in one segment, which it has mapped."""
+
+    def __init__(self, wire):
+        self.wire = wire
+        segment = wire.call("Allocate", 99, size_bytes=64).outputs[0].location.segment
+        size_bytes = wire.call("MapSegment", segment=segment, writable=True).number
+        self.memory = mmap.mmap(wire.descriptors[0], size_bytes)
+
+    def draft(self, number, data):
+        """Returns its offset."""
+        offset = self.wire.call("Allocate", number, size_bytes=len(data)).outputs[0].location.offset
+        self.memory[offset : offset + len(data)] = data
+        return offset
+
+    def put(self, number, array):
+        offset = self.draft(number + 1000, array.tobytes())
+        self.wire.call("Put", number, value=literal(array.dtype.name, array.shape, draft=number + 1000))
+        return offset
+
+    @contextlib.contextmanager
+    def scribbling(self, offset):
+        """In the block, another process flips the 32 bits at that offset between what they are and a wild value."""
+
+        def scribble(pipe):
+            word = np.frombuffer(self.memory, np.int32, 1, offset)
+            flips = np.lib.stride_tricks.as_strided(word, (20_000,), (0,))
+            values = np.tile(np.repeat(np.array([WILD, word[0]], np.int32), 10), 1000)
+            pipe.send(None)
+            while True:
+                flips[:] = values
+
+        with forked(scribble) as child:
+            child.receive()
+            yield
+            child.kill()
+
+    def outcomes(self, attempt):
+        """Yields the replies that succeed, and goes on until some have failed too."""
+        codes = []
+        while len(codes) < N_ROUNDS or (len(set(codes)) < 2 and len(codes) < 200 * N_ROUNDS):
+            attempt()
+            reply = self.wire.receive()
+            codes.append(CODES[reply.code])
+            if not reply.code:
+                yield reply
+        assert len(set(codes)) == 2 and "OK" in codes, set(codes)
+
+
+@pytest.fixture
+def rude(dial, client):
+    kept = client.put(pattern(MIB))
+    uploader = Uploader(dial(shared_memory=True))
+    yield uploader
+    uploader.memory.close()
+    assert same(kept, pattern(MIB))
+
+
+ROWS = pattern(64 * KIB).reshape(64, -1)
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments", "name", "indices", "expected"),
+    [
+        ("GatherV2", {"params": handle(1), "axis": 0}, "indices", range(64), ROWS),
+        ("Slice", {"input": handle(1), "size": [8, 8]}, "begin", [1, 2], ROWS[1:9, 2:10]),
+        ("Reshape", {"tensor": handle(1)}, "shape", [256, 64], ROWS.reshape(256, 64)),
+        ("Tile", {"input": handle(1)}, "multiples", [1, 2], np.tile(ROWS, 2)),
+        ("Transpose", {"x": handle(1)}, "perm", [1, 0], ROWS.T),
+        ("TensorArrayGatherV3", {"handle": handle(2)}, "indices", range(64), ROWS),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_indices_and_shapes_that_change_during_an_op_are_either_used_as_checked_or_refused(
+    rude, op, arguments, name, indices, expected
+):
+    rude.wire.call("Put", 1, value=ROWS)
+    rude.wire.call("OpenArray", 2, dtype=3, size=64)
+    rude.wire.call("TensorArrayScatterV3", handle=handle(2), indices=list(range(64)), value=handle(1))
+    last = rude.put(3, np.array(indices, np.int32)) + 4 * (len(indices) - 1)
+    request = arguments | {name: handle(3), "fields": {"release": [4], "fetch_bytes": 512 * KIB}}
+    with rude.scribbling(last):
+        for reply in rude.outcomes(lambda: rude.wire.send(op, 4, **request)):
+            assert (tuple(reply.outputs[0].shape), reply.outputs[0].data) == (expected.shape, expected.tobytes())
+
+
+STRINGS = (struct.pack("<I", 4) + b"text") * 2000
+
+
+def test_lengths_that_change_while_strings_are_taken_in_are_either_used_as_checked_or_refused(rude):
+    offset = rude.draft(1, STRINGS)
+
+    def attempt():
+        """The draft that went last time left the same place free."""
+        again = rude.wire.call("Allocate", 1, size_bytes=len(STRINGS), fields={"release": [1, 2]})
+        assert again.outputs[0].location.offset == offset
+        rude.wire.send("Put", 2, value=literal("string", [2000], draft=1), fields={"fetch_bytes": 512 * KIB})
+
+    with rude.scribbling(offset + len(STRINGS) // 2):
+        for reply in rude.outcomes(attempt):
+            assert reply.outputs[0].data == STRINGS
+
+
+def test_scribbling_after_a_commit_reaches_no_string_and_no_other_clients_tensor(rude, client):
+    rude.put(1, pattern(256 * KIB))
+    rude.wire.call("Publish", name="numbers", value=handle(1))
+    rude.draft(2, STRINGS)
+    rude.wire.call("Publish", name="strings", value=literal("string", [2000], draft=2))
+    own, copy = client.put(pattern(256 * KIB, 1)), client.raw_ops.Snapshot(input=client.get("numbers"))
+    rude.memory[:MIB] = b"\xff" * MIB
+    assert (client.get("numbers").numpy() == -1).all()
+    assert client.raw_ops.Tile(input=client.get("strings"), multiples=[2]).numpy().tolist() == [b"text"] * 4000
+    assert same(own, pattern(256 * KIB, 1)) and same(copy, pattern(256 * KIB))
