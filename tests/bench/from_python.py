@@ -90,7 +90,7 @@ def tensorflow_array() -> Contender:
     rows = [tf.constant(row) for row in ROWS]
 
     def write_and_gather() -> Any:
-        array = tf.TensorArray(tf.float32, len(rows))
+        array = tf.TensorArray(tf.float32, len(rows), infer_shape=False)  # As in tensord, shapes may differ.
         for i, row in enumerate(rows):
             array = array.write(i, row)
         return np.asarray(memoryview(array.gather(range(len(rows)))))
