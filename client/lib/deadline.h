@@ -10,6 +10,10 @@
 /* How much longer than a timeout to wait for the daemon's own word, before taking the daemon to be stopped. */
 enum { TD_GRACE_MS = 1000 };
 
+/* Brings forward the end of each of this thread's blocking requests, even one that has no timeout. A binding sets it
+ * to bound a call that makes many. The grace is added to it. */
+extern _Thread_local int64_t td_thread_deadline;
+
 static inline int64_t td_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

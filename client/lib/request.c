@@ -409,11 +409,14 @@ void td_request_free(td_request *r) {
 
 /* ---- Blocking ---- */
 
+_Thread_local int64_t td_thread_deadline = TD_NEVER;
+
 static td_code run(td_request *r, td_handle **outputs, size_t n_outputs, int64_t deadline, td_status *st) {
+    const int64_t latest = td_deadline(td_left_ms(td_thread_deadline), TD_GRACE_MS);
     r->independent = true;
     TD_TRY(td_request_start(r, n_outputs, st));
     td_code code;
-    if (await_outcome(r, deadline)) {
+    if (await_outcome(r, deadline < latest ? deadline : latest)) {
         code = td_failure_report(r->failure, st);
     } else {
         code = td_session_fail_silent(r->client, TD_DEADLINE_EXCEEDED, st);

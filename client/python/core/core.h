@@ -100,6 +100,8 @@ void array_add_data(td_request *request, const char *name, const td_data *data);
 /* request.c. request_new takes the request, even if it fails. */
 bool request_watch_forks(void);
 PyObject *request_new(td_request *request, int64_t limit_ms, bool writes);
+/* Sets td_thread_deadline from a timeout_ms. */
+PyObject *request_limit_thread(PyObject *module, PyObject *timeout);
 /* Waits for the end, but leaves a consuming reply unacknowledged. Returns false if a signal handler raised. */
 bool request_wait_for_end(core_request *self);
 /* Waits for the outcome. Returns false, with an exception, on a failure or if a signal handler raised one. */

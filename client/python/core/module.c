@@ -65,10 +65,15 @@ static bool add_dtypes(PyObject *module) {
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
     static PyMethodDef functions[] = {
-        {"load", files_load, METH_VARARGS, NULL},           {"save", files_save, METH_VARARGS, NULL},
-        {"to_dlpack", dlpack_export, METH_VARARGS, NULL},   {"from_dlpack", dlpack_import, METH_O, NULL},
-        {"cuda_ordinal", cuda_ordinal, METH_VARARGS, NULL}, {"cuda_put", cuda_put, METH_VARARGS, NULL},
-        {"cuda_view", cuda_view, METH_VARARGS, NULL},       {0},
+        {"load", files_load, METH_VARARGS, NULL},
+        {"save", files_save, METH_VARARGS, NULL},
+        {"to_dlpack", dlpack_export, METH_VARARGS, NULL},
+        {"from_dlpack", dlpack_import, METH_O, NULL},
+        {"cuda_ordinal", cuda_ordinal, METH_VARARGS, NULL},
+        {"cuda_put", cuda_put, METH_VARARGS, NULL},
+        {"cuda_view", cuda_view, METH_VARARGS, NULL},
+        {"limit_thread", request_limit_thread, METH_O, NULL},
+        {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensord._core", .m_size = -1,
                                      .m_methods = functions};

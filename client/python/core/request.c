@@ -1,14 +1,13 @@
 /* Request: a submitted request, and the wait for its outcome, which a signal handler can interrupt. */
 #include "client/python/core/core.h"
 
+#include "client/lib/deadline.h"
+
 #include <poll.h>
 #include <pthread.h>
 #include <time.h>
 
-enum {
-    SLICE_MS = 50,   /* The longest that Ctrl-C goes unnoticed. */
-    GRACE_MS = 1000, /* How long after a timeout to wait for the daemon's own word, before taking it to be stopped. */
-};
+enum { SLICE_MS = 50 }; /* The longest that Ctrl-C goes unnoticed. */
 
 /* A fork leaves behind the threads that were waiting. */
 static unsigned this_process = 1;
@@ -28,7 +27,18 @@ PyObject *request_new(td_request *request, int64_t limit_ms, bool writes) {
     self->request = request;
     self->writes = writes;
     self->limit_ms = limit_ms < 0 || limit_ms > INT64_MAX / 2 ? TD_FOREVER : limit_ms;
+    const int64_t left_ms = td_left_ms(td_thread_deadline);
+    if (left_ms != TD_FOREVER && (self->limit_ms == TD_FOREVER || left_ms < self->limit_ms))
+        self->limit_ms = left_ms;
     return (PyObject *)self;
+}
+
+PyObject *request_limit_thread(PyObject *Py_UNUSED(module), PyObject *timeout) {
+    const int64_t timeout_ms = PyLong_AsLongLong(timeout);
+    if (PyErr_Occurred())
+        return NULL;
+    td_thread_deadline = td_deadline(timeout_ms, 0);
+    Py_RETURN_NONE;
 }
 
 /* Nobody has seen what the request consumed, so that goes back. */
@@ -71,7 +81,7 @@ static bool watch_deadline(core_request *self) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     const int64_t now_ms = now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
     if (!self->deadline_ms)
-        self->deadline_ms = now_ms + self->limit_ms + GRACE_MS;
+        self->deadline_ms = now_ms + self->limit_ms + TD_GRACE_MS;
     if (now_ms < self->deadline_ms)
         return true;
     /* One that was held back for a daemon that is restarting ends at once, unsent. */

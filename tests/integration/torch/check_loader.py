@@ -333,6 +333,13 @@ def test_a_loader_that_has_run_or_been_copied_delivers_too(client):
     assert torch.equal(loader.collate_fn(list(ROWS)), ROWS)
 
 
+def test_a_collate_fn_may_wrap_a_delivering_one(client):
+    loader = deliver(DataLoader(ROWS, 6, num_workers=1), client)
+    collate = loader.collate_fn
+    loader.collate_fn = lambda samples: collate(samples).neg_()
+    assert torch.cat(list(deliver(loader, client))).equal(-ROWS)
+
+
 def test_wrong_arguments_are_explained(client):
     with fails("INVALID_ARGUMENT", "expected a DataLoader, got Client"):
         deliver(client)

@@ -198,6 +198,18 @@ def test_attaching_again_swaps_the_weights_and_frees_the_old_ones(client, traine
     wait_for_stats(client, bytes_in_use=one_set)
 
 
+def test_a_module_attaches_in_a_pipeline(client, trained):
+    served = on_meta()
+    with client.pipeline():
+        attach(served, client.get("model"))
+    assert torch.equal(served(TOKENS), trained(TOKENS))
+
+
+def test_publishing_needs_a_client(trained):
+    with fails("INVALID_ARGUMENT", "tensord.Client, got str"):
+        publish("model", trained, trained)
+
+
 def test_training_an_attached_module_changes_no_other(client, trained):
     tuned, other, expected = on_meta(), on_meta(), copy.deepcopy(trained)
     attach(tuned, client.get("model"))

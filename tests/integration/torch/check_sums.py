@@ -1,5 +1,6 @@
 """Sums and broadcasts over a Group, whose hosts are daemons on this machine. two_hosts.py has a real link."""
 
+import contextlib
 import functools
 import re
 
@@ -14,6 +15,7 @@ import tensord
 from support import MIB, PATIENCE_S, ROOT, counted, fails, pattern, same, wait_for_stats, wait_until
 from support.ranks import assert_nothing_is_left, job, results, sum_until_failure
 from tensord.torch import Group, allreduce_hook, sum_gradients
+from tensord.torch._host import Channel, Host
 
 DTYPES = "int8 uint8 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 # For each rank, its host. Hosts need not be alike, nor their ranks consecutive.
@@ -145,6 +147,18 @@ def test_summed_gradients_are_those_of_one_process(daemons, monkeypatch):
     results(daemons, body)
 
 
+def test_gradients_are_summed_in_their_own_dtype(place):
+    def body(rank, client):
+        plain, precise = (torch.ones(3, dtype=torch.bfloat16, requires_grad=True) for _ in range(2))
+        precise.grad_dtype = torch.float32
+        plain.grad, precise.grad = torch.ones_like(plain), torch.full((3,), 1 + rank / 4096)
+        with Group(client) as group:
+            sum_gradients([plain, precise], group)
+        return plain.grad.tolist(), precise.grad.tolist()
+
+    assert results(place([0, 0]), body) == 2 * [(3 * [2], 3 * [2 + 1 / 4096])]
+
+
 def test_the_hook_gives_the_gradients_of_one_process(daemons):
     n = len(daemons)
 
@@ -220,11 +234,26 @@ def test_a_mistake_on_any_rank_fails_them_all_and_changes_nothing(daemons, monke
     sparse = torch.nn.Parameter(torch.ones(50_000))
     sparse.grad = torch.zeros(50_000).to_sparse()
     add, gradients = lambda group: group.sum(weight), functools.partial(sum_gradients, [weight])
+    table, frozen = torch.ones(250, 200, requires_grad=True), torch.ones(50_000)
+    other = torch.ones(1, dtype=torch.float64, requires_grad=True)
+
+    def gradients_for(*parameters):
+        return functools.partial(sum_gradients, parameters)
+
     # What the rest do, what one rank does, and what somebody is told.
     mistakes = [
         (add, lambda group: group.sum(weight[1:]), "expected .*(shape|another call)"),
         (add, lambda group: group.sum(weight.bool()), "cannot sum bool"),
         (add, lambda group: group.sum([1]), "expected a dense torch.Tensor, got list"),
+        (add, lambda group: group.sum(weight.double()), r"expected a sum of float\d\d"),
+        (add, lambda group: group.broadcast("a"), "got another call"),
+        (gradients, functools.partial(gradients, average=True), "average=.*got another call"),
+        (gradients, gradients_for(weight, other), "got another call"),
+        (gradients_for(weight, table), gradients_for(table, weight), "got another call"),
+        (gradients_for(weight, frozen), gradients_for(frozen, weight), "got another call"),
+        (gradients_for(table), gradients_for(table.t().contiguous().t()), "got another call"),
+        (gradients, functools.partial(sum_gradients, iter([])), "got none; an iterator"),
+        (gradients, gradients_for(weight.grad), "require gradients, got 1 that do not"),
         (add, Group.close, r"rank \d has died or left|lost the rest"),
         (gradients, functools.partial(sum_gradients, [sparse]), "expected dense gradients"),
         (lambda group: group.broadcast("a"), lambda group: group.broadcast("b"), "expected a broadcast of"),
@@ -283,6 +312,14 @@ def test_a_killed_rank_fails_the_rest_and_a_killed_job_leaves_nothing(daemons):
                 getattr(rank, end)()
 
 
+def test_a_call_in_a_pipeline_is_refused(place):
+    def body(_, client):
+        with Group(client) as group, client.pipeline(), fails("FAILED_PRECONDITION", "pipeline"):
+            group.sum(torch.ones(1))
+
+    results(place([0]), body)
+
+
 def test_a_failure_in_the_hook_is_raised_by_the_backward_pass(place):
     def body(rank, client):
         with Group(client) as group:
@@ -306,6 +343,43 @@ def test_a_daemon_that_is_full_or_dead_fails_the_job(start_daemon):
         assert {rank.receive() for rank in ranks} == {"summing"}
         daemons[-1].kill()
         assert {rank.receive()[0] for rank in ranks} == {"UNAVAILABLE"}
+
+
+def test_a_rank_gives_up_on_its_own_daemon_wherever_that_stops(start_daemon, monkeypatch):
+    monkeypatch.setattr("tensord.torch._host._FAREWELL_MS", 0)
+    # Each rank is a group of its own, whose daemon stops just before one of these.
+    steps = [(Host, "next_on"), (Channel, "write"), (Channel, "read"), (tensord.Tensor, "torch")]
+    daemons = [start_daemon() for _ in steps]
+
+    def body(pipe, rank, client):
+        alone = [dist.new_group([each]) for each in range(len(steps))][rank]
+        step = getattr(*steps[rank])
+
+        def stop_first(*arguments):
+            pipe.send("stop")
+            pipe.recv()
+            return step(*arguments)
+
+        with Group(client, alone) as group:
+            group._timeout = 0.2
+            monkeypatch.setattr(*steps[rank], stop_first)
+            with fails("DEADLINE_EXCEEDED", "did not answer"):
+                group.sum(torch.ones(MIB))
+        pipe.send("gave up")
+        pipe.recv()
+        wait_for_stats(client, bytes_in_use=0)
+        return client.list()
+
+    with job(daemons, body) as ranks, contextlib.ExitStack() as stack:
+        for rank, daemon in zip(ranks, daemons, strict=True):
+            assert rank.receive() == "stop"
+            stack.enter_context(daemon.paused())
+            rank.send()
+        assert {rank.receive() for rank in ranks} == {"gave up"}
+        stack.close()
+        for rank in ranks:
+            rank.send()
+        assert [rank.receive() for rank in ranks] == len(ranks) * [[]]
 
 
 @pytest.mark.parametrize("n_hosts", [1, 2])
@@ -338,6 +412,9 @@ def test_a_group_needs_a_client_and_torch_distributed(client):
         Group(client.address)
     with fails("FAILED_PRECONDITION", "init_process_group"):
         Group(client)
+    for call in lambda: sum_gradients([], None), lambda: allreduce_hook(None, None):
+        with fails("INVALID_ARGUMENT", "tensord.torch.Group, got NoneType"):
+            call()
 
 
 def test_the_examples_in_the_manual_run(place, monkeypatch):

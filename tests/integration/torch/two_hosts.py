@@ -109,13 +109,13 @@ def test_killing_a_daemon_fails_both_hosts_without_waiting_for_the_timeout(hosts
     assert_nothing_is_left([first])
 
 
-def test_a_daemon_that_hangs_fails_the_other_host_at_the_timeout(hosts, daemons):
+def test_a_daemon_that_hangs_fails_both_hosts_at_the_timeout(hosts, daemons):
     with job(daemons, functools.partial(sum_until_failure, timeout=TIMEOUT_S), hosts) as ranks:
         assert {rank.receive() for rank in ranks} == {"summing"}
         with daemons[-1].paused():
-            errors = [rank.receive() for rank in ranks[:2]]
-        assert all(seconds < 2 * TIMEOUT_S for *_, seconds in errors)
-        errors += [rank.receive() for rank in ranks[2:]]
+            errors = [rank.receive() for rank in ranks]
+        assert all(seconds < 2 * TIMEOUT_S for *_, seconds in errors[:2])
+        assert all(seconds < 2 * TIMEOUT_S + 3 for *_, seconds in errors[2:])  # The daemon's grace.
         assert {code for code, *_ in errors} <= {"DEADLINE_EXCEEDED", "UNAVAILABLE"}
 
 

@@ -3,6 +3,7 @@
 # DistributedDataParallel compares a hook's annotations with its own types, so here they must not be strings.
 
 import functools
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,20 +18,40 @@ from ._terms import to_keep, to_read, write_share
 _BUCKET_BYTES = 25 << 20
 
 
+def _dtype_of(parameter: Any) -> Any:
+    """Its gradient's, which newer versions of PyTorch let differ."""
+    return getattr(parameter, "grad_dtype", None) or parameter.dtype
+
+
+def _fingerprint(parameters: list[Any]) -> str:
+    """Differs between ranks whose buckets would differ in their contents, though perhaps not in their size."""
+    layout = [
+        (_dtype_of(each), *each.shape, each.is_contiguous() or each.stride()) if each.requires_grad else None
+        for each in parameters
+    ]
+    return f"{zlib.crc32(repr(layout).encode()):08x}"
+
+
+def _check_group(group: object) -> None:
+    if not isinstance(group, Group):
+        raise invalid(f"group: expected a tensord.torch.Group, got {type(group).__name__}")
+
+
 def _buckets(parameters: list[Any]) -> Iterator[list[Any]]:
     """Runs of one dtype and device. The daemon holds a bucket for each rank, and not all its gradients."""
-    kinds: dict[object, list[Any]] = {}
+    kinds: dict[tuple[Any, Any], list[Any]] = {}
     for parameter in parameters:
-        kinds.setdefault((parameter.dtype, parameter.device), []).append(parameter)
-    for alike in kinds.values():
+        kinds.setdefault((_dtype_of(parameter), parameter.device), []).append(parameter)
+    for (dtype, _), alike in kinds.items():
         bucket: list[Any] = []
         size_bytes = 0
         for parameter in alike:
-            if bucket and size_bytes + parameter.nbytes > _BUCKET_BYTES:
+            own_bytes = parameter.numel() * dtype.itemsize
+            if bucket and size_bytes + own_bytes > _BUCKET_BYTES:
                 yield bucket
                 bucket, size_bytes = [], 0
             bucket.append(parameter)
-            size_bytes += parameter.nbytes
+            size_bytes += own_bytes
         yield bucket
 
 
@@ -59,9 +80,9 @@ def _pack(bucket: list[Any], divisor: int, flat: Any, base: Any) -> None:
             write_share(source, by, term, below)
 
 
-def _sum_bucket(group: Group, bucket: list[Any], divisor: int, patience: Patience) -> list[tuple[Any, Any]]:
+def _sum_bucket(group: Group, what: str, bucket: list[Any], divisor: int, patience: Patience) -> list[tuple[Any, Any]]:
     size = sum(parameter.numel() for parameter in bucket) + len(bucket)
-    flat = group._add_up((size,), bucket[0].dtype, functools.partial(_pack, bucket, divisor), patience)
+    flat = group._add_up(what, (size,), _dtype_of(bucket[0]), functools.partial(_pack, bucket, divisor), patience)
     *totals, counts = _cut(to_keep(flat).to(bucket[0].device), bucket)
     return [(each, total) for each, total, count in zip(bucket, totals, counts.tolist(), strict=True) if count]
 
@@ -71,20 +92,29 @@ def sum_gradients(parameters: Iterable[Any], group: Group, *, average: bool = Fa
 
     A gradient that is None counts as zeros, and stays None if it is so on every rank. A failure changes none of them.
     """
+    _check_group(group)
     with group._turn() as patience:
         listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         if strangers := [each for each in listed if not isinstance(each, torch.Tensor)]:
             raise invalid(f"parameters: expected torch.Tensors, got {type(strangers[0]).__name__}")
+        trained = [parameter for parameter in listed if parameter.requires_grad]
+        if not trained:
+            found = f"{len(listed)} that do not" if listed else "none; an iterator over them can be used only once"
+            raise invalid(f"parameters: expected some that require gradients, got {found}")
         divisor = group._size if average else 1
-        buckets = _buckets([parameter for parameter in listed if parameter.requires_grad])
-        totals = [pair for bucket in buckets for pair in _sum_bucket(group, bucket, divisor, patience)]
+        what = (
+            f"sum_gradients(average={bool(average)}) for {len(trained)} parameters "
+            f"(hash of their order, shapes and dtypes: {_fingerprint(listed)}), in a bucket"
+        )
+        totals = [pair for each in _buckets(trained) for pair in _sum_bucket(group, what, each, divisor, patience)]
         for parameter, total in totals:
             parameter.grad = total
 
 
 def allreduce_hook(group: Group, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
     """Averages gradients as DistributedDataParallel does: `model.register_comm_hook(group, allreduce_hook)`."""
-    gradients = bucket.buffer()
+    _check_group(group)
+    gradients, what = bucket.buffer(), f"DDP's bucket {bucket.index()}"
     if gradients.is_sparse:
         summing = dist.all_reduce(gradients / group._size, group=group._process_group, async_op=True)
         return summing.get_future().then(lambda ended: ended.value()[0])
@@ -95,7 +125,7 @@ def allreduce_hook(group: Group, bucket: dist.GradBucket) -> torch.futures.Futur
 
     def average(patience: Patience) -> Any:
         fill = functools.partial(write_share, gradients, group._size)
-        total = group._add_up(gradients.shape, gradients.dtype, fill, patience)
+        total = group._add_up(what, gradients.shape, gradients.dtype, fill, patience)
         return gradients.copy_(to_read(total)) if in_place else to_keep(total)
 
     # The backward pass goes on meanwhile, unless it is over or the gradients belong to this thread's stream.

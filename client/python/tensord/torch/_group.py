@@ -8,6 +8,7 @@ import functools
 import hashlib
 import math
 import secrets
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Self
@@ -15,7 +16,9 @@ from typing import Any, Self
 import torch
 import torch.distributed as dist
 
+from .. import _core
 from .._client import Client
+from .._convert import FOREVER
 from .._error import Error, invalid
 from .._objects import Tensor
 from .._writes import Patience
@@ -32,6 +35,16 @@ _SUMMED = ("int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", 
 def _digest(call: str) -> int:
     """Short enough that a host's worth of them add up in an int64."""
     return int.from_bytes(hashlib.blake2b(call.encode(errors="replace"), digest_size=6).digest())
+
+
+@contextlib.contextmanager
+def _bounded_by(patience: Patience) -> Iterator[None]:
+    """Gives up on a daemon that is stuck, even in a request that takes no timeout, such as for a view."""
+    try:
+        _core.limit_thread(patience.left_ms())
+        yield
+    finally:
+        _core.limit_thread(FOREVER)
 
 
 class Group:
@@ -51,7 +64,7 @@ class Group:
         self._process_group = dist.group.WORLD if process_group is None else process_group
         if not isinstance(self._process_group, dist.ProcessGroup):
             raise invalid(f"process_group: expected one that has this process, got {process_group!r:.60}")
-        Patience(timeout, for_room=False)  # Checks it.
+        patience = Patience(timeout, for_room=False)
         self._client, self._timeout = client, timeout
         self._end: Error | None = None
         self._leaders: Link | None = None  # Only a leader has it, and only if there are several hosts.
@@ -60,7 +73,8 @@ class Group:
         everyone = Link.over(self._process_group)
         self._size = everyone.size
         token = secrets.randbits(63)  # Ranks often share their seeds.
-        self._host = Host(client, everyone.rank, token)
+        with _bounded_by(patience):
+            self._host = Host(client, everyone.rank, token)
         with self._call() as patience:
             tokens = everyone.exchange(token, patience)
             self._host.meet(tokens)
@@ -92,8 +106,9 @@ class Group:
         with self._turn() as patience:
             if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
                 raise invalid(f"expected a dense torch.Tensor, got {getattr(tensor, 'layout', type(tensor).__name__)}")
-            total = self._add_up(tensor.shape, tensor.dtype, functools.partial(write_share, tensor, 1), patience)
-            return to_keep(total).to(tensor.device)
+            fill = functools.partial(write_share, tensor, 1)
+            # The sum is in no variable, since a traceback would keep this frame's.
+            return to_keep(self._add_up("a sum", tensor.shape, tensor.dtype, fill, patience)).to(tensor.device)
 
     def broadcast(self, name: str, src: int = 0) -> Any:
         """Publishes the tensor or bundle that has this name on the host of rank `src` on every other host.
@@ -104,7 +119,8 @@ class Group:
             if not (isinstance(src, int) and 0 <= src < self._size):
                 raise invalid(f"src: expected a rank from 0 to {self._size - 1}, got {src!r:.60}")
             host, call = self._host, f"a broadcast of {name!r} from rank {src}"
-            self._gather_at_leader(call, patience)
+            with self._agreeing(call, patience):
+                pass  # The leader waits for its followers, since one may be publishing the value.
             if host.rank != host.leader:
                 return host.take_from_leader(patience)
             value = self._fetch(name, self._all_leaders.index(self._leader_of[src]), call, patience)
@@ -131,9 +147,12 @@ class Group:
         """After any failure the ranks may be at different calls, and would add up terms that do not belong together."""
         if self._end:
             raise Error(self._end.code, self._end.message)
+        patience = Patience(self._timeout, for_room=False)
         try:
-            with torch.no_grad():
-                yield Patience(self._timeout, for_room=False)
+            if threading.get_ident() in self._client._connection.pipelines:
+                raise Error("FAILED_PRECONDITION", "a Group's calls wait for other ranks, so cannot be in a pipeline")
+            with torch.no_grad(), _bounded_by(patience):
+                yield patience
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # Their variables hold the daemon's memory.
             is_ours = isinstance(error, Error)
@@ -165,8 +184,24 @@ class Group:
         self._begun = self._thread.submit(run)
         return outcome.then(lambda ended: ended.wait())  # C++ would take the exception for a result.
 
+    @contextlib.contextmanager
+    def _agreeing(self, call: str, patience: Patience) -> Iterator[None]:
+        """Ends once this host's ranks, and for a leader the other leaders, are known to be making the same call.
+
+        Otherwise unlike terms of one size would be added, and those of two dtypes would wait for each other.
+        """
+        host = self._host
+        calls = host.next_on("calls", "int64", host.ranks, len(host.ranks)) if host.followers else None
+        if calls:
+            calls.write(_digest(call), patience)
+        yield
+        if calls and calls.read(patience).item() != len(host.ranks) * _digest(call):
+            raise invalid(f"expected {call} from every rank, got another call among {in_words(host.ranks)}")
+        if self._leaders:
+            self._agree(call, patience)
+
     def _agree(self, call: str, patience: Patience) -> None:
-        """Gloo aborts the process when sizes differ, so the leaders compare their calls first."""
+        """Among the leaders. Gloo would abort the process if their sizes differed."""
         assert self._leaders
         digests = self._leaders.exchange(_digest(call), patience)
         if others := [rank for rank, each in zip(self._all_leaders, digests, strict=True) if each != _digest(call)]:
@@ -175,7 +210,7 @@ class Group:
     # ---- Sums ----
 
     def _add_up(
-        self, shape: tuple[int, ...], element: Any, fill: Callable[[Any, Any], None], patience: Patience
+        self, what: str, shape: tuple[int, ...], element: Any, fill: Callable[[Any, Any], None], patience: Patience
     ) -> Tensor:
         """The sum of the ranks' terms. `fill(term, base)` writes this one's, plus `base` unless that is None."""
         host, shape, dtype = self._host, tuple(shape), str(element).removeprefix("torch.")
@@ -183,46 +218,34 @@ class Group:
             raise invalid(f"cannot sum {dtype}; expected one of {', '.join(_SUMMED)}")
 
         def own_term(base: Tensor | None = None) -> Upload:
-            if base is not None and base.shape != shape:
-                raise invalid(f"expected shape {shape} from every rank, got {base.shape} from the followers")
             term = Upload(self._client._connection, dtype, shape, math.prod(shape) * element.itemsize, patience)
             fill(term.elements(), None if base is None else to_read(base))
             return term
 
+        call = f"{what} of {dtype} {shape}"
         if len(self._all_leaders) == 1:
             totals = host.next_on("sums", dtype, host.ranks, len(host.ranks))
-            totals.write(own_term().literal, patience)
+            with self._agreeing(call, patience):
+                totals.write(own_term().literal, patience)
             return totals.read(patience)
 
         totals = host.next_on("totals", dtype, [host.leader], len(host.ranks))
         sums = host.next_on("sums", dtype, host.followers, 1) if host.followers else None
+        with self._agreeing(call, patience):
+            if sums and not self._leaders:
+                sums.write(own_term().literal, patience)
         if self._leaders:
             # The leader's term is where the rest are added, first its own host's and then the others'.
-            self._agree(f"a sum of {dtype} {shape}", patience)
             total = own_term(sums.read(patience) if sums else None)
             self._leaders.add_up(total.elements(), patience)
             totals.write(total.literal, patience)
-        elif sums:
-            sums.write(own_term().literal, patience)
         return totals.read(patience)
 
     # ---- Broadcasts ----
 
-    def _gather_at_leader(self, call: str, patience: Patience) -> None:
-        """The leader goes on once its followers have made this call, since one may have been publishing the value."""
-        host = self._host
-        if not host.followers:
-            return
-        calls = host.next_on("calls", "int64", host.followers, 1)
-        if host.rank != host.leader:
-            calls.write(_digest(call), patience)
-        elif calls.read(patience).item() != len(host.followers) * _digest(call):
-            raise invalid(f"expected {call} from every rank, got another among {in_words(host.followers)}")
-
     def _fetch(self, name: str, source: int, call: str, patience: Patience) -> Any:
         if not self._leaders:
             return _broadcast.find(self._client, name)
-        self._agree(call, patience)
         if self._leaders.rank == source:
             value = _broadcast.send(self._client, self._leaders, name, patience)
         else:

@@ -20,6 +20,7 @@ from .._writes import Patience
 _PREFIX = "tensord.torch/group/"
 _SLICE_S = 0.1  # A wait looks this often for ranks that have gone.
 _FAREWELL_MS = 1000  # For the requests about a failure, whose cause may be the daemon.
+_SILENCE = "did not answer"  # The client's words for a daemon that is stuck, where no rank is to blame.
 
 
 def _name(token: int) -> str:
@@ -113,6 +114,10 @@ class Host:
                     raise
                 if departure:
                     raise departure from None
+                if _SILENCE in error.message:
+                    if patience.left_ms() == 0:
+                        raise
+                    continue
                 missing = _missing(error, awaited)
             departure = self._find_departure(missing)
             if not departure and patience.left_ms() == 0:

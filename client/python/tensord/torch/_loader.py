@@ -103,6 +103,8 @@ def _stacking_with(packer: Packer) -> Iterator[None]:
 class _Courier:
     """The collate_fn that `deliver` installs. A loader without workers has no `client`."""
 
+    _is_packing = False  # The collate_fn of one may call another, which must then give its batch and not a parcel.
+
     def __init__(self, collate_fn: Callable[[Any], Any], client: Client | None, token: str) -> None:
         self.collate_fn, self.client, self.token = collate_fn, client, token
         self._inbox = None if client is None else _inboxes.setdefault(token, _Inbox(client))
@@ -113,12 +115,16 @@ class _Courier:
         return _Courier, (self.collate_fn, self.client, self.token)
 
     def __call__(self, samples: Any) -> Any:
-        if self.client is None or torch.utils.data.get_worker_info() is None:
+        if self.client is None or _Courier._is_packing or torch.utils.data.get_worker_info() is None:
             batch = self.collate_fn(samples)
             return tree_map_only(Tensor, Tensor.torch, batch) if tree_any_only(Tensor, _always, batch) else batch
         packer = Packer(self.client)
-        with _stacking_with(packer):
-            outline = packer.outline(self.collate_fn(samples))
+        _Courier._is_packing = True
+        try:
+            with _stacking_with(packer):
+                outline = packer.outline(self.collate_fn(samples))
+        finally:
+            _Courier._is_packing = False
         stored, number = packer.commit(), str(self._n_sent)
         self._n_sent += 1
         return _Parcel(self.token, outline, self._send(self.client, stored, number) if stored else None, number)

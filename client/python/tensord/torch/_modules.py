@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
+from .._client import Client
 from .._error import invalid
 from .._objects import Tensor
-
-if TYPE_CHECKING:
-    from .._client import Client
 
 _MOST_PROBLEMS = 20  # In one message.
 
@@ -65,6 +63,8 @@ def publish(
 
     Tied weights are stored once. A module also gives the buffers that are not in its state_dict.
     """
+    if not isinstance(client, Client):
+        raise invalid(f"client: expected a tensord.Client, got {type(client).__name__}")
     if isinstance(source, torch.nn.Module):
         source = _tensors_of(source)
     elif not isinstance(source, Mapping):
@@ -195,7 +195,7 @@ def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: boo
     the error names it and the module is unchanged. Unless `strict`, the bundle may have other keys too, and may lack
     those that the module has values for.
     """
-    if not isinstance(module, torch.nn.Module) or not isinstance(bundle, Mapping):
+    if not isinstance(module, torch.nn.Module) or not hasattr(bundle, "keys"):  # In a pipeline it is no Mapping yet.
         raise invalid(f"expected a module and a bundle, got {type(module).__name__} and {type(bundle).__name__}")
     weights, others = _survey(module)
     problems, fills = [], []
