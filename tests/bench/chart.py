@@ -6,7 +6,7 @@ from html import escape
 
 from results import Result, figure
 
-WIDTH, LEFT, RIGHT, TOP, PITCH = 900, 500, 840, 52, 20
+WIDTH, LEFT, RIGHT, TOP, PITCH = 980, 580, 920, 52, 20
 LOWEST, HIGHEST = 1 / 64, 64  # Bars are cut off here.
 COLOURS = {"met": "#0072b2", "missed": "#d55e00", "incomplete": "#999999"}
 
