@@ -118,7 +118,7 @@ DEVICE uint64_t scalar_from_double(scalar_type to, double value) {
     if (SCALAR_IS_INTEGER(to))
         return scalar_saturate_double(to, value);
     float nearest = (float)value;
-    /* Rounding to odd on the way makes two roundings equal one. bfloat16 has both, as in TensorFlow and ml_dtypes. */
+    /* Rounding to odd on the way makes two roundings equal one. bfloat16 has both, as in TensorFlow. */
     if (to != SCALAR_F32 && to != SCALAR_BF16 && (nearest < value || nearest > value)) {
         const uint32_t is_beyond = (nearest > value) == (value > 0);
         nearest = float_from_bits((bits_from_float(nearest) - is_beyond) | 1);

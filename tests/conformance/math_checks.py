@@ -85,6 +85,14 @@ def narrow_floats_round_to_nearest_even(client):
             )
 
 
+def casts_to_bfloat16_round_through_float32(client):
+    """Each is just above a tie, which it becomes in float32. One rounding would take it up."""
+    for dtype in ("int32", "uint32", "int64", "uint64", "float64"):
+        x = np.full(40, 2**30 + 2**22 + 1, dtype)
+        assert client.raw_ops.Cast(x=x, DstT="bfloat16").numpy().tolist() == [2**30] * 40, dtype
+        _expect(client, "Cast", dtype, "bfloat16", x=x, DstT="bfloat16")
+
+
 def complex_numbers_neither_overflow_nor_lose_the_branch_cut(client):
     for dtype in COMPLEX:
         info = np.finfo(dtype)
@@ -124,6 +132,7 @@ CHECKS = [
     arithmetic_on_extremes_and_denormals,
     every_cast,
     narrow_floats_round_to_nearest_even,
+    casts_to_bfloat16_round_through_float32,
     complex_numbers_neither_overflow_nor_lose_the_branch_cut,
     long_and_empty_reductions,
     transposes_and_batched_gathers,

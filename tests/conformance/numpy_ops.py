@@ -137,6 +137,8 @@ def _cast(x, DstT, Truncate=False):
         x = np.where(np.isnan(parts), parts, truncated).view(x.dtype).reshape(x.shape)
     if x.dtype.kind not in "biuc" and x.itemsize < 4:  # ml_dtypes lacks some direct casts.
         x = x.astype(np.float32)
+    if DstT == "bfloat16":  # TensorFlow rounds twice. Whether ml_dtypes does depends on its version.
+        x = x.astype(np.float32)
     return x.astype(target)
 
 

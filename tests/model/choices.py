@@ -67,10 +67,10 @@ class Chooser(Process):
     def use(self, number, may_move=False):
         """A handle's value, and the handle as an argument."""
         value, handle = self.held[number], self.peer.handles[number]
-        if may_move and number not in self.moved and self.chance(0.6):
+        if moves := may_move and number not in self.moved and self.chance(0.6):
             self.moved.append(number)
             handle = handle.move()
-        self.note(f"#{number}{'.move()' * (number in self.moved)}: {value}")
+        self.note(f"#{number}{'.move()' * moves}: {value}")
         return value, handle
 
     def give(self, tensor, may_move=True):
