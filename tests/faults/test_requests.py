@@ -1,0 +1,53 @@
+"""Every family of verbs, with each call in turn failing in the daemon, and then in the client."""
+
+import pytest
+
+import tensord
+from faults.injector import LASTING, ONCE, TWICE, modes
+from faults.scenarios import LARGE, SCENARIOS, SMALL, Scenario
+from faults.sweep import sweep
+from support import KIB
+
+in_the_daemon = pytest.mark.parametrize("rig", ["daemon"], indirect=True)
+
+
+@modes(ONCE)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * s.restarts) for name, s in SCENARIOS.items()]
+)
+def test_a_call_happens_whole_or_not_at_all(rig, name, mode):
+    sweep(rig, SCENARIOS[name], mode)
+
+
+@pytest.mark.parametrize("name", ["put_by_name", "get_a_bundle"])
+def test_a_shortage_that_lasts_costs_no_more_than_the_connection(rig, name):
+    sweep(rig, SCENARIOS[name], LASTING)
+
+
+@in_the_daemon
+@modes(long=[ONCE, TWICE, LASTING])
+def test_the_first_segment(rig, mode):
+    sweep(rig, Scenario(lambda client, held: lambda: client.put(LARGE, name="x")), mode, anew=True)
+
+
+@in_the_daemon
+@modes(LASTING, long=[ONCE, TWICE])
+def test_a_bundle_that_the_journal_has_no_room_for(rig, mode):
+    def set_up(client, held):
+        bundle = client.bundle({"w": SMALL}, metadata={"notes": "n" * 400 * KIB})
+        return lambda: client.publish("model", bundle) > 0
+
+    sweep(rig, Scenario(set_up), mode, anew=True)
+
+
+@pytest.mark.parametrize("rig", ["client"], indirect=True)
+@modes(long=[ONCE, TWICE])
+def test_spawning(rig, mode, tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("s")
+    monkeypatch.setenv("TMPDIR", str(folder))
+
+    def set_up(client, held):
+        held(folder)
+        return lambda: tensord.spawn(memory="1M").close()
+
+    sweep(rig, Scenario(set_up, codes=("RESOURCE_EXHAUSTED", "UNAVAILABLE")), mode)
