@@ -156,5 +156,5 @@ async def index(x: Any, key: Any) -> Any:
     else:
         steps = [_slicing(_spell_out(items, shape), shape)[0]]
     result = await chain(x, steps, dtype_of(x))
-    give_up(*given)
+    give_up(*given, after=result)
     return result

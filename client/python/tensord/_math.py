@@ -46,10 +46,12 @@ async def _call(connection: Any, op: str, arguments: dict[str, object], dtype: s
     return result
 
 
-def give_up(*operands: object) -> None:
-    """Ends those that are moved. With several ops to go through, that waits until all have succeeded."""
+def give_up(*operands: object, after: Any = None) -> None:
+    """Ends moved operands that no op has taken. They stay if `after` has failed, so a pipeline waits for that."""
     for operand in operands:
         if isinstance(operand, _core.Moved):
+            if after is not None:
+                after._describe()
             operand._handle.release()
 
 
@@ -61,7 +63,7 @@ async def chain(x: Any, steps: list[Step], dtype: str) -> Any:
         result = await _call(connection, op, {parameter: value, **arguments}, dtype)
         value = result.move()
     if len(steps) > 1:
-        give_up(x)
+        give_up(x, after=result)
     return result
 
 
@@ -69,15 +71,15 @@ def _casting(source: str, target: str) -> list[Step]:
     return [] if source == target else [("Cast", "x", {"DstT": target})]
 
 
-def _promote(a: str, b: str) -> str:
-    if a == b:
-        return a
-    if a not in _UNLIKE_NUMPY and b not in _UNLIKE_NUMPY:
+def _promote(*dtypes: str) -> str:
+    if len(set(dtypes)) == 1:
+        return dtypes[0]
+    if not any(dtype in _UNLIKE_NUMPY for dtype in dtypes):
         try:
-            return dtype_name(np.promote_types(storage_of(a), storage_of(b)))
+            return dtype_name(np.result_type(*map(storage_of, dtypes)))
         except TypeError:
             pass
-    raise invalid(f"{a} and {b} have no common dtype; convert one with astype")
+    raise invalid(f"{' and '.join(dtypes)} have no common dtype; convert one with astype")
 
 
 def _beside_number(dtype: str, number: object) -> str:
@@ -89,13 +91,16 @@ def _beside_number(dtype: str, number: object) -> str:
     return "int64" if type(number) is int and dtype == "bool" else dtype
 
 
-def _common_dtype(x: Any, y: Any) -> str:
-    if type(x) in _PYTHON_NUMBERS:
-        x, y = y, x
-    dtypes = [
-        _NAMES[v.dtype] if isinstance(v, Literal) else dtype_of(v) for v in (x, y) if type(v) not in _PYTHON_NUMBERS
-    ]
-    return _promote(*dtypes) if len(dtypes) == 2 else _beside_number(dtypes[0], y)
+def _as_operand(value: Any) -> Any:
+    return value if is_reference(value) or type(value) in (*_PYTHON_NUMBERS, Literal) else to_literal(value)
+
+
+def _result_dtype(op: str, *operands: Any) -> str:
+    typed = [v for v in operands if type(v) not in _PYTHON_NUMBERS]
+    dtype = _promote(*(_NAMES[v.dtype] if isinstance(v, Literal) else dtype_of(v) for v in typed))
+    for operand in operands:
+        dtype = _beside_number(dtype, operand)
+    return "float64" if op == "RealDiv" and dtype in _INTEGERS else dtype
 
 
 async def _as_argument(connection: Any, value: Any, dtype: str) -> Any:
@@ -110,16 +115,31 @@ async def _as_argument(connection: Any, value: Any, dtype: str) -> Any:
     return await _writes.stage(connection, value, dtype, _writes.IMPATIENT)
 
 
-async def binary(op: str, x: Any, y: Any) -> Any:
+async def binary(op: str, x: Any, y: Any, dtype: str | None = None) -> Any:
     """At least one operand is a tensor, which may be moved."""
     connection = handle_of(x if is_reference(x) else y)._connection
-    x, y = (v if is_reference(v) or type(v) in _PYTHON_NUMBERS else to_literal(v) for v in (x, y))
-    dtype = _common_dtype(x, y)
-    if op == "RealDiv" and dtype in _INTEGERS:
-        dtype = "float64"
-    arguments = {"x": await _as_argument(connection, x, dtype), "y": await _as_argument(connection, y, dtype)}
-    result = await _call(connection, op, arguments, dtype)
-    give_up(x, y)
+    x, y = _as_operand(x), _as_operand(y)
+    dtype = dtype or _result_dtype(op, x, y)
+    left, right = await _as_argument(connection, x, dtype), await _as_argument(connection, y, dtype)
+    result = await _call(connection, op, {"x": left, "y": right}, dtype)
+    give_up(None if x is left else x, None if y is right else y, after=result)
+    return result
+
+
+def _check_kept(own: str, dtype: str) -> None:
+    if not np.can_cast(storage_of(dtype), storage_of(own), "same_kind"):
+        raise invalid(f"an operator such as += keeps the dtype {own}, but the result is {dtype}; write x = x + y")
+
+
+async def augmented(op: str, x: Any, y: Any) -> Any:
+    """`x += y` and its like, which keep the dtype of x."""
+    y = _as_operand(y)
+    own, dtype = dtype_of(x), _result_dtype(op, x, y)
+    if dtype == own:
+        return await binary(op, x, y, dtype)
+    _check_kept(own, dtype)
+    result = await astype((await binary(op, handle_of(x), handle_of(y), dtype)).move(), own)
+    give_up(x, y, after=result)
     return result
 
 
@@ -143,16 +163,18 @@ async def sqrt(x: Any, dtype: str | None = None) -> Any:
     return await chain(x, [*_casting(source, dtype), ("Sqrt", "x", {})], dtype)
 
 
-async def power(x: Any, exponent: object) -> Any:
+async def power(x: Any, exponent: object, keeps_dtype: bool = False) -> Any:
     if type(exponent) not in (int, float) or exponent not in (2, 0.5):
         raise invalid(f"a tensor can only be raised to the power 2 or 0.5, got {exponent!r:.60}")
     # Versions of NumPy disagree on what the square of a bool is, so that is left for the daemon to refuse.
     dtype = dtype_of(x) if type(exponent) is int else _beside_number(dtype_of(x), exponent)
+    if keeps_dtype:
+        _check_kept(dtype_of(x), dtype)
     if exponent == 0.5:
         return await sqrt(x, dtype)
     base = await _as_argument(handle_of(x)._connection, x, dtype)
     result = await binary("Mul", base, handle_of(base))
-    give_up(x)
+    give_up(None if x is base else x, after=result)
     return result
 
 
@@ -162,8 +184,11 @@ async def clip(x: Any, least: Any, most: Any) -> Any:
         return await chain(x, [("Identity", "input", {})], dtype_of(x))
     if len(bounds) == 1:
         return await binary(bounds[0][0], x, bounds[0][1])
-    result = await binary("Minimum", (await binary("Maximum", handle_of(x), handle_of(least))).move(), most)
-    give_up(x, least)
+    least, most = _as_operand(least), _as_operand(most)
+    dtype = _result_dtype("Maximum", x, least, most)
+    raised = await binary("Maximum", handle_of(x), handle_of(least), dtype)
+    result = await binary("Minimum", raised.move(), most, dtype)
+    give_up(x, least, after=result)
     return result
 
 
@@ -199,6 +224,8 @@ async def reduce(op: str, x: Any, axis: Axes, dtype: object, out: None, keepdims
     target = _reduced_dtype(op, source) if dtype is None else dtype_name(dtype)
     if op == "Mean" and target in _INTEGERS:
         raise invalid(f"dtype: expected a floating-point or complex one for a mean, got {target}")
+    if op in ("Sum", "Mean") and target in ("quint8", "qint8"):
+        raise invalid(f"dtype: expected a wider one than {target}, which cannot hold a {op.lower()}")
     axes = list(range(handle_of(x).ndim)) if axis is None else integers("axis", axis)
     # For these the daemon has an answer where NumPy has an error or a NaN.
     if op in ("Max", "Min") or (op == "Mean" and target.startswith("complex")):

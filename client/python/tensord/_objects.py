@@ -7,7 +7,6 @@ connection gives something to await, and no interrupt can come between a consumi
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -17,7 +16,7 @@ from . import _core, _frameworks, _writes
 from ._arrays import Array, from_view
 from ._convert import FOREVER, milliseconds
 from ._error import Error
-from ._operators import MovedTensor, Operand, R
+from ._operators import MovedTensor, Operand, R, is_comparable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -112,29 +111,7 @@ class BaseTensor(Typed, Operand[R]):
         return float(self._numpy())
 
     def __contains__(self, value: object) -> bool:
-        return value in self._numpy()
-
-    # The daemon has no comparisons, so these fetch the tensor and give NumPy's result.
-
-    def __eq__(self, other: object) -> Any:
-        return self._numpy() == _fetched(other) if isinstance(other, _COMPARABLE) else NotImplemented
-
-    def __ne__(self, other: object) -> Any:
-        return self._numpy() != _fetched(other) if isinstance(other, _COMPARABLE) else NotImplemented
-
-    def __lt__(self, other: TensorLike) -> Any:
-        return self._numpy() < _fetched(other)
-
-    def __le__(self, other: TensorLike) -> Any:
-        return self._numpy() <= _fetched(other)
-
-    def __gt__(self, other: TensorLike) -> Any:
-        return self._numpy() > _fetched(other)
-
-    def __ge__(self, other: TensorLike) -> Any:
-        return self._numpy() >= _fetched(other)
-
-    __hash__ = object.__hash__
+        return bool(np.any(self == value))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         array = self._numpy()
@@ -163,13 +140,6 @@ class BaseTensor(Typed, Operand[R]):
 
     def _summary(self) -> str:
         return f"{self.dtype} {self.shape} on {self.device}"
-
-
-_COMPARABLE = (BaseTensor, numbers.Number, np.ndarray, np.generic, list, tuple, bytes)
-
-
-def _fetched(value: Any) -> Any:
-    return value._numpy() if isinstance(value, BaseTensor) else value
 
 
 class Tensor(BaseTensor["Tensor"]):
@@ -415,10 +385,10 @@ class Unresolved(Object):
         return self.resolve()[key]
 
     def __eq__(self, other: object) -> Any:
-        return self.resolve() == other if isinstance(other, _COMPARABLE) else NotImplemented
+        return self.resolve() == other if is_comparable(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return self.resolve() != other if isinstance(other, _COMPARABLE) else NotImplemented
+        return self.resolve() != other if is_comparable(other) else NotImplemented
 
     __hash__ = object.__hash__
 
@@ -430,6 +400,7 @@ def _resolving(name: str) -> Callable[..., Any]:
     return lambda self, *args, **keywords: getattr(self.resolve(), name)(*args, **keywords)
 
 
-_OPERATORS = "add radd sub rsub mul rmul truediv rtruediv pow pos neg abs lt le gt ge int float array_ufunc"
+_OPERATORS = """add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv pow ipow pos neg abs lt le gt ge
+    int float contains array_ufunc"""
 for _name in _OPERATORS.split():
     setattr(Unresolved, f"__{_name}__", _resolving(f"__{_name}__"))

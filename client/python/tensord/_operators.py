@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+import numbers
+import operator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
@@ -31,6 +33,24 @@ _UNARY_UFUNCS: dict[np.ufunc, str] = {np.negative: "__neg__", np.absolute: "__ab
 def _one_or_many(name: str, values: tuple[Any, ...]) -> list[int]:
     """From `f(2, 3)` or `f((2, 3))`."""
     return _math.integers(name, values[0] if len(values) == 1 else values)
+
+
+def is_comparable(value: object) -> bool:
+    """Whether `==` goes by elements, rather than by identity."""
+    return isinstance(value, (Operand, numbers.Number, Sequence)) or hasattr(value, "__array__")
+
+
+def _encoded(item: object) -> object:
+    return item.encode() if isinstance(item, str) else item
+
+
+def _compare(compare: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    left, right = (handle_of(v)._numpy() if _math.is_reference(v) else v for v in (x, y))
+    if left.dtype == object:  # Strings are bytes, and text is compared as `put` would store it.
+        right = np.vectorize(_encoded, otypes=[object])(np.asarray(right, object))
+    result = compare(left, right)
+    _math.give_up(x, y)
+    return result
 
 
 class Operand(Generic[R]):
@@ -70,6 +90,21 @@ class Operand(Generic[R]):
     def __pow__(self, exponent: float) -> R:
         return self._finish(_math.power(self, exponent))
 
+    def __iadd__(self, other: TensorLike) -> R:
+        return self._finish(_math.augmented("AddV2", self, other))
+
+    def __isub__(self, other: TensorLike) -> R:
+        return self._finish(_math.augmented("Sub", self, other))
+
+    def __imul__(self, other: TensorLike) -> R:
+        return self._finish(_math.augmented("Mul", self, other))
+
+    def __itruediv__(self, other: TensorLike) -> R:
+        return self._finish(_math.augmented("RealDiv", self, other))
+
+    def __ipow__(self, exponent: float) -> R:
+        return self._finish(_math.power(self, exponent, keeps_dtype=True))
+
     def __pos__(self) -> R:
         return self._rearrange("Identity", "input")
 
@@ -78,6 +113,28 @@ class Operand(Generic[R]):
 
     def __abs__(self) -> R:
         return self._finish(_math.absolute(self))
+
+    # The daemon has no comparisons, so these fetch the tensor and give NumPy's result.
+
+    def __eq__(self, other: object) -> Any:
+        return _compare(operator.eq, self, other) if is_comparable(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return _compare(operator.ne, self, other) if is_comparable(other) else NotImplemented
+
+    def __lt__(self, other: TensorLike) -> Any:
+        return _compare(operator.lt, self, other)
+
+    def __le__(self, other: TensorLike) -> Any:
+        return _compare(operator.le, self, other)
+
+    def __gt__(self, other: TensorLike) -> Any:
+        return _compare(operator.gt, self, other)
+
+    def __ge__(self, other: TensorLike) -> Any:
+        return _compare(operator.ge, self, other)
+
+    __hash__ = object.__hash__
 
     def __getitem__(self, key: Any) -> R:
         return self._finish(_indexing.index(self, key))
@@ -136,7 +193,10 @@ class Operand(Generic[R]):
         return self._finish(_math.reduce("Min", self, axis, None, out, keepdims))
 
     def reshape(self, *shape: int | Sequence[int]) -> R:
-        return self._rearrange("Reshape", "tensor", shape=_one_or_many("shape", shape))
+        sizes = _one_or_many("shape", shape)
+        if -1 in sizes and 0 in sizes:  # Reshape would choose one.
+            raise invalid(f"shape: beside a 0, -1 could stand for any size; got {tuple(sizes)}")
+        return self._rearrange("Reshape", "tensor", shape=sizes)
 
     def ravel(self) -> R:
         return self.reshape(-1)
@@ -168,3 +228,9 @@ class MovedTensor(_core.Moved, Operand[R]):
     """What a tensor's `move` gives."""
 
     __slots__ = ()
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        # Otherwise NumPy would take this for a scalar, and Python for true.
+        raise TypeError("a moved tensor is an input for an op or an operator; to read a tensor, leave out move()")
+
+    __bool__ = __array__

@@ -65,6 +65,19 @@ def arithmetic(rng, x):
     return rng.choice([function, lambda x, y: function(y, x)]), [other]
 
 
+def augmented(rng, x):
+    _, others = arithmetic(rng, x)
+    function = rng.choice([operator.iadd, operator.isub, operator.imul, operator.itruediv])
+    if np.ndim(others[0]) > x.ndim:
+        others = [2]
+    return lambda x, y: function(x.copy() if isinstance(x, np.ndarray) else x, y), others
+
+
+def clipping(rng, x):
+    bounds = [rng.choice([random_array(rng, ()), 1, 0.1]) for _ in range(2)]
+    return lambda x, least, most: x.clip(least, most), bounds
+
+
 def method(rng, x):
     axes = rng.sample(range(-x.ndim, 0), x.ndim)
     options = {"axis": rng.choice([None, 0, -1, tuple(axes[:2])] if x.ndim else [None]), "keepdims": rng.random() < 0.5}
@@ -86,9 +99,11 @@ def may_be_refused(arrays):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("make", [arithmetic, indexing, method])
-def test_random_expressions_give_numpys_result_or_an_error(client, make):
-    n_cases, n_equal = 1500, 0
+@pytest.mark.parametrize(
+    ("make", "n_cases"), [(arithmetic, 1500), (indexing, 1500), (method, 1500), (augmented, 400), (clipping, 400)]
+)
+def test_random_expressions_give_numpys_result_or_an_error(client, make, n_cases):
+    n_equal = 0
     for seed in range(n_cases):
         rng = random.Random(seed)
         x = random_array(rng)
@@ -140,6 +155,35 @@ def test_a_moved_tensor_ends_only_if_every_op_behind_an_operator_succeeds(client
         x.numpy()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, put: x + np.ones(2, np.int32),
+        lambda x, put: x + np.ones(2),
+        lambda x, put: x.mean(4),
+        lambda x, put: x.clip(0, [1, 2]),
+        lambda x, put: operator.iadd(x, np.ones(2, np.int64)),
+        lambda x, put: operator.iadd(put([True]), x),
+    ],
+)
+def test_an_operator_that_fails_in_a_pipeline_leaves_its_moved_tensor(client, function):
+    x = client.put(np.arange(3, dtype=np.int32))
+    with fails("INVALID_ARGUMENT"), client.pipeline():
+        function(x.move(), client.put)
+    assert x.numpy().tolist() == [0, 1, 2]
+
+
+def test_a_moved_tensor_is_compared_by_its_values_but_is_not_read(client):
+    x, y = client.put([0, 3]), client.put([0, 4])
+    for function in bool, np.asarray, np.count_nonzero:
+        with pytest.raises(TypeError, match="leave out move"):
+            function(x.move())
+    assert (x == y.move()).tolist() == [True, False] and (x.move() != 3).tolist() == [True, False]
+    for moved in x, y:
+        with fails("NOT_FOUND"):
+            moved.numpy()
+
+
 def test_a_tensor_is_a_sequence_of_its_rows(client):
     x = client.put([[1, 2], [3, 4], [5, 6]])
     assert (len(x), x.ndim, x.size, 4 in x, 7 in x) == (3, 2, 6, True, False)
@@ -165,10 +209,13 @@ def test_comparisons_give_numpys_arrays(client):
     array = np.array([1, 2, 3])
     x = client.put(array)
     for compare in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):
-        for other in (2, [3, 2, 1], client.put([[2], [3]])):
+        for other in (2, [3, 2, 1], range(3, 0, -1), client.put([[2], [3]])):
             assert compare(x, other).tolist() == compare(array, np.asarray(other)).tolist()
     assert x[x > 1].sum() == 5 and operator.ne(x, None) is True
     assert len({x, client.put(array), x}) == 2
+    text = client.put(["é", b"a", b"a\0"])
+    assert (text == "é").tolist() == [True, False, False] and (text == b"a\0").tolist() == [False, False, True]
+    assert "a" in text and "b" not in text
 
 
 def test_dtypes_that_numpy_lacks_stay_as_they_are(client):
@@ -186,6 +233,10 @@ def test_dtypes_that_numpy_lacks_stay_as_they_are(client):
         (lambda put: put([True]) + put([True]), "bool"),
         (lambda put: put([1j]).astype(bool), "real part"),
         (lambda put: put([1.0]) ** 3, "2 or 0.5"),
+        (lambda put: operator.itruediv(put([1]), 2), "keeps the dtype int64"),
+        (lambda put: operator.ipow(put([1]), 0.5), "keeps the dtype int64"),
+        (lambda put: put([200, 200], dtype="quint8").sum(), "wider"),
+        (lambda put: put([]).reshape(-1, 0), "any size"),
         (lambda put: put([1])[0.5], "indices"),
         (lambda put: put([]).max(), "no elements"),
     ],
@@ -199,7 +250,7 @@ def test_arithmetic_in_a_pipeline_waits_for_no_result(client):
     client.publish("x", np.arange(4))
     with client.pipeline():
         x = client.get("x") * 2
-        y = ((x + 1) / 2).sqrt().sum(0)
+        y = (((x + 1).move() + 0) / 2).sqrt().sum(0)
         assert "pending" in repr(x)
     assert y.item() == np.sqrt((np.arange(4) * 2 + 1) / 2).sum()
 
