@@ -26,3 +26,7 @@ bench-restart: python ## Time a recovery beside putting the tensors again, and p
 
 bench-loading: python ## Time loading distilgpt2, and getting it in a second process
 	@$(RUN_PYTHON) tests/bench/checkpoints.py $(BENCH_FLAGS)
+
+.PHONY: bench-limits
+bench-limits: python ## Show what ten times the size costs, along each dimension
+	@TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) tests/bench/scaling.py $(BENCH_FLAGS)

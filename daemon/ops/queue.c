@@ -31,7 +31,7 @@ td_code op_queue_put(call *c, td_status *st) {
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
     if (q->length >= q->capacity && !call_int(c, "drop_oldest", false)) {
         td_status_set(st, TD_RESOURCE_EXHAUSTED, "the queue is full: its capacity is %" PRId64, q->capacity);
-        return call_wait(c, &q->putters, st);
+        return call_wait_in_line(c, &q->putters, st);
     }
     c->record = (record){RECORD_PUT, .target = &q->object, .value = call_input(c, "value")->object};
     return TD_OK;
@@ -53,7 +53,7 @@ td_code op_queue_get(call *c, td_status *st) {
     if (q->length == 0) {
         c->grace_end_ms = 0;
         td_status_set(st, TD_FAILED_PRECONDITION, "the queue is empty");
-        return call_wait(c, &q->getters, st);
+        return call_wait_in_line(c, &q->getters, st);
     }
     if (queue_awaits_turn(q, c->session->id, c->service->devices.loop)) {
         td_status_set(st, TD_FAILED_PRECONDITION, "other consumers of the queue have not acknowledged their items");

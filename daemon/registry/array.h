@@ -48,6 +48,7 @@ typedef struct {
     array_slot *slots;
     tensor *last_blank;
     table gradients;
+    uint64_t census; /* The last one that walked it. */
 } array;
 
 typedef struct {

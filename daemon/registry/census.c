@@ -16,18 +16,24 @@ census census_without(const census *earlier) {
     return c;
 }
 
+/* Containers have stamps too, or one with many holders would be walked for each. */
+static bool is_new(const census *c, uint64_t *stamp) {
+    if (*stamp == c->stamp || *stamp == c->ignored_stamp)
+        return false;
+    *stamp = c->stamp;
+    return true;
+}
+
 static size_t count_tensor(const census *c, const tensor *t) {
-    if (!t || !t->buffer || (c->device && t->device != c->device) || t->buffer->census == c->stamp ||
-        t->buffer->census == c->ignored_stamp)
+    if (!t || !t->buffer || (c->device && t->device != c->device) || !is_new(c, &t->buffer->census))
         return 0;
-    t->buffer->census = c->stamp;
     return t->buffer->memory.size;
 }
 
 static size_t count_item(const census *c, const object *o) {
     if (o->kind == OBJECT_TENSOR)
         return count_tensor(c, tensor_of(o));
-    if (o->kind != OBJECT_BUNDLE)
+    if (o->kind != OBJECT_BUNDLE || !is_new(c, &bundle_of(o)->census))
         return 0;
     size_t bytes = 0;
     table_for_each(entry, &bundle_of(o)->items) {
@@ -69,8 +75,10 @@ size_t census_count(const census *c, const object *o) {
     case OBJECT_BUNDLE:
         return count_item(c, o);
     case OBJECT_ARRAY:
-        return count_array(c, array_of(o));
+        return is_new(c, &array_of(o)->census) ? count_array(c, array_of(o)) : 0;
     case OBJECT_QUEUE:
+        if (!is_new(c, &queue_of(o)->census))
+            return 0;
         return count_items(c, &queue_of(o)->items) + count_items(c, &queue_of(o)->taken);
     case OBJECT_DRAFT:
     case OBJECT_VIEW:

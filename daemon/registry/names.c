@@ -58,10 +58,9 @@ static object *detach(name_entry *e) {
         e->owner->n_strong--;
         return e->object;
     }
-    name_entry **link = &e->object->weak_names;
-    while (*link != e)
-        link = &(*link)->next_weak;
-    *link = e->next_weak;
+    *e->weak_link = e->next_weak;
+    if (e->next_weak)
+        e->next_weak->weak_link = e->weak_link;
     return NULL;
 }
 
@@ -71,6 +70,9 @@ static void attach(name_entry *e, object *value, bool weak) {
     e->owner->n_strong += !weak;
     if (weak) {
         e->next_weak = value->weak_names;
+        if (e->next_weak)
+            e->next_weak->weak_link = &e->next_weak;
+        e->weak_link = &value->weak_names;
         value->weak_names = e;
     }
 }
@@ -134,9 +136,8 @@ td_code names_restore(names *n, const name_entry *saved, td_status *st) {
 }
 
 void names_forget(object *o) {
-    for (name_entry *e; (e = o->weak_names);) {
-        o->weak_names = e->next_weak;
-        e->object = NULL;
+    for (name_entry *e = o->weak_names, *next; e; e = next) {
+        next = e->next_weak;
         delete_entry(e->owner, e);
     }
 }

@@ -20,8 +20,8 @@ typedef struct name_entry {
     uint64_t published_ms, expires_ms; /* By names_now_ms. 0 for never. */
     countdown *expiry;
     journal_key saved;
-    bool weak; /* It holds no reference. */
-    struct name_entry *next_weak;
+    bool weak;                                 /* It holds no reference. */
+    struct name_entry *next_weak, **weak_link; /* The link is what points to this one. */
 } name_entry;
 
 struct names {

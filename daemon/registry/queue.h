@@ -32,6 +32,7 @@ typedef struct {
     uint64_t turn, consumer;
     size_t n_in_turn; /* Unacknowledged items of this turn. */
     countdown *patience;
+    uint64_t census; /* The last one that walked it. */
 } queue;
 
 static inline queue *queue_of(const object *o) { return container_of(o, queue, object); }

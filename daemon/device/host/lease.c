@@ -70,13 +70,23 @@ static void lessee_free(lessee *l) {
     ledger_free(l);
 }
 
-/* Goes round the quarantine from where it last stopped, and returns how many probes it did not need. */
-static size_t sweep(host *h, size_t most_probes) {
-    list_for_each(node, &h->closed_lessees) {
-        lessee *l = container_of(node, lessee, link);
-        if (!is_marked(l))
-            lessee_free(l);
+/* Goes round them from where it last stopped, and returns how many it has probed. */
+static size_t sweep_lessees(host *h, size_t most_probes) {
+    list kept;
+    list_init(&kept);
+    size_t n = 0;
+    for (list *node; n < most_probes && (node = list_pop(&h->closed_lessees)); n++) {
+        if (is_marked(container_of(node, lessee, link)))
+            list_append(&kept, node);
+        else
+            lessee_free(container_of(node, lessee, link));
     }
+    list_splice(&h->closed_lessees, &kept);
+    return n;
+}
+
+/* Goes round the quarantine in the same way, and returns how many probes it did not need. */
+static size_t sweep_quarantine(host *h, size_t most_probes) {
 
     list kept;
     list_init(&kept);
@@ -107,7 +117,8 @@ void leases_sweep(host *h) {
     const uint64_t start_ns = uv_hrtime();
     if (start_ns < h->rest_until_ns)
         return;
-    const size_t n_probes = SIZE_MAX - sweep(h, SIZE_MAX);
+    size_t n_probes = sweep_lessees(h, SIZE_MAX);
+    n_probes += SIZE_MAX - sweep_quarantine(h, SIZE_MAX);
     const uint64_t took_ns = uv_hrtime() - start_ns;
     if (took_ns > SLOW_NS && n_probes > PROBES_PER_TICK)
         h->rest_until_ns = start_ns + REST_FACTOR * took_ns;
@@ -116,7 +127,8 @@ void leases_sweep(host *h) {
 static void sweep_again(uv_timer_t *timer) {
     host *h = container_of(timer, host, sweep_timer);
     const size_t in_use_bytes = h->device.in_use_bytes;
-    sweep(h, PROBES_PER_TICK);
+    sweep_lessees(h, PROBES_PER_TICK);
+    sweep_quarantine(h, PROBES_PER_TICK);
     h->sweep_delay_ms = h->device.in_use_bytes < in_use_bytes ? FIRST_SWEEP_MS : 2 * h->sweep_delay_ms;
     if (h->sweep_delay_ms > SLOWEST_SWEEP_MS)
         h->sweep_delay_ms = SLOWEST_SWEEP_MS;
@@ -212,7 +224,7 @@ static bool take_spare_heap(lessee *l) {
 static td_code find_upload_heap(lessee *l, td_status *st) {
     if (take_spare_heap(l))
         return TD_OK;
-    sweep(l->host, 0);
+    sweep_lessees(l->host, PROBES_PER_TICK);
     return take_spare_heap(l) || new_upload_heap(l) ? TD_OK : td_fail_memory(st, "an upload heap");
 }
 

@@ -265,6 +265,11 @@ td_code call_wait(call *c, list *waiters, const td_status *st) {
     return call_has(c, "timeout_ms") ? wait_on(c, waiters, WAIT_ASIDE) : st->code;
 }
 
+td_code call_wait_in_line(call *c, list *waiters, const td_status *st) {
+    c->line = waiters;
+    return call_wait(c, waiters, st);
+}
+
 td_code call_defer(call *c, list *waiters, uint64_t grace_ms, const td_status *st) {
     const uint64_t now_ms = uv_now(c->service->devices.loop);
     if (!c->grace_end_ms)

@@ -110,11 +110,14 @@ static td_code fail_deadline(call *c) {
                    c->status.message);
 }
 
-/* A request that has been woken gets its last look. */
+/* A request that has been woken gets its last look, and so does one that has been in line behind another. */
 static void expire(void *context) {
     call *c = context;
     c->expired = true;
-    if (c->awaited && c->waiting == WAIT_ASIDE) {
+    if (c->awaited && c->line && c->awaited != c->line) {
+        list_remove(&c->waiter.link);
+        wake(&c->waiter);
+    } else if (c->awaited && c->waiting == WAIT_ASIDE) {
         (void)fail_deadline(c);
         end(c);
     }
@@ -152,6 +155,19 @@ static td_code park(call *c) {
     return TD_OK;
 }
 
+/* Looking only a little way back still finds the line when a connection waits on several queues in turn. */
+static void join_line(call *c) {
+    enum { MOST_LOOKS = 64 };
+    list *node = c->parked_link.prev;
+    for (int i = 0; i < MOST_LOOKS && node != &c->session->parked; i++, node = node->prev) {
+        call *earlier = container_of(node, call, parked_link);
+        if (earlier->line == c->line) {
+            c->awaited = &earlier->followers;
+            return;
+        }
+    }
+}
+
 static void charge(call *c) {
     const size_t size_bytes = sizeof *c + c->arena.heap_bytes;
     ledger.used_bytes += size_bytes - c->charged_bytes;
@@ -171,6 +187,8 @@ static void advance(call *c) {
         end(c);
     } else {
         charge(c);
+        if (c->awaited == c->line && c->waiting == WAIT_ASIDE)
+            join_line(c);
         list_append(c->awaited, &c->waiter.link);
         s->now_ns = uv_hrtime();
         s->active = c->waiting == WAIT_BLOCKING ? c : NULL;

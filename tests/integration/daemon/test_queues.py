@@ -157,3 +157,22 @@ def test_silent_consumers_cannot_put_a_timeout_off_one_after_another(dial):
         get(wire, timeout_ms=-1)
     wait_for_stats(timed, waiters=4)
     timed.expect(get(timed, timeout_ms=0), "DEADLINE_EXCEEDED", "have not acknowledged")
+
+
+def test_a_connections_gets_are_served_in_order_whichever_of_them_give_up(dial, wire):
+    producer = dial()
+    for each in wire, producer:
+        each.call("OpenQueue", 1, name="line")
+    timeouts = [-1, -1, 1, -1, -1, -1, -1]
+    gets = [wire.send("QueueGet", 10 + i, queue=handle(1), timeout_ms=ms) for i, ms in enumerate(timeouts)]
+    wire.expect(gets[2], "DEADLINE_EXCEEDED", "the queue is empty")
+    for cancelled in gets[0], gets[4]:
+        wire.send(fields={"cancel": [cancelled]})
+        wire.expect(cancelled, "CANCELLED")
+    for value, i in enumerate([1, 3]):
+        producer.call("QueuePut", queue=handle(1), value=np.array(value, np.float32))
+        wire.expect(gets[i])
+        assert wire.read(10 + i) == value
+    producer.call("QueueClose", queue=handle(1))
+    for request_id in gets[5:]:
+        wire.expect(request_id, "OUT_OF_RANGE")
