@@ -175,9 +175,12 @@ static bool add_argument(call *c, PyObject *parameters, PyObject *key, PyObject 
 
 /* Returns the signature's outputs, borrowed, or NULL. */
 static PyObject *build(call *c, PyObject *signature) {
-    const char *op;
-    PyObject *parameters, *outputs;
-    if (!PyArg_ParseTuple(signature, "yO!O!", &op, &PyDict_Type, &parameters, &PyTuple_Type, &outputs))
+    PyObject *outputs = PyTuple_GetItem(signature, 2);
+    if (!outputs)
+        return NULL;
+    const char *op = PyBytes_AsString(PyTuple_GetItem(signature, 0));
+    PyObject *parameters = PyTuple_GetItem(signature, 1);
+    if (!op)
         return NULL;
     td_client *client = connection_client((core_connection *)c->connection);
     if (!client)
@@ -318,6 +321,9 @@ PyObject *call_with_keywords(PyObject *connection, PyObject *args, PyObject *arg
 }
 
 static PyObject *issue_from(PyObject *connection, PyObject *args, wait_mode mode) {
+    /* Parsing a format would take a twentieth of a pipelined write. */
+    if (PyTuple_Size(args) == 2 && PyDict_CheckExact(PyTuple_GetItem(args, 1)))
+        return issue(connection, PyTuple_GetItem(args, 0), PyTuple_GetItem(args, 1), TD_FOREVER, mode);
     PyObject *signature, *arguments;
     long long limit_ms = TD_FOREVER;
     if (!PyArg_ParseTuple(args, "O!O!|L", &PyTuple_Type, &signature, &PyDict_Type, &arguments, &limit_ms))

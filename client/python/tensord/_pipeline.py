@@ -24,9 +24,10 @@ class Requests(list[_core.Request]):
         del self[:n_ended]
 
     def finish(self) -> None:
-        for request in reversed(self):  # Once the last has ended, most of the others have too.
-            request.wait()
-        self.trim()
+        while self:
+            self[-1].wait()  # Once the last has ended, most of the others have too.
+            self[0].wait()
+            self.trim()
         for failure, requests in self._failed.items():
             if not any(request.raised for request in requests):
                 raise Error(*failure)
