@@ -118,6 +118,16 @@ def long_and_empty_reductions(client):
     _expect(client, "Mean", "float16", input=np.full((3, 5000), 60000, np.float16), axis=[1])
 
 
+def a_sum_of_one_term_keeps_a_negative_zero(client):
+    for dtype, (axis, multiples) in itertools.product(
+        (*FLOATS, *COMPLEX), [([], [1, 1]), ([1], [1, 1]), ([0], [3, 1])]
+    ):
+        x = -np.zeros((3, 1), storage(dtype))
+        _expect(client, "Sum", dtype, input=x, axis=axis)
+        _expect(client, "Mean", dtype, input=x, axis=axis)
+        _expect(client, "TileGrad", dtype, input=x, multiples=multiples)
+
+
 def transposes_and_batched_gathers(client):
     for dtype in ("uint8", "float16", "float32", "complex64", "complex128"):
         for shape in [(2, 67, 131), (2, 1000, 3), (2, 4, 1000)]:
@@ -135,5 +145,6 @@ CHECKS = [
     casts_to_bfloat16_round_through_float32,
     complex_numbers_neither_overflow_nor_lose_the_branch_cut,
     long_and_empty_reductions,
+    a_sum_of_one_term_keeps_a_negative_zero,
     transposes_and_batched_gathers,
 ]

@@ -38,6 +38,8 @@ def _int(value):
 
 def _sum(x, axis, keep_dims=False, initial=0):
     accumulator = np.float32 if x.dtype.name in ("float16", "bfloat16") else x.dtype
+    if all(x.shape[i] == 1 for i in _ints(axis)):  # With nothing to add, a -0 stays.
+        initial = None
     with np.errstate(over="ignore", invalid="ignore"):
         total = np.add.reduce(
             x.astype(accumulator), tuple(_ints(axis)), accumulator, keepdims=keep_dims, initial=initial
