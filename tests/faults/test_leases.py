@@ -84,7 +84,8 @@ def test_a_forked_child_keeps_its_views(rig, mode):
             has_view, has_tensor = child.receive()
         assert has_view and has_tensor
         if has_tensor is not True:
-            assert_clean(has_tensor, fault, ("FAILED_PRECONDITION", "DATA_LOSS", "RESOURCE_EXHAUSTED"))
+            unreachable = ["UNAVAILABLE"] if fault.may_disconnect else []
+            assert_clean(has_tensor, fault, ["FAILED_PRECONDITION", "DATA_LOSS", "RESOURCE_EXHAUSTED", *unreachable])
 
     with rig.leaking_nothing(), small_budget(rig):
         for_each_fault(mode, attempt)

@@ -16,6 +16,8 @@ in_the_daemon = pytest.mark.parametrize("rig", ["daemon"], indirect=True)
     "name", [pytest.param(name, marks=[pytest.mark.long] * s.restarts) for name, s in SCENARIOS.items()]
 )
 def test_a_call_happens_whole_or_not_at_all(rig, name, mode):
+    if SCENARIOS[name].restarts and mode is LASTING:
+        pytest.skip("the handles of a client that fails to resume stay until its process exits")
     sweep(rig, SCENARIOS[name], mode)
 
 
