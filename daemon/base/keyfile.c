@@ -97,10 +97,19 @@ static void cut_comment(char *start) {
     *end = '\0';
 }
 
+static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {u8"\u201c", u8"\u201d"}, {u8"\u2018", u8"\u2019"}};
+enum { N_QUOTES = sizeof quotes / sizeof *quotes };
+
+/* There are no escapes, so it takes a quote that the value lacks. */
+void keyfile_print_value(FILE *to, const char *value) {
+    size_t i = strpbrk(value, BLANKS) ? 0 : N_QUOTES;
+    while (i < N_QUOTES && strstr(value, quotes[i][1]))
+        i++;
+    fprintf(to, "%s%s%s", i < N_QUOTES ? quotes[i][0] : "", value, i < N_QUOTES ? quotes[i][1] : "");
+}
+
 static td_code take_value(const char **out, char *start, td_status *st) {
-    static const char *const quotes[][2] = {
-        {"\"", "\""}, {"'", "'"}, {u8"\u201c", u8"\u201d"}, {u8"\u2018", u8"\u2019"}};
-    for (size_t i = 0; i < sizeof quotes / sizeof *quotes; i++) {
+    for (size_t i = 0; i < N_QUOTES; i++) {
         if (!starts_with(start, quotes[i][0]))
             continue;
         char *inside = start + strlen(quotes[i][0]), *end = strstr(inside, quotes[i][1]);

@@ -1,5 +1,6 @@
 #include "daemon/base/setting.h"
 
+#include "daemon/base/keyfile.h"
 #include "daemon/base/machine.h"
 #include "proto/protocol.h"
 #include "proto/text.h"
@@ -191,6 +192,6 @@ void setting_print(FILE *to, setting_type type, const void *value) {
         print_ids(to, value);
         break;
     default:
-        fprintf(to, strpbrk(value, " \t") ? "\"%s\"" : "%s", QUOTED(value));
+        keyfile_print_value(to, QUOTED(value));
     }
 }

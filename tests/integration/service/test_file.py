@@ -100,6 +100,11 @@ def test_a_file_that_is_not_text_is_refused(file, contents, cause):
     assert check(file, contents).stderr == f"tensord: error: cannot read {file}: {cause}\n"
 
 
+@pytest.mark.parametrize("value", ['/a"b', '"/a #b"', "'/a \"b'", "\u201c/'a' \"b\"\u201d"])
+def test_a_path_is_printed_in_quotes_that_it_lacks(file, value):
+    assert check(file, f"socket = {value}").stdout == f"socket = {value}\n"
+
+
 def test_only_a_regular_file_is_read(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for path in tmp_path, tmp_path / "pipe":
