@@ -120,6 +120,19 @@ static td_code copy_name(char **out, const char *name, size_t length, uint16_t f
     return text_convert(out, &length, name, length, "CP437", st);
 }
 
+/* No checksum covers a name. Its second copy is all that keeps damage from giving a tensor another key, or none. */
+static td_code check_local_header(const source *archive, uint64_t offset, const char *name, size_t length,
+                                  td_status *st) {
+    FREED zip_local *local = cleanup_alloc(sizeof *local + length, 1);
+    if (!local)
+        return td_fail_memory(st, "a member's name");
+    TD_TRY(read_at(local, archive, offset, sizeof *local + length, st));
+    if (local->magic != ZIP_LOCAL_MAGIC || local->common.name_bytes != length || memcmp(local + 1, name, length) != 0)
+        return fail_invalid(st, "the archive is damaged: member '%s' is not where its directory says",
+                            TD_ESCAPED(name, length));
+    return TD_OK;
+}
+
 td_code zip_directory_read(zip_directory *d, const source *archive, td_status *st) {
     zip_end64 end;
     TD_TRY(find_directory(&end, archive, st));
@@ -143,6 +156,7 @@ td_code zip_directory_read(zip_directory *d, const source *archive, td_status *s
         if (e.packed_bytes > unclaimed_bytes)
             return damaged("its members claim more bytes than it has", st);
         unclaimed_bytes -= e.packed_bytes;
+        TD_TRY(check_local_header(archive, e.offset, name, c.name_bytes, st));
         TD_TRY(copy_name(&e.name, name, c.name_bytes, c.flags, st));
         TD_TRY(zip_directory_add(d, e, st));
     }
@@ -209,7 +223,7 @@ td_code zip_member_init(zip_member *m, const source *archive, const zip_entry *e
     zip_local local;
     TD_TRY(check_method(entry, st));
     TD_TRY(read_at(&local, archive, entry->offset, sizeof local, st));
-    if (local.magic != ZIP_LOCAL_MAGIC || entry->size_bytes > INT64_MAX)
+    if (entry->size_bytes > INT64_MAX)
         return damaged("a member is not as its directory says", st);
     const uint64_t start = entry->offset + sizeof local + local.common.name_bytes + local.common.extra_bytes;
     TD_TRY(locate(&m->source.offset, archive, start, entry->packed_bytes, st));

@@ -106,6 +106,7 @@ def test_bad_file_is_named_with_its_cause(files):
         (npy_by_hand(npy_header() + "x"), "nothing after"),
         (npy_by_hand(""), "malformed"),
         (npy_by_hand(npy_header("'<U1'"), b"a\0\0\0\0\xd8\0\0"), "string 1 is not valid Unicode"),
+        (npy_by_hand(npy_header() + "\0\0", b"\1\0\2\0"), "it has a NUL"),
         (b"\x93NUMPY\4\0" + good[8:], "got 4.0"),
         (b"\x93NUMPY\2\0\xff\xff\xff\xff", "at most 1 MiB"),
         (good.replace(b"\n", b"\r\n"), "CRLF"),
