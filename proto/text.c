@@ -66,6 +66,17 @@ const char *td_text_escape(char *out, size_t capacity, const char *text, size_t 
     return out;
 }
 
+void td_text_blank_unprintable(char *text) {
+    for (const char *end = text + strlen(text); text < end;) {
+        uint32_t c = 0;
+        const size_t n = decode(&c, text, (size_t)(end - text));
+        if (is_printable(c))
+            text += n;
+        else
+            *text++ = ' ';
+    }
+}
+
 const char *td_size_format(char out[TD_SIZE_TEXT_BYTES], uint64_t bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
     size_t unit = 0;

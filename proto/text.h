@@ -13,6 +13,9 @@ bool td_text_is_valid(const char *text, size_t length);
  * Text that does not fit ends in "...". 4 * length + 4 bytes always suffice. Returns out. */
 const char *td_text_escape(char *out, size_t capacity, const char *text, size_t length);
 
+/* Puts spaces in place of the bytes that td_text_escape would spell as \xNN. */
+void td_text_blank_unprintable(char *text);
+
 enum { TD_SIZE_TEXT_BYTES = 16 };
 /* "512 B", "1.5 GiB". Returns out. */
 const char *td_size_format(char out[TD_SIZE_TEXT_BYTES], uint64_t bytes);

@@ -5,6 +5,7 @@
 #include "client/lib/mapping.h"
 #include "client/lib/request.h"
 #include "client/lib/session.h"
+#include "proto/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -45,9 +46,8 @@ static bool take_descriptor(int *out, td_client *c) {
 static void tame_failure(Tensord__Reply *reply) {
     if (reply->code > TD_DATA_LOSS)
         reply->code = TD_UNKNOWN;
-    for (char *c = reply->message; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == '\x7f')
-            *c = ' ';
+    if (*reply->message)
+        td_text_blank_unprintable(reply->message);
 }
 
 static td_code dispatch(td_client *c, Tensord__Reply *reply, td_status *st) {
