@@ -52,6 +52,10 @@ static inline uint8_t *begin(uint8_t *at, const uint8_t *end, uint8_t field) {
     return fits(at, end, 0) ? put_tagged(at, (uint8_t)TD_TAG_BYTES(field), 0) : NULL;
 }
 
+static inline uint8_t *begin_message(uint8_t *at, const uint8_t *end, uint8_t field, const ProtobufCMessage *m) {
+    return m->n_unknown_fields ? NULL : begin(at, end, field);
+}
+
 static uint8_t *widen_length(uint8_t *start, size_t length) {
     uint8_t prefix[MAX_VARINT_BYTES];
     const size_t n = (size_t)(put_varint(prefix, length) - prefix);
@@ -84,7 +88,7 @@ static inline uint8_t *put_numbers(uint8_t *at, const uint8_t *end, uint8_t fiel
 /* ---- Requests ---- */
 
 static uint8_t *put_literal(uint8_t *at, const uint8_t *end, const Tensord__Literal *m) {
-    uint8_t *start = begin(at, end, 4);
+    uint8_t *start = begin_message(at, end, 4, &m->base);
     at = put_number(start, 1, m->dtype);
     at = put_numbers(at, end, 2, (const uint64_t *)m->shape, m->n_shape, false);
     at = put_bytes(at, end, 3, m->data);
@@ -92,7 +96,7 @@ static uint8_t *put_literal(uint8_t *at, const uint8_t *end, const Tensord__Lite
 }
 
 static uint8_t *put_integers(uint8_t *at, const uint8_t *end, const Tensord__Integers *m) {
-    uint8_t *start = begin(at, end, 6);
+    uint8_t *start = begin_message(at, end, 6, &m->base);
     return finish(start, put_numbers(start, end, 1, (const uint64_t *)m->values, m->n_values, true), end);
 }
 
@@ -116,7 +120,7 @@ static inline uint8_t *put_argument_value(uint8_t *at, const uint8_t *end, const
 }
 
 static inline uint8_t *put_argument(uint8_t *at, const uint8_t *end, const Tensord__Argument *m) {
-    uint8_t *start = begin(at, end, 3);
+    uint8_t *start = begin_message(at, end, 3, &m->base);
     at = put_bytes(start, end, 1, m->name);
     return at ? finish(start, put_argument_value(at, end, m), end) : NULL;
 }
@@ -140,14 +144,14 @@ static uint8_t *put_request(uint8_t *at, const uint8_t *end, const Tensord__Requ
 /* ---- Replies ---- */
 
 static uint8_t *put_location(uint8_t *at, const uint8_t *end, const Tensord__Location *m) {
-    uint8_t *start = begin(at, end, 8);
+    uint8_t *start = begin_message(at, end, 8, &m->base);
     at = put_number(start, 1, m->segment);
     at = put_number(at, 2, m->offset);
     return finish(start, put_number(at, 3, m->fresh != 0), end);
 }
 
 static uint8_t *put_value(uint8_t *at, const uint8_t *end, uint8_t field, const Tensord__Value *m) {
-    uint8_t *start = begin(at, end, field);
+    uint8_t *start = begin_message(at, end, field, &m->base);
     at = put_number(start, 1, (uint64_t)(int32_t)m->kind);
     at = put_number(at, 2, m->dtype);
     at = put_numbers(at, end, 3, (const uint64_t *)m->shape, m->n_shape, false);
@@ -162,7 +166,7 @@ static uint8_t *put_value(uint8_t *at, const uint8_t *end, uint8_t field, const 
 }
 
 static uint8_t *put_entry(uint8_t *at, const uint8_t *end, const Tensord__Entry *m) {
-    uint8_t *start = begin(at, end, 10);
+    uint8_t *start = begin_message(at, end, 10, &m->base);
     at = put_bytes(start, end, 1, m->name);
     if (m->value)
         at = put_value(at, end, 2, m->value);
