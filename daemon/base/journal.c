@@ -324,6 +324,9 @@ static td_code verify(td_status *st) {
 static td_code index_records(td_status *st) {
     for (size_t offset = journal.log.start; offset < journal.log.end; offset += bytes_at(offset)) {
         const prefix p = prefix_at(offset);
+        /* The file has had room for a record of every key, and never shrinks below that. */
+        if (p.key > journal.capacity_bytes / sizeof(prefix))
+            return fail_damaged("a record's key is out of range", st);
         if (!have_keys((size_t)p.key + 1))
             return td_fail_memory(st, "the restart journal's index");
         while (journal.n_keys <= p.key)
