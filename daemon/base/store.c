@@ -111,5 +111,6 @@ void store_close(void) {
     free(store.files);
     store.files = NULL;
     store.n_files = 0;
+    store.was_lost = false;
     store.journal_fd = -1;
 }

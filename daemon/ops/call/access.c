@@ -23,6 +23,6 @@ td_code access_check_record(call *c, td_status *st) {
     if (!c->session->peer.read_only || !(c->op->flags & OP_MUTATES) || is_own(c, c->record.target))
         return TD_OK;
     if (c->record.kind == RECORD_READ)
-        c->record = (record){RECORD_NONE};
+        c->record = (record){.kind = RECORD_NONE};
     return c->record.kind == RECORD_NONE ? TD_OK : deny(c, st);
 }
