@@ -27,6 +27,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from support.wire import Wire, handle
 
 MOST_RATIO = 20  # The larger size misses the caches more often.
+QUADRATIC = {"consumers"}  # As docs/limits.md says.
 
 
 class Run:
@@ -411,7 +412,7 @@ def main() -> None:
         rounds = [(measure(work, n), measure(work, 10 * n)) for _ in range(options.rounds)]
         usual, large = map(min, zip(*rounds, strict=True))
         print(f"| {work.__doc__} | {n:,} | {usual * 1000:.3g} ms | {large / usual:.1f}x |", flush=True)
-        superlinear += [key] * (large > MOST_RATIO * usual)
+        superlinear += [key] * (large > MOST_RATIO * usual and key not in QUADRATIC)
     require(not superlinear, f"over {MOST_RATIO} times: {', '.join(superlinear)}")
 
 
