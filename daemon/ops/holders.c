@@ -1,15 +1,17 @@
-/* ListHolders: who keeps the memory alive. A buffer counts once for each holder that reaches it. */
+#include "daemon/ops/holders.h"
+
 #include "daemon/ops/call/call.h"
 #include "daemon/registry/census.h"
 
-/* Kinds of object, as bits. */
-enum { VIEWS = 1 << OBJECT_VIEW, DRAFTS = 1 << OBJECT_DRAFT, ANY = -1 };
+#include <stdio.h>
 
-static size_t count_handles(const census *c, const table *handles, int kinds) {
+#define ANY_KIND (~0U)
+
+static size_t count_handles(const census *c, const table *handles, unsigned kinds) {
     size_t bytes = 0;
     table_for_each(entry, handles) {
         const object *o = container_of(entry, handle, entry)->object;
-        bytes += o && kinds & 1 << o->kind ? census_count(c, o) : 0;
+        bytes += o && kinds & 1U << o->kind ? census_count(c, o) : 0;
     }
     return bytes;
 }
@@ -34,10 +36,12 @@ static size_t count_tickets(const census *c, const service *s) {
 static size_t count_absentees(const census *c, const service *s) {
     size_t bytes = 0;
     table_for_each(entry, &s->absentees.by_session) {
-        bytes += count_handles(c, &container_of(entry, absentee, entry)->handles, ANY);
+        bytes += count_handles(c, &container_of(entry, absentee, entry)->handles, ANY_KIND);
     }
     return bytes;
 }
+
+/* ---- ListHolders. A buffer counts once for each holder that reaches it ---- */
 
 /* The holders that follow the clients. The leases come last, and no census finds those. */
 static const struct {
@@ -62,12 +66,12 @@ static void describe_client(Tensord__Holder *h, session *s, bool uses_gpus) {
     h->n_waiters = table_count(&s->parked_by_id);
     h->n_requests = s->n_requests;
     const census all = census_start(NULL);
-    h->view_bytes = count_handles(&all, &s->handles, VIEWS);
-    h->draft_bytes = count_handles(&all, &s->handles, DRAFTS);
-    h->size_bytes = h->view_bytes + h->draft_bytes + count_handles(&all, &s->handles, ANY);
+    h->view_bytes = count_handles(&all, &s->handles, KIND(VIEW));
+    h->draft_bytes = count_handles(&all, &s->handles, KIND(DRAFT));
+    h->size_bytes = h->view_bytes + h->draft_bytes + count_handles(&all, &s->handles, ANY_KIND);
     if (uses_gpus) {
         const census host = census_start(s->service->devices.host);
-        h->gpu_bytes = h->size_bytes - count_handles(&host, &s->handles, ANY);
+        h->gpu_bytes = h->size_bytes - count_handles(&host, &s->handles, ANY_KIND);
     }
 }
 
@@ -85,7 +89,7 @@ static void find_unnamed(Tensord__Holder *h, const service *daemon) {
     (void)count_names(&named, daemon);
     list_for_each(node, &daemon->sessions) {
         const census rest = census_without(&named);
-        h++->unnamed_bytes = count_handles(&rest, &container_of(node, session, service_link)->handles, ANY);
+        h++->unnamed_bytes = count_handles(&rest, &container_of(node, session, service_link)->handles, ANY_KIND);
     }
     for (size_t i = 1; i < N_OTHERS; i++) {
         const census rest = census_without(&named);
@@ -119,4 +123,68 @@ td_code op_list_holders(call *c, td_status *st) {
         host_get_statistics(daemon->devices.host).leased_bytes;
     find_unnamed(storage, daemon);
     return TD_OK;
+}
+
+/* ---- The largest, for the error of a full device. A buffer counts only for the first to reach it ---- */
+
+enum { N_HOLDERS = 3, HOLDER_BYTES = 88 };
+
+typedef struct {
+    size_t bytes;
+    char who[HOLDER_BYTES];
+} holder;
+
+/* Where to say who it is, if it is among the largest so far. */
+static char *rank(holder largest[N_HOLDERS], size_t bytes) {
+    if (bytes <= largest[N_HOLDERS - 1].bytes)
+        return NULL;
+    size_t place = N_HOLDERS - 1;
+    for (; place > 0 && largest[place - 1].bytes < bytes; place--)
+        largest[place] = largest[place - 1];
+    largest[place].bytes = bytes;
+    return largest[place].who;
+}
+
+static void find_largest(holder largest[N_HOLDERS], const service *s, const device *d) {
+    const census count = census_start(d);
+    char *who;
+    table_for_each(entry, &s->registry.names.entries) {
+        const name_entry *e = container_of(entry, name_entry, entry);
+        if ((who = rank(largest, census_count(&count, e->object))))
+            snprintf(who, HOLDER_BYTES, "'%s'", td_text_escape((char[80]){0}, 80, e->name.bytes, e->name.length));
+    }
+    list_for_each(node, &s->sessions) {
+        const session *client = container_of(node, session, service_link);
+        if ((who = rank(largest, count_handles(&count, &client->handles, ANY_KIND))))
+            snprintf(who, HOLDER_BYTES, "%s", client->title);
+    }
+    if ((who = rank(largest, count_tickets(&count, s))))
+        snprintf(who, HOLDER_BYTES, "pickles that have not been loaded");
+    if ((who = rank(largest, count_absentees(&count, s))))
+        snprintf(who, HOLDER_BYTES, "clients that have not reconnected since the restart");
+    if (d == s->devices.host && (who = rank(largest, host_get_statistics(s->devices.host).leased_bytes)))
+        snprintf(who, HOLDER_BYTES, "views in closed clients and forked children");
+}
+
+static void take_census(holders_note *note, const service *s, const device *d) {
+    /* A census walks the whole store. Clients that retry on a large one must not keep the loop at it. */
+    enum { SLOW_NS = 1000000, REST_FACTOR = 20 };
+    const uint64_t start = uv_hrtime();
+    if (note->counted == d && start < note->fresh_until_ns)
+        return;
+    holder largest[N_HOLDERS] = {0};
+    find_largest(largest, s, d);
+    size_t length = 0;
+    note->text[0] = '\0';
+    for (size_t i = 0; i < N_HOLDERS && largest[i].bytes && length < sizeof note->text; i++)
+        length += (size_t)snprintf(note->text + length, sizeof note->text - length, "%s%s (%s)",
+                                   i ? ", " : "; largest holders: ", largest[i].who, TD_SIZE_TEXT(largest[i].bytes));
+    const uint64_t took = uv_hrtime() - start;
+    note->counted = d;
+    note->fresh_until_ns = took > SLOW_NS ? start + REST_FACTOR * took : 0;
+}
+
+void holders_name_largest(service *s, const device *d, td_status *st) {
+    take_census(&s->largest_holders, s, d);
+    td_status_set(st, st->code, "%s%s", st->message, s->largest_holders.text);
 }

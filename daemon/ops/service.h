@@ -5,6 +5,7 @@
 #include "daemon/device/devices.h"
 #include "daemon/ops/absent.h"
 #include "daemon/ops/grant.h"
+#include "daemon/ops/holders.h"
 #include "daemon/ops/room.h"
 #include "daemon/registry/registry.h"
 
@@ -13,6 +14,7 @@ struct service {
     devices devices;
     registry registry;
     room room;
+    holders_note largest_holders;
     grants grants;
     list sessions;
     absentees absentees;

@@ -12,7 +12,6 @@
 #include "proto/spares.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 static td_spares spare_calls;
@@ -224,7 +223,7 @@ call_state call_advance(call *c) {
 static void explain_failure(call *c) {
     td_status *st = &c->status;
     if (c->plan.full && st->code != TD_CANCELLED)
-        room_name_holders(c->service, c->plan.full, st);
+        holders_name_largest(c->service, c->plan.full, st);
     if (c->op && c->op->flags & OP_RAW && !c->inherits_failure)
         td_status_set(st, st->code, "%s: %s", c->op->name.bytes, st->message);
     log_debug("%s: %s: %s", c->session->title, td_code_name(st->code), st->message);

@@ -50,6 +50,16 @@ def test_an_idle_client_carries_on_with_its_handles(service, client, how):
     assert not caught.value.outcome_unknown
 
 
+def test_a_full_store_names_the_clients_that_have_not_come_back(service, client):
+    held = client.raw_ops.Fill(dims=[40 * MIB], value=np.uint8(7))
+    client.publish("x", held)
+    client.delete("x")
+    service.restart()
+    with fails("RESOURCE_EXHAUSTED", r"largest holders: clients that have not reconnected .* \(40 MiB\)"):
+        service.connect().raw_ops.Fill(dims=[40 * MIB], value=np.uint8(0))
+    assert held[-1].numpy() == 7
+
+
 def test_waits_that_change_nothing_carry_on(service, client, pool, how):
     queue, sums = client.queue("queue"), client.tensor_array("int32", name="sums", clear_after_reads=1)
     waits = [lambda: client.get("x", timeout=PATIENCE_S), queue.get, lambda: sums.read(0, writes=1)]
