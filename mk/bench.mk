@@ -1,6 +1,6 @@
 # Benchmarks. PyTorch and TensorFlow take several GB, so they get an environment apart from the tests'.
 
-.PHONY: bench bench-loading
+.PHONY: bench bench-restart bench-loading bench-limits
 
 BENCH_ENV ?= build/bench-env
 
@@ -20,13 +20,11 @@ bench: python $(BENCH_PROGRAMS) $(BENCH_ENV)/peers-installed ## Time tensord bes
 	@TENSORD_BUILD=$(abspath $(BUILD)) PATH="$$PATH:$(abspath $(BENCH_ENV))/bin" $(RUN_PYTHON) tests/bench/run.py \
 		--peer-python $(BENCH_ENV)/bin/python $(BENCH_FLAGS)
 
-.PHONY: bench-restart
 bench-restart: python ## Time a recovery beside putting the tensors again, and publishes with and without the journal
 	@TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) tests/bench/restart.py $(BENCH_FLAGS)
 
 bench-loading: python ## Time loading distilgpt2, and getting it in a second process
 	@$(RUN_PYTHON) tests/bench/checkpoints.py $(BENCH_FLAGS)
 
-.PHONY: bench-limits
 bench-limits: python ## Show what ten times the size costs, along each dimension
 	@TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) tests/bench/scaling.py $(BENCH_FLAGS)

@@ -33,5 +33,3 @@ $(BUILD)/obj/client/cli/commands/completion.o $(BUILD)/tidy/client/cli/commands/
 $(BUILD)/generated/client/cli/completion/%.inc: client/cli/completion/%
 	@mkdir -p $(@D)
 	od -An -v -tu1 $< | sed 's/[0-9][0-9]*/&,/g' >$@
-
-$(BUILD)/tests/unit/client/test_memory: private override LDFLAGS += -Wl,--wrap=malloc,--wrap=calloc

@@ -2,8 +2,6 @@
 
 .PHONY: python demo
 
-include mk/torch.mk
-
 PACKAGE := $(BUILD)/python/tensord
 PYTHON_OBJECTS := $(call objects,$(wildcard client/python/core/*.c))
 PYTHON_CPPFLAGS = -DPy_LIMITED_API=0x030b0000 \
