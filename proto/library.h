@@ -1,4 +1,4 @@
-/* Loading a driver at run time. */
+/* Loading a library at run time. */
 #ifndef TD_LIBRARY_H
 #define TD_LIBRARY_H
 

@@ -3,8 +3,6 @@
 #include "daemon/base/ledger.h"
 #include "daemon/base/list.h"
 
-#include <stdlib.h>
-
 struct countdown {
     uv_timer_t timer;
     void (*ended)(void *context);

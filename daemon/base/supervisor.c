@@ -1,9 +1,9 @@
 #include "daemon/base/supervisor.h"
 
 #include "daemon/base/log.h"
+#include "proto/library.h"
 #include "proto/shortage.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -36,18 +36,12 @@ static struct {
     int spares[N_SPARES]; /* Closed around each message, so that a full table of descriptors cannot stop one. */
 } manager = {.socket = -1};
 
-static bool find(void *pointer, void *library, const char *name) {
-    void *function = dlsym(library, name);
-    memcpy(pointer, (void *)&function, sizeof function);
-    return function != NULL;
-}
-
-static bool load_library(void) {
-    void *library = dlopen("libsystemd.so.0", RTLD_NOW | RTLD_LOCAL);
-    return library && find((void *)&sd.listen_fds_with_names, library, "sd_listen_fds_with_names") &&
-           find((void *)&sd.pid_notify_with_fds, library, "sd_pid_notify_with_fds") &&
-           find((void *)&sd.notify_barrier, library, "sd_notify_barrier") &&
-           find((void *)&sd.watchdog_enabled, library, "sd_watchdog_enabled");
+static td_code load_library(td_status *st) {
+    static const td_symbol symbols[] = {{"sd_listen_fds_with_names", (void *)&sd.listen_fds_with_names},
+                                        {"sd_pid_notify_with_fds", (void *)&sd.pid_notify_with_fds},
+                                        {"sd_notify_barrier", (void *)&sd.notify_barrier},
+                                        {"sd_watchdog_enabled", (void *)&sd.watchdog_enabled}};
+    return td_library_load("libsystemd.so.0", "the library", symbols, sizeof symbols / sizeof *symbols, st);
 }
 
 static void open_spares(void) {
@@ -96,9 +90,9 @@ td_code supervisor_init(td_status *st) {
     const bool has_passed = number_in("LISTEN_FDS", 0) && number_in("LISTEN_PID", 0) == (size_t)getpid();
     if (!is_listening && !has_passed)
         return TD_OK;
-    if (!load_library()) {
+    if (load_library(st) != TD_OK) {
         td_status_set(st, TD_UNAVAILABLE, "%s needs libsystemd 246 or later: %s",
-                      has_passed ? "$LISTEN_FDS" : "$NOTIFY_SOCKET", dlerror());
+                      has_passed ? "$LISTEN_FDS" : "$NOTIFY_SOCKET", st->message);
         if (has_passed)
             return TD_UNAVAILABLE;
         log_warning("%s. The service manager will hear nothing, and no tensor will survive a restart", st->message);

@@ -4,7 +4,6 @@
 #include "daemon/ops/sum.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct {
     call *call;

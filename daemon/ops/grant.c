@@ -36,8 +36,7 @@ static bool can_spare(grants *g, const device *host, size_t size_bytes) {
 }
 
 static td_code allocate(call *c, size_t size_bytes, td_status *st) {
-    if (!c->session->lessee)
-        return td_fail(st, TD_FAILED_PRECONDITION, "this connection did not ask for shared_memory in Hello");
+    TD_TRY(session_check_shared_memory(c->session, st));
     if (size_bytes < sizeof(uint64_t) || size_bytes > TD_MAX_GRANT_BYTES)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected from %zu to %d bytes ahead of need, got %zu",
                        sizeof(uint64_t), TD_MAX_GRANT_BYTES, size_bytes);

@@ -1,5 +1,4 @@
 /* Handing objects to another process: with a ticket, or to a forked child with all of a connection's handles. */
-#include "daemon/base/ledger.h"
 #include "daemon/ops/call/call.h"
 
 #include <inttypes.h>

@@ -1,5 +1,4 @@
 /* Giving a client back the handles that it had before the daemon restarted. */
-#include "daemon/base/ledger.h"
 #include "daemon/base/store.h"
 #include "daemon/ops/call/call.h"
 #include "proto/shortage.h"

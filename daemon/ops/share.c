@@ -5,8 +5,6 @@
 #include "daemon/ops/call/call.h"
 #include "daemon/registry/window.h"
 
-#include <stdlib.h>
-
 typedef struct {
     window window;
     const session *session; /* No other can hold a view, so it outlives this one. */

@@ -21,7 +21,7 @@ enum {
     OP_OPENS = 1 << 5,      /* Mutates only if it creates something under a name. */
 };
 
-enum { OP_MAX_PARAMETERS = 14, OP_MAX_OUTPUTS = 2 };
+enum { OP_MAX_PARAMETERS = 11, OP_MAX_OUTPUTS = 2 };
 
 typedef struct {
     text name;

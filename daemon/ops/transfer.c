@@ -133,8 +133,7 @@ td_code op_fill_draft(call *c, td_status *st) {
 
 td_code op_map_segment(call *c, td_status *st) {
     session *s = c->session;
-    if (!s->lessee)
-        return td_fail(st, TD_FAILED_PRECONDITION, "this connection did not ask for shared_memory in Hello");
+    TD_TRY(session_check_shared_memory(s, st));
     size_t size_bytes;
     TD_TRY(s->link->check_room_for_descriptor(s, st));
     TD_TRY(lessee_share(&c->descriptor, &size_bytes, s->lessee, (uint64_t)call_int(c, "segment", 0),

@@ -3,7 +3,6 @@
 #include "daemon/base/ledger.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 tensor *array_any_part(const array *a, const array_slot *slot) {
     for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)

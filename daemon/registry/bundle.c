@@ -2,8 +2,6 @@
 
 #include "daemon/base/ledger.h"
 
-#include <stdlib.h>
-
 static void remove_entry(bundle *b, bundle_entry *e) {
     table_remove(e->tensor ? &b->items : &b->metadata, &e->entry);
     if (e->tensor)

@@ -4,8 +4,6 @@
 #include "daemon/registry/saved.h"
 #include "proto/spares.h"
 
-#include <stdlib.h>
-
 static td_spares spare_handles;
 
 td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st) {

@@ -4,7 +4,6 @@
 #include "daemon/registry/handle.h"
 #include "daemon/registry/names.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {

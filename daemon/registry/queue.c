@@ -2,8 +2,6 @@
 
 #include "daemon/base/ledger.h"
 
-#include <stdlib.h>
-
 static void free_item(queue_item *item) {
     journal_drop(&item->saved);
     list_remove(&item->link);

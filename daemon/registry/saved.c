@@ -1,6 +1,5 @@
 #include "daemon/registry/saved.h"
 
-#include "daemon/base/ledger.h"
 #include "daemon/device/host/host.h"
 #include "daemon/registry/bundle.h"
 

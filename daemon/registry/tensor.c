@@ -3,7 +3,6 @@
 #include "daemon/base/ledger.h"
 #include "proto/spares.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static td_spares spare_tensors;

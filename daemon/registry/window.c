@@ -3,7 +3,6 @@
 #include "daemon/base/ledger.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 
 static _Atomic uint64_t *first_word(const window *w) { return w->tensor->buffer->memory.base; }
 

@@ -15,7 +15,7 @@ typedef struct credentials credentials;
 
 /* The caller passes *out to peers_remember or to free. */
 td_code peers_identify(credentials **out, session_peer *peer, const config *rules, int fd, td_status *st);
-/* Takes the credentials. A session that there is no memory to remember becomes read-only at the next reload. */
+/* Takes the credentials. Without memory to remember them, a reload takes the session to be in every group. */
 void peers_remember(peers *p, credentials *who, const session *s);
 /* Applies the service's current rules to its sessions. */
 void peers_review(peers *p, service *owner);

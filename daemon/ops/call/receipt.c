@@ -2,8 +2,6 @@
 
 #include "daemon/base/ledger.h"
 
-#include <stdlib.h>
-
 typedef struct {
     table_entry entry;
     object *target;

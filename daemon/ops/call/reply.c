@@ -1,6 +1,5 @@
 #include "daemon/ops/call/reply.h"
 
-#include "daemon/base/ledger.h"
 #include "daemon/ops/call/offer.h"
 #include "daemon/registry/bundle.h"
 #include "daemon/registry/census.h"

@@ -53,6 +53,12 @@ void session_set_handle(session *s, handle *h, object *o) {
     handle_set(h, o, &s->lasting);
 }
 
+td_code session_check_shared_memory(const session *s, td_status *st) {
+    if (!s->lessee)
+        return td_fail(st, TD_FAILED_PRECONDITION, "this connection did not ask for shared_memory in Hello");
+    return TD_OK;
+}
+
 bool session_uses_id(const session *s, uint64_t request_id) {
     return (s->parked_by_id.first && table_find(&s->parked_by_id, &request_id, sizeof request_id)) ||
            (s->receipts.first && table_find(&s->receipts, &request_id, sizeof request_id));

@@ -66,6 +66,7 @@ void session_close(session *s);
 void session_deinit(session *s);
 
 static inline bool session_is_busy(const session *s) { return s->active != NULL; }
+td_code session_check_shared_memory(const session *s, td_status *st);
 bool session_uses_id(const session *s, uint64_t request_id);
 
 /* Takes the active request further, if it can go. */
