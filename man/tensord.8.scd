@@ -23,6 +23,22 @@ keeps its named tensors through *systemctl restart*, an upgrade and a crash.
 
 K, M, G and T are powers of 1024.
 
+# SIGNALS
+
+*SIGTERM*, *SIGINT*
+	Let running ops finish, end the connections, and exit.
+
+*SIGHUP*
+	Read the configuration file again. After an error the old settings stay.
+
+# EXIT STATUS
+
+*1*
+	The daemon cannot start.
+
+*2*
+	A bad flag or configuration file.
+
 # FILES
 
 _/etc/tensord/tensord.conf_

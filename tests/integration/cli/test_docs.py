@@ -51,6 +51,11 @@ def test_manual_and_its_page_have_every_command_and_flag(ctl, build):
     assert all(flag in page.replace("\\-", "-") for flag in flags)
 
 
+def test_configuration_example(ctl):
+    (ctl.folder / "tensord.conf").write_text(*blocks("daemon.md", "ini"))
+    replay(ctl, "daemon.md")
+
+
 def test_c_example(ctl, build):
     (ctl.folder / "example.c").write_text(*blocks("c.md", "c"))
     (ctl.folder / "build").symlink_to(build)
