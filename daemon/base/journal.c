@@ -3,6 +3,7 @@
 #include "daemon/base/journal.h"
 
 #include "daemon/base/log.h"
+#include "proto/shortage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -172,8 +173,9 @@ void journal_end(void) {
 }
 
 static bool have_room(size_t size_bytes) {
-    if (journal.is_on && !have_bytes(journal.cursor + size_bytes))
-        give_up();
+    for (int n_waits = 0; journal.is_on && !have_bytes(journal.cursor + size_bytes);)
+        if (!td_shortage_wait(&n_waits))
+            give_up();
     return journal.is_on;
 }
 
@@ -230,10 +232,13 @@ void journal_put(journal_key *key) {
     if (!journal.is_on)
         return;
     errno = EFBIG;
-    if (journal.cursor - journal.log.end > UINT32_MAX || !have_keys(journal.n_keys + 1)) {
+    if (journal.cursor - journal.log.end > UINT32_MAX)
         give_up();
+    for (int n_waits = 0; journal.is_on && !have_keys(journal.n_keys + 1);)
+        if (!td_shortage_wait(&n_waits))
+            give_up();
+    if (!journal.is_on)
         return;
-    }
     if (!*key && journal.free_key) {
         *key = journal.free_key;
         journal.free_key = (journal_key)(journal.places[*key] / 2);
@@ -341,7 +346,9 @@ static td_code index_records(td_status *st) {
 
 td_code journal_load(int fd, td_status *st) {
     struct stat file;
-    if (fstat(fd, &file) < 0 || file.st_size < LOG_START)
+    if (fstat(fd, &file) < 0)
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot examine the restart journal: %s", strerror(errno));
+    if (file.st_size < LOG_START)
         return fail_damaged("it has been cut short", st);
     TD_TRY(map(fd, (size_t)file.st_size, st));
     if (read_header(st) == TD_OK && verify(st) == TD_OK && index_records(st) == TD_OK)

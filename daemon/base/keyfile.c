@@ -26,8 +26,10 @@ typedef struct {
 
 static td_code read_all(contents *out, int fd, td_status *st) {
     struct stat file;
+    if (fstat(fd, &file) < 0)
+        return td_fail(st, TD_UNAVAILABLE, "%s", strerror(errno));
     /* A pipe would hold up a reload, or be empty by then. */
-    if (fstat(fd, &file) < 0 || !S_ISREG(file.st_mode))
+    if (!S_ISREG(file.st_mode))
         return td_fail(st, TD_INVALID_ARGUMENT, "it is not a regular file");
     if (file.st_size > MAX_FILE_BYTES)
         return td_fail(st, TD_INVALID_ARGUMENT, "it is larger than %s", TD_SIZE_TEXT(MAX_FILE_BYTES));
@@ -49,6 +51,10 @@ static td_code decode_utf16(contents *c, td_status *st) {
         return td_fail_memory(st, "its text");
     iconv_t converter = iconv_open("UTF-8", "UTF-16");
     const bool opened = (intptr_t)converter != -1;
+    if (!opened && errno == ENOMEM) {
+        free(decoded);
+        return td_fail_memory(st, "its text");
+    }
     const bool converted = opened && iconv(converter, &in, &n_in, &end, &room) != (size_t)-1;
     if (opened)
         iconv_close(converter);
