@@ -70,9 +70,9 @@ struct td_client {
     bool starved; /* A message that cannot be left out found no memory. */
     td_spin spin; /* The polling thread's, without the lock. */
     td_stream in, out;
-    td_stream descriptors; /* Received ahead of their frames, as ints. -1 stands for one that the kernel dropped. */
-    uint64_t sent_bytes;   /* Over all connections. */
-    size_t refused_bytes;  /* What the socket left in `out` at the last try. */
+    td_stream descriptors;    /* Received ahead of their frames, as ints. -1 stands for one that the kernel dropped. */
+    uint64_t sent_bytes;      /* Over all connections. */
+    size_t refused_bytes;     /* What the socket left in `out` at the last try. */
     size_t n_frames_in_a_row; /* Queued since anything was received. */
     uint64_t releases[TD_MAX_RIDING_RELEASES];
     size_t n_releases;
@@ -82,7 +82,6 @@ struct td_client {
     td_failure *loss;                   /* for this reason. */
     uint64_t last_inherited_handle;     /* Those up to this one were made before this process was forked. */
     LIST_HEAD(, td_handle) handles;
-    size_t n_handles;
     td_spares spare_requests, spare_arguments, spare_handles, spare_descriptions;
     td_pending pending;
     struct td_requests issued;  /* Queued on this connection, and pending or provisional. In the order of sending. */

@@ -17,6 +17,11 @@ typedef struct {
     uint64_t segment, offset;
 } td_description;
 
+/* Whether it is a view or a draft, which no other connection can have. Accepts NULL. */
+static inline bool td_description_is_window(const td_description *d) {
+    return d && ((int)d->info.kind == TENSORD__KIND__KIND_DRAFT || (int)d->info.kind == TENSORD__KIND__KIND_VIEW);
+}
+
 /* Borrows from the value. */
 td_info td_info_of(const Tensord__Value *value);
 /* Fails if the value contradicts itself. The spares, which may be NULL, outlast it. */

@@ -3,6 +3,7 @@
 #include "client/lib/fork.h"
 
 #include "client/lib/connection.h"
+#include "client/lib/handle.h"
 #include "client/lib/mapping.h"
 #include "client/lib/request.h"
 #include "client/lib/session.h"
@@ -34,12 +35,19 @@ static td_code ask_for_copy(td_client *c, int64_t deadline, td_status *st) {
     return code;
 }
 
+static bool has_handles_to_copy(const td_client *c) {
+    const td_handle *h = LIST_FIRST(&c->handles);
+    while (h && td_description_is_window(h->description))
+        h = LIST_NEXT(h, link);
+    return h != NULL;
+}
+
 void td_fork_prepare(td_client *c, int64_t deadline) {
     td_grants_drop(c);
     /* Views have the first claim on descriptors. */
     td_mappings_before_fork(c);
     td_status st;
-    if (c->ended || c->n_handles == td_mappings_count_extents(c) || !ask_for_copy(c, deadline, &st))
+    if (c->ended || !has_handles_to_copy(c) || !ask_for_copy(c, deadline, &st))
         return;
     td_status_set(&st, TD_FAILED_PRECONDITION, "this handle did not survive the fork: %s", st.message);
     c->child_loss = td_failure_new(st.code, st.message);

@@ -13,7 +13,6 @@ td_handle *td_handle_new(td_request *r, size_t index, uint64_t number) {
         return NULL;
     *h = (td_handle){.client = r->client, .number = number, .refs = 1, .request = r, .index = index};
     h->client->refs++;
-    h->client->n_handles++;
     LIST_INSERT_HEAD(&h->client->handles, h, link);
     return h;
 }
@@ -42,7 +41,6 @@ static void free_if_unused(td_handle *h) {
     if (h->request)
         h->request->handles[h->index] = NULL;
     h->client->refs--;
-    h->client->n_handles--;
     td_failure_unref(h->failure);
     td_description_unref(h->description);
     td_listing_free(h->listing);

@@ -220,13 +220,6 @@ void *td_extent_map_private(struct iovec *pages, const td_extent *extent) {
     return base + (extent->range.begin - begin);
 }
 
-size_t td_mappings_count_extents(const td_client *c) {
-    size_t n = 0;
-    const td_mapping *m;
-    TAILQ_FOREACH(m, &c->mappings, link) { n += m->used.n_extents; }
-    return n;
-}
-
 /* ---- Leasing ---- */
 
 /* Makes fd's description lease the mapping's views, and little else. */

@@ -38,7 +38,6 @@ void *td_extent_map_private(struct iovec *pages, const td_extent *extent);
 
 /* Where a draft that is not in use yet starts, or NULL if its segment has not been mapped. */
 void *td_mappings_find_draft(td_client *c, const td_description *draft);
-size_t td_mappings_count_extents(const td_client *c);
 /* The connection has ended: keeps only what is in use, and lets no later connection use that. */
 void td_mappings_end(td_client *c);
 void td_mappings_before_fork(td_client *c);

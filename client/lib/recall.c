@@ -78,16 +78,12 @@ void td_recall_requests(td_client *c, const td_interruption *i) {
     }
 }
 
-static bool is_window(const td_description *d) {
-    return (int)d->info.kind == TENSORD__KIND__KIND_DRAFT || (int)d->info.kind == TENSORD__KIND__KIND_VIEW;
-}
-
 void td_recall_handles(td_client *c) {
     td_handle *h;
     LIST_FOREACH(h, &c->handles, link) {
         /* A failed one keeps its own error. */
         h->revoked |= h->failure != NULL;
-        h->stale |= h->description && is_window(h->description);
+        h->stale |= td_description_is_window(h->description);
         h->gone |= h->revoked || h->stale;
     }
 }

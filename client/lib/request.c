@@ -10,7 +10,6 @@
 #include "proto/shortage.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 /* Outputs up to this size come with the reply, so that an op and a read of its result are one round trip. */
 enum { FETCH_BYTES = 512 };

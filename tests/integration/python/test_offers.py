@@ -85,6 +85,14 @@ def test_a_forked_child_does_not_lean_on_its_parents_view(client):
         assert child.receive()
 
 
+@pytest.mark.parametrize("n_views", [1, 2, 3])
+def test_a_forked_child_keeps_a_tensor_however_many_views_its_parent_has(client, n_views):
+    got = through_a_name(client, VALUES)
+    views = [got.numpy() for _ in range(n_views)]
+    with forked(lambda pipe: pipe.send(all(same(x, VALUES) for x in [got, *views]))) as child:
+        assert child.receive()
+
+
 def test_a_view_from_an_earlier_daemon_is_not_used(supervise):
     service = supervise()
     client = service.connect()
