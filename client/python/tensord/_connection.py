@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_MOST_TRIES = 5  # An input that a restart put back is ABORTED every time.
+
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 # By socket: the connection that unpickled objects share.
 _guests: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDictionary()
@@ -29,9 +31,9 @@ _guests: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDiction
 _latest_guests: collections.deque[Connection] = collections.deque(maxlen=4)
 
 
-def ready_to_repeat(error: Error, arguments: dict[str, object], started: float) -> bool:
+def ready_to_repeat(error: Error, arguments: dict[str, object], started: float, n_tries: int) -> bool:
     """Whether the daemon restarted between a consuming reply and its acknowledgement. If so, shortens the timeout."""
-    if error.code != "ABORTED":
+    if error.code != "ABORTED" or n_tries == _MOST_TRIES:
         return False
     if isinstance(timeout_ms := arguments.get("timeout_ms"), int) and timeout_ms > 0:
         arguments["timeout_ms"] = max(0, timeout_ms - int(1000 * (time.monotonic() - started)))
@@ -109,12 +111,13 @@ class Connection(_core.Connection):
         return function(*args)
 
     def _accept(self, issue: Callable[..., _core.Receipt], op: str, arguments: dict[str, object]) -> Any:
+        n_tries = 0
         while True:
-            started = time.monotonic()
+            started, n_tries = time.monotonic(), n_tries + 1
             try:
                 return issue(self.signature(op), arguments).accepted
             except Error as error:
-                if not ready_to_repeat(error, arguments, started):
+                if not ready_to_repeat(error, arguments, started, n_tries):
                     raise
 
     # Pickling.

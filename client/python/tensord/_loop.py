@@ -78,13 +78,14 @@ class AwaitedConnection(Connection):
         return functools.partial(self.run, op)
 
     async def run(self, op: str, /, **arguments: object) -> Any:
+        n_tries = 0
         while True:
-            started = time.monotonic()
+            started, n_tries = time.monotonic(), n_tries + 1
             try:
                 result = (await self._stage_and_step(op, arguments)).accepted
                 return result.resolve() if type(result) is Unresolved else result
             except Error as error:
-                if not ready_to_repeat(error, arguments, started):
+                if not ready_to_repeat(error, arguments, started, n_tries):
                     raise
 
     async def run_for_first(self, op: str, /, **arguments: object) -> Any:

@@ -70,6 +70,21 @@ def test_a_get_whose_item_a_restart_put_back_is_made_again(service):
     assert asyncio.run(get_on_a_loop()) == 1 and len(receipts) == 2 and len(queue) == 0
 
 
+def test_a_call_on_a_read_that_a_restart_put_back_fails_and_is_not_made_for_ever(service):
+    client = service.connect()
+    array = client.tensor_array("int64", name="a", clear_after_reads=1)
+    array.write(0, 7)
+    with fails("ABORTED"), client.pipeline():
+        read = array.read(0)
+        client.raw_ops.Identity(input=read)
+        client.stats()  # The read has been answered by now, but not acknowledged.
+        service.restart()
+        client.stats()
+    with fails("ABORTED"):
+        read.to("cpu")
+    assert array.read(0).item() == 7
+
+
 def test_a_write_that_a_crash_cut_short_has_an_unknown_outcome_and_is_not_repeated(service):
     client = service.connect()
     queue = client.queue("q", capacity=1)
