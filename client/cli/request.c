@@ -2,17 +2,12 @@
 
 #include "client/cli/held.h"
 #include "client/cli/interrupt.h"
-
-#include <time.h>
+#include "client/lib/deadline.h"
 
 /* The library's waits go on through a signal, so the shell takes them in slices. */
-enum { SLICE_MS = 50, GRACE_MS = 1000 };
+enum { SLICE_MS = 50 };
 
-int64_t now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
-}
+int64_t now_ms(void) { return td_now() / 1000000; }
 
 void request_add_flag(td_request *r, const char *parameter, const invocation *in, flag f) {
     if (in->flags[f])
@@ -20,12 +15,13 @@ void request_add_flag(td_request *r, const char *parameter, const invocation *in
 }
 
 /* The daemon times the wait. The deadline here is for one that is stopped. */
-static td_code await_end(td_request *r, const invocation *in, int64_t timeout_ms, td_status *st) {
-    const int64_t deadline_ms = now_ms() + timeout_ms + GRACE_MS;
+static td_code await_end(td_request *r, const invocation *in, int64_t timeout_ms, bool writes, td_status *st) {
+    const int64_t deadline = timeout_ms < 0 ? TD_NEVER : td_deadline(timeout_ms, TD_GRACE_MS);
     bool cancelled = false;
-    while (!td_request_wait(r, in->held ? SLICE_MS : timeout_ms < 0 ? TD_FOREVER : GRACE_MS)) {
-        if (timeout_ms >= 0 && now_ms() >= deadline_ms)
-            return td_fail(st, TD_DEADLINE_EXCEEDED, "the daemon at %s did not answer in time",
+    while (!td_request_wait(r, in->held ? SLICE_MS : timeout_ms < 0 ? TD_FOREVER : TD_GRACE_MS)) {
+        if (td_now() >= deadline)
+            return td_fail(st, TD_DEADLINE_EXCEEDED, "%sthe daemon at %s did not answer in time",
+                           writes ? "the outcome of the request is unknown: " : "",
                            QUOTED(td_client_address(in->client)));
         if (interrupt_is_pending() && !cancelled) {
             td_request_cancel(r);
@@ -40,7 +36,7 @@ td_code request_await(td_request *r, const invocation *in, int64_t timeout_ms, t
     if (timeout_ms != TD_NO_WAIT)
         td_request_add_int(r, "timeout_ms", timeout_ms);
     TD_TRY(td_request_submit(r, outputs, n_outputs, st));
-    TD_TRY(await_end(r, in, timeout_ms, st));
+    TD_TRY(await_end(r, in, timeout_ms, n_outputs == 0, st));
     const td_info *info;
     TD_TRY(n_outputs ? td_handle_info(&info, outputs[0], st) : td_request_result(r, st));
     held_settle(in->held, true);

@@ -7,7 +7,6 @@
 #include "client/cli/print/json.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #define PROMPT "tensord> "

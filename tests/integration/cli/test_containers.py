@@ -1,6 +1,7 @@
 """`array` and `queue`."""
 
 import numpy as np
+import pytest
 
 from support import MIB, pattern, wait_for_stats
 
@@ -77,14 +78,17 @@ def test_item_that_cannot_be_delivered_goes_back(ctl):
     assert ctl("queue", "length", "q") == "0\n"
 
 
-def test_timeout_holds_when_the_daemon_stops_during_a_wait(ctl):
+@pytest.mark.parametrize("line", [b"queue get %q --timeout 0\n", b"queue put %q 1 --timeout 0\n"])
+def test_timeout_holds_when_the_daemon_stops_during_a_wait(ctl, line):
     ctl("queue", "create", "q")
     with ctl.start("shell", stdin=-1) as shell:
         shell.stdin.write(b"put %q @q\n")
         shell.stdin.flush()
         shell.stdout.readline()
         with ctl.daemon.paused():
-            assert b"did not answer" in shell.communicate(b"queue get %q --timeout 0\n")[1] and shell.returncode == 5
+            message = shell.communicate(line)[1]
+    assert b"did not answer" in message and shell.returncode == 5
+    assert (b"the outcome of the request is unknown" in message) == (b"put" in line)
 
 
 def test_wrong_kind_or_missing_container_is_named(ctl):
