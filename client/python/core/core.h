@@ -29,10 +29,10 @@ typedef struct {
     td_request *request; /* NULL once the outcome is known. */
     PyObject *failure;   /* From core_failure, or NULL. */
     uint64_t number;
-    int64_t limit_ms;    /* How long the daemon may take once the wait has begun, or TD_FOREVER. */
-    int64_t deadline_ms; /* On the monotonic clock; 0 until then. */
-    unsigned waited_in;  /* The process, counted in forks, in which a thread is waiting on it without the GIL. */
-    bool writes;         /* It has no outputs, so it is run for what it changes. */
+    int64_t limit_ms;   /* How long the daemon may take once the wait has begun, or TD_FOREVER. */
+    int64_t deadline;   /* From td_deadline; 0 until then. */
+    unsigned waited_in; /* The process, counted in forks, in which a thread is waiting on it without the GIL. */
+    bool writes;        /* It has no outputs, so it is run for what it changes. */
     bool cancel_wanted;
     bool raised;
 } core_request;

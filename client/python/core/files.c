@@ -2,8 +2,7 @@
 #include "client/python/core/core.h"
 
 #include "client/formats/formats.h"
-
-#include <time.h>
+#include "client/lib/deadline.h"
 
 /* Taking the GIL can cost 5 ms, which is as long as the work between two reports. */
 enum { LOOK_EVERY_MS = 50 };
@@ -12,21 +11,18 @@ typedef struct {
     PyThreadState **thread;
     core_connection *connection;
     PyObject *is_cancelled; /* To call. */
-    int64_t looked_ms;
+    int64_t next_look;
     uint64_t done_bytes;
 } watch;
 
 /* Runs signal handlers, and leaves an exception if one raises. */
 static bool may_go_on(void *context, uint64_t done_bytes, uint64_t total_bytes) {
     watch *w = context;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    const int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
     const bool is_midway = done_bytes != w->done_bytes && done_bytes != total_bytes;
     w->done_bytes = done_bytes;
-    if (is_midway && now_ms - w->looked_ms < LOOK_EVERY_MS)
+    if (is_midway && td_now() < w->next_look)
         return true;
-    w->looked_ms = now_ms;
+    w->next_look = td_deadline(LOOK_EVERY_MS, 0);
     PyEval_RestoreThread(*w->thread);
     const bool is_well = !PyErr_Occurred() && PyErr_CheckSignals() == 0 && connection_client(w->connection);
     PyObject *cancelled = is_well ? PyObject_CallNoArgs(w->is_cancelled) : NULL;

@@ -5,7 +5,6 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <time.h>
 
 enum { SLICE_MS = 50 }; /* The longest that Ctrl-C goes unnoticed. */
 
@@ -26,7 +25,7 @@ PyObject *request_new(td_request *request, int64_t limit_ms, bool writes) {
     }
     self->request = request;
     self->writes = writes;
-    self->limit_ms = limit_ms < 0 || limit_ms > INT64_MAX / 2 ? TD_FOREVER : limit_ms;
+    self->limit_ms = limit_ms < 0 ? TD_FOREVER : limit_ms;
     const int64_t left_ms = td_left_ms(td_thread_deadline);
     if (left_ms != TD_FOREVER && (self->limit_ms == TD_FOREVER || left_ms < self->limit_ms))
         self->limit_ms = left_ms;
@@ -77,12 +76,9 @@ static bool collect(core_request *self) {
 static bool watch_deadline(core_request *self) {
     if (self->limit_ms == TD_FOREVER)
         return true;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    const int64_t now_ms = now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
-    if (!self->deadline_ms)
-        self->deadline_ms = now_ms + self->limit_ms + TD_GRACE_MS;
-    if (now_ms < self->deadline_ms)
+    if (!self->deadline)
+        self->deadline = td_deadline(self->limit_ms, TD_GRACE_MS);
+    if (td_now() < self->deadline)
         return true;
     /* One that was held back for a daemon that is restarting ends at once, unsent. */
     td_request_cancel(self->request);
