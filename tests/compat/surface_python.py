@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Iterator
 
-from support import need_module
+from support import Daemon, need_module
 
 # What every class has, and nobody calls by name.
 BOOKKEEPING = {
@@ -61,7 +61,19 @@ def module(name: str, constructed: tuple[str, ...] = ()) -> Iterator[str]:
             yield from parameters(f"{name}.{member}", value)
 
 
+def pickles() -> Iterator[str]:
+    """The process that loads one may have a later release."""
+    with Daemon() as daemon:
+        client = daemon.connect(label="label")
+        client.publish("x", 1)
+        for value in client, client.get("x"):
+            function, arguments = value.__reduce__()
+            types = ", ".join(type(argument).__name__ for argument in arguments)
+            yield f"a pickled {type(value).__name__} calls {function.__module__}.{function.__name__}({types})"
+
+
 def python() -> Iterator[str]:
+    yield from pickles()
     yield from module("tensord")
     yield from module("tensord.aio")
 
