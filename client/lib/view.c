@@ -99,7 +99,8 @@ static td_code try_to_fetch(td_view **out, bool *stale, td_handle *tensor, td_st
     td_handle *fetched;
     td_code code = td_request_run(new_fetch(tensor), &fetched, 1, st);
     /* The daemon has no room on the host for a GPU's tensor, but this process may have. */
-    if (code == TD_RESOURCE_EXHAUSTED && strcmp(tensor->description->info.device, "cpu") != 0)
+    const td_info *info = &tensor->description->info;
+    if (code == TD_RESOURCE_EXHAUSTED && info->kind == TD_KIND_TENSOR && strcmp(info->device, "cpu") != 0)
         return fetch_in_pieces(out, tensor, st);
     TD_TRY(code);
     const td_description *d = fetched->description;

@@ -268,13 +268,16 @@ static Tensord__Value *any_value(Tensord__Kind kind) {
 
 static void invent(blob *payload) {
     static const Tensord__Kind kinds[] = {TENSORD__KIND__KIND_TENSOR, TENSORD__KIND__KIND_TENSOR,
-                                          TENSORD__KIND__KIND_DRAFT, TENSORD__KIND__KIND_BUNDLE};
+                                          TENSORD__KIND__KIND_DRAFT, TENSORD__KIND__KIND_BUNDLE,
+                                          TENSORD__KIND__KIND_ARRAY};
+    /* The failures that the library acts on. */
+    static const td_code codes[] = {TD_RESOURCE_EXHAUSTED, TD_ABORTED, TD_UNAVAILABLE, TD_DATA_LOSS};
     const Tensord__Kind kind = PICK(kinds);
     Tensord__Entry entry = TENSORD__ENTRY__INIT;
     entry.name = (ProtobufCBinaryData){1, (uint8_t *)"a"};
     entry.value = any_value(TENSORD__KIND__KIND_TENSOR);
     Tensord__Reply r = TENSORD__REPLY__INIT;
-    r.code = one_in(8) ? (uint32_t)random_below(TD_DATA_LOSS + 1) : TD_OK;
+    r.code = one_in(6) ? PICK(codes) : TD_OK;
     r.outputs = (Tensord__Value *[]){any_value(kind), any_value(kind)};
     r.n_outputs = one_in(3) ? random_below(3) : 1;
     r.entries = &(Tensord__Entry *){&entry};
