@@ -48,7 +48,7 @@ $(WIRE).c $(WIRE).h &: proto/tensord.proto
 $(WIRE).o: $(WIRE).c
 	$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) -fPIC -fvisibility=hidden $(SANITIZE_FLAGS) $(CFLAGS) -c -o $@ $<
 
-$(BUILD)/obj/%.o: %.c Makefile | $(WIRE).h
+$(BUILD)/obj/%.o: %.c Makefile mk/tuning.mk mk/kernels.mk | $(WIRE).h
 	@mkdir -p $(@D)
 	$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
 

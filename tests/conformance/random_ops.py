@@ -226,7 +226,7 @@ class Chain:
 
     def send(self, value, moved):
         if isinstance(value, Pair):
-            return moved.pop(id(value), None) or value.tensor
+            return moved.pop(id(value), value.tensor)
         return [self.send(item, moved) for item in value] if isinstance(value, list) else value
 
     def expect(self, value):
