@@ -38,11 +38,15 @@ static void mend_contents(zip_common *c, uint8_t *packed, size_t packed_bytes) {
 
 /* The member ends by `end`. */
 static void mend_member(zip_central *record, blob *b, size_t at, size_t end) {
-    const zip_local *local = (const zip_local *)(b->bytes + at);
+    zip_local *local = (zip_local *)(b->bytes + at);
     const size_t start = at + sizeof *local + local->common.name_bytes + local->common.extra_bytes;
     record->offset = mended(record->offset, at);
-    if (start <= end)
-        mend_contents(&record->common, b->bytes + start, end - start);
+    if (start > end)
+        return;
+    mend_contents(&record->common, b->bytes + start, end - start);
+    const uint8_t *name = (const uint8_t *)(record + 1);
+    if (local->common.name_bytes == record->common.name_bytes && name + local->common.name_bytes <= b->bytes + b->size)
+        memmove(local + 1, name, local->common.name_bytes);
 }
 
 static void mend(blob *b) {
