@@ -2,7 +2,7 @@
 
 enum {
     SPIN_NS = 200000, /* Long enough for a producer to copy a few MiB. */
-    WAKE_NS = 20000, /* What a spin saves. */
+    WAKE_NS = 20000,  /* What a spin saves. */
     MAX_CREDIT_NS = 2000000,
     /* The credit also grows by this fraction of the time that passes, which bounds the loss where spins never pay. */
     TIME_PER_CREDIT = 1024,

@@ -31,7 +31,7 @@ static bool release_is_urgent(const td_handle *h) {
     /* In a pipeline, the release leaves with the queued request that makes or uses the handle. Sending at once would
      * take that request along, and so make the release of its own output urgent in turn. */
     const uint64_t tried_bytes = h->client->sent_bytes + h->client->refused_bytes;
-    return !is_resolved(h) && h->request->position <= tried_bytes && h->last_use <= tried_bytes;
+    return h->request && !is_resolved(h) && h->request->position <= tried_bytes && h->last_use <= tried_bytes;
 }
 
 static void free_if_unused(td_handle *h) {

@@ -40,6 +40,8 @@ def copy_tree(to: Path) -> None:
     for name in subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")[:-1]:
         (to / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(ROOT / name, to / name)
+    for bug in BUGS.values():  # An earlier run's objects may have the bug.
+        (to / bug.file).touch()
 
 
 def first_failure(tree: Path, name: str, make: list[str]) -> str | None:

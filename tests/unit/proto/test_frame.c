@@ -8,6 +8,8 @@
 
 static void move_bytes(td_stream *to, td_stream *from, size_t most) {
     const size_t n = most < td_stream_length(from) ? most : td_stream_length(from);
+    if (n == 0)
+        return;
     assert_true(td_stream_reserve(to, n));
     memcpy(to->data + to->end, from->data + from->start, n);
     to->end += n;
@@ -57,6 +59,7 @@ static void an_oversized_message_is_not_appended(void **state) {
     request.op = (ProtobufCBinaryData){sizeof bytes, bytes};
     assert_int_equal(td_frame_append(&s, &request.base, NULL), TD_INVALID_ARGUMENT);
     assert_int_equal(td_stream_length(&s), 0);
+    td_stream_deinit(&s);
 }
 
 static void an_arena_is_aligned_and_keeps_to_its_cap(void **state) {

@@ -26,7 +26,7 @@ static uint8_t *any_text(size_t *length, td_arena *arena) {
 
 static ProtobufCMessage *any_message(const ProtobufCMessageDescriptor *type, td_arena *arena);
 
-/* Returns the size of such a member. */
+/* Returns the size of such a member. No message contains itself. NOLINTNEXTLINE(misc-no-recursion) */
 static size_t fill_member(void *member, const ProtobufCFieldDescriptor *field, td_arena *arena) {
     size_t length;
     switch (field->type) {
@@ -52,6 +52,7 @@ static size_t fill_member(void *member, const ProtobufCFieldDescriptor *field, t
     }
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion) */
 static ProtobufCMessage *any_message(const ProtobufCMessageDescriptor *type, td_arena *arena) {
     char *m = td_arena_alloc(arena, 1, type->sizeof_message);
     protobuf_c_message_init(type, m);
