@@ -9,12 +9,17 @@ typedef struct waiter {
     void (*wake)(struct waiter *w);
 } waiter;
 
+/* Takes the longest waiter, if any, off the list. */
+static inline void waiters_wake_first(list *waiters) {
+    list *node = list_pop(waiters);
+    if (node)
+        container_of(node, waiter, link)->wake(container_of(node, waiter, link));
+}
+
 /* Empties the list, longest waiter first. */
 static inline void waiters_wake(list *waiters) {
-    for (list *node; (node = list_pop(waiters));) {
-        waiter *w = container_of(node, waiter, link);
-        w->wake(w);
-    }
+    while (!list_is_empty(waiters))
+        waiters_wake_first(waiters);
 }
 
 #endif

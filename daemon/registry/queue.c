@@ -25,8 +25,8 @@ td_code queue_new(queue **out, int64_t capacity, td_status *st) {
     *q = (queue){.object = OBJECT(OBJECT_QUEUE, destroy), .capacity = capacity};
     list_init(&q->items);
     list_init(&q->taken);
-    list_init(&q->getters);
-    list_init(&q->putters);
+    line_init(&q->getters);
+    line_init(&q->putters);
     *out = q;
     return TD_OK;
 }
@@ -37,7 +37,7 @@ static void end_turn(void *context) {
     q->n_in_turn = 0;
     q->patience = countdown_free(q->patience);
     if (q->length > 0)
-        waiters_wake(&q->getters);
+        line_wake(&q->getters);
 }
 
 bool queue_awaits_turn(queue *q, uint64_t consumer, uv_loop_t *loop) {
@@ -71,7 +71,7 @@ td_code queue_put(queue *q, object *value, uint64_t *n_dropped, td_status *st) {
     TD_TRY(queue_append(q, value, q->n_put, 0, st));
     for (*n_dropped = 0; q->length > q->capacity; ++*n_dropped)
         free_item(pop(q));
-    waiters_wake(&q->getters);
+    line_wake(&q->getters);
     return TD_OK;
 }
 
@@ -85,10 +85,13 @@ void queue_take(queue *q, uint64_t consumer) {
     } else {
         free_item(item);
     }
-    waiters_wake(&q->putters);
-    /* Those that waited for their turn now wait for an item, which can time out. */
-    if (q->length == 0)
-        waiters_wake(&q->getters);
+    line_wake(&q->putters);
+    if (queue_is_drained(q))
+        line_dismiss(&q->getters);
+    else if (q->length > 0)
+        line_nudge(&q->getters); /* It takes the next item, or starts to lose patience. */
+    else
+        waiters_wake(&q->getters.alert); /* Those that waited for their turn now wait for an item, and can time out. */
 }
 
 void queue_settle(queue *q, queue_item *item, bool keep) {
@@ -106,12 +109,14 @@ void queue_settle(queue *q, queue_item *item, bool keep) {
         q->returned = &item->link;
         q->length++;
     }
-    if (!keep || q->closed)
-        waiters_wake(&q->getters);
+    if (queue_is_drained(q))
+        line_dismiss(&q->getters);
+    else if (!keep)
+        line_wake(&q->getters);
 }
 
 void queue_close(queue *q) {
     q->closed = true;
-    waiters_wake(&q->getters);
-    waiters_wake(&q->putters);
+    line_dismiss(&q->getters);
+    line_dismiss(&q->putters);
 }

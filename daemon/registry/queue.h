@@ -7,7 +7,7 @@
 #define DAEMON_REGISTRY_QUEUE_H
 
 #include "daemon/base/countdown.h"
-#include "daemon/base/waiter.h"
+#include "daemon/base/line.h"
 #include "daemon/registry/object.h"
 
 enum { QUEUE_PATIENCE_MS = 500 };
@@ -27,7 +27,7 @@ typedef struct {
     list items, taken;
     list *returned; /* The item that came back last, until any is taken or dropped. */
     uint64_t n_put;
-    list getters, putters;
+    waiting_line getters, putters;
 
     uint64_t turn, consumer;
     size_t n_in_turn; /* Unacknowledged items of this turn. */

@@ -109,7 +109,8 @@ static void flush(connection *c) {
     }
 }
 
-static bool is_backlogged(const connection *c) {
+static bool is_backlogged(session *s) {
+    const connection *c = connection_of(s);
     return c->descriptor >= 0 || td_stream_length(&c->out) > BACKLOG_BYTES;
 }
 
@@ -236,9 +237,9 @@ static td_code take_requests(connection *c, td_status *st) {
     c->session.now_ns = uv_hrtime();
     const uint64_t deadline = c->session.now_ns + TURN_NS;
     for (int i = 0; i < REQUESTS_PER_TURN && c->session.now_ns < deadline; i++) {
-        if (is_backlogged(c) || (c->server->serves_one && i > 0 && i % EARLY_REPLIES == 0))
+        if (is_backlogged(&c->session) || (c->server->serves_one && i > 0 && i % EARLY_REPLIES == 0))
             flush(c);
-        if (c->broken || is_backlogged(c) || !session_can_take(&c->session, &c->in))
+        if (c->broken || is_backlogged(&c->session) || !session_can_take(&c->session, &c->in))
             break;
         c->session.yields = false;
         TD_TRY(session_take(&c->session, &c->in, st));
@@ -265,7 +266,7 @@ static void serve(connection *c) {
         end(c);
         return;
     }
-    if (has_work && !is_backlogged(c))
+    if (has_work && !is_backlogged(&c->session))
         schedule(&c->session);
     const int events = (wants_bytes(c) ? UV_READABLE : 0) | (unsent ? UV_WRITABLE : 0);
     if (events != c->events)
@@ -304,7 +305,7 @@ static td_code open_child(session **out, int *descriptor, session *parent, td_st
 }
 
 td_code connection_open(session **out, server *s, int fd, session_peer peer, td_status *st) {
-    static const session_link link = {schedule, queue_reply, check_room_for_descriptor, open_child};
+    static const session_link link = {schedule, queue_reply, is_backlogged, check_room_for_descriptor, open_child};
     if (s->n_connections >= s->max_connections)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon has its limit of %zu connections (%s)",
                        s->max_connections,

@@ -27,7 +27,6 @@ sys.path.append(str(Path(__file__).parents[1]))
 from support.wire import Wire, handle
 
 MOST_RATIO = 20  # The larger size misses the caches more often.
-QUADRATIC = {"consumers"}  # As docs/limits.md says.
 
 
 class Run:
@@ -233,8 +232,14 @@ def putters(run: Run, n: int) -> None:
 
 @dimension(100)
 def consumers(run: Run, n: int) -> None:
-    """Clients that wait on one queue"""
+    """Clients that wait to get from one queue"""
     wait_on_queue(run, n, 1, "QueueGet")
+
+
+@dimension(100)
+def producers(run: Run, n: int) -> None:
+    """Clients that wait to put in one queue"""
+    wait_on_queue(run, n, 1, "QueuePut")
 
 
 # ---- Ops ----
@@ -412,7 +417,7 @@ def main() -> None:
         rounds = [(measure(work, n), measure(work, 10 * n)) for _ in range(options.rounds)]
         usual, large = map(min, zip(*rounds, strict=True))
         print(f"| {work.__doc__} | {n:,} | {usual * 1000:.3g} ms | {large / usual:.1f}x |", flush=True)
-        superlinear += [key] * (large > MOST_RATIO * usual and key not in QUADRATIC)
+        superlinear += [key] * (large > MOST_RATIO * usual)
     require(not superlinear, f"over {MOST_RATIO} times: {', '.join(superlinear)}")
 
 

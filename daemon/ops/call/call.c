@@ -264,9 +264,9 @@ td_code call_wait(call *c, list *waiters, const td_status *st) {
     return call_has(c, "timeout_ms") ? wait_on(c, waiters, WAIT_ASIDE) : st->code;
 }
 
-td_code call_wait_in_line(call *c, list *waiters, const td_status *st) {
-    c->line = waiters;
-    return call_wait(c, waiters, st);
+td_code call_wait_in_line(call *c, waiting_line *line, const td_status *st) {
+    c->line = line;
+    return call_wait(c, session_may_doze(c) ? &line->dozing : &line->alert, st);
 }
 
 td_code call_defer(call *c, list *waiters, uint64_t grace_ms, const td_status *st) {

@@ -3,6 +3,7 @@
 #ifndef DAEMON_OPS_CALL_CALL_H
 #define DAEMON_OPS_CALL_CALL_H
 
+#include "daemon/base/line.h"
 #include "daemon/ops/call/arguments.h"
 #include "daemon/ops/call/session.h"
 #include "daemon/ops/call/strings.h"
@@ -52,7 +53,8 @@ struct call {
     uint64_t arrival;
     waiter waiter;
     list *awaited;
-    list *line; /* What it has waited for with call_wait_in_line. */
+    waiting_line *line; /* Where it has waited with call_wait_in_line. */
+    bool has_dozed, has_company;
     call_waiting waiting;
     uint64_t grace_end_ms;
     list followers;
@@ -84,8 +86,9 @@ void call_conclude(call *c);
 
 /* *st says what is missing. Without a timeout_ms that is the outcome; with one, the request steps aside. */
 td_code call_wait(call *c, list *waiters, const td_status *st);
-/* As call_wait, for what each waiter uses up. A connection's waiters then line up, and only its first is woken. */
-td_code call_wait_in_line(call *c, list *waiters, const td_status *st);
+/* As call_wait, for what each waiter uses up. The call dozes if it may. Otherwise a connection's waiters follow each
+ * other, and its first is alert. */
+td_code call_wait_in_line(call *c, waiting_line *line, const td_status *st);
 /* As call_wait, but neither a timeout nor the lack of one ends a wait that starts within grace_ms of the first. */
 td_code call_defer(call *c, list *waiters, uint64_t grace_ms, const td_status *st);
 /* A short wait, which holds up the connection. */

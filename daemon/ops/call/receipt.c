@@ -31,7 +31,7 @@ static void settle(session *s, table_entry *entry, bool keep) {
                            .target = r->target,
                            .slots = {.indices = r->indices, .n = r->n_indices},
                            .item = r->item};
-    s->yields |= r->item && !list_is_empty(&queue_of(r->target)->getters);
+    s->yields |= r->item && !line_is_empty(&queue_of(r->target)->getters);
     registry_commit(&s->service->registry, &change, NULL, NULL);
     table_remove(&s->receipts, entry);
     object_unref(r->target);

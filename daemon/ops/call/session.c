@@ -64,6 +64,12 @@ bool session_uses_id(const session *s, uint64_t request_id) {
            (s->receipts.first && table_find(&s->receipts, &request_id, sizeof request_id));
 }
 
+bool session_may_doze(const call *c) {
+    session *s = c->session;
+    return !c->has_company && !c->expired && call_int(c, "timeout_ms", 0) != 0 &&
+           table_count(&s->parked_by_id) == (size_t)c->parked && !s->receipts.first && !s->link->is_backlogged(s);
+}
+
 /* ---- Ending ---- */
 
 static void end(call *c) {
@@ -78,6 +84,10 @@ static void end(call *c) {
     countdown_free(c->timer);
     if (s->active == c)
         s->active = NULL;
+    if (s->dozing == c)
+        s->dozing = NULL;
+    if (c->has_dozed && c->status.code != TD_OK)
+        line_nudge(c->line);
     call_conclude(c);
     waiters_wake(&c->followers);
     call_free(c);
@@ -105,8 +115,15 @@ static void wake(waiter *w) {
         s->active_can_go = true;
     else
         add_woken(s, c);
+    if (s->dozing == c)
+        s->dozing = NULL;
     c->awaited = NULL;
     s->link->schedule(s);
+}
+
+static void wake_now(call *c) {
+    list_remove(&c->waiter.link);
+    wake(&c->waiter);
 }
 
 static void plan_done(plan *p) { wake(&container_of(p, call, plan)->waiter); }
@@ -116,13 +133,12 @@ static td_code fail_deadline(call *c) {
                    c->status.message);
 }
 
-/* A request that has been woken gets its last look, and so does one that has been in line behind another. */
+/* A request that has been woken gets its last look, and so does one in a line, which may have been passed over. */
 static void expire(void *context) {
     call *c = context;
     c->expired = true;
-    if (c->awaited && c->line && c->awaited != c->line) {
-        list_remove(&c->waiter.link);
-        wake(&c->waiter);
+    if (c->awaited && c->line) {
+        wake_now(c);
     } else if (c->awaited && c->waiting == WAIT_ASIDE) {
         (void)fail_deadline(c);
         end(c);
@@ -162,7 +178,7 @@ static td_code park(call *c) {
 }
 
 /* Looking only a little way back still finds the line when a connection waits on several queues in turn. */
-static void join_line(call *c) {
+static void follow_earlier_in_line(call *c) {
     enum { MOST_LOOKS = 64 };
     list *node = c->parked_link.prev;
     for (int i = 0; i < MOST_LOOKS && node != &c->session->parked; i++, node = node->prev) {
@@ -172,6 +188,26 @@ static void join_line(call *c) {
             return;
         }
     }
+}
+
+/* One that was woken for nothing keeps its place, which is near the front. */
+static void doze(call *c) {
+    list *dozing = &c->line->dozing, *later = c->has_dozed ? dozing->next : dozing;
+    while (later != dozing && container_of(later, call, waiter.link)->arrival < c->arrival)
+        later = later->next;
+    list_append(later, &c->waiter.link);
+    c->has_dozed = true;
+    c->session->dozing = c;
+}
+
+static void start_waiting(call *c) {
+    if (c->line && c->awaited == &c->line->dozing) {
+        doze(c);
+        return;
+    }
+    if (c->line && c->awaited == &c->line->alert && c->waiting == WAIT_ASIDE)
+        follow_earlier_in_line(c);
+    list_append(c->awaited, &c->waiter.link);
 }
 
 static void charge(call *c) {
@@ -193,9 +229,7 @@ static void advance(call *c) {
         end(c);
     } else {
         charge(c);
-        if (c->awaited == c->line && c->waiting == WAIT_ASIDE)
-            join_line(c);
-        list_append(c->awaited, &c->waiter.link);
+        start_waiting(c);
         s->now_ns = uv_hrtime();
         s->active = c->waiting == WAIT_BLOCKING ? c : NULL;
     }
@@ -244,6 +278,11 @@ bool session_can_take(const session *s, const td_stream *frames) {
 }
 
 td_code session_take(session *s, td_stream *frames, td_status *st) {
+    /* A later request must not get what this one has only not been woken for. */
+    if (s->dozing) {
+        s->dozing->has_company = true;
+        wake_now(s->dozing);
+    }
     list *woken = list_pop(&s->woken);
     if (woken) {
         advance(container_of(woken, call, waiter.link));

@@ -22,6 +22,8 @@ typedef struct {
     void (*schedule)(session *s);
     /* Takes the descriptor, unless it is -1. */
     void (*send)(session *s, const Tensord__Reply *reply, int descriptor);
+    /* Whether the client must read its replies before any request of its goes on. */
+    bool (*is_backlogged)(session *s);
     td_code (*check_room_for_descriptor)(session *s, td_status *st);
     /* Makes a connection for the same peer, and gives the client's end of it. */
     td_code (*open_child)(session **out, int *descriptor, session *parent, td_status *st);
@@ -49,6 +51,7 @@ struct session {
     bool active_can_go;
     list parked; /* In order of arrival. */
     list woken;
+    struct call *dozing; /* The only one that is parked, while it dozes in a line. */
     table parked_by_id;
     size_t parked_bytes, n_holding_up;
 };
@@ -68,6 +71,9 @@ void session_deinit(session *s);
 static inline bool session_is_busy(const session *s) { return s->active != NULL; }
 td_code session_check_shared_memory(const session *s, td_status *st);
 bool session_uses_id(const session *s, uint64_t request_id);
+/* Whether the active call has time to wait, and its connection has nothing else to do. So the call cannot be held up
+ * once it is woken, and no other request can tell that it was woken late. */
+bool session_may_doze(const struct call *c);
 
 /* Takes the active request further, if it can go. */
 void session_continue(session *s);

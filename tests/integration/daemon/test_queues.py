@@ -159,6 +159,80 @@ def test_silent_consumers_cannot_put_a_timeout_off_one_after_another(dial):
     timed.expect(get(timed, timeout_ms=0), "DEADLINE_EXCEEDED", "have not acknowledged")
 
 
+def line_up(join, witness, n, provisional=True):
+    """Clients that each wait in one get, and send nothing more. The daemon wakes those one at a time."""
+    line = []
+    for wire in [join() for _ in range(n)]:
+        line.append((wire, get(wire, provisional, timeout_ms=-1)))
+        wait_for_stats(witness, waiters=len(line))
+    return line
+
+
+@pytest.mark.parametrize("provisional", [True, False])
+def test_idle_consumers_are_served_in_order_of_arrival(join, provisional):
+    producer = join()
+    line = line_up(join, producer, 6, provisional)
+    for numbers in (0, 1, 2), (3,), (4, 5):
+        fill(producer, *numbers)
+        for number in numbers:
+            wire, request_id = line[number]
+            assert item(wire, request_id) == number
+            wire.send(fields={"acknowledge": [request_id]})
+
+
+def test_idle_producers_are_served_in_order_of_arrival(join):
+    consumer = join()
+    fill(consumer, 0, 1, 2)
+    for number in range(3, 8):
+        put(join(), number, timeout_ms=-1)
+        wait_for_stats(consumer, waiters=number - 2)
+    assert [item(consumer, get(consumer, False, timeout_ms=-1)) for _ in range(8)] == list(range(8))
+
+
+def test_a_consumer_that_dies_as_it_is_woken_passes_the_item_on(join, daemon):
+    producer, gone, wire = join(), join(), join()
+    gone.send("Stats")  # With a reply unread, the daemon learns of its end before it can serve it.
+    get(gone, timeout_ms=-1)
+    wait_for_stats(producer, waiters=1)
+    request_id = get(wire, timeout_ms=-1)
+    wait_for_stats(producer, waiters=2)
+    with daemon.paused():
+        put(producer, 7)
+        gone.close()
+    assert item(wire, request_id) == 7
+
+
+def test_a_close_ends_the_wait_of_every_idle_consumer_once_the_items_have_gone(join):
+    producer = join()
+    (first, taken), *others = line_up(join, producer, 4)
+    fill(producer, 1)
+    producer.call("QueueClose", queue=QUEUE)
+    first.expect(taken)
+    first.send(fields={"acknowledge": [taken]})
+    for wire, request_id in others:
+        wire.expect(request_id, "OUT_OF_RANGE")
+
+
+def test_a_get_that_has_not_been_woken_still_comes_before_its_connections_next(join, daemon):
+    producer = join()
+    (other, its_get), (wire, earlier) = line_up(join, producer, 2, False)
+    with daemon.paused():
+        first = put(producer, 1)
+        later = get(wire, False, timeout_ms=-1)
+    producer.expect(first)
+    fill(producer, 2, 3)
+    replies = [wire.receive(), wire.receive()]
+    assert [reply.id for reply in replies] == [earlier, later]
+    assert sorted([item(other, its_get), *(reply.outputs[0].data[0] for reply in replies)]) == [1, 2, 3]
+
+
+def test_an_idle_consumer_does_not_time_out_while_an_item_awaits_its_turn(join):
+    stopped, patient = join(), join()
+    fill(stopped, 1, 2)
+    stopped.expect(get(stopped))
+    assert item(patient, get(patient, timeout_ms=1)) == 2
+
+
 def test_a_connections_gets_are_served_in_order_whichever_of_them_give_up(dial, wire):
     producer = dial()
     for each in wire, producer:
