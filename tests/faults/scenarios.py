@@ -192,7 +192,13 @@ def publish_a_bundle(client, held):
 @scenario
 def get_a_bundle(client, held):
     client.publish("model", {"w": LARGE, "b": SMALL}, metadata={"notes": "n" * 80 * KIB})
-    return lambda: client.get("model")["b"]
+
+    def call():
+        item = client.get("model")["b"]
+        client.list()  # Indexing does not wait for the daemon, so its failure shows at the item's next use.
+        return item.device, item
+
+    return call
 
 
 @scenario
