@@ -31,8 +31,9 @@ td_code op_export(call *c, td_status *st) {
 
 td_code op_import(call *c, td_status *st) {
     const text ticket = call_text(c, "ticket");
-    const name_entry *stem = names_find(&c->service->registry.tickets, registry_ticket_stem(ticket));
-    if (!stem)
+    const names *tickets = &c->service->registry.tickets;
+    const name_entry *stem = names_find(tickets, registry_ticket_stem(ticket));
+    if (!stem || stem->object->withdrawn)
         return td_fail(
             st, TD_NOT_FOUND,
             "what the ticket '%s' stood for has gone: a ticket keeps it only until it is first loaded, for at "
@@ -41,7 +42,8 @@ td_code op_import(call *c, td_status *st) {
     if (stem->object->kind == OBJECT_FAILURE)
         return td_fail(st, TD_DATA_LOSS, "ticket '%s': %s", ESCAPED(ticket), failure_message(stem->object));
     c->outputs[0] = stem->object;
-    c->record = (record){RECORD_END_TICKET, .name = ticket};
+    if (names_find(tickets, ticket))
+        c->record = (record){RECORD_END_TICKET, .name = ticket, .consumer = call_consumer(c)};
     return TD_OK;
 }
 

@@ -12,12 +12,26 @@ typedef struct {
     const char *message;
 } failure;
 
-void object_forget(object *o) {
-    journal_begin();
-    names_forget(o);
+static void drop_records(object *o) {
+    for (name_entry *e = o->weak_names; e; e = e->next_weak)
+        journal_drop(&e->saved);
     for (handle *h = LIST_FIRST(&o->handles); h; h = LIST_NEXT(h, link))
         journal_drop(&h->saved);
     journal_drop(&o->saved);
+}
+
+void object_withdraw(object *o) {
+    o->withdrawn = true;
+    journal_begin();
+    drop_records(o);
+    journal_end();
+}
+
+void object_forget(object *o) {
+    o->withdrawn = false;
+    journal_begin();
+    drop_records(o);
+    names_forget(o);
     journal_end();
 }
 

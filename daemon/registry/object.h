@@ -25,6 +25,7 @@ typedef enum {
 typedef struct object {
     object_kind kind;
     bool ephemeral;    /* Its names are weak, so it goes with its last handle. */
+    bool withdrawn;    /* A job may be overwriting it. */
     journal_key saved; /* From when it is first shared until it goes, or is about to be overwritten. */
     size_t refs;
     void (*destroy)(struct object *o);
@@ -37,7 +38,10 @@ typedef struct object {
     { .kind = (its_kind), .refs = 1, .destroy = (its_destroy) }
 
 void object_destroy(object *o);
-/* Ends its weak names and its records, because it is about to go or to be overwritten. */
+/* Hides a tensor that is about to be overwritten from its tickets and from a later daemon. Then either object_forget
+ * makes that final, or save_reinstated undoes it. None of these can fail. */
+void object_withdraw(object *o);
+/* Ends its weak names and its records. */
 void object_forget(object *o);
 
 static inline object *object_ref(object *o) {

@@ -65,11 +65,14 @@ static void change_slots(registry *r, const record *change) {
         waiters_wake(registry_slot_waiters(r, a, index));
 }
 
-static void settle(const record *change) {
-    if (change->target->kind == OBJECT_QUEUE)
-        queue_settle(queue_of(change->target), change->item, change->kind == RECORD_KEEP);
-    else
-        array_settle(array_of(change->target), &change->slots, change->kind == RECORD_KEEP);
+static void settle(registry *r, const record *change) {
+    const bool keep = change->kind == RECORD_KEEP;
+    if (change->target && change->target->kind == OBJECT_QUEUE)
+        queue_settle(queue_of(change->target), change->item, keep);
+    else if (change->target)
+        array_settle(array_of(change->target), &change->slots, keep);
+    else if (keep)
+        names_delete(&r->tickets, change->name);
 }
 
 static void close_target(registry *r, object *target) {
@@ -99,7 +102,8 @@ static td_code apply(registry *r, const record *change, uint64_t *number, td_sta
     case RECORD_EXPORT:
         return export(r, change, st);
     case RECORD_END_TICKET:
-        names_delete(&r->tickets, change->name);
+        if (!change->consumer)
+            names_delete(&r->tickets, change->name);
         break;
     case RECORD_WRITE:
     case RECORD_READ:
@@ -116,7 +120,7 @@ static td_code apply(registry *r, const record *change, uint64_t *number, td_sta
         break;
     case RECORD_KEEP:
     case RECORD_UNDO:
-        settle(change);
+        settle(r, change);
         break;
     case RECORD_CLOSE:
         close_target(r, change->target);

@@ -25,13 +25,13 @@ typedef struct {
         RECORD_DELETE,        /* name */
         RECORD_DELETE_PREFIX, /* name */
         RECORD_EXPORT,        /* the ticket as name, value, ttl_ms */
-        RECORD_END_TICKET,    /* the ticket as name */
+        RECORD_END_TICKET,    /* the ticket as name, consumer */
         RECORD_WRITE,         /* target, slots */
         RECORD_READ,          /* target, slots, consumer */
         RECORD_GRADIENT,      /* target, the source as name, the gradient as value */
         RECORD_PUT,           /* target, value */
         RECORD_TAKE,          /* target, item, consumer */
-        RECORD_KEEP,          /* as in the provisional read or take */
+        RECORD_KEEP,          /* as in the provisional record */
         RECORD_UNDO,          /* the same */
         RECORD_CLOSE,         /* target */
     } kind;

@@ -238,6 +238,17 @@ void save_name(name_entry *e) {
     journal_put(&e->saved);
 }
 
+void save_reinstated(object *o) {
+    o->withdrawn = false;
+    if (!journal_is_on())
+        return;
+    journal_begin();
+    save_object(o);
+    for (name_entry *e = o->weak_names; e; e = e->next_weak)
+        save_name(e);
+    journal_end();
+}
+
 /* What has gone has dropped its own record. */
 void save_change(const record *change) {
     if (!journal_is_on())

@@ -41,6 +41,8 @@ void save_change(const record *change);
 void save_array(array *a);
 /* A model's records can outgrow the room that the journal keeps for any request. */
 td_code save_reserve_for_bundle(const object *o, td_status *st);
+/* Undoes object_withdraw. */
+void save_reinstated(object *o);
 /* Does nothing unless the handle's object is saved. */
 void save_handle(handle *h);
 

@@ -5,8 +5,8 @@ import pytest
 import tensord
 from faults.injector import LASTING, ONCE, TWICE, modes
 from faults.scenarios import LARGE, SCENARIOS, SMALL, Scenario
-from faults.sweep import sweep
-from support import KIB
+from faults.sweep import attempted, for_each_fault, sweep
+from support import KIB, same
 
 in_the_daemon = pytest.mark.parametrize("rig", ["daemon"], indirect=True)
 
@@ -40,6 +40,30 @@ def test_a_bundle_that_the_journal_has_no_room_for(rig, mode):
         return lambda: client.publish("model", bundle) > 0
 
     sweep(rig, Scenario(set_up), mode, anew=True)
+
+
+@in_the_daemon
+@modes(ONCE, long=[TWICE])
+def test_an_input_that_an_op_fails_to_overwrite_keeps_its_pickles_and_survives_a_crash(rig, mode):
+    n_failures = 0
+
+    def attempt(fault):
+        nonlocal n_failures
+        with tensord.connect(rig.daemon.address) as client:
+            ticket = client.put(SMALL)._export()
+            x, y = client._connection.redeem(ticket), client.put(SMALL, name="y")
+            rig.daemon.restart("kill")  # A new daemon's first job needs memory, after the op has been planned.
+            client.list()
+            with rig.injector.failing(fault):
+                _, error = attempted(lambda: client.raw_ops.AddV2(x=x.move(), y=y))
+            if error and not fault.may_disconnect:
+                n_failures += 1
+                rig.daemon.restart("kill")
+                assert same(x, SMALL) and same(client._connection.redeem(ticket), SMALL)
+
+    for_each_fault(mode, attempt)
+    assert n_failures
+    rig.renew()
 
 
 @pytest.mark.parametrize("rig", ["client"], indirect=True)

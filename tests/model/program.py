@@ -7,6 +7,7 @@ from model.choices import weight
 from model.reference import Refused, Tensor
 from model.shared_steps import SharedSteps
 from model.tensor_steps import TensorSteps
+from support import wait_for_stats
 
 
 class Program(TensorSteps, SharedSteps, ArraySteps):
@@ -92,8 +93,9 @@ class Program(TensorSteps, SharedSteps, ArraySteps):
 
     @weight(3)
     def do_stats(self):
+        wait_for_stats(self.client, in_transit=len(self.store.pickles))  # An acknowledgement has no reply.
         stats = self.client.stats()
-        expected = {"names": len(self.store.names), "in_transit": len(self.store.pickles), "waiters": 0}
+        expected = {"names": len(self.store.names), "waiters": 0}
         assert expected.items() <= stats.items(), (expected, stats)
         self.shared.most_leased_bytes = max(self.shared.most_leased_bytes, stats["bytes_leased"])
 

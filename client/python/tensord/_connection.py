@@ -126,7 +126,7 @@ class Connection(_core.Connection):
         return _restore, (self.path, value._export(), value.version)
 
     def redeem(self, ticket: str) -> Any:
-        return self.perform(self.signature("Import"), {"ticket": ticket}).accepted
+        return self._accept(self.perform, "Import", {"ticket": ticket})
 
     def borrow(self, value: _core.Handle) -> Any:
         """The extension calls this with another connection's handle. Unpickled objects mix with those of any client."""

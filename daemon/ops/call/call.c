@@ -24,8 +24,13 @@ static td_code wait_on(call *c, list *waiters, call_waiting how) {
 
 /* ---- The steps, last first. Each names the next, which runs once what it has planned is done ---- */
 
+static object *to_withdraw(const call *c, size_t i) { return ((object **)c->to_withdraw.items)[i]; }
+
 static td_code commit(call *c, td_status *st) {
     c->step = NULL;
+    /* No op that forwards can fail from here on. */
+    while (c->n_withdrawn)
+        object_forget(to_withdraw(c, --c->n_withdrawn));
     if (c->record.consumer) {
         TD_TRY(receipt_add(c->session, c->request->id, &c->record, st));
         c->reply.provisional = true;
@@ -47,6 +52,7 @@ static td_code measure_strings(call *c, td_status *st) {
 
 static td_code plan_op(call *c, td_status *st) {
     c->plan.full = NULL;
+    c->to_withdraw.n = c->n_forwarded = 0;
     /* Handles, views and drafts have records too. What only frees records must work even when there is no room. */
     if (c->n_inputs || c->n_outputs || c->op->plan == op_fork)
         TD_TRY(journal_reserve(0, st));
@@ -63,14 +69,16 @@ static td_code plan_op(call *c, td_status *st) {
     if (c->op->flags & OP_RAW)
         TD_TRY(call_place(c, st));
     TD_TRY(c->op->plan(c, st));
+    if (c->lacks_memory)
+        return td_fail_memory(st, "an op's plan");
     TD_TRY(access_check_record(c, st));
     if (reply_may_be_long(c))
         TD_TRY(ledger_check_long_reply(st));
     if (c->record.value && c->record.value->kind == OBJECT_BUNDLE)
         TD_TRY(save_reserve_for_bundle(c->record.value, st));
     /* Neither a ticket nor a later daemon may find a forwarded tensor with its new contents. */
-    for (size_t i = 0; i < c->to_forget.n; i++)
-        object_forget(((object **)c->to_forget.items)[i]);
+    while (c->n_withdrawn < c->to_withdraw.n)
+        object_withdraw(to_withdraw(c, c->n_withdrawn++));
     /* A read or a get may drop the registry's reference to its output. */
     for (size_t i = 0; i < c->n_outputs; i++)
         object_ref(c->outputs[i]);
@@ -234,6 +242,8 @@ void call_conclude(call *c) {
     leave_gate(c);
     if (!succeeded)
         explain_failure(c);
+    while (c->n_withdrawn)
+        save_reinstated(to_withdraw(c, --c->n_withdrawn));
     object *failure = !succeeded && c->n_outputs ? failure_new(&c->status) : NULL;
     for (size_t i = 0; i < c->n_outputs; i++) {
         handle *h = c->output_handles[i];
@@ -309,11 +319,10 @@ td_code call_return_new(call *c, object *o, td_status *st) {
 
 tensor *call_forward(call *c, tensor *t) {
     if (t->object.weak_names || t->object.saved) {
-        object **later = plan_append(&c->plan, &c->to_forget, sizeof *later);
+        object **later = plan_append(&c->plan, &c->to_withdraw, sizeof *later);
         if (later)
             *later = &t->object;
-        else
-            object_forget(&t->object);
+        c->lacks_memory |= !later;
     }
     c->n_forwarded++;
     return t;

@@ -32,7 +32,9 @@ struct call {
     object **outputs;
     record record;
     size_t n_forwarded;
-    plan_list to_forget; /* object *: forwarded, with tickets or a record in the journal. */
+    plan_list to_withdraw; /* object *: forwarded, with tickets or a record in the journal. */
+    size_t n_withdrawn;
+    bool lacks_memory; /* For that list. */
     Tensord__Reply reply;
     const name_entry **entries;
     size_t n_entries;

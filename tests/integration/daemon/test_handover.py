@@ -99,6 +99,20 @@ def test_a_ticket_outlives_its_sender_and_is_hidden(dial, wire):
     assert wire.stats()["bytes_in_use"] == 0
 
 
+@pytest.mark.parametrize("ending", ["acknowledge", "cancel", "disconnect"])
+def test_a_ticket_is_spent_only_by_an_import_that_is_acknowledged(dial, wire, ending):
+    ticket, loader = wire.call("Export", value=ONES).ticket, dial()
+    reply = loader.call("Import", 1, ticket=ticket, fields={"will_acknowledge": True})
+    assert reply.provisional and loader.stats()["in_transit"] == 1
+    if ending != "disconnect":
+        loader.call("Stats", fields={ending: [reply.id]})
+    loader.close()
+    wait_for_stats(wire, connections=1, handles=0, in_transit=int(ending != "acknowledge"))
+    if ending != "acknowledge":
+        wire.call("Import", 1, ticket=ticket)
+        assert wire.read(1) == [1, 1, 1]
+
+
 def test_loading_one_ticket_twice_does_not_spend_another(wire):
     wire.call("Put", 1, value=ONES)
     first, second = (wire.call("Export", value=handle(1)).ticket for _ in range(2))

@@ -1,5 +1,6 @@
 """What is back after a restart, as new clients find it."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -10,6 +11,7 @@ import pytest
 
 from gpu.rig import Emulator
 from support import KIB, MIB, fails, forked, pattern, same, wait_for_stats, wait_until
+from support.wire import Wire
 
 VALUES = {
     "scalar": np.float64(1.5),
@@ -191,6 +193,27 @@ def test_a_pickle_in_transit_survives(service, how):
         pickled = pickle.dumps(client.put(pattern(MIB)))
     service.restart(how)
     assert same(pickle.loads(pickled), pattern(MIB))
+
+
+def test_a_pickle_survives_a_restart_while_it_is_being_loaded(service, how):
+    with contextlib.closing(Wire(service.address)) as wire:
+        ticket = wire.call("Export", value=pattern(KIB)).ticket
+        wire.call("Import", 1, ticket=ticket, fields={"will_acknowledge": True})
+        service.restart(how)
+    client = service.connect()
+    assert same(client._connection.redeem(ticket.decode()), pattern(KIB))
+    assert client.stats()["in_transit"] == 0
+
+
+def test_an_array_of_the_most_slots_survives_a_lower_limit(supervise, tmp_path):
+    settings = tmp_path / "tensord.conf"
+    settings.write_text("max-bookkeeping = 1G")
+    service = supervise("--config", settings)
+    client = service.connect()
+    client.tensor_array("int32", 2**24, name="a").write(2**24 - 1, 7)
+    settings.write_text("max-bookkeeping = 1M")
+    service.restart("kill")
+    assert client.get("a").read(2**24 - 1).item() == 7
 
 
 def test_an_ephemeral_queue_lasts_as_long_as_its_process(service, how):
