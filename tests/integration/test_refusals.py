@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from support import KIB, MIB, Daemon, fails, forked, wait_for_stats
+from support import KIB, MIB, SANITIZED, Daemon, fails, forked, wait_for_stats
 from support.processes import cap
 
 HUGE = 2**40
@@ -85,6 +85,18 @@ def test_a_call_past_a_limit(capped, limit):
         pass
     with capped.connect() as client:
         wait_for_stats(client, connections=1, names=0, bytes_in_use=0)
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer would take 512 MiB to shadow the string")
+def test_a_string_past_the_limit(capped):
+    def attempt(_):
+        client, string = capped.connect(), bytes(2**32)  # Untouched zeros take no memory.
+        cap(os.getpid(), 96 * MIB, cpu_seconds=2)
+        with fails(INVALID, "the most is 4294967295"):
+            client.put([b"", string])
+
+    with forked(attempt):
+        pass
 
 
 def sparse(path, head, size_bytes, tail=b""):

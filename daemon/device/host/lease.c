@@ -231,9 +231,15 @@ static td_code find_upload_heap(lessee *l, td_status *st) {
 td_code lessee_allocate(buffer **out, lessee *l, size_t size, td_status *st) {
     if (!l->uploads)
         TD_TRY(find_upload_heap(l, st));
-    TD_TRY(host_allocate_in(out, l->host, l->uploads, size, st));
-    buffer_init(*out, &l->host->device);
-    return TD_OK;
+    const td_code code = host_allocate_in(out, l->host, l->uploads, size, st);
+    if (code == TD_OK) {
+        buffer_init(*out, &l->host->device);
+    } else if (l->uploads->n_segments == 0) {
+        /* By the next try, another connection may have left a heap that has a segment. */
+        free(l->uploads);
+        l->uploads = NULL;
+    }
+    return code;
 }
 
 td_code lessee_share(int *fd, size_t *size_bytes, lessee *l, uint64_t segment_id, bool writable, td_status *st) {

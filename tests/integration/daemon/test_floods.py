@@ -248,3 +248,15 @@ def test_clients_that_come_upload_and_go_share_one_segment(daemon, dial, client)
         return segment, count_descriptors(daemon.pid)
 
     assert len({visit() for _ in range(50)}) == 1
+
+
+@pytest.mark.long
+def test_uploaders_cannot_take_the_last_segments(many_descriptors, daemon, dial, client):
+    uploaders = [dial(shared_memory=True) for _ in range(4096 - 64 + 1)]
+    for wire in uploaders[:-1]:
+        wire.call("Allocate", 1, size_bytes=8)
+    uploaders[-1].refuses("RESOURCE_EXHAUSTED", "4096 shared memory segments", "Allocate", 1, size_bytes=8)
+    assert client.raw_ops.Fill(dims=[MIB], value=7).numpy()[-1] == 7
+    uploaders[0].close()
+    wait_for_stats(client, connections=len(uploaders))
+    uploaders[-1].call("Allocate", 2, size_bytes=8)
