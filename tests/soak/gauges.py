@@ -11,6 +11,7 @@ from support.processes import count_descriptors
 # How much each may rise between two stretches of the same load: as a share, and beyond that.
 TOLERANCES = {
     "heap_bytes": (0.05, 128 * KIB),
+    "bookkeeping_bytes": (0.15, 16 * KIB),
     "descriptors": (0, 8),
     "mappings": (0, 8),
     "stored_descriptors": (0, 8),
