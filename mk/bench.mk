@@ -17,14 +17,14 @@ $(BENCH_PROGRAMS): $(BUILD)/tests/bench/%: $(call objects,tests/bench/c/%.c test
 
 bench: python $(BENCH_PROGRAMS) $(BENCH_ENV)/peers-installed ## Time tensord beside its peers; BENCH_FLAGS=--help
 	@tests/bench/install-redis $(BENCH_ENV)/bin
-	@TENSORD_BUILD=$(abspath $(BUILD)) PATH="$$PATH:$(abspath $(BENCH_ENV))/bin" $(RUN_PYTHON) tests/bench/run.py \
+	@PATH="$$PATH:$(abspath $(BENCH_ENV))/bin" $(RUN_PYTHON) tests/bench/run.py \
 		--peer-python $(BENCH_ENV)/bin/python $(BENCH_FLAGS)
 
 bench-restart: python ## Time a recovery beside putting the tensors again, and publishes with and without the journal
-	@TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) tests/bench/restart.py $(BENCH_FLAGS)
+	@$(RUN_PYTHON) tests/bench/restart.py $(BENCH_FLAGS)
 
 bench-loading: python ## Time loading distilgpt2, and getting it in a second process
 	@$(RUN_PYTHON) tests/bench/checkpoints.py $(BENCH_FLAGS)
 
 bench-limits: python ## Show what ten times the size costs, along each dimension
-	@TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) tests/bench/scaling.py $(BENCH_FLAGS)
+	@$(RUN_PYTHON) tests/bench/scaling.py $(BENCH_FLAGS)

@@ -3,4 +3,4 @@
 .PHONY: record-compat
 
 record-compat: all python ## Add new public surface to tests/compat, and a new version's stored data
-	cd tests && TENSORD_BUILD=$(abspath $(BUILD)) $(subst $(PYTHON),$(abspath $(PYTHON)),$(RUN_PYTHON)) -m compat.record
+	cd tests && $(subst $(PYTHON),$(abspath $(PYTHON)),$(RUN_PYTHON)) -m compat.record

@@ -2,7 +2,7 @@
 
 .PHONY: model soak
 
-RUN_TEST_MODULE = TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) -c \
+RUN_TEST_MODULE = $(RUN_PYTHON) -c \
 	'import runpy, sys; sys.path[:0] = "tests", "tests/conformance"; runpy.run_module("$(1)", run_name="__main__")'
 
 model: ## Check STEPS=1000000 random steps against a NumPy model; also SEED= and DEVICES=

@@ -3,5 +3,5 @@
 .PHONY: test-hosts
 
 test-hosts: all python ## Train on two hosts, and kill a worker and cut the link; needs make setup-torch and iproute2
-	TENSORD_BUILD=$(abspath $(BUILD)) unshare --net $$([ $$(id -u) = 0 ] || echo --map-root-user) \
+	unshare --net $$([ $$(id -u) = 0 ] || echo --map-root-user) \
 		$(RUN_PYTHON) -m pytest tests/integration/torch/two_hosts.py $(PYTEST_FLAGS)

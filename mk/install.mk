@@ -52,4 +52,4 @@ tested-deb:
 test-install: tested-deb ## Check make install, the Debian packages, the wheel and pip, outside the checkout
 	$(MAKE) $(JOBS) all python
 	$(MAKE) wheel DIST=$(BUILD)/dist
-	TENSORD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest --timeout 600 $(wildcard tests/install/check_*.py) $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest --timeout 600 $(wildcard tests/install/check_*.py) $(PYTEST_FLAGS)

@@ -10,4 +10,4 @@ $(GUEST)/holder: $(call objects,tests/systemd/holder.c) $(BUILD)/libtensord.a
 
 test-systemd: tested-deb $(GUEST)/holder ## Install the package under real systemd in qemu, and test the service; needs root
 	tests/systemd/make-root $(GUEST)/root $(BUILD)/dist/tensord_*.deb
-	TENSORD_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests/systemd/check_service.py $(PYTEST_FLAGS)
+	$(PYTHON) -m pytest tests/systemd/check_service.py $(PYTEST_FLAGS)

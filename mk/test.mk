@@ -2,6 +2,9 @@
 
 .PHONY: test test-release test-address test-thread test-build test-programs test-unit test-python test-long
 
+# Where tests and benchmarks find the programs.
+export TENSORD_BUILD := $(abspath $(BUILD))
+
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*/test_*.c))
 unit_helpers = $(call objects,$(filter-out tests/unit/$(1)/test_%,$(wildcard tests/unit/$(1)/*.c)))
 
@@ -59,10 +62,10 @@ test-build: ## Run every test on one build; SANITIZE=address or thread picks it
 test-programs: all python $(UNIT_TESTS)
 
 test-unit: all $(UNIT_TESTS)
-	@set -e; for test in $(UNIT_TESTS); do echo "$$test"; TENSORD_BUILD=$(abspath $(BUILD)) $$test; done
+	@set -e; for test in $(UNIT_TESTS); do echo "$$test"; $$test; done
 
 test-python: test-programs
-	TENSORD_BUILD=$(abspath $(BUILD)) $(RUN_PYTHON) -m pytest $(PYTEST_FLAGS)
+	$(RUN_PYTHON) -m pytest $(PYTEST_FLAGS)
 
 test-long: ## Run the tests that take minutes
 	$(MAKE) $(JOBS) test-programs
