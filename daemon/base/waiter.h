@@ -4,9 +4,12 @@
 
 #include "daemon/base/list.h"
 
+#include <stdint.h>
+
 typedef struct waiter {
     list link;
     void (*wake)(struct waiter *w);
+    uint64_t place; /* In a line, or 0 until it has joined one. */
 } waiter;
 
 /* Takes the longest waiter, if any, off the list. */

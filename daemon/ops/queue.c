@@ -57,8 +57,7 @@ td_code op_queue_get(call *c, td_status *st) {
     }
     if (queue_awaits_turn(q, c->session->id, c->service->devices.loop)) {
         td_status_set(st, TD_FAILED_PRECONDITION, "other consumers of the queue have not acknowledged their items");
-        return session_may_doze(c) ? call_wait_in_line(c, &q->getters, st)
-                                   : call_defer(c, &q->getters.alert, QUEUE_PATIENCE_MS, st);
+        return call_defer(c, &q->getters, QUEUE_PATIENCE_MS, st);
     }
     if (queue_first(q)->value->kind == OBJECT_FAILURE)
         return take_lost_item(c, q, st);

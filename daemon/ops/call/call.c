@@ -279,11 +279,14 @@ td_code call_wait_in_line(call *c, waiting_line *line, const td_status *st) {
     return call_wait(c, session_may_doze(c) ? &line->dozing : &line->alert, st);
 }
 
-td_code call_defer(call *c, list *waiters, uint64_t grace_ms, const td_status *st) {
+td_code call_defer(call *c, waiting_line *line, uint64_t grace_ms, const td_status *st) {
+    if (session_may_doze(c))
+        return call_wait_in_line(c, line, st);
+    c->line = line;
     const uint64_t now_ms = uv_now(c->service->devices.loop);
     if (!c->grace_end_ms)
         c->grace_end_ms = now_ms + grace_ms;
-    return now_ms < c->grace_end_ms ? wait_on(c, waiters, WAIT_ASIDE_UNTIMED) : call_wait(c, waiters, st);
+    return now_ms < c->grace_end_ms ? wait_on(c, &line->alert, WAIT_ASIDE_UNTIMED) : call_wait(c, &line->alert, st);
 }
 
 td_code call_block(call *c, list *waiters) { return wait_on(c, waiters, WAIT_BLOCKING); }

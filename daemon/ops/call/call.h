@@ -55,7 +55,7 @@ struct call {
     uint64_t arrival;
     waiter waiter;
     list *awaited;
-    waiting_line *line; /* Where it has waited with call_wait_in_line. */
+    waiting_line *line; /* Where it has waited with call_wait_in_line or call_defer. */
     bool has_dozed, has_company;
     call_waiting waiting;
     uint64_t grace_end_ms;
@@ -91,8 +91,8 @@ td_code call_wait(call *c, list *waiters, const td_status *st);
 /* As call_wait, for what each waiter uses up. The call dozes if it may. Otherwise a connection's waiters follow each
  * other, and its first is alert. */
 td_code call_wait_in_line(call *c, waiting_line *line, const td_status *st);
-/* As call_wait, but neither a timeout nor the lack of one ends a wait that starts within grace_ms of the first. */
-td_code call_defer(call *c, list *waiters, uint64_t grace_ms, const td_status *st);
+/* The same, but neither a timeout nor the lack of one ends a wait that starts within grace_ms of the first. */
+td_code call_defer(call *c, waiting_line *line, uint64_t grace_ms, const td_status *st);
 /* A short wait, which holds up the connection. */
 td_code call_block(call *c, list *waiters);
 

@@ -190,24 +190,18 @@ static void follow_earlier_in_line(call *c) {
     }
 }
 
-/* One that was woken for nothing keeps its place, which is near the front. */
-static void doze(call *c) {
-    list *dozing = &c->line->dozing, *later = c->has_dozed ? dozing->next : dozing;
-    while (later != dozing && container_of(later, call, waiter.link)->arrival < c->arrival)
-        later = later->next;
-    list_append(later, &c->waiter.link);
-    c->has_dozed = true;
-    c->session->dozing = c;
-}
-
 static void start_waiting(call *c) {
-    if (c->line && c->awaited == &c->line->dozing) {
-        doze(c);
-        return;
-    }
-    if (c->line && c->awaited == &c->line->alert && c->waiting == WAIT_ASIDE)
+    waiting_line *line = c->line;
+    if (line && c->awaited == &line->dozing) {
+        c->has_dozed = true;
+        c->session->dozing = c;
+    } else if (line && c->awaited == &line->alert && c->waiting == WAIT_ASIDE) {
         follow_earlier_in_line(c);
-    list_append(c->awaited, &c->waiter.link);
+    }
+    if (line && (c->awaited == &line->dozing || c->awaited == &line->alert))
+        line_join(line, c->awaited, &c->waiter);
+    else
+        list_append(c->awaited, &c->waiter.link);
 }
 
 static void charge(call *c) {

@@ -189,6 +189,30 @@ def test_idle_producers_are_served_in_order_of_arrival(join):
     assert [item(consumer, get(consumer, False, timeout_ms=-1)) for _ in range(8)] == list(range(8))
 
 
+def test_busy_and_idle_consumers_share_one_line(join):
+    producer, line = join(), []
+    for is_busy in True, False, False, True, False:
+        wire = join()
+        line.append((wire, get(wire, False, timeout_ms=-1)))
+        wait_for_stats(producer, waiters=len(line))
+        if is_busy:
+            wire.stats()
+    line[1][0].stats()  # It keeps its place.
+    for number, (wire, request_id) in enumerate(line):
+        fill(producer, number)
+        assert item(wire, request_id) == number
+
+
+def test_an_idle_producer_cannot_starve_one_that_pipelines(join):
+    consumer, pipelining, idle = join(), join(), join()
+    fill(consumer, 0, 1, 2)
+    for n_waiters, (wire, number) in enumerate([(pipelining, 3), (pipelining, 5), (idle, 4)], 1):
+        put(wire, number, timeout_ms=-1)
+        wait_for_stats(consumer, waiters=n_waiters)
+    for number in range(6):
+        assert item(consumer, get(consumer, False, timeout_ms=-1)) == number
+
+
 def test_a_consumer_that_dies_as_it_is_woken_passes_the_item_on(join, daemon):
     producer, gone, wire = join(), join(), join()
     gone.send("Stats")  # With a reply unread, the daemon learns of its end before it can serve it.
