@@ -54,6 +54,12 @@ def test_units_and_pages_name_the_files_where_they_are(prefix):
         assert f"\nExecStart={prefix}/bin/tensord " in (prefix / service).read_text()
 
 
+def test_the_manual_links_only_to_what_is_installed(prefix):
+    manual = prefix / "share/doc/tensord"
+    links = {link for page in manual.glob("*.md") for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())}
+    assert "limits.md" in links and not [link for link in links if not (manual / link).exists()]
+
+
 @pytest.mark.parametrize("page", ["tensord.8", "tensorctl.1"])
 def test_pages_have_every_flag_and_command(prefix, run, page):
     program, section = page.split(".")
