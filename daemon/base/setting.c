@@ -2,8 +2,8 @@
 
 #include "daemon/base/keyfile.h"
 #include "daemon/base/machine.h"
+#include "daemon/base/text.h"
 #include "proto/protocol.h"
-#include "proto/text.h"
 
 #include <ctype.h>
 #include <grp.h>
@@ -13,7 +13,6 @@
 #include <strings.h>
 
 #define DIGITS "0123456789"
-#define QUOTED(string) TD_ESCAPED((string), strlen(string))
 
 static bool consists_of(const char *string, const char *characters) {
     return string[0] != '\0' && string[strspn(string, characters)] == '\0';
@@ -33,77 +32,80 @@ static long double unit_bytes(const char *unit, size_t whole_bytes) {
     return (long double)(UINT64_C(1024) << 10 * (prefix - prefixes));
 }
 
-td_code setting_parse_size(size_t *out, const char *text, size_t whole_bytes, td_status *st) {
-    const size_t n_digits = strspn(text, DIGITS);
-    const char *unit = text + n_digits;
+td_code setting_parse_size(size_t *out, const char *given, size_t whole_bytes, td_status *st) {
+    const size_t n_digits = strspn(given, DIGITS);
+    const char *unit = given + n_digits;
     if (unit[0] == '.')
         unit += 1 + strspn(unit + 1, DIGITS);
     unit += strspn(unit, " \t");
     const long double scale = unit_bytes(unit, whole_bytes);
     if (n_digits == 0 || scale == 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a size such as 512M%s8G%s, got '%s'",
-                       whole_bytes ? ", " : " or ", whole_bytes ? " or 50%" : "", QUOTED(text));
-    const long double count = strtold(text, NULL), bytes = count * scale;
+                       whole_bytes ? ", " : " or ", whole_bytes ? " or 50%" : "", ESCAPED(text_of(given)));
+    const long double count = strtold(given, NULL), bytes = count * scale;
     if (unit[0] == '%' && count > 100)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected a share of at most 100%%, got '%s'", QUOTED(text));
-    if (scale == 1 && strchr(text, '.'))
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected a whole number of bytes, or a unit, got '%s'", QUOTED(text));
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a share of at most 100%%, got '%s'", ESCAPED(text_of(given)));
+    if (scale == 1 && strchr(given, '.'))
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a whole number of bytes, or a unit, got '%s'",
+                       ESCAPED(text_of(given)));
     *out = bytes < (long double)INT64_MAX ? (size_t)bytes : INT64_MAX;
     return TD_OK;
 }
 
-static td_code parse_amount(size_t *out, setting_type type, const char *text, td_status *st) {
+static td_code parse_amount(size_t *out, setting_type type, const char *given, td_status *st) {
     size_t value;
     if (type.kind == SETTING_MODE) {
-        value = strtoull(text, NULL, 8);
-        if (!consists_of(text, "01234567") || value > type.most)
-            return td_fail(st, TD_INVALID_ARGUMENT, "expected an octal mode such as 0660, got '%s'", QUOTED(text));
+        value = strtoull(given, NULL, 8);
+        if (!consists_of(given, "01234567") || value > type.most)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected an octal mode such as 0660, got '%s'",
+                           ESCAPED(text_of(given)));
     } else if (type.kind == SETTING_NUMBER) {
-        value = strtoull(text, NULL, 10);
-        if (!consists_of(text, DIGITS) || value < type.least || value > type.most)
+        value = strtoull(given, NULL, 10);
+        if (!consists_of(given, DIGITS) || value < type.least || value > type.most)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected a number from %zu to %zu, got '%s'", type.least,
-                           type.most, QUOTED(text));
+                           type.most, ESCAPED(text_of(given)));
     } else {
-        TD_TRY(setting_parse_size(&value, text, type.kind == SETTING_SIZE_OR_SHARE ? machine_memory_bytes() : 0, st));
+        TD_TRY(setting_parse_size(&value, given, type.kind == SETTING_SIZE_OR_SHARE ? machine_memory_bytes() : 0, st));
         if (value < type.least || value > type.most)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected a size from %s to %s, got '%s'", TD_SIZE_TEXT(type.least),
-                           TD_SIZE_TEXT(type.most), QUOTED(text));
+                           TD_SIZE_TEXT(type.most), ESCAPED(text_of(given)));
     }
     *out = value;
     return TD_OK;
 }
 
-static td_code parse_level(log_level *out, const char *text, td_status *st) {
+static td_code parse_level(log_level *out, const char *given, td_status *st) {
     for (log_level level = LOG_LEVEL_ERROR; level <= LOG_LEVEL_DEBUG; level++) {
-        if (strcasecmp(text, log_level_names[level]) == 0) {
+        if (strcasecmp(given, log_level_names[level]) == 0) {
             *out = level;
             return TD_OK;
         }
     }
-    return td_fail(st, TD_INVALID_ARGUMENT, "expected error, warning, info or debug, got '%s'", QUOTED(text));
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected error, warning, info or debug, got '%s'",
+                   ESCAPED(text_of(given)));
 }
 
-static td_code parse_socket(char out[CONFIG_TEXT_BYTES], const char *text, td_status *st) {
+static td_code parse_socket(char out[CONFIG_TEXT_BYTES], const char *given, td_status *st) {
     struct sockaddr_un address;
-    TD_TRY(td_socket_address(&address, text, st));
+    TD_TRY(td_socket_address(&address, given, st));
     memset(out, 0, CONFIG_TEXT_BYTES);
     snprintf(out, CONFIG_TEXT_BYTES, "%s", address.sun_path);
     return TD_OK;
 }
 
-static bool is_numbered(const char *text, const char *prefix) {
-    return strncasecmp(text, prefix, strlen(prefix)) == 0 && consists_of(text + strlen(prefix), DIGITS);
+static bool is_numbered(const char *given, const char *prefix) {
+    return strncasecmp(given, prefix, strlen(prefix)) == 0 && consists_of(given + strlen(prefix), DIGITS);
 }
 
 /* Only the spelling: whether the device exists takes a driver to find out. */
-static td_code parse_device(char out[CONFIG_TEXT_BYTES], const char *text, td_status *st) {
-    if (strlen(text) >= CONFIG_TEXT_BYTES ||
-        (strcasecmp(text, "cpu") != 0 && !is_numbered(text, "gpu:") && !is_numbered(text, "opencl:")))
+static td_code parse_device(char out[CONFIG_TEXT_BYTES], const char *given, td_status *st) {
+    if (strlen(given) >= CONFIG_TEXT_BYTES ||
+        (strcasecmp(given, "cpu") != 0 && !is_numbered(given, "gpu:") && !is_numbered(given, "opencl:")))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a device such as cpu, gpu:0 or opencl:0, got '%s'",
-                       QUOTED(text));
+                       ESCAPED(text_of(given)));
     memset(out, 0, CONFIG_TEXT_BYTES);
-    for (size_t i = 0; text[i]; i++)
-        out[i] = (char)tolower((unsigned char)text[i]);
+    for (size_t i = 0; given[i]; i++)
+        out[i] = (char)tolower((unsigned char)given[i]);
     return TD_OK;
 }
 
@@ -136,25 +138,25 @@ static td_code parse_ids(id_list *out, setting_type type, const char *words, td_
     return TD_OK;
 }
 
-td_code setting_parse(void *out, setting_type type, const char *text, td_status *st) {
+td_code setting_parse(void *out, setting_type type, const char *given, td_status *st) {
     switch (type.kind) {
     case SETTING_SWITCH:
         *(bool *)out = true;
-        return text ? td_fail(st, TD_INVALID_ARGUMENT, "expected no value") : TD_OK;
+        return given ? td_fail(st, TD_INVALID_ARGUMENT, "expected no value") : TD_OK;
     case SETTING_FILE:
-        *(const char **)out = text;
+        *(const char **)out = given;
         return TD_OK;
     case SETTING_SOCKET:
-        return parse_socket(out, text, st);
+        return parse_socket(out, given, st);
     case SETTING_DEVICE:
-        return parse_device(out, text, st);
+        return parse_device(out, given, st);
     case SETTING_LEVEL:
-        return parse_level(out, text, st);
+        return parse_level(out, given, st);
     case SETTING_USERS:
     case SETTING_GROUPS:
-        return parse_ids(out, type, text, st);
+        return parse_ids(out, type, given, st);
     default:
-        return parse_amount(out, type, text, st);
+        return parse_amount(out, type, given, st);
     }
 }
 
@@ -192,6 +194,6 @@ void setting_print(FILE *to, setting_type type, const void *value) {
         print_ids(to, value);
         break;
     default:
-        keyfile_print_value(to, QUOTED(value));
+        keyfile_print_value(to, ESCAPED(text_of(value)));
     }
 }

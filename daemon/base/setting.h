@@ -23,12 +23,12 @@ typedef struct {
     size_t least, most; /* Of a number or a size, or of a list's length. */
 } setting_type;
 
-/* Equal values get equal bytes. text is NULL for a switch that is given as it should be, with no value. */
-td_code setting_parse(void *out, setting_type type, const char *text, td_status *st);
+/* Equal values get equal bytes. `given` is NULL for a switch that has, as it should, no value. */
+td_code setting_parse(void *out, setting_type type, const char *given, td_status *st);
 /* For the kinds that a file can hold. */
 void setting_print(FILE *to, setting_type type, const void *value);
 
 /* "4096", "1.5G", "8 GiB", or a share of whole_bytes such as "50%" if that is not 0. Units are powers of 1024. */
-td_code setting_parse_size(size_t *out, const char *text, size_t whole_bytes, td_status *st);
+td_code setting_parse_size(size_t *out, const char *given, size_t whole_bytes, td_status *st);
 
 #endif

@@ -5,36 +5,6 @@
 #include "kernels/host_dialect.h"
 #include "kernels/scalar.h"
 
-typedef struct {
-    const tensor *tensor;
-    uint64_t bits;
-} filling;
-
-static td_code fill(void *context, td_status *st) {
-    (void)st;
-    const filling *f = context;
-    const size_t width = td_dtype_size(f->tensor->dtype);
-    for (size_t at = 0; at < f->tensor->size_bytes; at += width)
-        memcpy((char *)tensor_elements(f->tensor) + at, &f->bits, width);
-    return TD_OK;
-}
-
-/* No input holds the value, so the host writes it. */
-static td_code plan_filled(tensor **out, call *c, td_dtype dtype, const td_shape *shape, uint64_t bits, td_status *st) {
-    plan *p = &c->plan;
-    tensor *t;
-    filling *f = call_alloc(c, 1, filling);
-    if (!f)
-        return td_fail_memory(st, "a reduction's plan");
-    TD_TRY(tensor_new(&t, dtype, shape, p->host, st));
-    TD_TRY(plan_keep(p, &t->object, st));
-    TD_TRY(plan_buffer(&t->buffer, p, p->host, t->size_bytes, st));
-    *f = (filling){t, bits};
-    TD_TRY(plan_chore(p, (host_routine){fill, f, t->size_bytes}, st));
-    *out = t;
-    return p->device == p->host ? TD_OK : plan_transfer(out, p, t, p->device, st);
-}
-
 static uint64_t result_of_nothing(job_function function, td_dtype dtype) {
     const scalar_type type = job_type_of(dtype);
     if (function == JOB_MAXIMUM || function == JOB_MINIMUM)
@@ -51,7 +21,7 @@ td_code reduce_return(call *c, job_function function, tensor *t, job_reduce_axis
         return call_return_as(c, t, shape, st);
     if (!t->buffer) {
         const uint64_t bits = result_of_nothing(function, t->dtype);
-        TD_TRY(bits ? plan_filled(&result, c, t->dtype, shape, bits, st)
+        TD_TRY(bits ? plan_filled(&result, &c->plan, t->dtype, shape, bits, st)
                     : plan_zeros(&result, &c->plan, t->dtype, shape, st));
         return call_return(c, 0, result);
     }

@@ -104,24 +104,41 @@ td_code plan_view(tensor **out, plan *p, const tensor *of, int64_t first, const 
 typedef struct {
     const tensor *tensor;
     const void *bytes;
-} constant;
+    size_t n_bytes;
+} pattern;
 
-static td_code write_constant(void *context, td_status *st) {
+static td_code write_pattern(void *context, td_status *st) {
     (void)st;
-    const constant *c = context;
-    memcpy(tensor_elements(c->tensor), c->bytes, c->tensor->size_bytes);
+    const pattern *c = context;
+    for (size_t at = 0; at < c->tensor->size_bytes; at += c->n_bytes)
+        memcpy((char *)tensor_elements(c->tensor) + at, c->bytes, c->n_bytes);
     return TD_OK;
+}
+
+/* Has the host write the bytes over and over, until the tensor is full. */
+static td_code plan_pattern(plan *p, const tensor *t, const void *bytes, size_t n_bytes, td_status *st) {
+    if (!t->buffer)
+        return TD_OK;
+    pattern *c = td_arena_alloc(p->arena, 1, sizeof *c);
+    if (!c)
+        return fail_memory(st);
+    *c = (pattern){t, bytes, n_bytes};
+    return plan_chore(p, (host_routine){write_pattern, c, t->size_bytes}, st);
 }
 
 td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, const void *bytes, td_status *st) {
     TD_TRY(allocate(out, p, dtype, shape, p->host, st));
-    if (!(*out)->buffer)
-        return TD_OK;
-    constant *c = td_arena_alloc(p->arena, 1, sizeof *c);
-    if (!c)
+    return plan_pattern(p, *out, bytes, (*out)->size_bytes, st);
+}
+
+td_code plan_filled(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, uint64_t bits, td_status *st) {
+    uint64_t *element = td_arena_alloc(p->arena, 1, sizeof *element);
+    if (!element)
         return fail_memory(st);
-    *c = (constant){*out, bytes};
-    return plan_chore(p, (host_routine){write_constant, c, (*out)->size_bytes}, st);
+    *element = bits;
+    TD_TRY(allocate(out, p, dtype, shape, p->host, st));
+    TD_TRY(plan_pattern(p, *out, element, td_dtype_size(dtype), st));
+    return p->device == p->host ? TD_OK : plan_transfer(out, p, *out, p->device, st);
 }
 
 static td_code add_transfer(plan *p, plan_list *to, const tensor *on_gpu, tensor_range range, void *host,

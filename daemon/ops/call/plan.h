@@ -57,6 +57,8 @@ td_code plan_zeros(tensor **out, plan *p, td_dtype dtype, const td_shape *shape,
 td_code plan_view(tensor **out, plan *p, const tensor *of, int64_t first, const td_shape *shape, td_status *st);
 /* A host tensor with these bytes, which last as long as the plan does. Not for strings. */
 td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, const void *bytes, td_status *st);
+/* Every element has these bits. For a dtype of at most 8 bytes, other than strings. */
+td_code plan_filled(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, uint64_t bits, td_status *st);
 /* A copy of a GPU's tensor on the host, or of the host's on a GPU. */
 td_code plan_transfer(tensor **out, plan *p, const tensor *t, device *to, td_status *st);
 td_code plan_download(plan *p, void *to, const tensor *t, tensor_range range, td_status *st);
