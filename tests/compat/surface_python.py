@@ -72,8 +72,19 @@ def pickles() -> Iterator[str]:
             yield f"a pickled {type(value).__name__} calls {function.__module__}.{function.__name__}({types})"
 
 
+def package() -> Iterator[str]:
+    """What programs reach without `__all__`."""
+    tensord = importlib.import_module("tensord")
+    yield f"tensord.__version__ is a {type(tensord.__version__).__name__}"
+    yield f"tensord.aio is a {type(tensord.aio).__name__}"
+    yield from (f"dtype {name}" for name in tensord._core.DTYPES)
+    with Daemon() as daemon:
+        yield from members("tensord.Tensor.move()", type(daemon.connect().put(1).move()))
+
+
 def python() -> Iterator[str]:
     yield from pickles()
+    yield from package()
     yield from module("tensord")
     yield from module("tensord.aio")
 

@@ -14,7 +14,7 @@ from ._error import invalid
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
-_NAMES = {number: name for name, number in _core.DTYPES.items()}
+DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
 _STORED_AS = {"quint8": "uint8", "qint8": "int8", "string": "object"}
 _FROM_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 _LENGTH = struct.Struct("<I")
@@ -211,7 +211,7 @@ def fill(allocated: _core.Handle, literal: Literal) -> Literal:
 
 def from_view(view: _core.View) -> Array:
     number, shape = view.describe()
-    name = _NAMES[number]
+    name = DTYPE_NAMES[number]
     if name == "string":
         return _decode_strings(memoryview(view), shape)
     memory: Any = view

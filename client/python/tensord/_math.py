@@ -12,14 +12,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _core, _writes
-from ._arrays import Literal, dtype_name, storage_of, to_literal
+from ._arrays import DTYPE_NAMES, Literal, dtype_name, storage_of, to_literal
 from ._error import invalid
 
 Axes: TypeAlias = int | Sequence[int] | None
 # An op, the parameter that takes the result so far, and its other arguments.
 Step: TypeAlias = tuple[str, str, dict[str, object]]
 
-_NAMES = {number: name for name, number in _core.DTYPES.items()}
 _INTEGERS = frozenset(name for name in _core.DTYPES if name.startswith(("int", "uint", "bool")))
 _UNLIKE_NUMPY = ("string", "quint8", "qint8")
 _PYTHON_NUMBERS = (bool, int, float, complex)
@@ -32,8 +31,10 @@ def handle_of(x: Any) -> Any:
 def dtype_of(x: Any) -> str:
     """Unlike the property, this does not wait in a pipeline for the result of an operator."""
     handle = handle_of(x)
-    dtype: str | None = getattr(handle, "_foreseen_dtype", None)
-    return dtype or handle.dtype
+    dtype: str | None = getattr(handle, "_foreseen_dtype", None) or getattr(handle, "dtype", None)
+    if dtype is None:
+        raise invalid(f"expected a tensor, an array or a number, got a {type(handle).__name__}")
+    return dtype
 
 
 def is_reference(x: object) -> bool:
@@ -97,7 +98,7 @@ def _as_operand(value: Any) -> Any:
 
 def _result_dtype(op: str, *operands: Any) -> str:
     typed = [v for v in operands if type(v) not in _PYTHON_NUMBERS]
-    dtype = _promote(*(_NAMES[v.dtype] if isinstance(v, Literal) else dtype_of(v) for v in typed))
+    dtype = _promote(*(DTYPE_NAMES[v.dtype] if isinstance(v, Literal) else dtype_of(v) for v in typed))
     for operand in operands:
         dtype = _beside_number(dtype, operand)
     return "float64" if op == "RealDiv" and dtype in _INTEGERS else dtype
@@ -165,7 +166,7 @@ async def sqrt(x: Any, dtype: str | None = None) -> Any:
 
 async def power(x: Any, exponent: object, keeps_dtype: bool = False) -> Any:
     if type(exponent) not in (int, float) or exponent not in (2, 0.5):
-        raise invalid(f"a tensor can only be raised to the power 2 or 0.5, got {exponent!r:.60}")
+        raise invalid(f"the exponent of a tensor must be the Python number 2 or 0.5, got {exponent!r:.60}")
     # Versions of NumPy disagree on what the square of a bool is, so that is left for the daemon to refuse.
     dtype = dtype_of(x) if type(exponent) is int else _beside_number(dtype_of(x), exponent)
     if keeps_dtype:
@@ -178,7 +179,18 @@ async def power(x: Any, exponent: object, keeps_dtype: bool = False) -> Any:
     return result
 
 
-async def clip(x: Any, least: Any, most: Any) -> Any:
+def _refuse_out(out: None) -> None:
+    if out is not None:
+        raise invalid("out: tensors are immutable, so expected None")
+
+
+async def clip(x: Any, least: Any, most: Any, out: None) -> Any:
+    _refuse_out(out)
+    if dtype_of(x).startswith(("int", "uint")):
+        # A Python integer that no element can pass is no bound, so the dtype need not hold it.
+        limits = np.iinfo(dtype_of(x))
+        least = None if type(least) is int and least < limits.min else least
+        most = None if type(most) is int and most > limits.max else most
     bounds = [(op, bound) for op, bound in (("Maximum", least), ("Minimum", most)) if bound is not None]
     if not bounds:
         return await chain(x, [("Identity", "input", {})], dtype_of(x))
@@ -218,8 +230,7 @@ def _reduced_dtype(op: str, source: str) -> str:
 
 
 async def reduce(op: str, x: Any, axis: Axes, dtype: object, out: None, keepdims: bool) -> Any:
-    if out is not None:
-        raise invalid("out: tensors are immutable, so expected None")
+    _refuse_out(out)
     source = dtype_of(x)
     target = _reduced_dtype(op, source) if dtype is None else dtype_name(dtype)
     if op == "Mean" and target in _INTEGERS:

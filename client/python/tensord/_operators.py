@@ -171,14 +171,14 @@ class Operand(Generic[R]):
         """The lesser of each pair of elements, or NaN if either is."""
         return self._finish(_math.binary("Minimum", self, other))
 
-    def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> R:
-        return self._finish(_math.clip(self, min, max))
-
     def astype(self, dtype: object) -> R:
         """A float that an integer dtype cannot hold becomes the nearest that it can, and NaN becomes 0."""
         return self._finish(_math.astype(self, dtype))
 
     # np.sum(x) and its like call these, and pass an `out`.
+
+    def clip(self, min: TensorLike | None = None, max: TensorLike | None = None, out: None = None) -> R:
+        return self._finish(_math.clip(self, min, max, out))
 
     def sum(self, axis: Axes = None, dtype: object = None, out: None = None, keepdims: bool = False) -> R:
         return self._finish(_math.reduce("Sum", self, axis, dtype, out, keepdims))

@@ -205,6 +205,22 @@ def test_numpy_does_what_the_daemon_does_not_and_keeps_its_own_arrays(client):
         np.add(total, 1, out=x)
 
 
+def test_numpys_clip_runs_in_the_daemon_and_takes_bounds_that_the_dtype_cannot_hold(client):
+    for bounds, values in ((-1, 300), [0, 9, 255]), ((5, 256), [5, 9, 255]), ((-(2**70), 100), [0, 9, 100]):
+        clipped = np.clip(client.put([0, 9, 255], dtype="uint8").move(), *bounds)
+        assert (type(clipped), clipped.dtype, clipped.numpy().tolist()) == (tensord.Tensor, "uint8", values)
+
+
+def test_a_bundle_or_a_queue_is_no_operand(client):
+    for other in client.bundle({"a": 1}), client.queue("q"):
+        with fails("INVALID_ARGUMENT", f"got a {type(other).__name__}"):
+            client.put([1]) + other
+    client.publish("x", 2)
+    with client.pipeline():
+        total = client.put(1) + client.get("x")  # Whose kind is not known yet.
+    assert total.item() == 3
+
+
 def test_comparisons_give_numpys_arrays(client):
     array = np.array([1, 2, 3])
     x = client.put(array)
@@ -239,6 +255,7 @@ def test_dtypes_that_numpy_lacks_stay_as_they_are(client):
         (lambda put: put([]).reshape(-1, 0), "any size"),
         (lambda put: put([1])[0.5], "indices"),
         (lambda put: put([]).max(), "no elements"),
+        (lambda put: np.clip(put([1.0]), 0, 1, out=np.ones(1)), "immutable"),
     ],
 )
 def test_what_would_differ_from_numpy_is_an_error(client, function, cause):
