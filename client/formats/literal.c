@@ -60,8 +60,11 @@ static td_code parse_in_file(scalar *out, const walk *w, td_status *st) {
     const char *digits = w->at + (*w->at == '-');
     if (digits[0] == '0' && digits[1] >= '0' && digits[1] <= '9')
         return scalar_fail_expecting("a number without a leading zero or a thousands separator", w->at, st);
-    if (strncmp(w->at, "null", 4) != 0)
-        return scalar_parse(out, w->at, st);
+    if (strncmp(w->at, "null", 4) != 0) {
+        TD_TRY(scalar_parse(out, w->at, st));
+        /* Its writer may have meant a character, as Python's repr does. */
+        return out->byte_escape ? scalar_fail_expecting("one of JSON's escapes", out->byte_escape, st) : TD_OK;
+    }
     /* JavaScript and pandas write it for NaN, but for infinities too. */
     if (!w->dtype || element_class_of(w->dtype) != CLASS_REAL)
         return td_fail(st, TD_INVALID_ARGUMENT,

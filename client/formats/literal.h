@@ -1,5 +1,5 @@
 /* Tensors written as text: a scalar, or nested lists. JSON is accepted, and so are Python's spellings (True, 'text',
- * nan, inf, 1+2j, a comma before a bracket). */
+ * nan, inf, 1+2j, a comma before a bracket). In a string, \xNN is a byte, as tensorctl prints one. */
 #ifndef FORMATS_LITERAL_H
 #define FORMATS_LITERAL_H
 
@@ -19,7 +19,8 @@ td_code literal_parse(literal *out, const char *text, td_dtype dtype, td_status 
 void literal_deinit(literal *l);
 
 /* The same in two steps, so that a file's elements can go straight into shared memory. In a file, a number may have no
- * leading zero, as the second half of 1,000 has; and null is NaN if the dtype is given and has one. */
+ * leading zero, as the second half of 1,000 has; a string may have no \xNN; and null is NaN if the dtype is given and
+ * has one. */
 typedef struct {
     const char *text;
     meter *meter;

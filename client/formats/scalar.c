@@ -21,12 +21,14 @@ td_code scalar_fail_expecting(const char *expected, const char *text, td_status 
 
 /* ---- Strings ---- */
 
-static bool take_hex(uint32_t *out, const char **at) {
+/* Takes \xNN or \uNNNN, as the letter says. */
+static bool take_hex(uint32_t *out, const char **at, char letter) {
+    const size_t n = letter == 'x' ? 2 : 4;
     char digits[5] = "";
-    if (strncmp(*at, "\\u", 2) != 0 || strspn(strncpy(digits, *at + 2, 4), HEX_DIGITS) != 4)
+    if (**at != '\\' || (*at)[1] != letter || strspn(strncpy(digits, *at + 2, n), HEX_DIGITS) != n)
         return false;
     *out = (uint32_t)strtoul(digits, NULL, 16);
-    *at += 6;
+    *at += 2 + n;
     return true;
 }
 
@@ -40,14 +42,18 @@ static size_t take_escape(char out[UTF8_MAX_BYTES], const char **at) {
         *at += 2;
         return 1;
     }
-    if (!take_hex(&c, at))
+    if (take_hex(&c, at, 'x')) {
+        *out = (char)c;
+        return 1;
+    }
+    if (!take_hex(&c, at, 'u'))
         return 0;
     /* A byte that is not UTF-8, as Python's surrogateescape and tensorctl's JSON spell it. */
     if (c >= 0xdc80 && c <= 0xdcff) {
         *out = (char)(c & 0xff);
         return 1;
     }
-    if (c >= 0xd800 && c < 0xdc00 && take_hex(&low, at) && low >= 0xdc00 && low < 0xe000)
+    if (c >= 0xd800 && c < 0xdc00 && take_hex(&low, at, 'u') && low >= 0xdc00 && low < 0xe000)
         c = 0x10000 + ((c - 0xd800) << 10) + (low - 0xdc00);
     return utf8_encode(out, c);
 }
@@ -67,6 +73,8 @@ static td_code parse_string(scalar *s, char *to, td_status *st) {
             at++;
         if (n == 0)
             return scalar_fail_expecting("an escape such as \\n or \\u00e9", from, st);
+        if (*from == '\\' && from[1] == 'x' && !s->byte_escape)
+            s->byte_escape = from;
         if (to)
             memcpy(to + s->length, bytes, n);
         s->length += n;

@@ -14,7 +14,8 @@ typedef struct {
     bool is_whole;           /* `integer` is its exact value. */
     element_integer integer;
     double real, imaginary;
-    size_t length; /* Of a string, in bytes, once its escapes are read. */
+    size_t length;           /* Of a string, in bytes, once its escapes are read. */
+    const char *byte_escape; /* Its first \xNN, or NULL. */
 } scalar;
 
 /* Reads the scalar at the start of `text`. */

@@ -30,6 +30,16 @@ def test_literal_has_the_dtype_and_values_that_numpy_would_give(ctl):
         assert (got["dtype"], got["shape"], got["values"]) == (dtype, shape, values), text
 
 
+def test_printed_string_reads_back_but_not_from_a_json_file(ctl):
+    client = ctl.daemon.connect()
+    for string in bytes(range(256)), "it's é\u2028\x85 \\x41\x1b1".encode():
+        client.publish("x", [string])
+        ctl("put", "y", ctl("get", "x"))
+        assert client.get("y").numpy().tolist() == [string]
+    (ctl.folder / "text.json").write_text(r'["\\x41", "\xe9"]')
+    assert r"expected one of JSON's escapes, got '\\xe9" in ctl.fails("put", "y", "text.json")
+
+
 def test_bad_literal_is_refused_with_its_cause(ctl):
     for text, dtype, cause in [
         ("[[1,2],[3]]", None, "row [1] is 1 long, but those before it are 2 long"),
@@ -49,6 +59,8 @@ def test_bad_literal_is_refused_with_its_cause(ctl):
         ('"open', None, "closing quote"),
         (r'"\q"', None, "an escape"),
         (r'"\ud800"', None, "an escape"),
+        (r'"\x1"', None, "an escape"),
+        (r'"\x', None, "an escape"),
         ("[" * 1000, None, "at most 16 dimensions"),
         ("18446744073709551616", None, "does not fit"),
         ("[-1,18446744073709551615]", None, "does not fit"),
