@@ -2,7 +2,7 @@
 
 #include "client/cli/held.h"
 #include "client/cli/line.h"
-#include "client/formats/cleanup.h"
+#include "client/cli/operand.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -104,12 +104,16 @@ static bool offer_references(completion *c) {
 }
 
 static void offer_keys(completion *c) {
-    const size_t place = c->in.command == &command_put;
-    const char *word = c->in.n_words > place ? c->in.words[place] : NULL;
-    __attribute__((cleanup(cleanup_handle))) td_handle *handle = NULL;
+    const bool is_source = c->in.command == &command_put;
+    const char *word = c->in.n_words > is_source ? c->in.words[is_source] : NULL;
+    if (!word || (is_source && !operand_is_reference(&c->in, word)) || !client_of(c))
+        return;
+    __attribute__((cleanup(operand_deinit))) operand value = {0};
     const td_bundle *bundle;
-    if (word && client_of(c) && td_get(&handle, c->in.client, word + (place && *word), TD_NO_WAIT, NULL) == TD_OK &&
-        td_bundle_contents(&bundle, handle, NULL) == TD_OK)
+    td_status st;
+    const td_code code = operand_find(&value, &c->in, word + (is_source && *word == '@'), false, &st);
+    held_settle(c->in.held, false);
+    if (code == TD_OK && td_bundle_contents(&bundle, value.handle, NULL) == TD_OK)
         for (size_t i = 0; i < bundle->n_entries; i++)
             offer(c, bundle->entries[i]->name);
 }

@@ -21,6 +21,7 @@ COMPLETIONS = {
     "get weights:": "é\\ \\$1 ",
     "get 'weights:": "é $1' ",
     "get model --key enc": "oder ",
+    "put y @model --key enc": "oder ",
     "queue get w": "ork ",
     "put y @mo": "del ",
     "put y dat": "a.npy ",
@@ -235,3 +236,15 @@ def test_completion_finds_the_socket_on_the_line_and_is_quiet_without_one(ctl, s
     assert ctl("__complete", "tensorctl get mo") == ""
     assert ctl("__complete", "tensorctl --socket $THERE get mo") == "words\ndel\n"
     assert ctl("__complete", "tensorctl --socket '$(touch ran)' get mo") == "" and not (ctl.folder / "ran").exists()
+
+
+def test_keys_are_completed_from_a_handle_and_never_for_a_file(ctl, terminal, store):
+    assert ctl("__complete", "tensorctl put y .model --key enc") == ""
+    screen = terminal("tensorctl", "shell")
+    enter(screen, "put %m @model", "%m: bundle")
+    screen.expect_input(PROMPT)
+    screen.type("get move(%m) --key enc\t")
+    screen.expect_input(PROMPT + "get move(%m) --key encoder ")
+    screen.type(CTRL_U)
+    enter(screen, "put z 1", "z: int64")
+    enter(screen, "handles", "%m      bundle")
