@@ -24,6 +24,7 @@ void invocation_report(const invocation *in, const td_status *st) {
     json_open("error", '{');
     json_text("code", td_code_name(st->code == CLI_USAGE ? TD_INVALID_ARGUMENT : st->code));
     json_text("message", st->message);
+    json_bool("outcome_unknown", st->outcome_unknown);
     json_close('}');
     json_close('}');
     json_flush();

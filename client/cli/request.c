@@ -14,15 +14,20 @@ void request_add_flag(td_request *r, const char *parameter, const invocation *in
         td_request_add_int(r, parameter, flag_rows[f].kind == VALUE_NONE ? true : in->numbers[f]);
 }
 
+static td_code fail_silent(const invocation *in, bool writes, td_status *st) {
+    td_status_set(st, TD_DEADLINE_EXCEEDED, "%sthe daemon at %s did not answer in time",
+                  writes ? "the outcome of the request is unknown: " : "", QUOTED(td_client_address(in->client)));
+    st->outcome_unknown = writes;
+    return TD_DEADLINE_EXCEEDED;
+}
+
 /* The daemon times the wait. The deadline here is for one that is stopped. */
 static td_code await_end(td_request *r, const invocation *in, int64_t timeout_ms, bool writes, td_status *st) {
     const int64_t deadline = timeout_ms < 0 ? TD_NEVER : td_deadline(timeout_ms, TD_GRACE_MS);
     bool cancelled = false;
     while (!td_request_wait(r, in->held ? SLICE_MS : timeout_ms < 0 ? TD_FOREVER : TD_GRACE_MS)) {
         if (td_now() >= deadline)
-            return td_fail(st, TD_DEADLINE_EXCEEDED, "%sthe daemon at %s did not answer in time",
-                           writes ? "the outcome of the request is unknown: " : "",
-                           QUOTED(td_client_address(in->client)));
+            return fail_silent(in, writes, st);
         if (interrupt_is_pending() && !cancelled) {
             td_request_cancel(r);
             cancelled = true;

@@ -12,6 +12,7 @@ PARTS = {
     "python-torch": surface_python.python_torch,
     "daemon": surface_cli.daemon,
     "cli": surface_cli.cli,
+    "system": surface_cli.system,
 }
 
 

@@ -10,11 +10,11 @@
 enum { PROGRAM_BYTES = 32, LABEL_COLUMNS = 24 };
 
 static const struct {
-    const char *kind, *member, *title;
-} others[] = {{"names", "named_bytes", "(names)"},
-              {"tickets", "in_transit_bytes", "(unloaded pickles)"},
-              {"absent", "absent_bytes", "(not reconnected)"},
-              {"leases", "leased_bytes", "(closed or forked)"}};
+    const char *kind, *title;
+} others[] = {{"names", "(names)"},
+              {"tickets", "(unloaded pickles)"},
+              {"absent", "(not reconnected)"},
+              {"leases", "(closed or forked)"}};
 enum { N_OTHERS = sizeof others / sizeof *others };
 
 static const td_holder *find_other(const survey *s, const char *kind) {
@@ -53,6 +53,12 @@ static const char *find_user(int64_t uid) {
     return entry ? entry->pw_name : NULL;
 }
 
+static void holdings_json(const td_holder *h) {
+    json_number("held_bytes", h->size_bytes);
+    json_number("unnamed_bytes", h->unnamed_bytes);
+    json_number("gpu_bytes", h->gpu_bytes);
+}
+
 void clients_json(const survey *s) {
     const bool is_local = shares_numbers(s);
     json_open("clients", '[');
@@ -67,17 +73,20 @@ void clients_json(const survey *s) {
         json_number("handles", h->n_handles);
         json_number("waiters", h->n_waiters);
         json_number("requests", h->n_requests);
-        json_number("held_bytes", h->size_bytes);
-        json_number("unnamed_bytes", h->unnamed_bytes);
+        holdings_json(h);
         json_number("view_bytes", h->view_bytes);
         json_number("draft_bytes", h->draft_bytes);
         json_number("handle_bytes", h->size_bytes - h->view_bytes - h->draft_bytes);
-        json_number("gpu_bytes", h->gpu_bytes);
         json_close('}');
     }
     json_close(']');
-    for (size_t i = 0; i < N_OTHERS; i++)
-        json_number(others[i].member, find_other(s, others[i].kind)->size_bytes);
+    json_open("other_holders", '{');
+    for (size_t i = 0; i < N_OTHERS; i++) {
+        json_open(others[i].kind, '{');
+        holdings_json(find_other(s, others[i].kind));
+        json_close('}');
+    }
+    json_close('}');
 }
 
 static void add_bytes(table *t, uint64_t bytes) { table_add(t, bytes ? TD_SIZE_TEXT(bytes) : "-"); }

@@ -89,15 +89,19 @@ static td_code remove_one(const invocation *in, const char *word, td_status *st)
     return held_is_meant(in, word) ? held_release(in->held, word, st) : td_delete(in->client, word, st);
 }
 
-/* Like rm(1), it goes on after a failure. The first is the one reported. */
+/* Like rm(1), it goes on after a failure. The first is the one reported, unless a later one may have deleted. */
 static td_code remove_all(uint64_t *n_deleted, const invocation *in, td_status *st) {
     const char *failed = NULL;
     for (char **word = in->words; *word; word++) {
-        td_status later;
-        const td_code code = remove_one(in, *word, failed ? &later : st);
+        td_status failure;
+        const td_code code = remove_one(in, *word, &failure);
         *n_deleted += code == TD_OK;
-        if (code != TD_OK && !failed && !(code == TD_NOT_FOUND && in->flags[FLAG_FORCE]))
+        if (code == TD_OK || (code == TD_NOT_FOUND && in->flags[FLAG_FORCE]))
+            continue;
+        if (!failed || (failure.outcome_unknown && !st->outcome_unknown)) {
             failed = *word;
+            *st = failure;
+        }
     }
     if (failed && st->code == TD_NOT_FOUND && strchr(failed, '*'))
         return td_fail(st, TD_NOT_FOUND, "%s; rm takes no patterns, but has --prefix", st->message);

@@ -64,6 +64,13 @@ static td_code read_line(const char **out, shell *s, td_status *st) {
     return TD_OK;
 }
 
+static td_code fail_in_line(td_code code, const char *title, size_t number, td_status *st) {
+    const bool outcome_unknown = st->outcome_unknown;
+    td_status_set(st, code, "%s:%zu: %s", QUOTED(title), number, st->message);
+    st->outcome_unknown = outcome_unknown;
+    return code;
+}
+
 static td_code run_script(shell *s, const char *title, td_status *st) {
     for (size_t number = 1; !s->has_ended; number++) {
         const char *text = NULL;
@@ -75,7 +82,7 @@ static td_code run_script(shell *s, const char *title, td_status *st) {
         if (code == TD_OK)
             code = run_line(s, text, st);
         if (code != TD_OK)
-            return td_fail(st, code, "%s:%zu: %s", QUOTED(title), number, st->message);
+            return fail_in_line(code, title, number, st);
     }
     return TD_OK;
 }

@@ -1,5 +1,7 @@
 """`array` and `queue`."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -81,14 +83,25 @@ def test_item_that_cannot_be_delivered_goes_back(ctl):
 @pytest.mark.parametrize("line", [b"queue get %q --timeout 0\n", b"queue put %q 1 --timeout 0\n"])
 def test_timeout_holds_when_the_daemon_stops_during_a_wait(ctl, line):
     ctl("queue", "create", "q")
-    with ctl.start("shell", stdin=-1) as shell:
+    with ctl.start("shell", "--json", stdin=-1) as shell:
         shell.stdin.write(b"put %q @q\n")
         shell.stdin.flush()
         shell.stdout.readline()
         with ctl.daemon.paused():
-            message = shell.communicate(line)[1]
+            output, message = shell.communicate(line)
     assert b"did not answer" in message and shell.returncode == 5
     assert (b"the outcome of the request is unknown" in message) == (b"put" in line)
+    assert json.loads(output)["error"]["outcome_unknown"] is (b"put" in line)
+
+
+def test_write_that_a_crash_cuts_short_has_an_unknown_outcome(ctl):
+    ctl.script("queue create q --capacity 1\nqueue put q 1")
+    assert ctl.json("queue", "put", "absent", "2", status=3)["error"]["outcome_unknown"] is False
+    with ctl.start("queue", "put", "q", "2", "--json") as writer:
+        wait_for_stats(ctl.daemon.connect(), waiters=1)
+        ctl.daemon.kill()
+        error = json.loads(writer.communicate()[0])["error"]
+    assert (writer.returncode, error["code"], error["outcome_unknown"]) == (4, "UNAVAILABLE", True)
 
 
 def test_wrong_kind_or_missing_container_is_named(ctl):

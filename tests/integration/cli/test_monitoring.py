@@ -12,9 +12,17 @@ from support import MIB, fails, need_module, pattern, wait_for_stats, wait_until
 WILD_LABEL = 'a"b\\c\nd\x1b[2J} 1é'
 
 
+def mebibytes(holder):
+    return {key.removesuffix("_bytes"): value / MIB for key, value in holder.items() if "_bytes" in key and value}
+
+
 def holdings(ctl, label):
     (client,) = [client for client in ctl.json("clients")["clients"] if client["label"] == label]
-    return {key.removesuffix("_bytes"): value / MIB for key, value in client.items() if "_bytes" in key and value}
+    return mebibytes(client)
+
+
+def other_holdings(ctl, kind):
+    return mebibytes(ctl.json("clients")["other_holders"][kind])
 
 
 def test_stats_shows_counters_and_every_device(ctl):
@@ -79,7 +87,7 @@ def test_clients_follows_a_tensor_from_draft_to_the_view_of_a_closed_client(ctl)
     handle = reader.get("x")
     view = handle.numpy()
     assert holdings(ctl, "writer") == {"held": 1, "handle": 1} and holdings(ctl, "reader") == {"held": 1, "view": 1}
-    assert ctl.json("clients")["named_bytes"] == MIB
+    assert other_holdings(ctl, "names") == {"held": 1}
 
     ctl("rm", "x")
     assert holdings(ctl, "writer") == {"held": 1, "unnamed": 1, "handle": 1}
@@ -93,10 +101,10 @@ def test_clients_follows_a_tensor_from_draft_to_the_view_of_a_closed_client(ctl)
     assert ctl("clients").splitlines()[1].split()[3:10] == ["reader", *["1", "MiB"] * 3]
 
     reader.close()
-    wait_until(lambda: ctl.json("clients")["leased_bytes"] == MIB)
+    wait_until(lambda: other_holdings(ctl, "leases") == {"held": 1, "unnamed": 1})
     assert "(closed or forked)  1 MiB" in ctl("clients")
     del view
-    wait_until(lambda: ctl.json("clients")["leased_bytes"] == 0)
+    wait_until(lambda: other_holdings(ctl, "leases") == {})
 
 
 def test_clients_counts_containers_pickles_and_shared_buffers_once(ctl):
@@ -107,8 +115,7 @@ def test_clients_counts_containers_pickles_and_shared_buffers_once(ctl):
     in_transit = pickle.dumps(client.put(pattern(4 * MIB)))
     client.stats()
     assert halves and in_transit and holdings(ctl, "owner") == {"held": 3, "unnamed": 2, "handle": 3}
-    listing = ctl.json("clients")
-    assert (listing["named_bytes"], listing["in_transit_bytes"]) == (MIB, 4 * MIB)
+    assert other_holdings(ctl, "names") == {"held": 1} and other_holdings(ctl, "tickets") == {"held": 4, "unnamed": 4}
 
 
 def test_clients_lists_a_crowd_with_any_labels(ctl):
@@ -129,10 +136,11 @@ def test_gpu_memory_is_counted_and_then_lost_in_a_restart(ctl, supervise):
     assert ctl.json("put", "x", "@host", "--device", "gpu:0")["device"] == "gpu:0"
     assert holdings(ctl, "trainer") == {"held": 3, "unnamed": 2, "handle": 3, "gpu": 2}
     ctl.script("queue create z\nqueue put z @x\nqueue put z 5")
+    assert other_holdings(ctl, "names")["gpu"] == 1
     assert "\ngpu:0 " in ctl("top", "-n", "1")
 
     service.restart("kill")
-    assert ctl.json("clients")["absent_bytes"] == MIB
+    assert other_holdings(ctl, "absent") == {"held": 1}
     assert [entry["kind"] for entry in ctl.entries()] == ["tensor", "lost", "queue"]
     assert ctl("ls").splitlines()[2].split()[:4] == ["x", "lost", "-", "-"]
     assert ctl("info", "x").startswith("x: lost") and ctl.json("info", "x")["kind"] == "lost"
