@@ -8,6 +8,7 @@ import gc
 import os
 import pickle
 import signal
+import threading
 import time
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -262,6 +263,22 @@ def test_a_parcel_that_an_interrupt_lost_does_not_shift_the_later_batches(client
     _, second = (ForkingPickler.dumps(collate(list(ROWS[i : i + 2]))) for i in (0, 2))
     assert torch.equal(pickle.loads(second), ROWS[2:4])
     wait_for_stats(client, bytes_in_use=0)
+
+
+def test_a_pause_of_the_daemon_costs_no_batch(daemon, client, monkeypatch):
+    batches, get = iter(rows(client)), type(client).get
+    resume = threading.Timer(1.3, os.kill, (daemon.pid, signal.SIGCONT))  # Later than a timeout of 0 would wait.
+
+    def get_and_pause(*arguments):
+        monkeypatch.undo()
+        queue = get(*arguments)
+        os.kill(daemon.pid, signal.SIGSTOP)
+        resume.start()
+        return queue
+
+    monkeypatch.setattr(type(client), "get", get_and_pause)
+    assert torch.equal(torch.cat(list(batches)), ROWS)
+    resume.join()
 
 
 def test_a_workers_errors_are_raised_in_their_turn_and_the_loader_goes_on(client):

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import time
 
 import ml_dtypes
 import numpy as np
@@ -288,6 +289,8 @@ def test_a_timeout_names_the_rank_that_is_late(place):
     def body(rank, client):
         with Group(client, timeout=PATIENCE_S) as group:
             group._timeout = 0.2 if rank == 1 else PATIENCE_S  # So that setting up is in no hurry.
+            if rank == 1:
+                wait_until(lambda: client.stats()["waiters"])  # Or rank 0 might be late too.
             if rank != 2:
                 with pytest.raises(tensord.Error) as caught:
                     group.sum(torch.ones(1))
@@ -310,6 +313,28 @@ def test_a_killed_rank_fails_the_rest_and_a_killed_job_leaves_nothing(daemons):
         for end in "pause", "kill":
             for rank in ranks:
                 getattr(rank, end)()
+
+
+def test_a_broadcast_outlasts_a_pause_of_the_daemon(daemon, monkeypatch):
+    hand_to_followers = Host.hand_to_followers
+
+    def body(pipe, rank, client):
+        def pause_first(*arguments):
+            pipe.send("pause")
+            pipe.recv()
+            hand_to_followers(*arguments)
+
+        monkeypatch.setattr(Host, "hand_to_followers", pause_first)
+        client.put(7, name="x")
+        with Group(client, timeout=PATIENCE_S) as group:
+            return group.broadcast("x").item()
+
+    with job(2 * [daemon], body) as ranks:
+        assert ranks[0].receive() == "pause"
+        with daemon.paused():
+            ranks[0].send()
+            time.sleep(1.3)  # Longer than a call with a timeout of 0 waits for an answer.
+        assert [rank.receive() for rank in ranks] == [7, 7]
 
 
 def test_a_call_in_a_pipeline_is_refused(place):

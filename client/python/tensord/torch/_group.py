@@ -124,7 +124,7 @@ class Group:
             if host.rank != host.leader:
                 return host.take_from_leader(patience)
             value = self._fetch(name, self._all_leaders.index(self._leader_of[src]), call, patience)
-            host.hand_to_followers(value)
+            host.hand_to_followers(value, patience)
             return value
 
     def close(self) -> None:

@@ -93,9 +93,9 @@ class Host:
         self._channels[name].advance()
         return self._channels[name]
 
-    def hand_to_followers(self, value: Any) -> None:
+    def hand_to_followers(self, value: Any, patience: Patience) -> None:
         for _ in self.followers:
-            self._values.put(value, timeout=0)
+            self.request("QueuePut", patience.left_ms(), queue=self._values, value=value)
 
     def take_from_leader(self, patience: Patience) -> Any:
         return self.wait(self._values.get, [self.leader], patience)
@@ -112,12 +112,12 @@ class Host:
             except Error as error:
                 if error.code != "DEADLINE_EXCEEDED":
                     raise
-                if departure:
-                    raise departure from None
                 if _SILENCE in error.message:
                     if patience.left_ms() == 0:
                         raise
                     continue
+                if departure:
+                    raise departure from None
                 missing = _missing(error, awaited)
             departure = self._find_departure(missing)
             if not departure and patience.left_ms() == 0:

@@ -8,6 +8,7 @@ batch that is never taken goes with its worker, however that ends, and none expi
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import uuid
 import weakref
@@ -68,10 +69,12 @@ def _take(client: Client, queue_name: str, number: str) -> Bundle:
         if error.code != "NOT_FOUND":
             raise
         raise Error("DATA_LOSS", "a batch has gone, because its DataLoader worker or the daemon has ended") from None
+    # The batch is there, and with any timeout a daemon that is slow to answer would cost it.
+    take = functools.partial(client._connection.run_at_once, "QueueGet", queue=queue)
     try:
-        stored: Bundle = queue.get(timeout=0)
+        stored: Bundle = take()
         while stored.metadata["number"] != number:  # An interrupt has cost an earlier batch its parcel.
-            stored = queue.get(timeout=0)
+            stored = take()
         return stored
     finally:
         queue.release()  # In a traceback, it would keep the worker's other batches.
