@@ -155,6 +155,8 @@ def check(seconds):
                     gauges.check_flat(middle, end, "in the life of one daemon")
                     calms.append(end)
                     gauges.check_flat(calms[0], end, "across restarts")
+            # On a busy machine, a short run may end before these have had a turn.
+            wait_until(lambda: any(soak.ledger.name_acknowledged) and any(soak.ledger.received), soak.summary)
             for place in list(soak.workers):
                 soak.kill(place)
             soak.audit()

@@ -15,6 +15,12 @@ from .daemon import SANITIZER_REPORT
 
 FIRST_PASSED_FD = 3
 
+# A child that inherited a barrier's descriptor would keep the daemon waiting for as long as it lived.
+_between_forks = threading.Lock()
+os.register_at_fork(
+    before=_between_forks.acquire, after_in_parent=_between_forks.release, after_in_child=_between_forks.release
+)
+
 
 class Supervisor:
     """`Supervisor("--memory", "64M")` returns once its daemon serves. As a context manager it ends with `finish`.
@@ -50,22 +56,28 @@ class Supervisor:
 
     def _listen(self):
         while True:
-            message, control, _, _ = self._notify.recvmsg(4096, socket.CMSG_SPACE(1024), socket.MSG_CMSG_CLOEXEC)
-            fds = [fd for _, kind, data in control if kind == socket.SCM_RIGHTS for fd in array.array("i", data)]
-            lines = message.decode().splitlines()
-            name = dict(line.split("=", 1) for line in lines).get("FDNAME")
-            if "FDSTOREREMOVE=1" in lines and name in self.store:
-                os.close(self.store.pop(name))
-            if "FDSTORE=1" in lines and len(self.store) < self.capacity:
-                assert name not in self.store, f"{name} was stored twice"
-                self.store[name] = fds.pop()
-            for fd in fds:  # This answers a barrier.
-                os.close(fd)
+            self._notify.recv(1, socket.MSG_PEEK)
+            with _between_forks:
+                lines = self._take_message()
             with self._heard:
                 self.messages += lines
                 self._heard.notify_all()
-            if not message:
+            if not lines:
                 return
+
+    def _take_message(self):
+        message, control, _, _ = self._notify.recvmsg(4096, socket.CMSG_SPACE(1024), socket.MSG_CMSG_CLOEXEC)
+        fds = [fd for _, kind, data in control if kind == socket.SCM_RIGHTS for fd in array.array("i", data)]
+        lines = message.decode().splitlines()
+        name = dict(line.split("=", 1) for line in lines).get("FDNAME")
+        if "FDSTOREREMOVE=1" in lines and name in self.store:
+            os.close(self.store.pop(name))
+        if "FDSTORE=1" in lines and len(self.store) < self.capacity:
+            assert name not in self.store, f"{name} was stored twice"
+            self.store[name] = fds.pop()
+        for fd in fds:  # This answers a barrier.
+            os.close(fd)
+        return lines
 
     def _catch_up(self):
         """Waits until every message so far has been dealt with."""
@@ -127,6 +139,10 @@ class Supervisor:
     def stop(self):
         """Sends SIGTERM, and asserts that the daemon ends cleanly. The socket and the store stay."""
         os.kill(self.pid, signal.SIGTERM)
+        self.await_stop()
+
+    def await_stop(self):
+        """For a daemon that has had its SIGTERM. Another, just as it exits, would be its end."""
         wait_until(self._has_exited, lambda: f"the daemon did not stop\n{self.stderr}")
         assert self._reap() == 0, self.stderr
 

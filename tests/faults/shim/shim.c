@@ -24,7 +24,7 @@ typedef enum { MEMORY = 1, SYSTEM = 2, SOCKET = 4, DEVICE = 8 } kind;
 
 typedef struct {
     int64_t first, n_failures; /* Calls from number `first` on fail, this many times. */
-    int64_t kinds;             /* Other calls do not count. */
+    _Atomic int64_t kinds;     /* Other calls do not count. */
     int64_t breaks_devices;    /* A driver's error is then something worse than a want of memory. */
     _Atomic int64_t n_calls;
     char call[40], file[256]; /* The first that failed, and where it was made. */
@@ -117,7 +117,8 @@ static bool strikes(const hook *h, const void *caller) {
         current->offset = (uint64_t)((const char *)caller - 1 - (const char *)object.dli_fbase);
         snprintf(current->call, sizeof current->call, "%s", h->name);
     }
-    return is_failing(number);
+    /* If the plan has ended meanwhile, the injector may have read n_calls too early to learn of a failure. */
+    return is_failing(number) && current->kinds;
 }
 
 static word fail(const hook *h, const word *arguments) {

@@ -1,5 +1,9 @@
 """Queues, where requests race in ways that only raw frames can arrange."""
 
+import functools
+import itertools
+import time
+
 import numpy as np
 import pytest
 
@@ -8,16 +12,33 @@ from support.wire import handle
 
 QUEUE = handle(1)
 OUTPUTS = iter(range(100, 10**6))
+QUEUE_PATIENCE_S = 0.5
 
 
 @pytest.fixture
 def join(dial):
-    def connect():
+    def connect(name="q"):
         wire = dial()
-        wire.call("OpenQueue", 1, name="q", capacity=3)
+        wire.call("OpenQueue", 1, name=name, capacity=3)
         return wire
 
     return connect
+
+
+def within_the_patience(test):
+    """For what holds only while a queue awaits an acknowledgement. A try that fails having taken longer is repeated."""
+
+    @functools.wraps(test)
+    def try_until_in_time(join, **parameters):
+        for n_tries in itertools.count(1):
+            started = time.monotonic()
+            try:
+                return test(functools.partial(join, f"q{n_tries}"), **parameters)
+            except AssertionError:
+                if time.monotonic() - started < 0.99 * QUEUE_PATIENCE_S or n_tries == 5:
+                    raise
+
+    return try_until_in_time
 
 
 def put(wire, number, **options):
@@ -53,6 +74,7 @@ def test_items_go_back_to_their_places_even_past_the_capacity(join):
 
 
 @pytest.mark.parametrize(("settle", "expected"), [("acknowledge", 2), ("cancel", 1)])
+@within_the_patience
 def test_a_get_awaits_anothers_acknowledgement_even_with_no_time_to_wait(join, settle, expected):
     first, second = join(), join()
     fill(first, 1, 2)
@@ -76,6 +98,7 @@ def test_a_consumer_that_never_acknowledges_is_passed_once(join):
     assert item(other, get(other, timeout_ms=-1)) == 1
 
 
+@within_the_patience
 def test_a_waiting_consumer_comes_before_the_next_get_of_the_last(join):
     eager, patient = join(), join()
     fill(eager, 1, 2, 3)
@@ -152,11 +175,17 @@ def test_silent_consumers_cannot_put_a_timeout_off_one_after_another(dial):
     *silent, timed = wires = [dial() for _ in range(6)]
     for wire in wires:
         wire.call("OpenQueue", 1, name="q")
-    fill(timed, *range(6))
     for wire in silent:
         get(wire, timeout_ms=-1)
+    fill(timed, 0)
     wait_for_stats(timed, waiters=4)
-    timed.expect(get(timed, timeout_ms=0), "DEADLINE_EXCEEDED", "have not acknowledged")
+    # In one write, since the turns begin to pass with the first put.
+    puts = [timed.encode("QueuePut", queue=QUEUE, value=np.array(1, np.int32)) for _ in silent]
+    last, frame = timed.encode("QueueGet", 2, queue=QUEUE, timeout_ms=0)
+    timed.socket.sendall(b"".join(data for _, data in puts) + frame)
+    for request_id, _ in puts:
+        timed.expect(request_id)
+    timed.expect(last, "DEADLINE_EXCEEDED", "have not acknowledged")
 
 
 def line_up(join, witness, n, provisional=True):

@@ -1,14 +1,16 @@
 """A client that goes on writing to its uploads spoils only its own numbers. The daemon never acts on a value that it
 has not checked, which the sanitizers' run of these tests would show."""
 
+import collections
 import contextlib
 import mmap
 import struct
+import time
 
 import numpy as np
 import pytest
 
-from support import KIB, MIB, forked, pattern, same
+from support import KIB, MIB, PATIENCE_S, forked, pattern, same
 from support.wire import CODES, handle, literal
 
 pytestmark = pytest.mark.flags("--chunk-bytes", "4K", "--memory", "64M")
@@ -55,14 +57,14 @@ class Uploader:
 
     def outcomes(self, attempt):
         """Yields the replies that succeed, and goes on until some have failed too."""
-        codes = []
-        while len(codes) < N_ROUNDS or (len(set(codes)) < 2 and len(codes) < 200 * N_ROUNDS):
+        codes, deadline = collections.Counter(), time.monotonic() + PATIENCE_S
+        while codes.total() < N_ROUNDS or (len(codes) < 2 and time.monotonic() < deadline):
             attempt()
             reply = self.wire.receive()
-            codes.append(CODES[reply.code])
+            codes[CODES[reply.code]] += 1
             if not reply.code:
                 yield reply
-        assert len(set(codes)) == 2 and "OK" in codes, set(codes)
+        assert len(codes) == 2 and "OK" in codes, codes
 
 
 @pytest.fixture

@@ -27,6 +27,16 @@ def took_effect(call, *args, **options):
                 return None
 
 
+def repeating(read, *args):
+    """The client gives a read up after five crashes, which a busy machine can fit between it and its reply."""
+    while True:
+        try:
+            return read(*args)
+        except tensord.Error as error:
+            if "with this request unanswered" not in error.message:
+                raise
+
+
 def item(number):
     """Small and large by turns, so that both ways of travelling are taken."""
     return pattern(64 if number % 2 else 96 * KIB, number % 30000)
@@ -34,6 +44,10 @@ def item(number):
 
 def model(step):
     return {"step": np.int64(step), "a": item(step), "b": item(step + 1)}
+
+
+def member(bundle, key):
+    return bundle[key].numpy()
 
 
 def check_model(bundle):
@@ -51,12 +65,12 @@ def publisher(client, going):
         step += 1
         if took_effect(client.publish, "model", model(step), metadata={"step": str(step)}):
             acknowledged = step
-        assert not acknowledged or acknowledged <= check_model(client.get("model")) <= step
+        assert not acknowledged or acknowledged <= repeating(check_model, repeating(client.get, "model")) <= step
         (certain if took_effect(client.put, item(step), name=f"n/{step}") else doubtful).add(step)
         if len(certain) > 20:
             oldest = min(certain)
             certain.remove(oldest)
-            assert same(client.get(f"n/{oldest}"), item(oldest))
+            assert repeating(same, repeating(client.get, f"n/{oldest}"), item(oldest))
             if not took_effect(client.delete, f"n/{oldest}"):
                 doubtful.add(oldest)
     return certain, doubtful
@@ -73,15 +87,15 @@ def reader(client, going):
             continue
         assert bundle.version > version
         version = bundle.version
-        views = [*views[-40:], (check_model(bundle), bundle["a"].numpy())]
+        views = [*views[-40:], (repeating(check_model, bundle), repeating(member, bundle, "a"))]
         assert same(views[0][1], item(views[0][0]))
 
 
 def adder(client, going, rank):
     """Each rank counts in its own bits of every element."""
-    sums = client.get("sums")
+    sums = repeating(client.get, "sums")
     term = np.full(SUM_BYTES // 8, 1 << 32 * rank, "int64")
-    held = client.get(f"term/{rank}")  # Its sums need a pooled buffer.
+    held = repeating(client.get, f"term/{rank}")  # Its sums need a pooled buffer.
     outcomes = []
     while going():
         outcomes.append(took_effect(sums.write, 0, term if len(outcomes) % 3 else held))
@@ -89,7 +103,7 @@ def adder(client, going, rank):
 
 
 def producer(client, going, rank):
-    queue, certain, number = client.get("queue"), [], 0
+    queue, certain, number = repeating(client.get, "queue"), [], 0
     while going():
         number += 1
         if took_effect(queue.put, {"id": np.int64([rank, number]), "data": item(number)}):
@@ -99,9 +113,9 @@ def producer(client, going, rank):
 
 def consumer(client, _):
     ids = []
-    for got in client.get("queue"):
-        rank, number = got["id"].numpy().tolist()
-        assert same(got["data"], item(number))
+    for got in repeating(client.get, "queue"):
+        rank, number = repeating(member, got, "id").tolist()
+        assert same(repeating(member, got, "data"), item(number))
         ids.append((rank, number))
     return ids
 

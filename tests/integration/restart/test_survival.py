@@ -321,7 +321,8 @@ def test_work_that_has_begun_is_answered_before_a_stop(supervise):
 
     with forked(stopper):
         sums.write(0, term)
-    service.restart()
+    service.await_stop()
+    service.start()
     assert (service.connect().get("sums").read(0).numpy() == 2).all()
 
 

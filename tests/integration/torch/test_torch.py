@@ -10,6 +10,7 @@ import pytest
 from support import SANITIZED, missing
 
 
+@pytest.mark.timeout(900)  # Each of those has the usual limit.
 @pytest.mark.skipif(SANITIZED, reason="tensord.torch is Python alone, over calls that other tests run under sanitizers")
 def test_tensord_torch():
     if not find_spec("torch"):
