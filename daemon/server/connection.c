@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -211,18 +212,28 @@ static void end(connection *c) {
     log_debug("%s has gone", c->session.title);
 }
 
+static void end_session(connection *c) {
+    session_deinit(&c->session);
+    c->session_gone = true;
+    c->server->n_connections--;
+}
+
+static bool has_hung_up(const connection *c) {
+    struct pollfd peer = {.fd = c->fd};
+    return poll(&peer, 1, 0) > 0 && peer.revents & POLLHUP;
+}
+
 void connection_end(list *link, td_status *why) {
     connection *c = container_of(link, connection, link);
     if (c->fd < 0)
         return;
+    const bool has_gone = has_hung_up(c);
     append_last_reply(&c->out, why);
     flush(c);
     end(c);
-}
-
-static void end_session(connection *c) {
-    session_deinit(&c->session);
-    c->server->n_connections--;
+    /* A stop leaves handles in the journal for their clients to resume, which this one never will. */
+    if (has_gone && !session_is_busy(&c->session))
+        end_session(c);
 }
 
 static void destroy(connection *c) {
@@ -286,7 +297,6 @@ void connection_take_turn(list *due_link) {
     /* What the client held goes at once, so that the next request of another client finds it gone. */
     if (!c->session_gone)
         end_session(c);
-    c->session_gone = true;
     if (c->poll_closed)
         destroy(c);
 }

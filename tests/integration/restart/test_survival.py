@@ -11,7 +11,7 @@ import pytest
 
 from gpu.rig import Emulator
 from support import KIB, MIB, fails, forked, pattern, same, wait_for_stats, wait_until
-from support.wire import Wire
+from support.wire import Wire, handle
 
 VALUES = {
     "scalar": np.float64(1.5),
@@ -295,6 +295,21 @@ def test_a_lower_budget_keeps_what_there_is(service):
     assert same(client.get("x"), pattern(16 * MIB))
     client.delete("x")
     assert same(client.put(pattern(4 * MIB), timeout=30), pattern(4 * MIB))
+
+
+def test_a_client_that_closes_as_the_daemon_stops_leaves_no_handles(service):
+    with contextlib.closing(Wire(service.address)) as wire:
+        wire.call("Put", 1, value=pattern(KIB))
+        wire.call("Publish", name="x", value=handle(1))
+        wire.call("Delete", name="x")
+        os.kill(service.pid, signal.SIGSTOP)
+        os.waitpid(service.pid, os.WUNTRACED)
+        wire.send(fields={"release": [1]})
+    os.kill(service.pid, signal.SIGTERM)
+    os.kill(service.pid, signal.SIGCONT)
+    service.await_stop()
+    service.start()
+    assert service.connect().stats()["bytes_in_use"] == 0
 
 
 def test_restarts_leave_no_more_segments_or_journal(service):
