@@ -1,6 +1,7 @@
 """A small service manager: it holds the socket, speaks the notify protocol and keeps a store of descriptors."""
 
 import array
+import contextlib
 import fcntl
 import os
 import shutil
@@ -22,6 +23,14 @@ os.register_at_fork(
 )
 
 
+def _keep_descriptors_from_children():
+    """One that the shell left open would be a daemon's too, or not, by how many stored ones overwrite it."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd >= FIRST_PASSED_FD:
+            with contextlib.suppress(OSError):
+                os.set_inheritable(fd, False)
+
+
 class Supervisor:
     """`Supervisor("--memory", "64M")` returns once its daemon serves. As a context manager it ends with `finish`.
 
@@ -29,6 +38,7 @@ class Supervisor:
     """
 
     def __init__(self, *flags, env=None, capacity=8192):
+        _keep_descriptors_from_children()
         self._folder = Path(tempfile.mkdtemp(prefix="tensord-"))
         self._clients = []
         self.flags, self.env, self.capacity = flags, env or {}, capacity
