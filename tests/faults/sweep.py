@@ -14,7 +14,8 @@ import numpy as np
 import tensord
 from faults.injector import BREAKING, LASTING, Fault
 from gpu.rig import COMPLAINT, counters
-from support import Supervisor, wait_for_stats, wait_until
+from support import Supervisor, at_once, wait_for_stats, wait_until
+from support.processes import count_descriptors
 
 FLAGS = ("--memory", "16M", "--threads", 2)
 IDLE = {"connections": 1, "handles": 0, "names": 0, "in_transit": 0, "waiters": 0, "bytes_in_use": 0}
@@ -72,7 +73,7 @@ def describe(value, consuming=False):
     if isinstance(value, tensord.Bundle):
         return describe(dict(value)), zlib.crc32(repr(value.metadata).encode())
     if isinstance(value, tensord.Queue):
-        return _until_failure(lambda: value.get(timeout=0), 10) if consuming else value.size()
+        return _until_failure(lambda: at_once(value.get), 10) if consuming else value.size()
     if isinstance(value, tensord.TensorArray):
         slots = value.indices()
         return [(i, _until_failure(lambda i=i: value.read(i), 2)) for i in slots] if consuming else slots
@@ -94,7 +95,7 @@ def shared(client, consuming=False):
 
 def resources(pid):
     """How many descriptors and mappings of shared memory a process has."""
-    return len(os.listdir(f"/proc/{pid}/fd")), Path(f"/proc/{pid}/maps").read_text().count("/memfd:")
+    return count_descriptors(pid), Path(f"/proc/{pid}/maps").read_text().count("/memfd:")
 
 
 class Rig:

@@ -1,12 +1,11 @@
 """What a leak would make grow."""
 
 import os
-import re
 import statistics
 from pathlib import Path
 
 from support import KIB, MIB
-from support.processes import count_descriptors
+from support.processes import count_descriptors, status_bytes
 
 # How much each may rise between two stretches of the same load: as a share, and beyond that.
 TOLERANCES = {
@@ -27,7 +26,7 @@ def read(service, client):
     """Memory is as the kernel counts it, and not only as the daemon does."""
     process, stats = Path(f"/proc/{service.pid}"), client.stats()
     return {
-        "heap_bytes": KIB * int(re.search(r"RssAnon:\s*(\d+)", (process / "status").read_text())[1]),
+        "heap_bytes": status_bytes(service.pid, "RssAnon"),
         "descriptors": count_descriptors(service.pid),
         "mappings": (process / "maps").read_text().count("\n"),
         "stored_descriptors": len(service.store),

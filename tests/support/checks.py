@@ -57,6 +57,19 @@ def fails(code, match=None):
     assert caught.value.code == code, caught.value
 
 
+def at_once(take, *args, **options):
+    """A get or a read with a timeout of 0, which is made again if the daemon has stalled past the client's grace."""
+    import tensord
+
+    deadline = time.monotonic() + PATIENCE_S
+    while True:
+        try:
+            return take(*args, timeout=0, **options)
+        except tensord.Error as error:
+            if "did not answer" not in error.message or time.monotonic() > deadline:
+                raise
+
+
 def missing(what):
     """Skips for want of a heavy optional tool, except in CI, where that is a failure."""
     if os.environ.get("CI") == "true":

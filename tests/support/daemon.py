@@ -14,19 +14,46 @@ from .checks import BUILD, PATIENCE_S
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|runtime error:")
 
 
-class Daemon:
+def environment_with(changes):
+    return {name: str(value) for name, value in {**os.environ, **changes}.items() if value is not None}
+
+
+class Served:
+    """An address, with a folder for its daemon's log. As a context manager it calls `finish` at the end."""
+
+    def __init__(self, address=None):
+        self._folder = Path(tempfile.mkdtemp(prefix="tensord-"))  # pytest's folders are too long for a socket.
+        self._clients = []
+        self.address = str(address or self._folder / "socket")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.finish()
+
+    @property
+    def stderr(self):
+        """What has been logged so far."""
+        return (self._folder / "stderr").read_text(errors="replace")
+
+    def connect(self, **options):
+        """A client that `finish` closes."""
+        import tensord
+
+        self._clients.append(tensord.connect(self.address, **options))
+        return self._clients[-1]
+
+
+class Daemon(Served):
     """`Daemon("--memory", "64M", env={...})` returns once it serves, or raises RuntimeError with the reason it gave.
 
-    `env` adds to this process's environment, and a value of None removes a variable. As a context manager it calls
-    `finish` at the end.
+    `env` adds to this process's environment, and a value of None removes a variable.
     """
 
     def __init__(self, *flags, env=None, address=None):
-        self._folder = Path(tempfile.mkdtemp(prefix="tensord-"))  # pytest's folders are too long for a socket.
-        self._clients = []
+        super().__init__(address)
         self._expected_status = 0
-        self.address = str(address or self._folder / "socket")
-        environment = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
         ready, ready_in_child = os.pipe()
         with open(ready, "rb") as report:
             with open(ready_in_child, "wb"), open(self._folder / "stderr", "wb") as stderr:
@@ -35,7 +62,7 @@ class Daemon:
                     stdin=subprocess.DEVNULL,
                     stderr=stderr,
                     pass_fds=[ready_in_child],
-                    env=environment,
+                    env=environment_with(env or {}),
                 )
             self.pid = self.process.pid
             try:
@@ -48,24 +75,6 @@ class Daemon:
                 self.kill()
                 shutil.rmtree(self._folder)
                 raise
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.finish()
-
-    @property
-    def stderr(self):
-        """What the daemon has logged so far."""
-        return (self._folder / "stderr").read_text(errors="replace")
-
-    def connect(self, **options):
-        """A client that `finish` closes."""
-        import tensord
-
-        self._clients.append(tensord.connect(self.address, **options))
-        return self._clients[-1]
 
     @contextlib.contextmanager
     def paused(self):

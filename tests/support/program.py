@@ -9,7 +9,7 @@ import numpy as np
 
 import tensord
 
-from .checks import same
+from .checks import at_once, same
 from .processes import forked
 
 NAMES = [f"{folder}/{i}" for folder in "ab" for i in range(5)]
@@ -57,14 +57,14 @@ def use_up(value):
     """All that can be seen of it."""
     seen = [describe(value)]
     if isinstance(value, tensord.Queue):
-        seen += [outcome(value.get, timeout=0) for _ in range(len(value) + 1)]
+        seen += [outcome(at_once, value.get) for _ in range(len(value) + 1)]
     if isinstance(value, tensord.TensorArray):
         arrays = [value]
         with contextlib.suppress(tensord.Error):
             arrays += [value.grad(source) for source in "xy"]
         for array in arrays:
             with contextlib.suppress(tensord.Error):
-                seen += [outcome(array.read, index, timeout=0) for index in 2 * list(array.indices()[:16])]
+                seen += [outcome(at_once, array.read, index) for index in 2 * list(array.indices()[:16])]
     return seen
 
 
@@ -267,7 +267,7 @@ class Program:
 
     def do_queue_get(self):
         queue = self.pick(tensord.Queue)
-        return self.keep(queue.value.get(timeout=0), queue.is_shared)
+        return self.keep(at_once(queue.value.get), queue.is_shared)
 
     def do_close(self):
         if self.chance(0.1):
@@ -312,5 +312,5 @@ class Program:
         array = self.pick(tensord.TensorArray).value
         index, other = self.index(array), self.index(array)
         if self.chance(0.7):
-            return self.keep(array.read(index, writes=self.random.choice([0, 1, 2]), timeout=0))
+            return self.keep(at_once(array.read, index, writes=self.random.choice([0, 1, 2])))
         return self.keep(array.gather([index, other]) if self.chance(0.7) else array.concat())

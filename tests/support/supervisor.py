@@ -7,12 +7,10 @@ import os
 import shutil
 import signal
 import socket
-import tempfile
 import threading
-from pathlib import Path
 
 from .checks import BUILD, PATIENCE_S, wait_until
-from .daemon import SANITIZER_REPORT
+from .daemon import SANITIZER_REPORT, Served, environment_with
 
 FIRST_PASSED_FD = 3
 
@@ -31,19 +29,17 @@ def _keep_descriptors_from_children():
                 os.set_inheritable(fd, False)
 
 
-class Supervisor:
-    """`Supervisor("--memory", "64M")` returns once its daemon serves. As a context manager it ends with `finish`.
+class Supervisor(Served):
+    """`Supervisor("--memory", "64M")` returns once its daemon serves.
 
     `store` maps names to descriptors, and `messages` has every assignment that a daemon has sent, such as "READY=1".
     """
 
     def __init__(self, *flags, env=None, capacity=8192):
         _keep_descriptors_from_children()
-        self._folder = Path(tempfile.mkdtemp(prefix="tensord-"))
-        self._clients = []
+        super().__init__()
         self.flags, self.env, self.capacity = flags, env or {}, capacity
         self.store, self.messages, self.pid = {}, [], None
-        self.address = str(self._folder / "socket")
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(self.address)
         self._listener.listen(socket.SOMAXCONN)
@@ -57,12 +53,6 @@ class Supervisor:
         except BaseException:
             self._close()
             raise
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.finish()
 
     def _listen(self):
         while True:
@@ -99,11 +89,6 @@ class Supervisor:
         os.read(here, 1)
         os.close(here)
 
-    @property
-    def stderr(self):
-        """What the daemons have logged so far."""
-        return (self._folder / "stderr").read_text(errors="replace")
-
     def launch(self):
         """Starts a daemon, without waiting for it."""
         assert self.pid is None
@@ -112,15 +97,13 @@ class Supervisor:
         actions = [(os.POSIX_SPAWN_DUP2, fd, FIRST_PASSED_FD + i) for i, fd in enumerate(copies)]
         actions.append((os.POSIX_SPAWN_OPEN, 2, self._folder / "stderr", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
         variables = {
-            **os.environ,
             "NOTIFY_SOCKET": self._notify.getsockname(),
             "LISTEN_FDS": len(passed),
             "LISTEN_FDNAMES": ":".join(passed),
             **self.env,
         }
         command = ["sh", "-c", 'LISTEN_PID=$$ exec "$@"', "sh", BUILD / "tensord", *map(str, self.flags)]
-        environment = {name: str(value) for name, value in variables.items() if value is not None}
-        self.pid = os.posix_spawnp("sh", command, environment, file_actions=actions)
+        self.pid = os.posix_spawnp("sh", command, environment_with(variables), file_actions=actions)
         for fd in copies:
             os.close(fd)
 
@@ -170,13 +153,6 @@ class Supervisor:
         """What `systemctl stop` does, once the daemon has ended."""
         while self.store:
             os.close(self.store.popitem()[1])
-
-    def connect(self, **options):
-        """A client that `finish` closes."""
-        import tensord
-
-        self._clients.append(tensord.connect(self.address, **options))
-        return self._clients[-1]
 
     def _close(self):
         if self.pid is not None:
