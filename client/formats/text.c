@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <pthread.h>
 
 enum {
     MAX_TEXT_BYTES = 1 << 30,
@@ -101,12 +102,35 @@ td_code text_check_size(const char *text, size_t length, const char *what, td_st
     return TD_OK;
 }
 
+static json_malloc_t system_malloc;
+static _Thread_local enum { IDLE, PARSING, STARVED } parser;
+
+/* Jansson drops a character when it cannot grow its buffer for a token, and reads on. So one failure ends a parse. */
+static void *parser_malloc(size_t bytes) {
+    void *block = parser == STARVED ? NULL : system_malloc(bytes);
+    if (!block && parser == PARSING)
+        parser = STARVED;
+    return block;
+}
+
+static void watch_allocations(void) {
+    json_free_t system_free;
+    json_get_alloc_funcs(&system_malloc, &system_free);
+    json_set_alloc_funcs(parser_malloc, system_free);
+}
+
 td_code text_parse_object(json_t **out, const char *text, size_t length, size_t flags, const char *what,
                           td_status *st) {
     TD_TRY(text_check_size(text, length, what, st));
     json_error_t error = {0};
-    errno = 0;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_allocations);
+    parser = PARSING;
     json_auto_t *object = json_loadb(text, length, JSON_REJECT_DUPLICATES | flags, &error);
+    const bool starved = parser == STARVED;
+    parser = IDLE;
+    if (starved)
+        return td_fail_memory(st, what);
     if (json_is_object(object)) {
         *out = json_incref(object);
         return TD_OK;
@@ -114,8 +138,6 @@ td_code text_parse_object(json_t **out, const char *text, size_t length, size_t 
     if (object)
         return fail_invalid(st, "expected %s to be an object, got a list", what);
     const enum json_error_code cause = json_error_code(&error);
-    if (errno == ENOMEM) /* Jansson then gives no cause, or blames the text. */
-        return td_fail_memory(st, what);
     const bool has_nul = cause == json_error_null_character || cause == json_error_null_byte_in_key;
     return fail_invalid(st, "%s is %s at line %d, column %d: %s", what,
                         cause == json_error_premature_end_of_input ? "truncated" : "malformed", error.line,

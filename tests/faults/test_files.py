@@ -7,8 +7,10 @@ from faults.injector import ONCE, modes
 from faults.scenarios import LARGE, SMALL, STRINGS, Scenario
 from faults.sweep import sweep
 
-# Jansson ignores a failure to grow its buffer for a token, so those that it reads here are under 16 bytes.
 pytestmark = [pytest.mark.parametrize("rig", ["client"], indirect=True), modes(ONCE)]
+
+# Jansson's buffer for a token has to grow for the first, and then for the second's closing quote.
+KEY, TEXT = "layers.0.attention.w", "v" * 30
 
 
 def write_checkpoint(client, path):
@@ -21,7 +23,7 @@ WRITERS = {
     "x.npy": lambda client, path: np.save(path, LARGE.T),
     "x.npz": lambda client, path: np.savez_compressed(path, a=SMALL, text=np.array(["a", "bc"])),
     "x.json": lambda client, path: path.write_text("[[1.5, 2], [3, 4]]", encoding="utf-16"),
-    "x.safetensors": lambda client, path: client.save(client.bundle({"w": LARGE}, metadata={"k": "v"}), path),
+    "x.safetensors": lambda client, path: client.save(client.bundle({KEY: LARGE}, metadata={"k": TEXT}), path),
     "checkpoint": write_checkpoint,
 }
 VALUES = {"x.npy": LARGE, "x.npz": {"a": SMALL, "text": STRINGS}, "x.json": STRINGS, "x.safetensors": {"w": SMALL}}
