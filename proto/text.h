@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 /* Whether the bytes are well-formed UTF-8 with no NUL. */
 bool td_text_is_valid(const char *text, size_t length);
@@ -22,6 +23,7 @@ const char *td_size_format(char out[TD_SIZE_TEXT_BYTES], uint64_t bytes);
 
 /* For messages. The text lasts until the end of the enclosing block. */
 #define TD_ESCAPED(text, length) td_text_escape((char[160]){0}, 160, (text), (length))
+#define TD_QUOTED(string) TD_ESCAPED((string), strlen(string))
 #define TD_SIZE_TEXT(bytes) td_size_format((char[TD_SIZE_TEXT_BYTES]){0}, (bytes))
 
 #endif

@@ -20,7 +20,7 @@ typedef struct {
 static bool has_type(const td_parameter *p, const char *type) { return strcmp(p->type, type) == 0; }
 
 static td_code refuse(const char *expected, const char *text, td_status *st) {
-    return td_fail(st, TD_INVALID_ARGUMENT, "expected %s, got '%s'", expected, QUOTED(text));
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected %s, got '%s'", expected, TD_QUOTED(text));
 }
 
 static bool take_int(int64_t *out, const char **at) {
@@ -170,10 +170,10 @@ static td_code check_word(const char *word, const td_op *op, td_status *st) {
         if (value_for(word, known))
             return TD_OK;
         suggestion_consider(&s, known);
-        snprintf(advice + strlen(advice), sizeof advice - strlen(advice), "%s %s", i ? "," : "", QUOTED(known));
+        snprintf(advice + strlen(advice), sizeof advice - strlen(advice), "%s %s", i ? "," : "", TD_QUOTED(known));
     }
     if (strchr(word, '='))
-        td_status_set(st, TD_INVALID_ARGUMENT, "%s has no argument '%s'", op->name, QUOTED(name));
+        td_status_set(st, TD_INVALID_ARGUMENT, "%s has no argument '%s'", op->name, TD_QUOTED(name));
     else
         (void)refuse("ARGUMENT=VALUE", word, st);
     return suggestion_offer(strchr(word, '=') ? &s : &(suggestion){0}, op->n_parameters ? advice : "it takes none", st);

@@ -11,8 +11,6 @@
 /* Besides a status code, a command may fail with this: an INVALID_ARGUMENT that has an exit status of its own. */
 #define CLI_USAGE ((td_code)100)
 
-/* Anyone's text, for a message. */
-#define QUOTED(text) TD_ESCAPED((text), strlen(text))
 #define PLURAL(n) ((n) == 1 ? "" : "s")
 
 typedef struct {

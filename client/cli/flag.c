@@ -78,7 +78,7 @@ td_code parse_integer(int64_t *out, const char *text, td_status *st) {
     errno = 0;
     *out = strtoll(text, &end, 10);
     if (end == text || *end || errno)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected a 64-bit integer, got '%s'", QUOTED(text));
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a 64-bit integer, got '%s'", TD_QUOTED(text));
     return TD_OK;
 }
 
@@ -93,14 +93,14 @@ td_code parse_dtype(int64_t *out, const char *text, td_status *st) {
         return TD_OK;
     suggestion s = {.typed = text};
     dtypes_visit(suggestion_consider, &s);
-    td_status_set(st, TD_INVALID_ARGUMENT, "expected a dtype such as float32, got '%s'", QUOTED(text));
+    td_status_set(st, TD_INVALID_ARGUMENT, "expected a dtype such as float32, got '%s'", TD_QUOTED(text));
     return suggestion_offer(&s, NULL, st);
 }
 
 static td_code parse_at_least(int64_t *out, int64_t least, const char *text, td_status *st) {
     if (parse_integer(out, text, NULL) != TD_OK || *out < least)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected an integer of %" PRId64 " or more, got '%s'", least,
-                       QUOTED(text));
+                       TD_QUOTED(text));
     return TD_OK;
 }
 
@@ -111,7 +111,7 @@ static td_code parse_choice(int64_t *out, const flag_row *row, const char *text,
     td_status_set(st, TD_INVALID_ARGUMENT, "expected %s", row->choices[0]);
     for (const char *const *choice = row->choices + 1; *choice; choice++)
         td_status_set(st, st->code, "%s%s%s", st->message, choice[1] ? ", " : " or ", *choice);
-    return td_fail(st, TD_INVALID_ARGUMENT, "%s, got '%s'", st->message, QUOTED(text));
+    return td_fail(st, TD_INVALID_ARGUMENT, "%s, got '%s'", st->message, TD_QUOTED(text));
 }
 
 static td_code parse_time(int64_t *out_ms, bool is_timeout, const char *text, td_status *st) {
@@ -128,7 +128,7 @@ static td_code parse_time(int64_t *out_ms, bool is_timeout, const char *text, td
             ms = number * units[i].ms;
     if (is_timeout ? !(ms >= 0) : !(ms > 0 && ms <= endless_ms))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected %s, or a time such as 200ms, 5m, 2h or 1d; got '%s'",
-                       is_timeout ? "0 or more seconds, inf" : "seconds above 0", QUOTED(text));
+                       is_timeout ? "0 or more seconds, inf" : "seconds above 0", TD_QUOTED(text));
     *out_ms = ms > endless_ms ? TD_FOREVER : (int64_t)ceil(ms);
     return TD_OK;
 }

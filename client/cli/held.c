@@ -20,7 +20,7 @@ td_code held_check_word(const char *word, td_status *st) {
         length++;
     if (*word != '%' || length == 1 || length > MAX_WORD_BYTES || word[length])
         return td_fail(st, TD_INVALID_ARGUMENT, "expected %% and up to %d letters, digits and underscores, got '%s'",
-                       MAX_WORD_BYTES - 1, QUOTED(word));
+                       MAX_WORD_BYTES - 1, TD_QUOTED(word));
     return TD_OK;
 }
 
@@ -51,7 +51,7 @@ td_code held_find(held_handle **out, held *h, const char *word, td_status *st) {
     suggestion s = {.typed = plain};
     for (entry = h->first; entry && strlen(plain) > strlen("%a"); entry = entry->next)
         suggestion_consider(&s, entry->word);
-    td_status_set(st, TD_NOT_FOUND, "there is no handle %s", QUOTED(plain));
+    td_status_set(st, TD_NOT_FOUND, "there is no handle %s", TD_QUOTED(plain));
     (void)suggestion_offer(&s, "'handles' lists them", st);
     return TD_NOT_FOUND;
 }

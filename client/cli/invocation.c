@@ -21,7 +21,7 @@ static td_code fail_unknown_command(const invocation *in, const char *word, td_s
     for (const command *const *c = group->members; *c; c++)
         if (command_is_offered(*c, in->held))
             suggestion_consider(&s, command_word(*c));
-    td_status_set(st, CLI_USAGE, "unknown command '%s%s%s'", group->name, *group->name ? " " : "", QUOTED(word));
+    td_status_set(st, CLI_USAGE, "unknown command '%s%s%s'", group->name, *group->name ? " " : "", TD_QUOTED(word));
     char advice[48];
     snprintf(advice, sizeof advice, "'tensorctl help%s%s' lists them", *group->name ? " " : "", group->name);
     return suggestion_offer(&s, advice, st);
@@ -34,7 +34,7 @@ static td_code fail_unknown_flag(const invocation *in, const char *word, td_stat
     for (flag f = 0; f < N_FLAGS; f++)
         if (flag_is_in(f, in->command->flags | COMMON_FLAGS))
             suggestion_consider(&s, flag_rows[f].name);
-    td_status_set(st, CLI_USAGE, "unknown flag '%s'", QUOTED(typed));
+    td_status_set(st, CLI_USAGE, "unknown flag '%s'", TD_QUOTED(typed));
     return suggestion_offer(&s, "--help lists them", st);
 }
 

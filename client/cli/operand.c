@@ -26,7 +26,7 @@ static td_code replace(operand *o, td_handle *handle, td_status *st) {
 td_code name_check(const char *name, td_status *st) {
     if (!*name || strlen(name) > TD_MAX_NAME_BYTES || !td_text_is_valid(name, strlen(name)))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a name of 1 to %d bytes of UTF-8, got '%s'",
-                       TD_MAX_NAME_BYTES, QUOTED(name));
+                       TD_MAX_NAME_BYTES, TD_QUOTED(name));
     return TD_OK;
 }
 
@@ -80,7 +80,7 @@ td_code operand_find_kind(operand *out, const invocation *in, const char *word, 
         td_status_set(st, code, "%s; '%s create' makes one", st->message, describe_kind(kind));
     TD_TRY(code);
     if (out->info->kind != kind)
-        return td_fail(st, TD_FAILED_PRECONDITION, "expected '%s' to be %s, got %s", QUOTED(word),
+        return td_fail(st, TD_FAILED_PRECONDITION, "expected '%s' to be %s, got %s", TD_QUOTED(word),
                        describe_kind_in_prose(kind), describe_kind_in_prose(out->info->kind));
     return TD_OK;
 }
@@ -147,7 +147,7 @@ static td_code load_reference(operand *out, const invocation *in, const char *wo
     const char *device = in->flags[FLAG_DEVICE];
     TD_TRY(operand_dereference(out, in, word, st));
     if (dtype && dtype != out->info->dtype)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to hold %s, got %s", QUOTED(word), td_dtype_name(dtype),
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to hold %s, got %s", TD_QUOTED(word), td_dtype_name(dtype),
                        out->info->dtype ? td_dtype_name(out->info->dtype) : describe_kind_in_prose(out->info->kind));
     if (!device)
         return TD_OK;

@@ -16,7 +16,7 @@ void request_add_flag(td_request *r, const char *parameter, const invocation *in
 
 static td_code fail_silent(const invocation *in, bool writes, td_status *st) {
     td_status_set(st, TD_DEADLINE_EXCEEDED, "%sthe daemon at %s did not answer in time",
-                  writes ? "the outcome of the request is unknown: " : "", QUOTED(td_client_address(in->client)));
+                  writes ? "the outcome of the request is unknown: " : "", TD_QUOTED(td_client_address(in->client)));
     st->outcome_unknown = writes;
     return TD_DEADLINE_EXCEEDED;
 }

@@ -15,7 +15,7 @@ td_code result_check_word(const invocation *in, const char *word, td_status *st)
     if (!held_is_meant(in, word))
         return name_check(word, st);
     if (in->flags[FLAG_TTL] || in->flags[FLAG_IF_VERSION])
-        return td_fail(st, CLI_USAGE, "--ttl and --if-version are for names, and %s is a handle", QUOTED(word));
+        return td_fail(st, CLI_USAGE, "--ttl and --if-version are for names, and %s is a handle", TD_QUOTED(word));
     return held_check_word(word, st);
 }
 

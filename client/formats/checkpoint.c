@@ -45,7 +45,7 @@ static td_code claim_items(checkpoint *c, safetensors_header *h, const char *sha
         if (item->skipped)
             continue;
         if (owner && strcmp(owner, shard) != 0)
-            return fail_invalid(st, "tensor '%s' is also in '%s'", QUOTABLE(item->key), QUOTABLE(owner));
+            return fail_invalid(st, "tensor '%s' is also in '%s'", TD_QUOTED(item->key), TD_QUOTED(owner));
         if (json_object_set_new(c->owners, item->key, json_string_nocheck(shard)) < 0)
             return td_fail_memory(st, "a checkpoint's keys");
     }
@@ -85,8 +85,8 @@ static td_code visit_shards(checkpoint *c, const char *const *names, size_t n, b
     const json_t *shard;
     json_object_foreach(c->weight_map, key, shard) {
         if (!json_object_get(c->owners, key))
-            return fail_invalid(st, "the index puts tensor '%s' in shard '%s', which does not have it", QUOTABLE(key),
-                                QUOTABLE(json_string_value(shard)));
+            return fail_invalid(st, "the index puts tensor '%s' in shard '%s', which does not have it", TD_QUOTED(key),
+                                TD_QUOTED(json_string_value(shard)));
     }
     return TD_OK;
 }
@@ -125,9 +125,9 @@ td_code checkpoint_load_index(td_handle **out, loader *l, const char *text, cons
     json_object_foreach(c.weight_map, key, value) {
         const char *shard = json_string_value(value);
         if (!shard || !*shard)
-            return fail_invalid(st, "tensor '%s': expected the name of a shard", QUOTABLE(key));
+            return fail_invalid(st, "tensor '%s': expected the name of a shard", TD_QUOTED(key));
         if (!path_stays_inside(shard))
-            return fail_invalid(st, "shard '%s' is outside the index's folder", QUOTABLE(shard));
+            return fail_invalid(st, "shard '%s' is outside the index's folder", TD_QUOTED(shard));
         TD_TRY(add_shard(&c, shard, st));
     }
     return load_shards(out, &c, st);
@@ -231,7 +231,7 @@ td_code checkpoint_find(char name[NAME_MAX + 1], bool *is_numbered, const char *
                                      : "");
     if (!c->has_usual && c->are_unrelated)
         return fail_invalid(st, "the folder has more than one checkpoint, such as '%s' and '%s'; name the file to load",
-                            QUOTABLE(c->first), QUOTABLE(c->second));
+                            TD_QUOTED(c->first), TD_QUOTED(c->second));
     snprintf(name, NAME_MAX + 1, "%s", c->has_usual ? c->usual : c->first);
     *is_numbered = c == &files && parse_numbering(&(numbering){0}, name);
     return TD_OK;

@@ -20,7 +20,7 @@ td_code fail_errno(td_status *st, const char *verb) {
 
 td_code fail_within(td_code code, const char *kind, const char *name, td_status *st) {
     if (code != TD_OK && st)
-        td_status_set(st, code, "%s '%s': %s", kind, QUOTABLE(name), st->message);
+        td_status_set(st, code, "%s '%s': %s", kind, TD_QUOTED(name), st->message);
     return code;
 }
 
@@ -29,5 +29,5 @@ td_code fail_in_file(td_code code, const char *path, td_status *st) {
         return code;
     /* The end of a long path says the most. */
     const size_t length = strlen(path), skipped = length > 140 ? length - 140 : 0;
-    return td_fail(st, code, "%s%s: %s", skipped ? "..." : "", QUOTABLE(path + skipped), st->message);
+    return td_fail(st, code, "%s%s: %s", skipped ? "..." : "", TD_QUOTED(path + skipped), st->message);
 }

@@ -7,8 +7,6 @@
 
 #include <string.h>
 
-/* A name from a file, made fit for a message. */
-#define QUOTABLE(name) TD_ESCAPED((name), strlen(name))
 /* For a file that is not as it should be. */
 #define fail_invalid(st, ...) td_fail((st), TD_INVALID_ARGUMENT, __VA_ARGS__)
 

@@ -89,7 +89,7 @@ static td_code parse_descr(stored_tensor *h, const char *descr, td_status *st) {
     h->item_bytes = td_dtype_size(h->dtype);
     h->word_bytes = td_dtype_size(element_part(h->dtype));
     if (h->item_bytes == 0)
-        return fail_invalid(st, "dtype '%s' %s", TD_ESCAPED(descr, strlen(descr)), unsupported(code));
+        return fail_invalid(st, "dtype '%s' %s", TD_QUOTED(descr), unsupported(code));
     return TD_OK;
 }
 

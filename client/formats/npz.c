@@ -47,8 +47,8 @@ static td_code add_array(array *arrays, json_t *indices, loader *l, const zip_en
     const json_t *earlier = json_object_get(indices, key);
     size_t index = (size_t)json_integer_value(earlier);
     if (earlier && strcmp(arrays[index].entry->name, e->name) != 0)
-        return fail_invalid(st, "members '%s' and '%s' would have the same key", QUOTABLE(arrays[index].entry->name),
-                            QUOTABLE(e->name));
+        return fail_invalid(st, "members '%s' and '%s' would have the same key", TD_QUOTED(arrays[index].entry->name),
+                            TD_QUOTED(e->name));
     if (!earlier)
         TD_TRY(loader_add_key(&index, l, key, st));
     arrays[index].entry = e;

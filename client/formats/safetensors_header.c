@@ -44,7 +44,7 @@ static td_code parse_dtype(stored_tensor *t, const char *name, td_status *st) {
         if (strcmp(name, dtypes[i].name) == 0)
             t->dtype = dtypes[i].dtype;
     t->item_bytes = td_dtype_size(t->dtype);
-    return t->dtype ? TD_OK : fail_invalid(st, "dtype '%s' is not one that tensord has", QUOTABLE(name));
+    return t->dtype ? TD_OK : fail_invalid(st, "dtype '%s' is not one that tensord has", TD_QUOTED(name));
 }
 
 static bool is_list_of_sizes(const json_t *list) {
@@ -84,13 +84,13 @@ static td_code parse_metadata(safetensors_header *h, json_t *metadata, td_status
     size_t total_bytes = 0;
     json_object_foreach(metadata, key, value) {
         if (!json_is_string(value))
-            return fail_invalid(st, "metadata '%s': expected a string", QUOTABLE(key));
+            return fail_invalid(st, "metadata '%s': expected a string", TD_QUOTED(key));
         if (strlen(key) > TD_MAX_NAME_BYTES)
-            return fail_invalid(st, "metadata '%s': expected a key of at most %d bytes", QUOTABLE(key),
+            return fail_invalid(st, "metadata '%s': expected a key of at most %d bytes", TD_QUOTED(key),
                                 TD_MAX_NAME_BYTES);
         total_bytes += strlen(key) + json_string_length(value);
         if (total_bytes > TD_MAX_METADATA_BYTES)
-            return fail_invalid(st, "metadata '%s': expected at most %s of metadata in all", QUOTABLE(key),
+            return fail_invalid(st, "metadata '%s': expected at most %s of metadata in all", TD_QUOTED(key),
                                 TD_SIZE_TEXT(TD_MAX_METADATA_BYTES));
     }
     h->metadata = metadata;
@@ -107,7 +107,7 @@ static td_code check_cover(const safetensors_header *h, const source *from, td_s
     for (const safetensors_item *item = h->items; item < h->items + h->n_items; end = item++->end)
         if (item->begin != end)
             return fail_invalid(st, "tensor '%s': its data %s: expected it to begin at %" PRIu64 ", got %" PRIu64,
-                                QUOTABLE(item->key), item->begin < end ? "overlaps another's" : "follows a gap", end,
+                                TD_QUOTED(item->key), item->begin < end ? "overlaps another's" : "follows a gap", end,
                                 item->begin);
     TD_TRY(source_expect(from, end, "data", st));
     if (from->left_bytes != SOURCE_UNKNOWN_BYTES && from->left_bytes > end)

@@ -30,7 +30,7 @@ static td_code choose_writer(const writer **out, const char *path, const char *f
         if (format ? strcasecmp(format, (*out)->extension + 1) == 0 : path_ends_with(path, (*out)->extension))
             return TD_OK;
     if (format)
-        return fail_invalid(st, "expected the format npy, npz, safetensors or json, got '%s'", QUOTABLE(format));
+        return fail_invalid(st, "expected the format npy, npz, safetensors or json, got '%s'", TD_QUOTED(format));
     for (size_t i = 0; i < sizeof foreign_extensions / sizeof *foreign_extensions; i++)
         if (path_ends_with(path, foreign_extensions[i]))
             return fail_invalid(st, "cannot write %s files; use .npy, .npz, .safetensors or .json",
@@ -75,7 +75,7 @@ static td_code save(const char *path, td_handle *value, const formats_save_optio
                             only.info->kind == TD_KIND_QUEUE ? "a queue" : "a TensorArray");
     else if (strlen(only.name) > TD_MAX_NAME_BYTES || !td_text_is_valid(only.name, strlen(only.name)))
         return fail_invalid(st, "expected a key of at most %d bytes of UTF-8, got '%s'", TD_MAX_NAME_BYTES,
-                            QUOTABLE(only.name));
+                            TD_QUOTED(only.name));
     s.contents = *contents;
     return write_file(path, &s, options, st);
 }

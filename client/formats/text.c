@@ -141,5 +141,5 @@ td_code text_parse_object(json_t **out, const char *text, size_t length, size_t 
     const bool has_nul = cause == json_error_null_character || cause == json_error_null_byte_in_key;
     return fail_invalid(st, "%s is %s at line %d, column %d: %s", what,
                         cause == json_error_premature_end_of_input ? "truncated" : "malformed", error.line,
-                        error.column, has_nul ? "names and metadata may have no NUL" : QUOTABLE(error.text));
+                        error.column, has_nul ? "names and metadata may have no NUL" : TD_QUOTED(error.text));
 }

@@ -19,7 +19,7 @@ static void fail(td_request *r, const td_status *st) { r->failure = td_failure_n
 
 static void refuse(td_request *r, const char *name, const char *problem) {
     td_status st;
-    td_status_set(&st, TD_INVALID_ARGUMENT, "argument '%s' %s", TD_ESCAPED(name, strlen(name)), problem);
+    td_status_set(&st, TD_INVALID_ARGUMENT, "argument '%s' %s", TD_QUOTED(name), problem);
     fail(r, &st);
 }
 

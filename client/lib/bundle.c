@@ -151,7 +151,7 @@ static td_code look_up(td_description **out, td_handle *bundle, const char *key,
     const td_entry *wanted = &(td_entry){.name = key};
     const td_entry *const *found = n ? bsearch(&wanted, l->by_key, n, sizeof *l->by_key, compare_keys) : NULL;
     if (!found)
-        return td_fail(st, TD_NOT_FOUND, "the bundle has no key '%s'", TD_ESCAPED(key, strlen(key)));
+        return td_fail(st, TD_NOT_FOUND, "the bundle has no key '%s'", TD_QUOTED(key));
     *out = ((const item *)*found)->description;
     return TD_OK;
 }

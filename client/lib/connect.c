@@ -62,19 +62,17 @@ static int try_candidates(td_client *c, const candidates *list) {
     return error;
 }
 
-#define ESCAPED_PATH(path) TD_ESCAPED((path), strlen(path))
-
 static td_code explain(const td_client *c, const candidates *list, int error, bool waited, td_status *st) {
     if (!is_absent(error)) {
         const td_code code = error == EACCES ? TD_PERMISSION_DENIED : TD_UNAVAILABLE;
-        return td_fail(st, code, "cannot connect to tensord at %s: %s", ESCAPED_PATH(c->address), strerror(error));
+        return td_fail(st, code, "cannot connect to tensord at %s: %s", TD_QUOTED(c->address), strerror(error));
     }
     const char *first = list->addresses[0].sun_path;
     return td_fail(
         st, waited ? TD_DEADLINE_EXCEEDED : TD_UNAVAILABLE,
         "no daemon at %s%s%s (%s); start one with 'tensord --socket %s', or set %s to a running one's socket",
-        ESCAPED_PATH(first), list->n > 1 ? " or " : "", list->n > 1 ? c->address : "", strerror(error),
-        ESCAPED_PATH(first), TD_SOCKET_VARIABLE);
+        TD_QUOTED(first), list->n > 1 ? " or " : "", list->n > 1 ? c->address : "", strerror(error), TD_QUOTED(first),
+        TD_SOCKET_VARIABLE);
 }
 
 td_code td_client_wake(td_client *c, td_status *st) {

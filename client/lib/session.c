@@ -16,8 +16,6 @@ enum {
     MAX_ATTEMPTS = 8,
 };
 
-#define ESCAPED_ADDRESS(c) TD_ESCAPED((c)->address, strlen((c)->address))
-
 /* ---- Greeting ---- */
 
 static ProtobufCBinaryData bytes_of(const char *text) { return (ProtobufCBinaryData){strlen(text), (uint8_t *)text}; }
@@ -138,7 +136,7 @@ td_code td_session_begin(td_client *c, int64_t deadline, td_status *st) {
 }
 
 td_code td_session_fail_silent(const td_client *c, td_code code, td_status *st) {
-    return td_fail(st, code, "tensord at %s did not answer in time", ESCAPED_ADDRESS(c));
+    return td_fail(st, code, "tensord at %s did not answer in time", TD_QUOTED(c->address));
 }
 
 /* ---- Losing and reconnecting ---- */
@@ -158,7 +156,7 @@ static void describe_loss(td_status *out, const td_client *c, const td_status *c
     const bool is_refusal = c->farewell == TD_RESOURCE_EXHAUSTED || c->farewell == TD_PERMISSION_DENIED ||
                             c->farewell == TD_FAILED_PRECONDITION;
     td_status_set(out, is_refusal ? c->farewell : TD_UNAVAILABLE, "%s tensord at %s: %s",
-                  c->session.welcomed ? "lost the connection to" : "cannot connect to", ESCAPED_ADDRESS(c),
+                  c->session.welcomed ? "lost the connection to" : "cannot connect to", TD_QUOTED(c->address),
                   cause->message);
 }
 

@@ -31,8 +31,8 @@ static td_code make_folder(td_child *daemon, td_status *st) {
     char folder[sizeof daemon->folder];
     snprintf(folder, sizeof folder, "%s" FOLDER_TEMPLATE, parent);
     if (!mkdtemp(folder))
-        return td_fail(st, TD_UNAVAILABLE, "cannot make a folder for the daemon's socket in %s: %s",
-                       TD_ESCAPED(parent, strlen(parent)), strerror(errno));
+        return td_fail(st, TD_UNAVAILABLE, "cannot make a folder for the daemon's socket in %s: %s", TD_QUOTED(parent),
+                       strerror(errno));
     memcpy(daemon->folder, folder, sizeof folder);
     return TD_OK;
 }
@@ -88,7 +88,7 @@ static td_code await_ready(int fd, const char *program, td_status *st) {
     while (length && text[length - 1] == '\n')
         length--;
     if (length == 0)
-        return td_fail(st, TD_UNAVAILABLE, "%s ended before it was ready", TD_ESCAPED(program, strlen(program)));
+        return td_fail(st, TD_UNAVAILABLE, "%s ended before it was ready", TD_QUOTED(program));
     char escaped[sizeof text];
     return td_fail(st, TD_UNAVAILABLE, "the daemon did not start: %s",
                    td_text_escape(escaped, sizeof escaped, text, length));
@@ -107,7 +107,7 @@ static td_code launch(td_child *daemon, const char **argv, td_status *st) {
 
     td_code code = TD_UNAVAILABLE;
     if (error)
-        td_status_set(st, code, "cannot run %s: %s", TD_ESCAPED(argv[0], strlen(argv[0])), strerror(error));
+        td_status_set(st, code, "cannot run %s: %s", TD_QUOTED(argv[0]), strerror(error));
     else
         code = await_ready(ready[0], argv[0], st);
     if (ready[0] >= 0)

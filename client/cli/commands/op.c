@@ -45,7 +45,7 @@ static td_code check_names(const invocation *in, const char *name, size_t n, td_
         if (!first)
             code = td_fail_memory(st, "names");
         else if (*first != name)
-            code = td_fail(st, TD_INVALID_ARGUMENT, "--as has '%s' twice", QUOTED(name));
+            code = td_fail(st, TD_INVALID_ARGUMENT, "--as has '%s' twice", TD_QUOTED(name));
         else
             code = result_check_word(in, name, st);
     }

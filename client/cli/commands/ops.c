@@ -33,7 +33,7 @@ td_code ops_with(const invocation *in, const char *name,
     TD_TRY(td_ops(in->client, consider, &s, st));
     if (s.found)
         return s.code;
-    td_status_set(st, TD_NOT_FOUND, "no op is named '%s'", QUOTED(name));
+    td_status_set(st, TD_NOT_FOUND, "no op is named '%s'", TD_QUOTED(name));
     return suggestion_offer(&s.name, "'tensorctl ops' lists them", st);
 }
 
@@ -84,7 +84,7 @@ td_code ops_print_help(const invocation *in, const td_op *op, td_status *st) {
         op_json(NULL, op);
         return TD_OK;
     }
-    printf("%s: ", QUOTED(op->name));
+    printf("%s: ", TD_QUOTED(op->name));
     print_escaped(stdout, op->summary, strlen(op->summary));
     putchar('\n');
     TD_TRY(print_parameters("Arguments", op->parameters, op->n_parameters, st));

@@ -22,7 +22,7 @@ static td_code ping(const invocation *in, td_status *st) {
         json_text("socket", address);
         json_close('}');
     } else {
-        printf("tensord answers at %s\n", QUOTED(address));
+        printf("tensord answers at %s\n", TD_QUOTED(address));
     }
     return TD_OK;
 }

@@ -87,7 +87,7 @@ static _Noreturn void supervise(const invocation *in, td_client *client, char **
     if (error) {
         td_status st;
         td_status_set(&st, error == ENOENT ? TD_NOT_FOUND : TD_FAILED_PRECONDITION, "cannot run %s: %s",
-                      QUOTED(words[0]), strerror(error));
+                      TD_QUOTED(words[0]), strerror(error));
         fail(in, client, error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, &st);
     }
     const int status = await_command(pid, &signals);

@@ -66,7 +66,7 @@ static td_code read_line(const char **out, shell *s, td_status *st) {
 
 static td_code fail_in_line(td_code code, const char *title, size_t number, td_status *st) {
     const bool outcome_unknown = st->outcome_unknown;
-    td_status_set(st, code, "%s:%zu: %s", QUOTED(title), number, st->message);
+    td_status_set(st, code, "%s:%zu: %s", TD_QUOTED(title), number, st->message);
     st->outcome_unknown = outcome_unknown;
     return code;
 }
@@ -90,7 +90,7 @@ static td_code run_script(shell *s, const char *title, td_status *st) {
 static td_code run_file(shell *s, const char *path, td_status *st) {
     if (!(s->input = fopen(path, "re"))) {
         const td_code code = errno == ENOENT ? TD_NOT_FOUND : errno == EACCES ? TD_PERMISSION_DENIED : TD_UNKNOWN;
-        return td_fail(st, code, "%s: cannot open: %s", QUOTED(path), strerror(errno));
+        return td_fail(st, code, "%s: cannot open: %s", TD_QUOTED(path), strerror(errno));
     }
     const td_code code = run_script(s, path, st);
     fclose(s->input);
@@ -112,7 +112,7 @@ static void converse(shell *s) {
     if (has_screen && !has_editor)
         fprintf(stderr, "tensorctl: no history or completion: %s\n", st.message);
     fprintf(stderr, "Connected to %s. Try 'help'; Tab completes, and Ctrl-D leaves.\n",
-            QUOTED(td_client_address(s->outer->client)));
+            TD_QUOTED(td_client_address(s->outer->client)));
     while (!s->has_ended) {
         interrupt_arm();
         const char *text = has_editor ? editor_read() : prompt_plainly(s);

@@ -49,7 +49,7 @@ void stats_json(const survey *s) {
 
 static void print_counters(int indent, const td_counter *counters, size_t n) {
     for (const td_counter *c = counters; c < counters + n; c++) {
-        printf("%*s%-*s %14" PRIu64, indent, "", 26 - indent, QUOTED(c->name), c->value);
+        printf("%*s%-*s %14" PRIu64, indent, "", 26 - indent, TD_QUOTED(c->name), c->value);
         if (strstr(c->name, "bytes") && c->value >= 1024)
             printf("  (%s)", TD_SIZE_TEXT(c->value));
         putchar('\n');
@@ -59,7 +59,7 @@ static void print_counters(int indent, const td_counter *counters, size_t n) {
 static td_code print_text(const survey *s, td_status *st) {
     print_counters(0, s->counters, s->n_counters);
     for (const td_device *d = s->devices; d < s->devices + s->n_devices; d++) {
-        printf("\n%s: %s", QUOTED(d->name), d->available ? "" : "unavailable: ");
+        printf("\n%s: %s", TD_QUOTED(d->name), d->available ? "" : "unavailable: ");
         print_escaped(stdout, d->description, strlen(d->description));
         putchar('\n');
         print_counters(2, d->counters, d->n_counters);
@@ -100,7 +100,7 @@ static td_code print_one(const invocation *in, td_status *st) {
     TD_TRY(td_stats(in->client, print_if_wanted, &s, st));
     if (s.found)
         return TD_OK;
-    td_status_set(st, TD_NOT_FOUND, "no counter is named '%s'", QUOTED(in->words[0]));
+    td_status_set(st, TD_NOT_FOUND, "no counter is named '%s'", TD_QUOTED(in->words[0]));
     return suggestion_offer(&s.name, "'tensorctl stats' lists them", st);
 }
 

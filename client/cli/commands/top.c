@@ -51,7 +51,7 @@ static double per_second(const monitor *m, uint64_t n) {
 static size_t print_summary(const monitor *m, FILE *to) {
     const survey *s = &m->now;
     size_t n_lines = 2;
-    fprintf(to, "tensord at %s%s\n", QUOTED(td_client_address(m->in->client)), m->is_live ? "   (q quits)" : "");
+    fprintf(to, "tensord at %s%s\n", TD_QUOTED(td_client_address(m->in->client)), m->is_live ? "   (q quits)" : "");
     static const char *const nouns[][2] = {
         {"connections", "connection"}, {"names", "name"}, {"handles", "handle"}, {"waiters", "waiter"}};
     for (size_t i = 0; i < sizeof nouns / sizeof *nouns; i++)
@@ -65,7 +65,7 @@ static size_t print_summary(const monitor *m, FILE *to) {
         const uint64_t limit = counters_value(d->counters, d->n_counters, "bytes_limit");
         if (!d->available || (d != s->devices && !counters_value(d->counters, d->n_counters, "buffers_allocated")))
             continue;
-        fprintf(to, "%-9s", QUOTED(d->name));
+        fprintf(to, "%-9s", TD_QUOTED(d->name));
         print_bar(to, used, limit, BAR_COLUMNS);
         fprintf(to, " %s of %s\n", TD_SIZE_TEXT(used), TD_SIZE_TEXT(limit));
         n_lines++;

@@ -65,7 +65,7 @@ static void print_line(const char *name, const td_info *info) {
         puts(": lost when the daemon restarted");
     else
         printf(": %s %s, %s on %s\n", dtype_name(info->dtype), format_shape(shape, info),
-               TD_SIZE_TEXT(info->size_bytes), QUOTED(info->device));
+               TD_SIZE_TEXT(info->size_bytes), TD_QUOTED(info->device));
 }
 
 static void members_json(const char *name, const td_info *info, bool knows_size) {

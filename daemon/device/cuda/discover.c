@@ -42,16 +42,15 @@ static td_code make_device(device **out, int ordinal, int version, const device_
     TD_TRY(TD_CUDA(st, cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, id));
     TD_TRY(TD_CUDA(st, cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, id));
     if (10 * major + minor < LEAST_CAPABILITY)
-        return td_fail(st, TD_UNAVAILABLE, "%s has compute capability %d.%d, and tensord needs %d.%d",
-                       TD_ESCAPED(name, strlen(name)), major, minor, LEAST_CAPABILITY / 10, LEAST_CAPABILITY % 10);
+        return td_fail(st, TD_UNAVAILABLE, "%s has compute capability %d.%d, and tensord needs %d.%d", TD_QUOTED(name),
+                       major, minor, LEAST_CAPABILITY / 10, LEAST_CAPABILITY % 10);
     gpu_backend *backend = cuda_backend_new(id);
     device *d = backend ? gpu_new(backend, size, options) : NULL;
     if (!d)
         return td_fail_memory(st, "a device");
     snprintf(d->name, sizeof d->name, "gpu:%d", ordinal);
-    snprintf(d->description, sizeof d->description, "%.80s, %s, compute capability %d.%d, CUDA %d.%d",
-             TD_ESCAPED(name, strlen(name)), TD_SIZE_TEXT(size), (char)major, (char)minor, (char)(version / 1000),
-             (char)(version % 1000 / 10));
+    snprintf(d->description, sizeof d->description, "%.80s, %s, compute capability %d.%d, CUDA %d.%d", TD_QUOTED(name),
+             TD_SIZE_TEXT(size), (char)major, (char)minor, (char)(version / 1000), (char)(version % 1000 / 10));
     _Static_assert(sizeof d->uuid == sizeof uuid, "a device has room for its UUID");
     memcpy(d->uuid, &uuid, sizeof uuid);
     d->has_uuid = true;

@@ -48,7 +48,7 @@ static td_code check_usable(cl_device_id id, const char *name, const char *versi
                        : !is_little_endian                   ? "little-endian memory"
                        : !has_compiler                       ? "a compiler"
                                                              : NULL;
-    return lack ? td_fail(st, TD_UNAVAILABLE, "%s lacks %s", TD_ESCAPED(name, strlen(name)), lack) : TD_OK;
+    return lack ? td_fail(st, TD_UNAVAILABLE, "%s lacks %s", TD_QUOTED(name), lack) : TD_OK;
 }
 
 static td_code make_device(device **out, opencl_device found, const device_options *options, td_status *st) {
@@ -67,9 +67,9 @@ static td_code make_device(device **out, opencl_device found, const device_optio
     device *d = backend ? gpu_new(backend, size, options) : NULL;
     if (!d)
         return td_fail_memory(st, "a device");
-    snprintf(d->description, sizeof d->description, "%.60s, %s, %.10s%s%s%s", TD_ESCAPED(name, strlen(name)),
-             TD_SIZE_TEXT(size), TD_ESCAPED(version, strlen(version)),
-             found.has_float64 ? "" : ", no float64 arithmetic", float32 & CL_FP_DENORM ? "" : ", no float32 denormals",
+    snprintf(d->description, sizeof d->description, "%.60s, %s, %.10s%s%s%s", TD_QUOTED(name), TD_SIZE_TEXT(size),
+             TD_QUOTED(version), found.has_float64 ? "" : ", no float64 arithmetic",
+             float32 & CL_FP_DENORM ? "" : ", no float32 denormals",
              found.has_exact_division ? "" : ", inexact division");
     *out = d;
     return TD_OK;

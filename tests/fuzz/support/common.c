@@ -18,7 +18,7 @@ void require_printable(const char *message) {
     for (const uint8_t *c = (const uint8_t *)message; *c; c++)
         printable &= *c >= ' ' && *c != 0x7f && !(*c == 0xc2 && c[1] < 0xa0);
     if (!printable)
-        fuzz_fail(__FILE__, __LINE__, "a message is printable:", TD_ESCAPED(message, strlen(message)));
+        fuzz_fail(__FILE__, __LINE__, "a message is printable:", TD_QUOTED(message));
 }
 
 /* ---- SplitMix64 ---- */
