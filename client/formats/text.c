@@ -6,7 +6,7 @@
 
 #include <errno.h>
 #include <iconv.h>
-#include <pthread.h>
+#include <stdlib.h>
 
 enum {
     MAX_TEXT_BYTES = 1 << 30,
@@ -102,29 +102,31 @@ td_code text_check_size(const char *text, size_t length, const char *what, td_st
     return TD_OK;
 }
 
-static json_malloc_t system_malloc;
 static _Thread_local enum { IDLE, PARSING, STARVED } parser;
 
 /* Jansson drops a character when it cannot grow its buffer for a token, and reads on. So one failure ends a parse. */
 static void *parser_malloc(size_t bytes) {
-    void *block = parser == STARVED ? NULL : system_malloc(bytes);
+    void *block = parser == STARVED ? NULL : malloc(bytes);
     if (!block && parser == PARSING)
         parser = STARVED;
     return block;
 }
 
-static void watch_allocations(void) {
-    json_free_t system_free;
-    json_get_alloc_funcs(&system_malloc, &system_free);
-    json_set_alloc_funcs(parser_malloc, system_free);
+static void parser_free(void *block) { free(block); }
+
+/* The allocator is the whole process's, so one that somebody else has chosen stays. */
+__attribute__((constructor)) static void watch_allocations(void) {
+    json_malloc_t allocate;
+    json_free_t release;
+    json_get_alloc_funcs(&allocate, &release);
+    if (allocate == malloc && release == free)
+        json_set_alloc_funcs(parser_malloc, parser_free);
 }
 
 td_code text_parse_object(json_t **out, const char *text, size_t length, size_t flags, const char *what,
                           td_status *st) {
     TD_TRY(text_check_size(text, length, what, st));
     json_error_t error = {0};
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_allocations);
     parser = PARSING;
     json_auto_t *object = json_loadb(text, length, JSON_REJECT_DUPLICATES | flags, &error);
     const bool starved = parser == STARVED;
