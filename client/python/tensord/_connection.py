@@ -126,7 +126,8 @@ class Connection(_core.Connection):
         return _restore, (self.path, value._export(), value.version)
 
     def redeem(self, ticket: str) -> Any:
-        return self._accept(self.perform, "Import", {"ticket": ticket})
+        # Until its reply is accepted the ticket holds the object too, and a pipeline that fails would leave it so.
+        return self.run_at_once("Import", ticket=ticket)
 
     def borrow(self, value: _core.Handle) -> Any:
         """The extension calls this with another connection's handle. Unpickled objects mix with those of any client."""

@@ -115,6 +115,19 @@ def test_unpickled_objects_mix_with_those_of_any_client(client, start_daemon):
         start_daemon().connect().publish("queue", queue)
 
 
+def test_a_pipeline_keeps_no_hold_on_an_unpickled_tensor(client):
+    x = copy.deepcopy(client.put(VALUES))
+    with pytest.raises(KeyError), client.pipeline():
+        client.raw_ops.Sum(input=x, axis=0)
+        x.release()
+        wait_for_stats(client, in_transit=0, bytes_in_use=0)
+        x = copy.deepcopy(client.put(VALUES))
+        client.raw_ops.Sum(input=x, axis=0)
+        raise KeyError
+    x.release()
+    wait_for_stats(client, in_transit=0, bytes_in_use=0)
+
+
 def test_a_relative_address_holds_in_another_folder(daemon, monkeypatch):
     folder, name = os.path.split(daemon.address)
     monkeypatch.chdir(folder)
