@@ -238,7 +238,7 @@ TD_API td_code td_queue_put(td_handle *queue, td_handle *item, int64_t timeout_m
 /* Never waits: a full queue drops its oldest item. `n_dropped` may be NULL. */
 TD_API td_code td_queue_put_dropping(uint64_t *n_dropped, td_handle *queue, td_handle *item, td_status *st);
 /* With TD_NO_WAIT, an empty queue is TD_FAILED_PRECONDITION. One that is closed and drained is TD_OUT_OF_RANGE. A get
- * that fails consumes nothing. */
+ * that fails consumes nothing, except with TD_DATA_LOSS, which stands for an item that was lost. */
 TD_API td_code td_queue_get(td_handle **out, td_handle *queue, int64_t timeout_ms, td_status *st);
 /* Ends puts for every client. The handle is still to be released. */
 TD_API td_code td_queue_close(td_handle *queue, td_status *st);
