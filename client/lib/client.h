@@ -5,6 +5,7 @@
 #ifndef TD_CLIENT_H
 #define TD_CLIENT_H
 
+#include "client/lib/endings.h"
 #include "client/lib/failure.h"
 #include "client/lib/grant.h"
 #include "client/lib/pending.h"
@@ -91,6 +92,7 @@ struct td_client {
     td_grant grants[TD_MAX_GRANTS];
     size_t n_grant_sizes;                         /* That have taken turns there. */
     TAILQ_HEAD(td_mappings, td_mapping) mappings; /* The most recently used comes first. */
+    td_endings endings;
 };
 
 /* A client with no socket yet, and one reference. Needs no lock. */

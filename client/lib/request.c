@@ -262,6 +262,7 @@ void td_request_end(td_request *r, td_failure *failure) {
     td_client *c = r->client;
     td_pending_remove(&c->pending, r);
     r->state = TD_REQUEST_ENDED;
+    td_endings_add(&c->endings, r);
     c->n_abandoned -= r->abandoned;
     c->n_entrusted -= r->entrusted;
     for (const td_argument *a = r->arguments->first; a && !failure; a = a->next)

@@ -2,6 +2,7 @@
 #include "client/python/core/core.h"
 
 #include "client/lib/draft.h"
+#include "client/lib/endings.h"
 
 #include <errno.h>
 
@@ -136,6 +137,24 @@ static PyObject *method_flush(PyObject *self, PyObject *Py_UNUSED(args)) {
     Py_RETURN_NONE;
 }
 
+/* The keys of the requests that have ended since the last call, or None if any may have. */
+static PyObject *method_take_endings(PyObject *object, PyObject *Py_UNUSED(args)) {
+    const core_connection *self = (core_connection *)object;
+    if (self->closed)
+        Py_RETURN_NONE;
+    td_endings endings;
+    td_endings_take(&endings, self->client);
+    if (endings.n > TD_MAX_ENDINGS)
+        Py_RETURN_NONE;
+    OWNED PyObject *keys = PyList_New((Py_ssize_t)endings.n);
+    for (size_t i = 0; keys && i < endings.n; i++) {
+        PyObject *key = PyLong_FromSize_t(endings.addresses[i]);
+        if (!key || PyList_SetItem(keys, (Py_ssize_t)i, key) < 0)
+            return NULL;
+    }
+    return Py_XNewRef(keys);
+}
+
 static PyObject *method_fileno(PyObject *self, PyObject *Py_UNUSED(args)) {
     td_client *client = connection_client((core_connection *)self);
     if (!client)
@@ -268,6 +287,7 @@ static PyMethodDef methods[] = {
     {"close", method_close, METH_NOARGS, NULL},
     {"address", method_address, METH_NOARGS, NULL},
     {"flush", method_flush, METH_NOARGS, NULL},
+    {"take_endings", method_take_endings, METH_NOARGS, NULL},
     {"fileno", method_fileno, METH_NOARGS, NULL},
     {"inline_bytes", method_inline_bytes, METH_NOARGS, NULL},
     {"prefers_host", method_prefers_host, METH_NOARGS, NULL},

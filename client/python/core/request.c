@@ -175,6 +175,11 @@ static PyObject *get_raised(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(((core_request *)self)->raised);
 }
 
+/* A later request may have the same, once this one's outcome is known. */
+static PyObject *get_key(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromSize_t((uintptr_t)((core_request *)self)->request);
+}
+
 static PyMethodDef methods[] = {
     {"wait", method_wait, METH_NOARGS, NULL},
     {"poll", method_poll, METH_NOARGS, NULL},
@@ -183,7 +188,12 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyGetSetDef properties[] = {{.name = "failure", .get = get_failure}, {.name = "raised", .get = get_raised}, {0}};
+static PyGetSetDef properties[] = {
+    {.name = "failure", .get = get_failure},
+    {.name = "raised", .get = get_raised},
+    {.name = "key", .get = get_key},
+    {0},
+};
 
 PyType_Spec request_spec = {
     .name = "tensord._core.Request",

@@ -6,7 +6,7 @@ import asyncio
 import functools
 import time
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Self, TypeVar
 
 from . import _core, _writes
@@ -30,7 +30,7 @@ class _Watch:
 
     def __init__(self, connection: Connection) -> None:
         self.loop = asyncio.get_running_loop()
-        self.waiters: dict[_core.Request, asyncio.Future[None]] = {}
+        self.waiters: dict[int, tuple[_core.Request, asyncio.Future[None]]] = {}  # By the request's key.
         self._connection = connection
         self._fd = connection.fileno()
         self._soon: asyncio.Handle | None = None
@@ -51,11 +51,16 @@ class _Watch:
     def _tick(self) -> None:
         self._timer = self.loop.call_later(_TICK_S, self._tick)
         self._serve()
+        self._wake(self.waiters)
 
     def _serve(self) -> None:
         self._soon = None
         self._connection.flush()
-        for request, future in self.waiters.items():
+        keys = self._connection.take_endings()
+        self._wake(self.waiters if keys is None else filter(self.waiters.__contains__, keys))
+
+    def _wake(self, keys: Iterable[int]) -> None:
+        for request, future in map(self.waiters.__getitem__, keys):
             if not future.done() and request.has_ended():
                 future.set_result(None)
 
@@ -126,7 +131,7 @@ class AwaitedConnection(Connection):
         self._closing = True
         if self._watch:
             self._watch.stop()  # Before the descriptor's number can be reused.
-            for future in self._watch.waiters.values():
+            for _, future in self._watch.waiters.values():
                 if not future.done():
                     future.set_exception(_closed())
         await asyncio.shield(asyncio.to_thread(self.close))
@@ -135,12 +140,14 @@ class AwaitedConnection(Connection):
         watch = self._watch
         if watch is None or watch.loop is not asyncio.get_running_loop():
             watch = self._watch = _Watch(self)
-        future = watch.waiters[request] = watch.loop.create_future()
+        key, future = request.key, watch.loop.create_future()
+        waiter = watch.waiters[key] = request, future
         watch.serve_soon()
         try:
             await future
         finally:
-            del watch.waiters[request]
+            if watch.waiters.get(key) is waiter:  # An overdue request has given up its key already.
+                del watch.waiters[key]
             if not watch.waiters:
                 watch.stop()
                 if self._watch is watch:

@@ -101,6 +101,21 @@ async def test_more_requests_than_the_socket_holds(daemon, client):
 
 
 @on_a_loop
+async def test_replies_wake_their_tasks_without_a_tick(daemon, client, monkeypatch):
+    monkeypatch.setattr("tensord._loop._TICK_S", 10 * PATIENCE_S)
+    other = daemon.connect()
+    alone, *crowd = (asyncio.create_task(client.get(name, timeout=10 * PATIENCE_S)) for name in "a" + 300 * "b")
+    await until_waiters(client, 301)
+    async with asyncio.timeout(PATIENCE_S):
+        other.publish("a", 1)
+        await alone
+        assert not any(task.done() for task in crowd)
+        other.publish("b", 2)
+        wait_for_stats(other, waiters=0)  # With the loop blocked, more end together than the library notes.
+        assert {x.version for x in await asyncio.gather(*crowd)} == {other.get("b").version}
+
+
+@on_a_loop
 async def test_a_cancelled_get_leaves_at_once_and_consumes_nothing(daemon, client):
     other = daemon.connect()
     get = asyncio.create_task((await client.queue("q")).get())

@@ -1,0 +1,24 @@
+/* Which requests have ended lately, so that an event loop with thousands of them need not ask each. */
+#ifndef TD_ENDINGS_H
+#define TD_ENDINGS_H
+
+#include "client/lib/tensord.h"
+
+enum { TD_MAX_ENDINGS = 256 };
+
+/* All zeros is none. The addresses are only for comparing, since a request may have been freed since. */
+typedef struct {
+    size_t n; /* Past TD_MAX_ENDINGS, the rest were not noted. */
+    uintptr_t addresses[TD_MAX_ENDINGS];
+} td_endings;
+
+static inline void td_endings_add(td_endings *e, const td_request *r) {
+    if (e->n < TD_MAX_ENDINGS)
+        e->addresses[e->n] = (uintptr_t)r;
+    e->n++;
+}
+
+/* Gives those since the last call. Takes the client's lock. */
+void td_endings_take(td_endings *out, td_client *c);
+
+#endif
