@@ -55,6 +55,8 @@ class _Watch:
 
     def _serve(self) -> None:
         self._soon = None
+        if self._fd < 0:  # The endings are the next watch's.
+            return
         self._connection.flush()
         keys = self._connection.take_endings()
         self._wake(self.waiters if keys is None else filter(self.waiters.__contains__, keys))

@@ -116,6 +116,21 @@ async def test_replies_wake_their_tasks_without_a_tick(daemon, client, monkeypat
 
 
 @on_a_loop
+async def test_a_watch_that_has_stopped_leaves_replies_to_the_next(daemon, client, monkeypatch):
+    monkeypatch.setattr("tensord._loop._TICK_S", 10 * PATIENCE_S)
+    other, watches = daemon.connect(), []
+    for name in "ab":
+        get = asyncio.create_task(client.get(name, timeout=10 * PATIENCE_S))
+        await until_waiters(client, 1)
+        other.publish(name, 1)
+        wait_for_stats(other, waiters=0)
+        for stopped in watches:
+            stopped._serve()  # As when a copy ended just before its last request did.
+        watches.append(client._connection._watch)
+        await asyncio.wait_for(get, PATIENCE_S)
+
+
+@on_a_loop
 async def test_a_cancelled_get_leaves_at_once_and_consumes_nothing(daemon, client):
     other = daemon.connect()
     get = asyncio.create_task((await client.queue("q")).get())
