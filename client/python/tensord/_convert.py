@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Literal, dtype_name, fill, has_dtype, packed, size_to_upload, to_literal
+from ._arrays import Literal, fill, packed, size_to_upload, to_literal
+from ._dtypes import dtype_name
 from ._error import invalid
+from ._values import has_dtype
 
 # What a parameter takes as it is. core/call.c has the same numbers.
 _INT, _INTS, _TEXT, _MANY, _ARRAY = 1, 2, 4, 8, 16

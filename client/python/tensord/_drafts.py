@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 
 from . import _core, _frameworks, _writes
-from ._arrays import Array, Literal, bytes_of, dtype_name, over, storage_of
+from ._arrays import Literal, bytes_of, over
+from ._dtypes import Array, DType, dtype_name, public_dtype, storage_of
 from ._error import Error, invalid
 
 if TYPE_CHECKING:
@@ -48,8 +49,8 @@ class BaseDraft:
         return self._shape
 
     @property
-    def dtype(self) -> str:
-        return self._dtype
+    def dtype(self) -> DType:
+        return public_dtype(self._dtype)
 
     @property
     def array(self) -> Array:

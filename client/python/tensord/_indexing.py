@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from . import _writes
-from ._arrays import Array
+from ._dtypes import Array
 from ._error import Error
 from ._math import Step, chain, dtype_of, give_up, handle_of, is_reference
+from ._values import to_array
 
 _ALL = slice(None)
 
@@ -29,8 +30,8 @@ async def _read_item(connection: Any, item: Any) -> Any:
     if item is None or item is Ellipsis or type(item) in (int, slice):
         return item
     try:
-        array = await connection.work(handle_of(item)._numpy) if is_reference(item) else np.asarray(item)
-    except ValueError as error:
+        array = await connection.work(handle_of(item)._numpy) if is_reference(item) else to_array(item, None)[0]
+    except (TypeError, ValueError) as error:
         raise _refuse(f"cannot index with {item!r:.60}: {error}") from None
     if array.size == 0 and isinstance(item, (list, tuple, range)):
         return array.astype(np.int64)

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _core, _writes
-from ._arrays import DTYPE_NAMES, Literal, dtype_name, storage_of, to_literal
+from ._arrays import Literal, to_literal
+from ._dtypes import DTYPE_NAMES, dtype_name, storage_of
 from ._error import invalid
 
 Axes: TypeAlias = int | Sequence[int] | None
@@ -34,7 +35,7 @@ def dtype_of(x: Any) -> str:
     dtype: str | None = getattr(handle, "_foreseen_dtype", None) or getattr(handle, "dtype", None)
     if dtype is None:
         raise invalid(f"expected a tensor, an array or a number, got a {type(handle).__name__}")
-    return dtype
+    return str(dtype)
 
 
 def is_reference(x: object) -> bool:

@@ -7,14 +7,16 @@ connection gives something to await, and no interrupt can come between a consumi
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from . import _core, _frameworks, _writes
-from ._arrays import Array, from_view
+from . import _core, _frameworks, _mixing, _writes
+from ._arrays import from_view
 from ._convert import FOREVER, milliseconds
+from ._dtypes import Array, DType, public_dtype
 from ._error import Error
 from ._operators import MovedTensor, Operand, R, is_comparable
 
@@ -34,8 +36,9 @@ class Object(_core.Handle):
     """One client's reference to something in the daemon. In a pipeline, its properties wait for its op."""
 
     # Every kind has the same slots, so that an Unresolved can turn into any.
-    __slots__ = ("__weakref__", "_foreseen_dtype", "_listing", "_pickled_version")
+    __slots__ = ("__weakref__", "_foreseen_dtype", "_last_array", "_listing", "_pickled_version")
     _foreseen_dtype: str
+    _last_array: weakref.ref[Array]
     _listing: tuple[dict[str, None], dict[str, str]]
     _pickled_version: int | None
 
@@ -60,9 +63,9 @@ class Typed(Object):
     __slots__ = ()
 
     @property
-    def dtype(self) -> str:
-        """Such as "float32"."""
-        return self._describe()[1]
+    def dtype(self) -> DType:
+        """A str such as "float32", which also equals NumPy's dtype."""
+        return public_dtype(self._describe()[1])
 
     def _summary(self) -> str:
         return self.dtype
@@ -114,12 +117,25 @@ class BaseTensor(Typed, Operand[R]):
         return bool(np.any(self == value))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        array = self._numpy()
+        # While an array lasts, the next has the same memory: that is how scikit-learn knows that it must copy to write.
+        if (array := getattr(self, "_last_array", lambda: None)()) is None or not self._settled:
+            array = self._numpy()
+            self._last_array = weakref.ref(array)
+        array = array.view()
         if dtype is None or np.dtype(dtype) == array.dtype:
             return array.copy() if copy else array
         if copy is False:
             raise ValueError(f"converting {self.dtype} to {np.dtype(dtype)} needs a copy")
         return array.astype(dtype)
+
+    @property
+    def __numpy_dtype__(self) -> np.dtype[Any]:
+        return self.dtype.__numpy_dtype__
+
+    if np.lib.NumpyVersion(np.__version__) < "2.4.0":  # These versions do not look for `__numpy_dtype__`.
+
+        def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
+            return _mixing.call_numpy(function, types, args, keywords)
 
     def __dlpack__(
         self,
@@ -391,6 +407,7 @@ class Unresolved(Object):
         return self.resolve() != other if is_comparable(other) else NotImplemented
 
     __hash__ = object.__hash__
+    __torch_function__ = vars(Operand)["__torch_function__"]
 
     def move(self) -> MovedTensor[Any]:
         return self._move_as(MovedTensor)
@@ -401,6 +418,6 @@ def _resolving(name: str) -> Callable[..., Any]:
 
 
 _OPERATORS = """add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv pow ipow pos neg abs lt le gt ge
-    int float contains array_ufunc"""
+    int float contains array_ufunc""" + " array_function" * hasattr(Tensor, "__array_function__")
 for _name in _OPERATORS.split():
     setattr(Unresolved, f"__{_name}__", _resolving(f"__{_name}__"))

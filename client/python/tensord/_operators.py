@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
-from . import _core, _indexing, _math
+from . import _core, _indexing, _math, _mixing
 from ._error import invalid
 from ._math import Axes, handle_of
 
@@ -19,14 +19,15 @@ if TYPE_CHECKING:
 # A Tensor, or in `aio` something to await for one.
 R = TypeVar("R")
 
-_BINARY_UFUNCS: dict[np.ufunc, str] = {
-    np.add: "AddV2",
-    np.subtract: "Sub",
-    np.multiply: "Mul",
-    np.divide: "RealDiv",
-    np.maximum: "Maximum",
-    np.minimum: "Minimum",
+_BINARY_OPS = {
+    "add": "AddV2",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "RealDiv",
+    "maximum": "Maximum",
+    "minimum": "Minimum",
 }
+_BINARY_UFUNCS = {getattr(np, name) for name in _BINARY_OPS}
 _UNARY_UFUNCS: dict[np.ufunc, str] = {np.negative: "__neg__", np.absolute: "__abs__", np.sqrt: "sqrt"}
 
 
@@ -45,6 +46,8 @@ def _encoded(item: object) -> object:
 
 
 def _compare(compare: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    if framework := _mixing.framework_of(y):
+        return _mixing.call(framework, compare, (x, y))
     left, right = (handle_of(v)._numpy() if _math.is_reference(v) else v for v in (x, y))
     if left.dtype == object:  # Strings are bytes, and text is compared as `put` would store it.
         right = np.vectorize(_encoded, otypes=[object])(np.asarray(right, object))
@@ -63,47 +66,63 @@ class Operand(Generic[R]):
     def _rearrange(self, op: str, parameter: str, **arguments: object) -> R:
         return self._finish(_math.chain(self, [(op, parameter, arguments)], _math.dtype_of(self)))
 
+    def _in_framework(self, framework: str, function: Callable[..., Any], *operands: object) -> R:
+        async def call() -> object:  # On the caller's thread, since autograd's modes and JAX's traces are a thread's.
+            return _mixing.call(framework, function, operands)
+
+        return self._finish(call())
+
+    def _binary(self, name: str, x: object, y: object, procedure: Callable[..., Any] = _math.binary) -> R:
+        if framework := _mixing.framework_of(y if x is self else x):
+            return self._in_framework(framework, _mixing.counterpart(framework, name), x, y)
+        return self._finish(procedure(_BINARY_OPS[name], x, y))
+
+    def _power(self, exponent: object, keeps_dtype: bool) -> R:
+        if framework := _mixing.framework_of(exponent):
+            return self._in_framework(framework, operator.pow, self, exponent)
+        return self._finish(_math.power(self, exponent, keeps_dtype))
+
     def __add__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("AddV2", self, other))
+        return self._binary("add", self, other)
 
     def __radd__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("AddV2", other, self))
+        return self._binary("add", other, self)
 
     def __sub__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("Sub", self, other))
+        return self._binary("subtract", self, other)
 
     def __rsub__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("Sub", other, self))
+        return self._binary("subtract", other, self)
 
     def __mul__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("Mul", self, other))
+        return self._binary("multiply", self, other)
 
     def __rmul__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("Mul", other, self))
+        return self._binary("multiply", other, self)
 
     def __truediv__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("RealDiv", self, other))
+        return self._binary("divide", self, other)
 
     def __rtruediv__(self, other: TensorLike) -> R:
-        return self._finish(_math.binary("RealDiv", other, self))
+        return self._binary("divide", other, self)
 
     def __pow__(self, exponent: float) -> R:
-        return self._finish(_math.power(self, exponent))
+        return self._power(exponent, keeps_dtype=False)
 
     def __iadd__(self, other: TensorLike) -> R:
-        return self._finish(_math.augmented("AddV2", self, other))
+        return self._binary("add", self, other, _math.augmented)
 
     def __isub__(self, other: TensorLike) -> R:
-        return self._finish(_math.augmented("Sub", self, other))
+        return self._binary("subtract", self, other, _math.augmented)
 
     def __imul__(self, other: TensorLike) -> R:
-        return self._finish(_math.augmented("Mul", self, other))
+        return self._binary("multiply", self, other, _math.augmented)
 
     def __itruediv__(self, other: TensorLike) -> R:
-        return self._finish(_math.augmented("RealDiv", self, other))
+        return self._binary("divide", self, other, _math.augmented)
 
     def __ipow__(self, exponent: float) -> R:
-        return self._finish(_math.power(self, exponent, keeps_dtype=True))
+        return self._power(exponent, keeps_dtype=True)
 
     def __pos__(self) -> R:
         return self._rearrange("Identity", "input")
@@ -146,7 +165,7 @@ class Operand(Generic[R]):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         """The daemon does what it has ops for, and NumPy the rest."""
         if method == "__call__" and not keywords and ufunc in _BINARY_UFUNCS:
-            return self._finish(_math.binary(_BINARY_UFUNCS[ufunc], *inputs))
+            return self._binary(ufunc.__name__, *inputs)
         if method == "__call__" and not keywords and ufunc in _UNARY_UFUNCS:
             return getattr(self, _UNARY_UFUNCS[ufunc])()
         written = inputs[:1] if method == "at" else keywords.get("out", ())
@@ -160,16 +179,24 @@ class Operand(Generic[R]):
         _math.give_up(*inputs)
         return result
 
+    @classmethod
+    def __torch_function__(cls, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:
+        """Lets PyTorch take a tensor wherever it takes its own, so that `p -= x` changes `p`."""
+        return _mixing.call("torch", function, args, kwargs)
+
+    def __jax_array__(self) -> Any:
+        return _mixing.to_jax(self)
+
     def sqrt(self) -> R:
         return self._finish(_math.sqrt(self))
 
     def maximum(self, other: TensorLike) -> R:
         """The greater of each pair of elements, or NaN if either is."""
-        return self._finish(_math.binary("Maximum", self, other))
+        return self._binary("maximum", self, other)
 
     def minimum(self, other: TensorLike) -> R:
         """The lesser of each pair of elements, or NaN if either is."""
-        return self._finish(_math.binary("Minimum", self, other))
+        return self._binary("minimum", self, other)
 
     def astype(self, dtype: object) -> R:
         """A float that an integer dtype cannot hold becomes the nearest that it can, and NaN becomes 0."""
@@ -178,6 +205,8 @@ class Operand(Generic[R]):
     # np.sum(x) and its like call these, and pass an `out`.
 
     def clip(self, min: TensorLike | None = None, max: TensorLike | None = None, out: None = None) -> R:
+        if out is None and (framework := _mixing.framework_of(min, max)):
+            return self._in_framework(framework, _mixing.clip, self, min, max)
         return self._finish(_math.clip(self, min, max, out))
 
     def sum(self, axis: Axes = None, dtype: object = None, out: None = None, keepdims: bool = False) -> R:

@@ -13,9 +13,10 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from . import _core, _frameworks
-from ._arrays import Literal, dtype_name, fill, size_to_upload, to_literal
+from . import _core, _frameworks, _tables
+from ._arrays import Literal, fill, size_to_upload, to_literal
 from ._convert import FOREVER, boolean, element_dtype, milliseconds, text
+from ._dtypes import dtype_name
 from ._error import Error, invalid
 
 if TYPE_CHECKING:
@@ -256,7 +257,7 @@ def _batches(keys: list[bytes], values: list[Any], metadata: list[tuple[bytes, b
 
 
 async def _make_bundle(connection: Connection, tensors: object, metadata: object, patience: Patience) -> Any:
-    pairs = _pairs("tensors", tensors)
+    pairs = _pairs("tensors", _tables.as_mapping(tensors))
     texts = [] if metadata is None else _pairs("metadata", metadata)
     notes = [(key, text(f"metadata {key.decode(errors='replace')!r:.60}", value)) for key, value in texts]
     if (size_bytes := sum(len(key) + len(value) for key, value in notes)) > _MOST_METADATA_BYTES:
@@ -310,6 +311,7 @@ async def _deliver(
         return receipt.number if op == "Publish" or arguments["drop_oldest"] else receipt.accepted or 0
 
     is_reference = isinstance(value, _REFERENCES)
+    value = value if is_reference else _tables.as_mapping(value)
     if (metadata is not None or not is_reference) and _is_mapping(value):
         make = functools.partial(_make_bundle, connection, value, metadata, patience)
     elif metadata is not None:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays import bytes_of, storage_of
+from .._arrays import bytes_of
+from .._dtypes import storage_of
 from .._client import Client
 from .._error import Error, invalid
 from .._frameworks import torch_over

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 
 from .._client import Client
-from .._error import invalid
+from .._error import Error, invalid
 from .._objects import Tensor
+from ._swap import find_held, swap
 
 _MOST_PROBLEMS = 20  # In one message.
 
@@ -180,20 +181,28 @@ def _why_unfilled(weight: _Weight, offered: dict[str, Tensor], strict: bool) -> 
     return None
 
 
+def _is_trainable(tensor: torch.Tensor) -> bool:
+    """Whether an optimizer may refer to it."""
+    return isinstance(tensor, torch.nn.Parameter) or bool(tensor.requires_grad and tensor.is_leaf)
+
+
 def _replacement(old: torch.Tensor, tensor: Tensor) -> torch.Tensor:
     new = tensor.torch().detach()
     if isinstance(old, torch.nn.Parameter):
         new = torch.nn.Parameter(new, old.requires_grad)
+    elif _is_trainable(old):
+        new.requires_grad_()
     vars(new).update(vars(old))  # Libraries mark their weights.
     return new
 
 
 def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: bool = True) -> None:
-    """Replaces a module's parameters and buffers with copy-on-write views of a bundle's tensors.
+    """Makes a module's parameters and buffers copy-on-write views of a bundle's tensors.
 
-    The module may be on the meta device, or attached already. Its tied weights stay tied. If anything cannot be filled,
-    the error names it and the module is unchanged. Unless `strict`, the bundle may have other keys too, and may lack
-    those that the module has values for.
+    The module may be on the meta device, or attached already. Its Parameters stay the same objects, so an optimizer
+    goes on training them. If anything cannot be filled, or a graph that awaits its backward pass holds a parameter, the
+    error names it and the module is unchanged. Unless `strict`, the bundle may have other keys too, and may lack those
+    that the module has values for.
     """
     if not isinstance(module, torch.nn.Module) or not hasattr(bundle, "keys"):  # In a pipeline it is no Mapping yet.
         raise invalid(f"expected a module and a bundle, got {type(module).__name__} and {type(bundle).__name__}")
@@ -213,9 +222,17 @@ def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: boo
     if problems:
         raise invalid(f"cannot attach this {type(module).__name__}:{_listed(problems)}")
 
+    if held := find_held([weight.old for weight, _ in fills if _is_trainable(weight.old)]):
+        keys = [", ".join(weight.keys) for weight, _ in fills if id(weight.old) in held]
+        advice = "finish the backward pass, or drop the outputs and views that refer to"
+        raise Error("FAILED_PRECONDITION", f"a graph or a view holds this module's parameters; {advice}:{_listed(keys)}")
+
     # Mapping can fail, so it is all done before the module changes.
     with torch.inference_mode(False):
         replacements = [_replacement(weight.old, tensor) for weight, tensor in fills]
     for (weight, _), new in zip(fills, replacements, strict=True):
-        for owner, attribute in weight.places:
-            setattr(owner, attribute, new)
+        if _is_trainable(weight.old):
+            swap(weight.old, new)
+        else:
+            for owner, attribute in weight.places:
+                setattr(owner, attribute, new)

@@ -1,0 +1,88 @@
+"""The tables and columns of pandas, Arrow and Polars, whose own conversions to NumPy round values and hide nulls."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._error import invalid
+
+
+def _is_a(value: object, package: str, *classes: str) -> bool:
+    """Imports nothing, since a package that is not loaded has no instances."""
+    module = sys.modules.get(package)
+    return module is not None and isinstance(value, tuple(getattr(module, name, ()) for name in classes))
+
+
+def columns_of(value: Any) -> list[tuple[object, Any]] | None:
+    """The label and the values of each column, or None if the value is no table."""
+    if _is_a(value, "pandas", "DataFrame"):
+        return list(value.items())
+    if _is_a(value, "pyarrow", "Table", "RecordBatch"):
+        return list(zip(value.schema.names, value.columns, strict=True))
+    if _is_a(value, "polars", "DataFrame"):
+        return [(column.name, column) for column in value.get_columns()]
+    return None
+
+
+def as_mapping(value: object) -> object:
+    """A table as a dict of its columns, in which a numbered column has its number as text. Other values are kept."""
+    if (columns := columns_of(value)) is None:
+        return value
+    mapping: dict[object, object] = {}
+    for label, column in columns:
+        key = str(label) if isinstance(label, numbers.Integral) else label
+        if key in mapping:
+            raise invalid(f"the table has two columns called {key!r:.60}")
+        mapping[key] = column
+    return mapping
+
+
+def _arrow_has_nulls(column: Any) -> bool:
+    arrow = sys.modules["pyarrow"]
+    if isinstance(column, arrow.ChunkedArray):
+        return any(map(_arrow_has_nulls, column.chunks))
+    if column.null_count:
+        return True
+    if isinstance(column, arrow.ExtensionArray):
+        return _arrow_has_nulls(column.storage)
+    if isinstance(column, arrow.DictionaryArray):
+        return _arrow_has_nulls(column.dictionary_decode())
+    if isinstance(column, arrow.RunEndEncodedArray):
+        return _arrow_has_nulls(column.values.slice(column.find_physical_offset(), column.find_physical_length()))
+    return hasattr(column.type, "value_type") and _arrow_has_nulls(column.flatten())
+
+
+def _polars_has_nulls(column: Any) -> bool:
+    while not column.null_count() and hasattr(column.dtype, "inner"):
+        rows = column.arr if hasattr(column.dtype, "size") else column.list
+        column = column.filter(rows.len() > 0).explode()  # An empty row would explode into a null.
+    if not column.null_count() and (hasattr(column.dtype, "fields") or str(column.dtype).endswith("Int128")):
+        raise ValueError(f"no dtype holds Polars' {column.dtype}")
+    return bool(column.null_count())
+
+
+def _is_pandas_column(value: object) -> bool:
+    return _is_a(value, "pandas", "Series", "Index") or _is_a(value, "pandas.api.extensions", "ExtensionArray")
+
+
+def _pandas_has_nulls(column: Any) -> bool:
+    if _is_a(column.dtype, "pandas", "ArrowDtype"):
+        return _arrow_has_nulls(sys.modules["pyarrow"].array(column))
+    # In NumPy's dtypes and in sparse floats, NaN is a value like any other.
+    if isinstance(column.dtype, np.dtype) or (_is_a(column.dtype, "pandas", "SparseDtype") and column.dtype.kind == "f"):
+        return False
+    return bool(column.isna().any())
+
+
+def check_column(value: Any) -> None:
+    """Raises ValueError for a column with nulls at any depth, which NumPy would be given as NaNs."""
+    if (
+        (_is_a(value, "pyarrow", "Array", "ChunkedArray") and _arrow_has_nulls(value))
+        or (_is_a(value, "polars", "Series") and _polars_has_nulls(value))
+        or (_is_pandas_column(value) and _pandas_has_nulls(value))
+    ):
+        raise ValueError("a tensor has no nulls; choose their value with the column's fillna() or fill_null()")
