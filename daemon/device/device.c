@@ -8,6 +8,7 @@
 void buffer_init(buffer *b, device *d) {
     b->device = d;
     b->refs = 1;
+    b->slices = NULL;
     b->census = 0;
     b->has_escaped = false;
     d->buffers_allocated++;
@@ -31,9 +32,11 @@ buffer *buffer_unref(buffer *b) {
     return NULL;
 }
 
-bool buffer_is_exclusive(buffer *b) {
-    return b->refs == 1 && !b->has_escaped && !(b->device->methods->is_leased && b->device->methods->is_leased(b));
+bool buffer_is_mapped(buffer *b) {
+    return b->has_escaped || (b->device->methods->is_leased && b->device->methods->is_leased(b));
 }
+
+bool buffer_is_exclusive(buffer *b) { return b->refs == 1 && !buffer_is_mapped(b); }
 
 size_t device_charge(const device *d, size_t size) {
     return d->methods->charge && size > 0 && size <= d->limit_bytes ? d->methods->charge(d, size) : size;

@@ -13,8 +13,9 @@ typedef struct {
     job_allocation memory;
     device *device;
     size_t refs;
-    uint64_t census;  /* The last one that counted it. */
-    bool has_escaped; /* A process has it mapped, and cannot say when that ends. It is never written again. */
+    struct slices *slices; /* The registry's list of the tensors that view only part of it, or NULL. */
+    uint64_t census;       /* The last one that counted it. */
+    bool has_escaped;      /* A process has it mapped, and cannot say when that ends. It is never written again. */
 } buffer;
 
 /* A copy between a buffer and host memory. Never empty. */
@@ -84,6 +85,8 @@ td_code buffer_new(buffer **out, device *d, size_t size, td_status *st);
 void buffer_init(buffer *b, device *d);
 buffer *buffer_ref(buffer *b);   /* Accepts NULL. */
 buffer *buffer_unref(buffer *b); /* Accepts and returns NULL. */
+/* Whether a process may be able to read it without holding a reference. */
+bool buffer_is_mapped(buffer *b);
 /* Whether one reference is all that keeps the contents from being overwritten. */
 bool buffer_is_exclusive(buffer *b);
 

@@ -4,12 +4,15 @@
 #include "daemon/ops/sum.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 typedef struct {
     call *call;
     array *array;
     const int64_t *indices;
     tensor **values;    /* What comes for each index. Planning turns them into what the slots will hold. */
+    tensor **wide_sums; /* Likewise for their float32 sums. NULL unless the array has those. */
+    tensor *scratch;    /* For converting terms to float32, once some write has needed it. */
     const input *whole; /* The one value, if it is the input itself. */
     td_shape *element_shape;
     uint32_t rank;
@@ -21,13 +24,25 @@ static size_t terms_of(tensor *const **out, const array *a, const array_slot *sl
     return slot->parts ? a->options.writers : 1;
 }
 
-/* A term that nobody else holds, or NULL. Nobody can read the slot meanwhile, because of the gate. The journal counts
- * as a holder: a crash in the middle of an add must not spoil the earlier ones. */
+/* Nobody can read the slot meanwhile, because of the gate. The journal counts as a holder: a crash in the middle of an
+ * add must not spoil the earlier ones. */
+static bool can_overwrite(const tensor *held) { return held && !held->object.saved && tensor_can_forward(held); }
+
+/* A term that nobody else holds, or NULL. */
 static tensor *find_spare(tensor *const *terms, size_t n, const input *whole) {
     for (size_t i = 0; i < n; i++)
-        if (terms[i] && !terms[i]->object.saved && tensor_can_forward(terms[i]))
+        if (can_overwrite(terms[i]))
             return terms[i];
     return whole && input_can_forward(whole) ? input_tensor(whole) : NULL;
+}
+
+/* Replaces *value by the tensor that is to take its sum with the terms. */
+static td_code choose_result(const writes *w, tensor *const *terms, size_t n, tensor **value, td_status *st) {
+    tensor *spare = find_spare(terms, n, w->whole);
+    if (!spare)
+        return plan_tensor(value, &w->call->plan, (*value)->dtype, &(*value)->shape, st);
+    *value = call_forward(w->call, spare);
+    return TD_OK;
 }
 
 /* Replaces *value by the sum of n terms, where it takes the place of the one that is NULL. */
@@ -39,12 +54,25 @@ static td_code plan_sum(const writes *w, tensor *const *terms, size_t n, tensor 
         return td_fail_memory(st, "a sum's plan");
     for (size_t i = 0; i < n; i++)
         operands[i] = plan_operand(terms[i] ? terms[i] : *value, 0);
-    tensor *spare = find_spare(terms, n, w->whole);
-    if (spare)
-        *value = call_forward(c, spare);
-    else
-        TD_TRY(plan_tensor(value, &c->plan, (*value)->dtype, &(*value)->shape, st));
+    TD_TRY(choose_result(w, terms, n, value, st));
     return sum_plan_add(c, *value, operands, n, st);
+}
+
+/* As plan_sum, for a slot that also keeps its sum in float32. Until its second term, `earlier` is NULL. */
+static td_code plan_wide_sum(writes *w, size_t i, tensor *held, tensor *earlier, td_status *st) {
+    plan *p = &w->call->plan;
+    const tensor *term = w->values[i];
+    if (!w->scratch) {
+        const int64_t most = ARRAY_WIDENING_BYTES / sizeof(float);
+        const int64_t all = td_shape_count(&call_tensor(w->call, "value")->shape);
+        TD_TRY(plan_tensor(&w->scratch, p, TD_FLOAT32, &(td_shape){1, {all < most ? all : most}}, st));
+    }
+    w->wide_sums[i] = earlier;
+    if (!can_overwrite(earlier))
+        TD_TRY(plan_tensor(&w->wide_sums[i], p, TD_FLOAT32, &term->shape, st));
+    TD_TRY(choose_result(w, &held, 1, &w->values[i], st));
+    const sum_widening sum = {earlier ? earlier : held, term, w->scratch, w->wide_sums[i], w->values[i]};
+    return sum_plan_wide_add(w->call, &sum, st);
 }
 
 static td_code check_term(const tensor *held, const tensor *value, int64_t index, td_status *st) {
@@ -71,7 +99,7 @@ static td_code plan_ranked_write(const writes *w, size_t i, array_slot *slot, td
 }
 
 /* A slot's mark is one more than the position of its last write in this request. */
-static td_code plan_write(const writes *w, size_t i, td_status *st) {
+static td_code plan_write(writes *w, size_t i, td_status *st) {
     const array *a = w->array;
     const int64_t index = w->indices[i];
     const td_shape *shape = &w->values[i]->shape;
@@ -92,7 +120,11 @@ static td_code plan_write(const writes *w, size_t i, td_status *st) {
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "cannot write slot %" PRId64 " twice: the TensorArray does not aggregate", index);
     TD_TRY(check_term(held, w->values[i], index, st));
-    return held && held->buffer ? plan_sum(w, (tensor *[]){held, NULL}, 2, &w->values[i], st) : TD_OK;
+    if (!held || !held->buffer)
+        return TD_OK;
+    if (w->wide_sums)
+        return plan_wide_sum(w, i, held, slot->mark ? w->wide_sums[slot->mark - 1] : slot->wide_sum, st);
+    return plan_sum(w, (tensor *[]){held, NULL}, 2, &w->values[i], st);
 }
 
 static td_code get_rank(uint32_t *out, const call *c, const array *a, td_status *st) {
@@ -112,11 +144,16 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
     array *a = call_array(c);
     for (size_t i = 0; i < at.n; i++)
         TD_TRY(array_check_index(a, at.values[i], a->grows, st));
-    writes w = {c, a, at.values, values, whole, call_alloc(c, 1, td_shape), 0};
+    writes w = {c, a, at.values, values, .whole = whole, .element_shape = call_alloc(c, 1, td_shape)};
     TD_TRY(get_rank(&w.rank, c, a, st));
     if (!w.element_shape)
         return td_fail_memory(st, "a shape");
     *w.element_shape = a->element_shape;
+    if (array_sums_wide(a)) {
+        if (!(w.wide_sums = call_alloc(c, at.n, tensor *)))
+            return td_fail_memory(st, "a sum's plan");
+        memset(w.wide_sums, 0, at.n * sizeof *w.wide_sums);
+    }
 
     td_code code = TD_OK;
     for (size_t i = 0; i < at.n && code == TD_OK; i++) {
@@ -125,10 +162,14 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
     }
     for (size_t i = 0; i < at.n; i++)
         array_slot_at(a, at.values[i])->mark = 0;
-    c->record = (record){
-        .kind = RECORD_WRITE,
-        .target = &a->object,
-        .slots = {.rank = w.rank, .indices = at.values, .n = at.n, .values = values, .element_shape = w.element_shape}};
+    c->record = (record){.kind = RECORD_WRITE,
+                         .target = &a->object,
+                         .slots = {.rank = w.rank,
+                                   .indices = at.values,
+                                   .n = at.n,
+                                   .values = values,
+                                   .wide_sums = w.wide_sums,
+                                   .element_shape = w.element_shape}};
     return code;
 }
 
@@ -149,10 +190,11 @@ bool array_has_begun(const array *a, int64_t index) {
 size_t array_promise_bytes(const array *a, size_t term_bytes) {
     if (a->options.writers)
         return (a->options.writers - 1) * term_bytes;
-    return a->options.aggregate && term_bytes > a->promised_bytes ? term_bytes - a->promised_bytes : 0;
+    const size_t add_bytes = term_bytes + array_widening_bytes(a, term_bytes);
+    return a->options.aggregate && add_bytes > a->promised_bytes ? add_bytes - a->promised_bytes : 0;
 }
 
-/* A sum needs a new buffer only if every one of its terms has another holder. */
+/* A sum needs a new buffer only if every one of its terms has another holder, or to add 16-bit floats in. */
 static td_code await_room_for_sum(call *c, const input *value, int64_t index, td_status *st) {
     const array *a = call_array(c);
     const array_slot *slot = find_live(a, index);
@@ -161,7 +203,10 @@ static td_code await_room_for_sum(call *c, const input *value, int64_t index, td
         return TD_OK;
     tensor *const *terms;
     const size_t n = terms_of(&terms, a, slot);
-    return find_spare(terms, n, value) ? TD_OK : room_await(c, c->plan.device, input_tensor(value)->size_bytes, 0, st);
+    const size_t term_bytes = input_tensor(value)->size_bytes;
+    const size_t needed_bytes = (find_spare(terms, n, value) ? 0 : term_bytes) + array_widening_bytes(a, term_bytes) -
+                                (can_overwrite(slot->wide_sum) ? slot->wide_sum->size_bytes : 0);
+    return needed_bytes ? room_await(c, c->plan.device, needed_bytes, 0, st) : TD_OK;
 }
 
 static td_code write_whole(call *c, indices at, td_status *st) {

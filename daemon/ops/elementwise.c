@@ -2,6 +2,8 @@
 #include "daemon/ops/broadcast.h"
 #include "daemon/ops/sum.h"
 
+#include <string.h>
+
 static td_code check_dtype(job_function function, td_dtype dtype, td_status *st) {
     const bool is_number = sum_check_dtype(dtype, NULL) == TD_OK && dtype != TD_QINT8 && dtype != TD_QUINT8;
     const bool orders = function == JOB_MAXIMUM || function == JOB_MINIMUM;
@@ -59,6 +61,42 @@ static td_code plan_map(call *c, job_function function, const td_shape *shape, t
     return call_return_as(c, result, shape, st);
 }
 
+static td_dtype unsigned_like(td_dtype dtype) {
+    const size_t width = td_dtype_size(dtype);
+    return width == 1 ? TD_UINT8 : width == 2 ? TD_UINT16 : width == 4 ? TD_UINT32 : TD_UINT64;
+}
+
+/* Plans a host scalar that is 0 if any of the integers is: the least of them, taken as unsigned. */
+static td_code plan_zero_search(tensor **out, call *c, tensor *t, td_status *st) {
+    const int64_t count = td_shape_count(&t->shape);
+    *out = t;
+    if (count > 1) {
+        job_reduce_axis *all = call_alloc(c, 1, job_reduce_axis);
+        if (!all)
+            return td_fail_memory(st, "an op's plan");
+        *all = (job_reduce_axis){count, true};
+        TD_TRY(plan_tensor(out, &c->plan, unsigned_like(t->dtype), &(td_shape){0}, st));
+        const job_reduce least = {JOB_MINIMUM, (*out)->dtype, plan_operand(*out, 0), plan_operand(t, 0), all, 1};
+        TD_TRY(plan_job(&c->plan, &(job){JOB_REDUCE, .reduce = least}, st));
+    }
+    return t->device == c->plan.host ? TD_OK : plan_transfer(out, &c->plan, *out, c->plan.host, st);
+}
+
+/* The search has a round of its own, since the division may overwrite a moved input. */
+static td_code check_divisor(call *c, tensor *divisor, td_status *st) {
+    const tensor *least = c->earlier_round;
+    if (!least) {
+        tensor *planned;
+        TD_TRY(plan_zero_search(&planned, c, divisor, st));
+        c->earlier_round = planned;
+        return CALL_AGAIN;
+    }
+    if (memcmp(tensor_elements(least), &(uint64_t){0}, least->size_bytes) == 0)
+        return td_fail(st, TD_INVALID_ARGUMENT, "integer division by zero: y, which is %s, has a 0",
+                       td_dtype_name(divisor->dtype));
+    return TD_OK;
+}
+
 static td_code plan_binary(call *c, job_function function, td_status *st) {
     const tensor *x = input_tensor(&c->inputs[0]), *y = input_tensor(&c->inputs[1]);
     if (x->dtype != y->dtype)
@@ -69,6 +107,8 @@ static td_code plan_binary(call *c, job_function function, td_status *st) {
     if (!broadcast_shapes(&shape, &x->shape, &y->shape))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected shapes that broadcast together, got %s and %s",
                        TD_SHAPE_TEXT(&x->shape), TD_SHAPE_TEXT(&y->shape));
+    if (function == JOB_DIVIDE && SCALAR_IS_INTEGER(job_type_of(y->dtype)) && x->size_bytes && y->size_bytes)
+        TD_TRY(check_divisor(c, input_tensor(&c->inputs[1]), st));
     return plan_map(c, function, &shape, st);
 }
 

@@ -28,6 +28,7 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
     s->last_session = s->epoch >> 2; /* So that no two daemons give a connection the same id. */
     TD_TRY(devices_init(&s->devices, loop, c, st));
     room_init(&s->room, loop);
+    compaction_init(&s->compaction);
     grants_init(&s->grants, loop, s->devices.host);
     ledger.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
     if (recover(s, st) == TD_OK) {

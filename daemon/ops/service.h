@@ -4,6 +4,7 @@
 
 #include "daemon/device/devices.h"
 #include "daemon/ops/absent.h"
+#include "daemon/ops/compact.h"
 #include "daemon/ops/grant.h"
 #include "daemon/ops/holders.h"
 #include "daemon/ops/room.h"
@@ -14,6 +15,7 @@ struct service {
     devices devices;
     registry registry;
     room room;
+    compaction compaction;
     holders_note largest_holders;
     grants grants;
     list sessions;

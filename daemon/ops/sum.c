@@ -29,6 +29,37 @@ td_code sum_plan_add(call *c, const tensor *dst, const job_operand *srcs, size_t
     return map.count ? plan_job(&c->plan, &(job){.kind = JOB_MAP, .map = map}, st) : TD_OK;
 }
 
+/* Converts `count` elements of each, from the given ones on. */
+static td_code plan_conversion(call *c, const tensor *dst, int64_t dst_first, const tensor *src, int64_t src_first,
+                               int64_t count, td_status *st) {
+    job_operand *from = call_alloc(c, 1, job_operand);
+    if (!from)
+        return td_fail_memory(st, "a sum's plan");
+    *from = plan_operand(src, src_first);
+    const job_map map = {JOB_CAST, dst->dtype, count, plan_operand(dst, dst_first), from, 1, .cast_from = src->dtype};
+    return plan_job(&c->plan, &(job){JOB_MAP, .map = map}, st);
+}
+
+td_code sum_plan_wide_add(call *c, const sum_widening *w, td_status *st) {
+    const int64_t total = td_shape_count(&w->term->shape), most = td_shape_count(&w->scratch->shape);
+    const bool is_second = w->earlier->dtype != TD_FLOAT32;
+    for (int64_t first = 0; first < total; first += most) {
+        const int64_t count = total - first < most ? total - first : most;
+        job_operand *srcs = call_alloc(c, 2, job_operand);
+        if (!srcs)
+            return td_fail_memory(st, "a sum's plan");
+        srcs[0] = plan_operand(is_second ? w->sum : w->earlier, first);
+        srcs[1] = plan_operand(w->scratch, 0);
+        if (is_second)
+            TD_TRY(plan_conversion(c, w->sum, first, w->earlier, first, count, st));
+        TD_TRY(plan_conversion(c, w->scratch, 0, w->term, first, count, st));
+        const job_map add = {JOB_ADD, TD_FLOAT32, count, plan_operand(w->sum, first), srcs, .n_srcs = 2};
+        TD_TRY(plan_job(&c->plan, &(job){JOB_MAP, .map = add}, st));
+        TD_TRY(plan_conversion(c, w->rounded, first, w->sum, first, count, st));
+    }
+    return TD_OK;
+}
+
 td_code op_add_n(call *c, td_status *st) {
     const argument *terms;
     TD_TRY(call_tensors(&terms, c, "inputs", 1, true, st));

@@ -12,4 +12,15 @@ td_dtype sum_part_of(td_dtype dtype);
 /* dst = the sum of n >= 2 operands like dst, which last as long as the call. dst may be one of them. */
 td_code sum_plan_add(call *c, const tensor *dst, const job_operand *srcs, size_t n, td_status *st);
 
+/* One step of a sum of 16-bit floats that is kept in float32. Every tensor but `scratch` has the same shape. */
+typedef struct {
+    const tensor *earlier; /* The sum so far in float32, or else the first term. */
+    const tensor *term;
+    const tensor *scratch; /* Any number of float32s. */
+    const tensor *sum;     /* In float32. It may be `earlier`. */
+    const tensor *rounded; /* It may be either term. */
+} sum_widening;
+
+td_code sum_plan_wide_add(call *c, const sum_widening *w, td_status *st);
+
 #endif

@@ -78,7 +78,7 @@ static td_code await_room_for_draft(size_t *promise, call *c, size_t size_bytes,
     const size_t left_bytes = host->limit_bytes - size_bytes - spare_bytes;
     size_t reserve_bytes = host->promised_bytes;
     if (a && array_has_begun(a, call_int(c, "index", -1))) {
-        reserve_bytes = 0;
+        reserve_bytes = array_widening_bytes(a, size_bytes);
     } else if (a && (!a->device || a->device == host)) {
         *promise = array_promise_bytes(a, size_bytes) <= left_bytes ? array_promise_bytes(a, size_bytes) : 0;
         reserve_bytes += *promise;

@@ -24,6 +24,8 @@ typedef struct {
 typedef struct {
     tensor *value;  /* NULL if unwritten. Blank for a gradient's zeros, and once cleared, to keep the shape. */
     tensor **parts; /* By rank, from the first ranked write that is planned until the last gives the value. */
+    tensor
+        *wide_sum; /* The float32 sum that `value` is rounded from, while more terms can come; see array_sums_wide. */
     uint64_t n_writes;
     uint32_t n_reads;       /* Goes no higher than clear_after_reads, or than 1 without it. */
     uint32_t n_provisional; /* Reads that may yet be undone. */
@@ -60,6 +62,22 @@ typedef struct {
 
 static inline array *array_of(const object *o) { return container_of(o, array, object); }
 
+/* Whether the array adds 16-bit floats one at a time, and so keeps each sum in float32 too. A gradient array rounds
+ * after each term, as TensorFlow's does. */
+static inline bool array_sums_wide(const array *a) {
+    const array_options *o = &a->options;
+    return o->aggregate && !o->writers && !a->is_gradient && (o->dtype == TD_FLOAT16 || o->dtype == TD_BFLOAT16);
+}
+
+/* Terms are converted to float32 in pieces of this size, which stay in the cache. */
+enum { ARRAY_WIDENING_BYTES = 2 << 20 };
+
+/* The most room that adding a term takes, beyond the term itself. */
+static inline size_t array_widening_bytes(const array *a, size_t term_bytes) {
+    const size_t wide_bytes = array_sums_wide(a) ? 2 * term_bytes : 0;
+    return wide_bytes + (wide_bytes < ARRAY_WIDENING_BYTES ? wide_bytes : ARRAY_WIDENING_BYTES);
+}
+
 td_code array_new(array **out, const array_options *options, td_status *st);
 /* Its slots are blank, in the shapes of the forward array's with `prefix` in front. */
 td_code array_new_gradient(array **out, const array *forward, const td_shape *prefix, td_status *st);
@@ -76,6 +94,7 @@ typedef struct {
     const int64_t *indices;
     size_t n;
     tensor *const *values;         /* Of a write: what each slot now holds, or a rank's part until the last. */
+    tensor *const *wide_sums;      /* Of a write, if array_sums_wide: each slot's new one, or NULL for a first term. */
     const td_shape *element_shape; /* What the array has learnt, or NULL. */
     uint32_t rank;
     bool is_split;

@@ -54,7 +54,7 @@ static size_t count_slots(const census *c, const array *a) {
     size_t bytes = 0;
     for (int64_t i = a->first; i < a->size; i++) {
         const array_slot *slot = array_slot_at(a, i);
-        bytes += count_tensor(c, slot->value);
+        bytes += count_tensor(c, slot->value) + count_tensor(c, slot->wide_sum);
         for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
             bytes += count_tensor(c, slot->parts[rank]);
     }

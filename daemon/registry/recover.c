@@ -4,6 +4,7 @@
 #include "daemon/device/host/host.h"
 #include "daemon/registry/bundle.h"
 #include "daemon/registry/saved.h"
+#include "daemon/registry/slices.h"
 
 #include <stdlib.h>
 
@@ -114,6 +115,7 @@ static td_code recover_tensor(recovery *v, journal_reader *r, td_status *st) {
     const bool fits = t->size_bytes && offset_bytes + t->size_bytes <= t->buffer->memory.size &&
                       offset_bytes % tensor_element_bytes(dtype) == 0;
     TD_TRY(journal_check(r, fits, st));
+    TD_TRY(slices_add(t, st));
     /* A client can spoil the bytes of strings only by writing where it must not, but that must not stop the daemon. */
     return dtype != TD_STRING || point_cells(t, strings_offset) ? TD_OK : lose(v, r->key, st);
 }
@@ -230,6 +232,14 @@ static bool slot_fits(const array *a, int64_t index, const array_slot *slot) {
            slot->n_reads <= (o->clear_after_reads ? o->clear_after_reads : 1);
 }
 
+static bool take_wide_sum(array_slot *slot, const recovery *v, journal_reader *r) {
+    journal_take(r, 0);
+    const object *o = take_object(v, r, KIND(TENSOR));
+    slot->wide_sum = o ? tensor_of(o) : NULL;
+    return o && slot->value && slot->wide_sum->dtype == TD_FLOAT32 &&
+           td_shape_equal(&slot->wide_sum->shape, &slot->value->shape);
+}
+
 static td_code recover_slot(recovery *v, journal_reader *r, td_status *st) {
     slot_record s = take_slot(v, r);
     if (!s.owner || is_lost(s.owner))
@@ -240,6 +250,8 @@ static td_code recover_slot(recovery *v, journal_reader *r, td_status *st) {
         if (!(s.slot.parts = ledger_calloc(a->options.writers, sizeof *s.slot.parts)))
             return td_fail_memory(st, "a slot's parts");
         sound = take_parts(s.slot.parts, s.slot.n_writes, v, r, a);
+    } else if (sound && array_sums_wide(a) && journal_has_more(r)) {
+        sound = take_wide_sum(&s.slot, v, r);
     }
     if (journal_check(r, sound, st) != TD_OK) {
         ledger_free(s.slot.parts);

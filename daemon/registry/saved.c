@@ -5,6 +5,9 @@
 
 /* Arrays hold arrays only as gradients, which have none, and so no function here has to call itself. */
 
+/* A tensor has a record, and so have its buffer and usually one handle. */
+enum { TENSOR_BYTES = 160, NUMBER_BYTES = 10, PAIR_BYTES = 8 };
+
 static bool is_on_gpu(const device *d) { return d && !host_is(d); }
 static uint64_t flag(bool is_set, uint64_t value) { return is_set ? value : 0; }
 
@@ -37,13 +40,7 @@ static void save_as_lost(object *o) {
 
 /* ---- Values ---- */
 
-static void save_tensor(tensor *t) {
-    if (!t || t->object.saved)
-        return;
-    if (is_on_gpu(t->device)) {
-        save_as_lost(&t->object);
-        return;
-    }
+static void put_host_tensor(tensor *t) {
     const journal_key memory = t->buffer ? host_save_buffer(t->buffer) : 0;
     journal_start(JOURNAL_TENSOR);
     journal_add(t->dtype);
@@ -53,6 +50,24 @@ static void save_tensor(tensor *t) {
     if (t->dtype == TD_STRING)
         journal_add(tensor_wire_range(t).offset_bytes);
     put_object(&t->object);
+}
+
+static void save_tensor(tensor *t) {
+    if (!t || t->object.saved)
+        return;
+    if (is_on_gpu(t->device))
+        save_as_lost(&t->object);
+    else
+        put_host_tensor(t);
+}
+
+void save_moved(tensor *t) {
+    if (t->object.saved && !is_on_gpu(t->device))
+        put_host_tensor(t);
+}
+
+td_code save_reserve_for_moves(size_t n_tensors, td_status *st) {
+    return journal_reserve(n_tensors * (TENSOR_BYTES + NUMBER_BYTES * TD_MAX_RANK), st);
 }
 
 static void add_entries(const table *entries) {
@@ -76,8 +91,6 @@ static void save_bundle(bundle *b) {
 }
 
 td_code save_reserve_for_bundle(const object *o, td_status *st) {
-    /* A tensor has a record, and so have its buffer and usually one handle. */
-    enum { TENSOR_BYTES = 160, NUMBER_BYTES = 10, PAIR_BYTES = 8 };
     if (o->saved || !journal_is_on())
         return TD_OK;
     const bundle *b = bundle_of(o);
@@ -135,6 +148,7 @@ static void save_slot(array *a, int64_t index) {
         return;
     const uint32_t n_ranks = slot->parts ? a->options.writers : 0;
     save_tensor(slot->value);
+    save_tensor(slot->wide_sum);
     for (uint32_t rank = 0; rank < n_ranks; rank++)
         save_tensor(slot->parts[rank]);
     journal_start(JOURNAL_SLOT);
@@ -149,6 +163,10 @@ static void save_slot(array *a, int64_t index) {
             journal_add(rank);
             journal_add(slot->parts[rank]->object.saved);
         }
+    }
+    if (slot->wide_sum) {
+        journal_add(0);
+        journal_add(slot->wide_sum->object.saved);
     }
     journal_put(&slot->saved);
 }

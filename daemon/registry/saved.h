@@ -6,7 +6,8 @@
  *   bundle    for each entry: key, and then a tensor, or 0 and a text
  *   array     flags, maker, dtype, size as made, clear_after_reads, writers, keep_last, element shape as made,
  *             element shape, first, size, split_size + 1
- *   slot      array, index, tensor or 0, writes, reads, is_open, and for each part its rank and tensor
+ *   slot      array, index, tensor or 0, writes, reads, is_open, and for each part its rank and tensor; in an array
+ *             without writers, the one part of rank 0 is the float32 sum of 16-bit floats
  *   gradient  array, gradient array, source
  *   queue     flags, maker, capacity
  *   item      queue, number, value
@@ -41,6 +42,9 @@ void save_change(const record *change);
 void save_array(array *a);
 /* A model's records can outgrow the room that the journal keeps for any request. */
 td_code save_reserve_for_bundle(const object *o, td_status *st);
+/* After tensor_move, once room has been reserved for it. */
+td_code save_reserve_for_moves(size_t n_tensors, td_status *st);
+void save_moved(tensor *t);
 /* Undoes object_withdraw. */
 void save_reinstated(object *o);
 /* Does nothing unless the handle's object is saved. */

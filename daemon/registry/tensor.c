@@ -1,6 +1,7 @@
 #include "daemon/registry/tensor.h"
 
 #include "daemon/base/ledger.h"
+#include "daemon/registry/slices.h"
 #include "proto/spares.h"
 
 #include <string.h>
@@ -8,6 +9,7 @@
 static td_spares spare_tensors;
 
 static void destroy(object *o) {
+    slices_remove(tensor_of(o));
     buffer_unref(tensor_of(o)->buffer);
     ledger_refund(sizeof(tensor));
     td_spares_give(&spare_tensors, tensor_of(o));
@@ -36,8 +38,20 @@ td_code tensor_new_view(tensor **out, const tensor *of, int64_t first, const td_
         t->buffer = buffer_ref(of->buffer);
         t->offset_bytes = of->offset_bytes + (size_t)first * tensor_element_bytes(of->dtype);
     }
+    if (t->buffer && slices_add(t, st) != TD_OK) {
+        tensor_unref(t);
+        return TD_RESOURCE_EXHAUSTED;
+    }
     *out = t;
     return TD_OK;
+}
+
+void tensor_move(tensor *t, buffer *to, size_t offset_bytes) {
+    slices_remove(t);
+    buffer_unref(t->buffer);
+    t->buffer = buffer_ref(to);
+    t->offset_bytes = offset_bytes;
+    (void)slices_add(t, NULL); /* A slice that is not listed only keeps its new, small buffer from being compacted. */
 }
 
 size_t string_wire_bytes(string_cell cell) {
@@ -55,9 +69,10 @@ tensor_range tensor_wire_range(const tensor *t) {
                           (size_t)(last - first) + string_wire_bytes(last)};
 }
 
+size_t tensor_used_bytes(const tensor *t) {
+    return t->size_bytes + (t->dtype == TD_STRING ? tensor_wire_range(t).size_bytes : 0);
+}
+
 bool tensor_can_forward(const tensor *t) {
-    if (t->object.refs != 1 || !t->buffer)
-        return false;
-    const size_t used_bytes = t->size_bytes + (t->dtype == TD_STRING ? tensor_wire_range(t).size_bytes : 0);
-    return 2 * used_bytes >= t->buffer->memory.size && buffer_is_exclusive(t->buffer);
+    return t->object.refs == 1 && t->buffer && !tensor_is_small_part(t) && buffer_is_exclusive(t->buffer);
 }

@@ -10,12 +10,13 @@
 
 typedef const char *string_cell;
 
-typedef struct {
+typedef struct tensor {
     object object;
     td_dtype dtype;
     device *device;
     buffer *buffer; /* NULL if the tensor is empty, or blank: zeros that take no memory. */
     size_t offset_bytes, size_bytes;
+    LIST_ENTRY(tensor) slice_link; /* See slices.h. */
     td_shape shape;
 } tensor;
 
@@ -38,6 +39,9 @@ td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *
 /* The elements of `of` from number `first` on, which must be enough to fill the shape. */
 td_code tensor_new_view(tensor **out, const tensor *of, int64_t first, const td_shape *shape, td_status *st);
 
+/* Gives a tensor another buffer, which has the same values at this offset. */
+void tensor_move(tensor *t, buffer *to, size_t offset_bytes);
+
 /* The first element of a host tensor that has a buffer. */
 static inline void *tensor_elements(const tensor *t) { return (char *)t->buffer->memory.base + t->offset_bytes; }
 
@@ -47,6 +51,10 @@ typedef struct {
 
 /* Where in its buffer the tensor lies as clients see it. */
 tensor_range tensor_wire_range(const tensor *t);
+/* How much of its buffer the tensor needs. */
+size_t tensor_used_bytes(const tensor *t);
+/* Whether a tensor with a buffer needs under half of it. */
+static inline bool tensor_is_small_part(const tensor *t) { return 2 * tensor_used_bytes(t) < t->buffer->memory.size; }
 /* A string with its length in front. */
 size_t string_wire_bytes(string_cell cell);
 

@@ -87,6 +87,11 @@ static td_code plan_op(call *c, td_status *st) {
     return TD_OK;
 }
 
+static td_code stage_inputs(call *c, td_status *st) {
+    c->step = plan_op;
+    return arguments_stage(c, st);
+}
+
 static td_code take_inputs(call *c, td_status *st) {
     call *earlier = order_find_earlier(c);
     for (const input *in = c->inputs; in < c->inputs + c->n_inputs && !earlier; in++) {
@@ -101,8 +106,7 @@ static td_code take_inputs(call *c, td_status *st) {
         td_status_set(st, TD_UNAVAILABLE, "it comes after a %s that is still waiting", earlier->op->name.bytes);
         return wait_on(c, &earlier->followers, WAIT_ASIDE);
     }
-    c->step = plan_op;
-    return arguments_stage(c, st);
+    return stage_inputs(c, st);
 }
 
 static td_code make_output_handles(call *c, td_status *st) {
@@ -203,20 +207,89 @@ static void leave_gate(call *c) {
         gate_leave(c->gate, &c->waiter);
 }
 
+static void reinstate_withdrawn(call *c) {
+    while (c->n_withdrawn)
+        save_reinstated(to_withdraw(c, --c->n_withdrawn));
+}
+
+static void stop_reading_vacated(call *c) {
+    if (c->reads_vacated)
+        compaction_drop_reader(&c->service->compaction);
+    c->reads_vacated = false;
+}
+
+/* Drops all that the call has staged and planned, as its failure would. */
+static void start_over(call *c) {
+    leave_gate(c);
+    reinstate_withdrawn(c);
+    stop_reading_vacated(c);
+    for (size_t i = 0; i < c->n_outputs && c->holds_outputs; i++)
+        object_unref(c->outputs[i]);
+    plan_deinit(&c->plan);
+    plan_init(&c->plan, &c->arena, c->plan.host, c->plan.on_done);
+    c->gate = NULL;
+    c->holds_outputs = false;
+    c->earlier_round = NULL;
+    c->record = (record){.kind = RECORD_NONE};
+}
+
+static td_code compact(call *c, td_status *st);
+
+static td_code commit_compaction(call *c, td_status *st) {
+    size_t n_readers = 0;
+    list_for_each(node, &c->service->sessions) {
+        const call *other = container_of(node, session, service_link)->active;
+        n_readers += other && other->running;
+    }
+    TD_TRY(compaction_commit(&c->service->compaction, n_readers, st));
+    list_for_each(node, &c->service->sessions) {
+        call *other = container_of(node, session, service_link)->active;
+        if (other && other->running)
+            other->reads_vacated = true;
+    }
+    c->step = compact;
+    return TD_OK;
+}
+
+static td_code compact(call *c, td_status *st) {
+    compaction *k = &c->service->compaction;
+    start_over(c);
+    if (compaction_is_under_way(k))
+        return call_block(c, &k->waiters);
+    if (compaction_plan(k, &c->plan, c->crowded)) {
+        c->step = commit_compaction;
+        return TD_OK;
+    }
+    start_over(c);
+    return stage_inputs(c, st);
+}
+
+/* Before a call is refused for want of room, or waits for it, it compacts the device and tries once more. */
+static bool turn_to_compacting(call *c, td_code code) {
+    const bool lacks_room = code == TD_RESOURCE_EXHAUSTED || (code == CALL_WAITS && c->waiting != WAIT_BLOCKING);
+    if (!lacks_room || !c->plan.full || c->crowded || !compaction_may_help(&c->service->compaction, c->plan.full))
+        return false;
+    c->crowded = c->plan.full;
+    c->step = compact;
+    return true;
+}
+
 call_state call_advance(call *c) {
     td_status *st = &c->status;
     for (;;) {
-        if (c->running) {
-            if (!plan_run(&c->plan, st))
-                return CALL_RUNNING;
-            c->running = false;
-            if (st->code != TD_OK)
-                return CALL_ENDED;
-        }
-        const td_code code = c->step(c, st);
+        if (c->running && !plan_run(&c->plan, st))
+            return CALL_RUNNING;
+        const bool run_failed = c->running && st->code != TD_OK;
+        c->running = false;
+        const td_code code = run_failed ? st->code : c->step(c, st);
+        if (code != TD_OK && turn_to_compacting(c, code))
+            continue;
         if (code == CALL_WAITS) {
-            if (c->waiting != WAIT_BLOCKING)
+            stop_reading_vacated(c);
+            if (c->waiting != WAIT_BLOCKING) {
                 leave_gate(c);
+                c->crowded = NULL;
+            }
             return CALL_WAITING;
         }
         if (code != CALL_AGAIN && (code != TD_OK || !c->step)) {
@@ -240,10 +313,11 @@ static void explain_failure(call *c) {
 void call_conclude(call *c) {
     const bool succeeded = c->status.code == TD_OK;
     leave_gate(c);
-    if (!succeeded)
+    if (!succeeded) {
         explain_failure(c);
-    while (c->n_withdrawn)
-        save_reinstated(to_withdraw(c, --c->n_withdrawn));
+        compaction_abandon(&c->service->compaction, &c->plan);
+    }
+    reinstate_withdrawn(c);
     object *failure = !succeeded && c->n_outputs ? failure_new(&c->status) : NULL;
     for (size_t i = 0; i < c->n_outputs; i++) {
         handle *h = c->output_handles[i];
@@ -263,6 +337,7 @@ void call_conclude(call *c) {
             save_handle(in->handle);
     }
     reply_send(c);
+    stop_reading_vacated(c);
     c->session->now_ns = uv_hrtime();
     if (c->op)
         tally_add(c->op, c->session->now_ns - c->start_ns, !succeeded);

@@ -43,6 +43,7 @@ struct call {
     bool has_piece;
     bool omits_contents; /* Of the output, which is a bundle. */
     int descriptor;
+    const void *earlier_round; /* What an op keeps for itself when it returns CALL_AGAIN. */
 
     td_code (*step)(call *c, td_status *st);
     bool running; /* The plan is under way. */
@@ -50,6 +51,8 @@ struct call {
     bool inherits_failure; /* From an input. */
     strings_packing *packing;
     gate *gate;
+    device *crowded;    /* The full device that it is compacting, or has compacted since it last waited. */
+    bool reads_vacated; /* It was running when a compaction moved some slices. */
 
     /* The session's. */
     uint64_t arrival;

@@ -9,7 +9,9 @@ static bool suits(const call *c, const object *o) {
     if (o->kind != OBJECT_TENSOR || tensor_of(o)->device != c->plan.host)
         return false;
     const size_t size_bytes = tensor_wire_range(tensor_of(o)).size_bytes;
-    return size_bytes > c->service->config->inline_bytes && size_bytes > c->request->fetch_bytes;
+    /* An unasked view of a small slice would keep its buffer from being compacted. */
+    return size_bytes > c->service->config->inline_bytes && size_bytes > c->request->fetch_bytes &&
+           !tensor_is_small_part(tensor_of(o));
 }
 
 bool offer_view(const call *c) {
