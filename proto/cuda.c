@@ -43,8 +43,8 @@ td_code td_cuda_check(CUresult result, const char *function, td_status *st) {
 }
 
 td_code td_cuda_map_whole(CUdeviceptr *out, CUmemGenericAllocationHandle handle, size_t size, CUdevice device,
-                          td_status *st) {
-    const cuda_access access = {{CU_MEM_LOCATION_TYPE_DEVICE, device}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+                          unsigned protection, td_status *st) {
+    const cuda_access access = {{CU_MEM_LOCATION_TYPE_DEVICE, device}, protection};
     CUdeviceptr address;
     TD_TRY(TD_CUDA(st, cuMemAddressReserve, &address, size, TD_CUDA_GRANULE_BYTES, 0, 0));
     td_code code = TD_CUDA(st, cuMemMap, address, size, 0, handle, 0);

@@ -26,9 +26,10 @@ td_code td_cuda_check(CUresult result, const char *function, td_status *st);
 /* Calls the driver, and yields a td_code. */
 #define TD_CUDA(st, function, ...) td_cuda_check(td_cuda.function(__VA_ARGS__), #function, (st))
 
-/* Makes a whole allocation readable and writable for a device. The mapping keeps it alive, as its handle does. */
+/* Maps a whole allocation for a device, with a CU_MEM_ACCESS_FLAGS_ value. The mapping keeps it alive, as its handle
+ * does. */
 td_code td_cuda_map_whole(CUdeviceptr *out, CUmemGenericAllocationHandle handle, size_t size, CUdevice device,
-                          td_status *st);
+                          unsigned protection, td_status *st);
 /* This does not wait for commands that use the memory. Returns whether it is out of reach. */
 bool td_cuda_unmap(CUdeviceptr address, size_t size);
 

@@ -22,6 +22,7 @@
     X(CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                                                                \
     X(CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                                                                     \
     X(CU_MEM_LOCATION_TYPE_DEVICE, 1)                                                                                  \
+    X(CU_MEM_ACCESS_FLAGS_PROT_READ, 1)                                                                                \
     X(CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                                                           \
     X(CU_MEM_ALLOC_GRANULARITY_MINIMUM, 0)
 

@@ -124,7 +124,8 @@ static td_code take_offer(void *context, const Tensord__Reply *reply, int *fd, t
     return TD_OK;
 }
 
-static td_code accept_offer(region *out, const gpu *g, const offer *o, td_handle *view, td_status *st) {
+static td_code accept_offer(region *out, const gpu *g, const offer *o, td_handle *view, unsigned protection,
+                            td_status *st) {
     const uint64_t size_bytes = view->description->info.size_bytes;
     if (o->offset_bytes > o->size_bytes || size_bytes > o->size_bytes - o->offset_bytes)
         return td_fail(st, TD_INTERNAL,
@@ -136,7 +137,7 @@ static td_code accept_offer(region *out, const gpu *g, const offer *o, td_handle
     td_code code =
         TD_CUDA(st, cuMemImportFromShareableHandle, &handle, descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     if (code == TD_OK) {
-        code = td_cuda_map_whole(&base, handle, o->size_bytes, g->device, st);
+        code = td_cuda_map_whole(&base, handle, o->size_bytes, g->device, protection, st);
         td_cuda.cuMemRelease(handle);
     }
     if (code == TD_OK)
@@ -146,7 +147,7 @@ static td_code accept_offer(region *out, const gpu *g, const offer *o, td_handle
 }
 
 /* Succeeds with no region if the tensor is small, or if it cannot or may not be shared. */
-static td_code map_if_shared(region *out, const gpu *g, td_handle *tensor, td_status *st) {
+static td_code map_if_shared(region *out, const gpu *g, td_handle *tensor, unsigned protection, td_status *st) {
     *out = (region){0};
     if (tensor->description->info.size_bytes <= MOST_COPIED_BYTES)
         return TD_OK;
@@ -156,7 +157,7 @@ static td_code map_if_shared(region *out, const gpu *g, td_handle *tensor, td_st
     td_request_add_handle(r, "tensor", tensor);
     td_request_set_hook(r, take_offer, &o);
     td_code code = td_request_run(r, &view, 1, st);
-    if (code == TD_OK && (code = accept_offer(out, g, &o, view, st)) != TD_OK)
+    if (code == TD_OK && (code = accept_offer(out, g, &o, view, protection, st)) != TD_OK)
         td_release(view);
     if (o.fd >= 0)
         close(o.fd);
@@ -206,9 +207,10 @@ static td_code copy_to_own(region *out, td_handle *tensor, const region *shared,
     return code;
 }
 
+/* Other processes see the same memory, so a write through this mapping must fault. */
 static td_code region_of(region *out, const gpu *g, td_handle *tensor, bool is_private, td_status *st) {
     region shared;
-    TD_TRY(map_if_shared(&shared, g, tensor, st));
+    TD_TRY(map_if_shared(&shared, g, tensor, CU_MEM_ACCESS_FLAGS_PROT_READ, st));
     if ((shared.base && !is_private) || tensor->description->info.size_bytes == 0) {
         *out = shared;
         return TD_OK;
@@ -291,7 +293,7 @@ static td_handle *zeros_beside(td_client *client, const td_data *data, int ordin
  * host then waits for room, or gives the reason. */
 static td_code put_directly(td_handle **out, td_handle *zeros, const gpu *g, CUdeviceptr from, td_status *st) {
     region shared = {0};
-    td_code code = zeros ? map_if_shared(&shared, g, zeros, st) : TD_OK;
+    td_code code = zeros ? map_if_shared(&shared, g, zeros, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, st) : TD_OK;
     if (shared.base)
         code = TD_CUDA(st, cuMemcpyDtoD, shared.elements, from, zeros->description->info.size_bytes);
     if (shared.base && code == TD_OK)

@@ -13,6 +13,8 @@
 #define EXPORT(name, suffix, parameters)                                                                               \
     __attribute__((visibility("default"))) CUresult name parameters __asm__(#name #suffix);
 CUDA_FUNCTIONS(EXPORT)
+/* Only the tests call this one, as a framework would. */
+EXPORT(cuMemsetD8, _v2, (CUdeviceptr to, unsigned char value, size_t size))
 
 enum {
     ERROR_INVALID_DEVICE = 101,
@@ -71,6 +73,8 @@ cuda_uuid device_uuid(CUdevice device);
 
 /* The bytes behind a range that lies in one allocation of the current context, or NULL. */
 void *memory_behind(CUdeviceptr address, size_t size);
+/* Whether the address lies in a mapping of the current context that may only be read. */
+bool memory_is_read_only(CUdeviceptr address);
 bool memory_is_pinned(const void *host, size_t size);
 
 struct CUfunc_st {

@@ -105,12 +105,16 @@ void *grid_access(const void *address, size_t size, size_t alignment, bool is_st
     }
     const bool is_aligned = ((uintptr_t)address & (alignment - 1)) == 0;
     void *bytes = memory_behind((uintptr_t)address, size);
-    if (bytes && is_aligned)
+    const bool is_allowed = bytes && !(is_store && memory_is_read_only((uintptr_t)address));
+    if (is_allowed && is_aligned)
         return bytes;
     if (!current->sticky)
-        complain(bytes ? ERROR_MISALIGNED_ADDRESS : ERROR_ILLEGAL_ADDRESS, "%s: thread %u of block %u %s %zu bytes %s",
-                 grid.kernel->name, grid_thread, grid_block, is_store ? "stores" : "loads", size,
-                 bytes ? "at a misaligned address" : "outside device memory");
+        complain(is_allowed ? ERROR_MISALIGNED_ADDRESS : ERROR_ILLEGAL_ADDRESS,
+                 "%s: thread %u of block %u %s %zu bytes %s", grid.kernel->name, grid_thread, grid_block,
+                 is_store ? "stores" : "loads", size,
+                 is_allowed ? "at a misaligned address"
+                 : bytes    ? "in read-only memory"
+                            : "outside device memory");
     static cell harmless[16];
     return memset(harmless, 0, sizeof harmless);
 }

@@ -28,7 +28,7 @@ typedef struct {
     CUdeviceptr address;
     size_t size;
     storage *mapped;
-    bool is_accessible, is_plain;
+    bool is_accessible, is_read_only, is_plain;
 } range;
 
 typedef struct {
@@ -51,6 +51,11 @@ void *memory_behind(CUdeviceptr address, size_t size) {
     if (!r || !r->is_accessible || address - r->address > r->size || size > r->size - (address - r->address))
         return NULL;
     return r->mapped->bytes + (address - r->address);
+}
+
+bool memory_is_read_only(CUdeviceptr address) {
+    const range *r = range_at(address);
+    return r && r->is_read_only;
 }
 
 /* With one to spare, so that an overrun never lands in a neighbour. */
@@ -289,16 +294,18 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
         return CUDA_ERROR_INVALID_VALUE;
     storage_unref(r->mapped);
     r->mapped = NULL;
-    r->is_accessible = false;
+    r->is_accessible = r->is_read_only = false;
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t n) {
     CALL(true);
     range *r = reservation(address, size, true);
-    if (!r || n != 1 || !is_here(access->location) || access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+    if (!r || n != 1 || !is_here(access->location) ||
+        (access->flags != CU_MEM_ACCESS_FLAGS_PROT_READ && access->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE))
         return complain(CUDA_ERROR_INVALID_VALUE, "cuMemSetAccess has a bad argument");
     r->is_accessible = true;
+    r->is_read_only = access->flags == CU_MEM_ACCESS_FLAGS_PROT_READ;
     return CUDA_SUCCESS;
 }
 

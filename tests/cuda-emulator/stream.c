@@ -41,10 +41,18 @@ static void detach(CUevent event) {
     }
 }
 
+static CUresult fail_read_only(CUresult error, const char *name, size_t size) {
+    return complain(error, "the %s of %zu bytes goes to read-only memory", name, size);
+}
+
 static void copy(const command *c) {
     void *bytes = memory_behind(c->address, c->size);
     if (!bytes || !memory_is_pinned(c->host, c->size)) {
         complain(ERROR_ILLEGAL_ADDRESS, "the memory of a queued %s has been freed", c->name);
+        return;
+    }
+    if (c->kind == UPLOAD && memory_is_read_only(c->address)) {
+        fail_read_only(ERROR_ILLEGAL_ADDRESS, c->name, c->size);
         return;
     }
     trace(c->name, "\"size\": %zu", c->size);
@@ -178,6 +186,8 @@ static CUresult copy_now(const char *name, void *to, const void *from, size_t si
 
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) {
     CALL(true);
+    if (memory_is_read_only(to))
+        return fail_read_only(CUDA_ERROR_INVALID_VALUE, "upload", size);
     return copy_now("upload", memory_behind(to, size), from, size);
 }
 
@@ -188,7 +198,20 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
 
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) {
     CALL(true);
+    if (memory_is_read_only(to))
+        return fail_read_only(CUDA_ERROR_INVALID_VALUE, "duplicate", size);
     return copy_now("duplicate", memory_behind(to, size), memory_behind(from, size), size);
+}
+
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t size) {
+    CALL(true);
+    void *bytes = memory_behind(to, size);
+    if (!bytes)
+        return complain(CUDA_ERROR_INVALID_VALUE, "the memset of %zu bytes is outside device memory", size);
+    if (memory_is_read_only(to))
+        return fail_read_only(CUDA_ERROR_INVALID_VALUE, "memset", size);
+    memset(bytes, value, size);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import struct
 
 import numpy as np
 
@@ -11,9 +12,13 @@ cuda = ctypes.CDLL("libcuda.so.1")
 address_t, size_t = ctypes.c_uint64, ctypes.c_size_t
 
 
+class DriverError(Exception):
+    pass
+
+
 def call(function, *arguments):
-    result = getattr(cuda, function)(*arguments)
-    assert result == 0, f"{function} gave CUDA error {result}"
+    if result := getattr(cuda, function)(*arguments):
+        raise DriverError(f"{function} gave CUDA error {result}")
 
 
 def made_by(function, *arguments, kind=ctypes.c_void_p):
@@ -54,6 +59,11 @@ class Consumed:
     def write(self, values):
         call("cuMemcpyHtoD_v2", address_t(self.address), ctypes.c_void_p(values.ctypes.data), size_t(values.nbytes))
         call("cuCtxSynchronize")
+
+    def unprotect(self, mapped_bytes):
+        """Asks the driver for the right to write a view that starts its allocation, which no framework does."""
+        read_and_write_on_device_0 = struct.pack("IiI", 1, 0, 3)
+        call("cuMemSetAccess", address_t(self.address), size_t(mapped_bytes), read_and_write_on_device_0, size_t(1))
 
     def read_later(self):
         """Queues a read on a stream of its own. Returns a function that gives the values, without the view."""

@@ -33,6 +33,31 @@ def produce(address):
         client.put(pattern("float32", (MIB, 3)).T, name="transposed")
 
 
+def write_in_place(address, name):
+    """On a GPU the kernel faults, which breaks this process's context. On the host the process gets its own pages."""
+    view = tensord.connect(address).get(name).torch()
+    try:
+        total = view.fill_(-1).sum().item()
+    except RuntimeError as error:
+        assert ON_GPU and "CUDA" in str(error), error
+        os._exit(0)  # PyTorch may abort when it frees memory in a broken context.
+    assert not ON_GPU and total == -view.numel()
+
+
+def run_elsewhere(function, *arguments):
+    process = multiprocessing.get_context("spawn").Process(target=function, args=arguments)
+    process.start()
+    process.join(4 * PATIENCE_S)
+    assert process.exitcode == 0
+
+
+def check_that_a_write_reaches_nobody_else(client):
+    name, want = f"int64 {SHAPES[-1]}", pattern("int64", SHAPES[-1])
+    view = client.get(name).torch()
+    run_elsewhere(write_in_place, client.address, name)
+    assert torch.equal(view, want) and torch.equal(client.get(name).to("cpu").torch(), want.cpu())
+
+
 def check_every_kind(client):
     for dtype in DTYPES:
         for shape in SHAPES:
@@ -46,10 +71,11 @@ def check_that_nothing_is_copied(client):
     before = counters(client, DEVICE)
     x = client.put(pattern("float32", SHAPES[-1]))
     allocated = torch.cuda.memory_allocated()
-    one, other, own = x.torch(), torch.from_dlpack(x), x.torch(copy=True)
+    one, other = x.torch(), torch.from_dlpack(x)
     assert torch.cuda.memory_allocated() == allocated
-    one.fill_(-1)
-    assert (other == -1).all() and (own >= 0).all()
+    own = x.torch(copy=True)
+    own.fill_(-1)
+    assert torch.equal(one, other) and (other >= 0).all()
     after = counters(client, DEVICE)
     assert after["bytes_uploaded"] - before["bytes_uploaded"] <= 4
     assert after["bytes_downloaded"] == before["bytes_downloaded"]
@@ -66,14 +92,12 @@ def check_that_queued_kernels_keep_a_view(client):
 
 def main():
     with Daemon("--device", DEVICE) as daemon:
-        producer = multiprocessing.get_context("spawn").Process(target=produce, args=[daemon.address])
-        producer.start()
-        producer.join(4 * PATIENCE_S)
-        assert producer.exitcode == 0
+        run_elsewhere(produce, daemon.address)
         client = daemon.connect()
         check_every_kind(client)
         if ON_GPU:
             check_that_nothing_is_copied(client)
+        check_that_a_write_reaches_nobody_else(client)
         check_that_queued_kernels_keep_a_view(client)
         wait_for_stats(client, connections=1)
         view = client.get(f"float32 {SHAPES[-1]}").torch()

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import tensord
-from gpu.rig import counters
+from gpu.rig import counters, run
 from support import MIB, Daemon, counted, fails, forked, wait_for_stats, wait_until
 from tensord import _core
 
@@ -67,8 +67,44 @@ def a_view_is_the_daemons_own_memory(daemon):
     equal(whole.read(), VALUES)
     equal(row.read(), VALUES[1])
     assert moved_bytes(client) == before
-    row.write(-VALUES[1])
-    equal(x.numpy(), [VALUES[0], -VALUES[1]])
+    whole.unprotect(6 * MIB)
+    whole.write(-VALUES)
+    equal(row.read(), -VALUES[1])
+    equal(x.numpy(), -VALUES)
+
+
+@scenario()
+def a_write_to_a_view_fails_only_the_writer(daemon):
+    client = daemon.connect()
+    x = client.put(VALUES, name="x")
+    view = consume(x)
+    is_emulated = "emulated" in os.environ.get("TENSORD_GPU_DEBUG", "")
+    for way in ["upload", "queued_upload", "duplicate", "memset", *["kernel"] * is_emulated]:
+        writer = run([sys.executable, "-m", "gpu.writer", daemon.address, "x", way], {})
+        assert writer.returncode == 0 and writer.stdout.startswith("refused"), (way, writer.stdout, writer.stderr)
+        equal(view.read(), VALUES)
+        equal(x.numpy(), VALUES)
+    equal((x + x).numpy(), 2 * VALUES)
+    del view
+    x.release()
+    client.delete("x")
+    wait_until(lambda: counters(client, "gpu:0")["bytes_in_use"] == 0)
+
+
+@scenario()
+def a_view_can_be_put(daemon):
+    class Borrowed:
+        """Another library's tensor over a view."""
+
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    client = daemon.connect()
+    x = client.put(VALUES)
+    before = moved_bytes(client)
+    again = client.put(Borrowed(x))
+    assert moved_bytes(client) - before <= 4
+    equal(again.numpy(), VALUES)
 
 
 @scenario()

@@ -76,6 +76,17 @@ def test_memory_that_a_client_cannot_map_is_copied(start_cuda, python, function)
     assert python("-c", READ_X, daemon.address, fail=f"{function}:1:{NOT_SUPPORTED}") == "read 0 True\n"
 
 
+@pytest.mark.parametrize(
+    ("way", "error"), [("kernel", 700), ("queued_upload", 700), ("upload", 1), ("duplicate", 1), ("memset", 1)]
+)
+def test_the_emulator_says_why_it_refuses_a_write(start_cuda, emulator, monkeypatch, way, error):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=":")
+    daemon = start_cuda()
+    daemon.connect().put(VALUES, name="x")
+    writer = run([sys.executable, "-m", "gpu.writer", daemon.address, "x", way], emulator.env())
+    assert writer.stdout.endswith(f"gave CUDA error {error}\n") and "read-only memory" in writer.stderr
+
+
 def test_a_capsule_says_whether_it_may_be_written(start_cuda, python):
     daemon = start_cuda()
     daemon.connect().put(VALUES, name="x")

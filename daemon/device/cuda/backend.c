@@ -56,7 +56,7 @@ static td_code allocate_shareable(const cuda_backend *c, gpu_memory *memory, td_
     CUmemGenericAllocationHandle handle;
     CUdeviceptr address;
     TD_TRY(TD_CUDA(st, cuMemCreate, &handle, memory->size, &properties, 0));
-    if (td_cuda_map_whole(&address, handle, memory->size, c->device, st) != TD_OK) {
+    if (td_cuda_map_whole(&address, handle, memory->size, c->device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, st) != TD_OK) {
         td_cuda.cuMemRelease(handle);
         return st->code;
     }
