@@ -4,6 +4,7 @@
 #include "client/lib/deadline.h"
 #include "client/lib/offer.h"
 #include "client/lib/request.h"
+#include "client/lib/session.h"
 
 #include <stdlib.h>
 
@@ -75,6 +76,9 @@ void td_release(td_handle *handle) {
     td_client *c = handle->client;
     td_client_lock(c);
     td_handle_unref(handle);
+    /* After a resume that failed, the daemon keeps this handle until it hears which are left. */
+    if (c->urgent && c->fd < 0 && c->session.outage)
+        (void)td_session_reconnect(c, NULL);
     td_connection_send_releases(c);
     td_client_unlock(c);
 }

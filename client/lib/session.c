@@ -3,6 +3,7 @@
 #include "client/lib/connection.h"
 #include "client/lib/handle.h"
 #include "client/lib/recall.h"
+#include "client/lib/request.h"
 #include "proto/shortage.h"
 #include "proto/text.h"
 
@@ -48,32 +49,38 @@ static void say_hello(td_client *c) {
     queue_greeting(c, "Hello", arguments, c->label ? 3 : 2);
 }
 
-static void resume(td_client *c) {
-    Tensord__Integers numbers = TENSORD__INTEGERS__INIT;
+static void queue_resume(td_client *c, Tensord__Integers *numbers) {
     Tensord__Argument arguments[] = {argument("session", TENSORD__ARGUMENT__VALUE_INTEGER, (int64_t)c->session.number),
                                      argument("handles", TENSORD__ARGUMENT__VALUE_INTEGERS, 0),
-                                     argument("more", TENSORD__ARGUMENT__VALUE_INTEGER, false)};
-    arguments[1].integers = &numbers;
+                                     argument("more", TENSORD__ARGUMENT__VALUE_INTEGER, numbers->n_values > 0)};
+    arguments[1].integers = numbers;
+    queue_greeting(c, "Resume", arguments, 3);
+}
+
+static void list_handles(td_client *c) {
+    Tensord__Integers numbers = TENSORD__INTEGERS__INIT;
     numbers.values = td_malloc_insisting(MAX_RESUMED_HANDLES * sizeof *numbers.values);
     if (!numbers.values) {
         c->starved = true;
         return;
     }
-    const td_handle *h = LIST_FIRST(&c->handles);
-    do {
+    for (const td_handle *h = LIST_FIRST(&c->handles); h;) {
         for (numbers.n_values = 0; h && numbers.n_values < MAX_RESUMED_HANDLES; h = LIST_NEXT(h, link))
             if (td_handle_is_in_daemon(h))
                 numbers.values[numbers.n_values++] = (int64_t)h->number;
-        arguments[2].integer = h != NULL;
-        queue_greeting(c, "Resume", arguments, 3);
-    } while (h);
+        if (numbers.n_values)
+            queue_resume(c, &numbers);
+    }
     free(numbers.values);
 }
 
+/* The last Resume lists nothing, so the daemon ends what is left even if it has refused a list. */
 static void greet(td_client *c) {
     say_hello(c);
+    if (c->session.number && !c->ended)
+        list_handles(c);
     if (c->session.number)
-        resume(c);
+        queue_resume(c, &(Tensord__Integers)TENSORD__INTEGERS__INIT);
     c->urgent = true;
 }
 
@@ -94,32 +101,44 @@ static td_code take_welcome(td_client *c, const Tensord__Reply *reply, td_status
     return TD_OK;
 }
 
-/* Such as a daemon with a lower --max-handles. Some of the handles may exist, so all are still to be released. */
-static void disown_handles(td_client *c, const char *cause) {
-    td_status st;
-    td_status_set(&st, TD_DATA_LOSS, "this handle did not survive a restart of the daemon: %s", cause);
-    td_failure *failure = td_failure_from(&st);
-    td_handle *h;
-    LIST_FOREACH(h, &c->handles, link) {
-        if (!h->gone)
-            td_handle_revoke(h, failure);
-    }
-    td_failure_unref(failure);
-}
-
 static void set_outage(td_client *c, td_failure *outage) {
     td_failure_unref(c->session.outage);
     c->session.outage = outage;
+}
+
+static bool was_refused(const td_client *c) { return td_failure_report(c->session.outage, NULL) == TD_DATA_LOSS; }
+
+/* A daemon with a lower --max-handles refuses a list, for one. The refusal is the outage until the last Resume has been
+ * answered, since a connection that ends before then may leave the handles for another try. */
+static td_code take_refusal(td_client *c, const char *cause, td_status *st) {
+    td_status why;
+    td_status_set(&why, TD_DATA_LOSS, "this handle did not survive a restart of the daemon: %s", cause);
+    set_outage(c, td_failure_from(&why));
+    return was_refused(c) ? TD_OK : td_fail_memory(st, "an error message");
+}
+
+/* The daemon may have taken the other lists, so all the handles are released. */
+static void disown_handles(td_client *c) {
+    td_handle *h;
+    LIST_FOREACH(h, &c->handles, link) {
+        if (td_handle_is_in_daemon(h))
+            td_connection_release(c, h->number, true);
+        if (!h->gone)
+            td_handle_revoke(h, c->session.outage);
+        h->gone = true;
+    }
 }
 
 td_code td_session_take_reply(td_client *c, const Tensord__Reply *reply, td_status *st) {
     if (!c->session.welcomed) {
         c->farewell = take_welcome(c, reply, st);
         TD_TRY(c->farewell);
-    } else if (reply->code != TD_OK) {
-        disown_handles(c, reply->message);
+    } else if (reply->code != TD_OK && c->session.n_awaited > 1) { /* The last Resume has no handle to refuse. */
+        TD_TRY(take_refusal(c, reply->message, st));
     }
     if (--c->session.n_awaited == 0) {
+        if (was_refused(c))
+            disown_handles(c);
         c->session.n_attempts = 0;
         set_outage(c, NULL);
     }
@@ -151,13 +170,17 @@ static td_code dial(td_client *c, td_status *st) {
     return td_fail(st, problem.code, "%s; %s", loss.message, problem.message);
 }
 
-/* Only a refusal that the user can do something about keeps its code. */
+/* Only a refusal that the user can do something about keeps its code, and a shortage that stops the greeting. */
 static void describe_loss(td_status *out, const td_client *c, const td_status *cause) {
     const bool is_refusal = c->farewell == TD_RESOURCE_EXHAUSTED || c->farewell == TD_PERMISSION_DENIED ||
                             c->farewell == TD_FAILED_PRECONDITION;
-    td_status_set(out, is_refusal ? c->farewell : TD_UNAVAILABLE, "%s tensord at %s: %s",
-                  c->session.welcomed ? "lost the connection to" : "cannot connect to", TD_QUOTED(c->address),
-                  cause->message);
+    const bool is_shortage = cause->code == TD_RESOURCE_EXHAUSTED && !td_session_is_ready(c);
+    td_status_set(out,
+                  is_refusal    ? c->farewell
+                  : is_shortage ? cause->code
+                                : TD_UNAVAILABLE,
+                  "%s tensord at %s: %s", c->session.welcomed ? "lost the connection to" : "cannot connect to",
+                  TD_QUOTED(c->address), cause->message);
 }
 
 void td_session_lose(td_client *c, const td_status *cause) {
@@ -192,9 +215,8 @@ td_code td_session_reconnect(td_client *c, td_status *st) {
     return TD_OK;
 }
 
-/* Even if the child stays idle: the daemon learns its pid from these bytes, and a later daemon watches that. */
-static void introduce_child(td_client *c) {
-    say_hello(c);
+/* Unlike td_connection_send, this reads nothing, and never replaces the connection. */
+static void send_once(td_client *c) {
     const ssize_t n = send(c->fd, c->out.data + c->out.start, td_stream_length(&c->out), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (n > 0) {
         td_stream_consume(&c->out, (size_t)n);
@@ -208,8 +230,11 @@ void td_session_adopt(td_client *c, int fd, uint64_t number) {
     c->session = (td_session){.number = number};
     c->fd = fd;
     c->dormant = fd >= 0;
-    if (c->dormant)
-        introduce_child(c);
+    /* Even if the child stays idle: the daemon learns its pid from these bytes, and a later daemon watches that. */
+    if (c->dormant) {
+        say_hello(c);
+        send_once(c);
+    }
     td_interruption i = {.orderly = true};
     td_status_set(&i.why, TD_UNAVAILABLE, "this request belongs to the process that forked this one");
     td_recall_requests(c, &i);
@@ -218,26 +243,41 @@ void td_session_adopt(td_client *c, int fd, uint64_t number) {
 
 /* ---- Ending ---- */
 
-/* A new daemon keeps what survived for as long as this process lives, unless it is told. */
-static void take_leave(td_client *c) {
+static bool has_given_up_a_request(const td_client *c) {
+    const td_request *r = TAILQ_FIRST(&c->issued);
+    while (r && !(r->abandoned && r->cancelled))
+        r = TAILQ_NEXT(r, link);
+    return r != NULL;
+}
+
+/* Whether a daemon may keep handles for this client although its connection ends: it has not resumed them, or it has
+ * left a request unanswered, and so may be killed before it sees the end. */
+static bool may_leave_handles(td_client *c) {
     td_connection_send(c);
     td_connection_receive(c);
-    if (c->fd < 0 && c->session.number && c->last_handle > 0) {
-        td_handle *h;
-        LIST_FOREACH(h, &c->handles, link) { h->gone = true; }
-        (void)td_session_reconnect(c, NULL);
-    }
     td_connection_send(c);
+    return c->session.number && c->last_handle > 0 && (c->session.outage || has_given_up_a_request(c));
+}
+
+/* A new daemon keeps what survived for as long as this process lives, unless it is told. The few bytes that tell it
+ * have a connection to themselves, which waits at the socket for whichever daemon comes. */
+static void take_leave(td_client *c) {
+    if (td_client_dial(c, NULL) != TD_OK)
+        return;
+    greet(c);
+    send_once(c);
+    td_connection_drop(c);
 }
 
 void td_session_end(td_client *c) {
     if (c->ended)
         return;
-    if (!c->dormant)
-        take_leave(c);
+    const bool must_take_leave = may_leave_handles(c);
     td_interruption i = {0};
     td_status_set(&i.why, TD_UNAVAILABLE, "the client is closed");
     c->ended = td_failure_from(&i.why);
     td_connection_drop(c);
     td_recall_requests(c, &i);
+    if (must_take_leave)
+        take_leave(c);
 }

@@ -1,5 +1,5 @@
 /* Clients of an earlier daemon that have not come back yet. Each keeps the handles that the journal had for it, until
- * it resumes them or its process ends. */
+ * it resumes them, gives them up, or its process ends. */
 #ifndef DAEMON_OPS_ABSENT_H
 #define DAEMON_OPS_ABSENT_H
 
@@ -15,8 +15,9 @@ typedef struct {
     table_entry entry;
     absentees *owner;
     saved_client client;
-    table handles; /* One with no object stands for nothing. */
-    int pidfd;     /* -1 if it has a countdown instead, or is not yet watched. */
+    table handles;      /* One with no object stands for nothing. */
+    uint64_t successor; /* The id of the connection that has begun to resume it, and that it ends with. Or 0. */
+    int pidfd;          /* -1 if it has a countdown instead, or is not yet watched. */
     uv_poll_t poll;
     countdown *patience;
 } absentee;

@@ -6,7 +6,7 @@ import tensord
 from faults.injector import LASTING, ONCE, TWICE, modes
 from faults.scenarios import LARGE, SCENARIOS, SMALL, Scenario
 from faults.sweep import attempted, for_each_fault, sweep
-from support import KIB, same
+from support import KIB, same, wait_for_stats
 
 in_the_daemon = pytest.mark.parametrize("rig", ["daemon"], indirect=True)
 
@@ -16,14 +16,32 @@ in_the_daemon = pytest.mark.parametrize("rig", ["daemon"], indirect=True)
     "name", [pytest.param(name, marks=[pytest.mark.long] * s.restarts) for name, s in SCENARIOS.items()]
 )
 def test_a_call_happens_whole_or_not_at_all(rig, name, mode):
-    if SCENARIOS[name].restarts and mode is LASTING:
-        pytest.skip("the handles of a client that fails to resume stay until its process exits")
     sweep(rig, SCENARIOS[name], mode)
 
 
 @pytest.mark.parametrize("name", ["put_by_name", "get_a_bundle"])
 def test_a_shortage_that_lasts_costs_no_more_than_the_connection(rig, name):
     sweep(rig, SCENARIOS[name], LASTING)
+
+
+@modes(LASTING, long=[ONCE, TWICE])
+def test_a_resume_keeps_a_handle_exactly_as_long_as_it_can_be_used(rig, mode):
+    def attempt(fault):
+        with tensord.connect(rig.daemon.address) as client:
+            held = [client.put(LARGE, name="x") for _ in range(2)]
+            client.delete("x")
+            rig.daemon.restart("kill")
+            rig.witness.list()
+            with rig.injector.failing(fault):
+                attempted(client.list)
+            matches, errors = zip(*(attempted(lambda x=x: same(x, LARGE)) for x in held), strict=True)
+            if not all(matches):
+                assert fault.may_disconnect and all(error and error.code == "DATA_LOSS" for error in errors), errors
+                wait_for_stats(rig.witness, bytes_in_use=0)
+        del held
+        rig.clear()
+
+    for_each_fault(mode, attempt)
 
 
 @in_the_daemon

@@ -3,6 +3,7 @@
 #include "daemon/base/ledger.h"
 #include "daemon/ops/call/order.h"
 #include "daemon/ops/call/receipt.h"
+#include "daemon/ops/resume.h"
 #include "daemon/registry/window.h"
 
 #include <inttypes.h>
@@ -10,6 +11,8 @@
 
 /* On average, for each waiter that a connection may have. */
 enum { PARKED_BYTES = 8 << 10, LEAST_PARKED_BYTES = 64 << 20 };
+/* A client that only gives up its handles sends Hello and Resume, and does not wait for their answers. */
+enum { N_LEAVING_REQUESTS = 2 };
 
 void session_init(session *s, service *owner, const session_link *link, session_peer peer) {
     *s = (session){.link = link, .service = owner, .peer = peer, .id = ++owner->last_session};
@@ -255,6 +258,9 @@ static void take_riders(session *s, const Tensord__Request *r) {
         if (h)
             handle_unlist(&s->handles, h);
     }
+    /* After a Hello that failed, a client that has listed handles will try again. */
+    if (s->service->absentees.by_session.first && (s->greeted || s->n_requests < N_LEAVING_REQUESTS))
+        resume_finish_if_asked(s, r);
 }
 
 static td_code unpack(const Tensord__Request **out, td_stream *frames, td_arena *arena, td_status *st) {
@@ -302,13 +308,17 @@ td_code session_take(session *s, td_stream *frames, td_status *st) {
 }
 
 void session_take_acknowledgements(session *s, td_stream *frames) {
-    for (td_code code = TD_OK; code == TD_OK && s->receipts.first && td_frame_is_ready(frames);) {
+    td_code code = TD_OK;
+    for (uint64_t n = s->n_requests;
+         code == TD_OK && (s->receipts.first || n < N_LEAVING_REQUESTS) && td_frame_is_ready(frames); n++) {
         td_arena arena;
         const Tensord__Request *r;
         td_arena_init(&arena, NULL, 0, TD_MAX_UNPACKED_BYTES);
         code = unpack(&r, frames, &arena, NULL);
         if (code == TD_OK)
             acknowledge(s, r);
+        if (code == TD_OK && n < N_LEAVING_REQUESTS)
+            resume_finish_if_asked(s, r);
         td_arena_deinit(&arena);
     }
 }
@@ -337,6 +347,9 @@ void session_deinit(session *s) {
             pin_fasten(window_of(h->object)->pin);
         handle_unlist(&s->handles, h);
     }
+    absentee *unfinished = absentees_find(&s->service->absentees, s->lasting.session);
+    if (unfinished && unfinished->successor == s->id)
+        absentee_end(unfinished);
     if (s->lessee)
         lessee_close(s->lessee);
     list_remove(&s->service_link);

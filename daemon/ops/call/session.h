@@ -80,7 +80,8 @@ void session_continue(session *s);
 bool session_can_take(const session *s, const td_stream *frames);
 /* Takes up a request that has been woken, or else the stream's next frame. A failure must end the connection. */
 td_code session_take(session *s, td_stream *frames, td_status *st);
-/* For a client that can no longer be answered: honours the acknowledgements that it has sent, and nothing else. */
+/* For a client that can no longer be answered: honours the acknowledgements that it has sent, or its giving up of an
+ * earlier session's handles, and nothing else. */
 void session_take_acknowledgements(session *s, td_stream *frames);
 
 #endif
