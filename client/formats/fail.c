@@ -1,5 +1,7 @@
 #include "client/formats/fail.h"
 
+#include "proto/rlimit.h"
+
 #include <errno.h>
 
 td_code fail_errno(td_status *st, const char *verb) {
@@ -14,7 +16,7 @@ td_code fail_errno(td_status *st, const char *verb) {
         code = TD_RESOURCE_EXHAUSTED;
     else if (error == EIO)
         code = TD_DATA_LOSS;
-    td_status_set(st, code, "cannot %s: %s", verb, strerror(error));
+    td_status_set(st, code, "cannot %s: %s", verb, TD_ERROR_TEXT(error));
     return code;
 }
 

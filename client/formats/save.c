@@ -47,20 +47,24 @@ static td_code write_file(const char *path, saver *s, const formats_save_options
                             "a %s file holds one tensor, and this is a bundle; pick one by its key, or use "
                             ".safetensors or .npz",
                             w->extension);
-    meter m = {.progress = options->progress};
     uint64_t total_bytes = 0;
     for (size_t i = 0; i < s->contents.n_entries; i++)
         total_bytes += s->contents.entries[i]->info->size_bytes;
-    TD_TRY(meter_start(&m, total_bytes, st));
+    meter m = {.progress = options->progress};
 
-    __attribute__((cleanup(file_sink_deinit))) file_sink file;
-    TD_TRY(file_sink_init(&file, path, &m, st));
-    s->to = &file.sink;
-    const td_code code = w->save(s, st);
-    s->to = NULL;
-    TD_TRY(code);
-    TD_TRY(meter_finish(&m, st));
-    return file_sink_commit(&file, st);
+    for (sink_way way = SINK_UNNAMED;;) {
+        TD_TRY(meter_start(&m, total_bytes, st));
+        __attribute__((cleanup(file_sink_deinit))) file_sink file;
+        TD_TRY(file_sink_init(&file, path, way, &m, st));
+        s->to = &file.sink;
+        td_code code = w->save(s, st);
+        s->to = NULL;
+        TD_TRY(code);
+        TD_TRY(meter_finish(&m, st));
+        if ((code = file_sink_commit(&file, st)) != TD_UNIMPLEMENTED)
+            return code;
+        way = file.way + 1;
+    }
 }
 
 static td_code save(const char *path, td_handle *value, const formats_save_options *options, td_status *st) {

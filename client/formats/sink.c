@@ -28,54 +28,94 @@ static bool follow_links(char out[PATH_MAX], const char *path) {
     return fits;
 }
 
-/* Gives the unnamed file a hidden name, or if there is no file, makes one with such a name. */
-static bool take_temporary_name(file_sink *s) {
+static bool make_hidden_name(char out[PATH_MAX], const char *sibling) {
     uint64_t random;
-    char name[32], path[PATH_MAX], unnamed[32];
+    char name[32];
     if (getrandom(&random, sizeof random, 0) < 0)
         return false;
     snprintf(name, sizeof name, ".tensord-%016" PRIx64, random);
+    return path_beside(out, sibling, name);
+}
+
+/* Gives the unnamed file this name, or if there is no file, makes one. */
+static bool take_name(file_sink *s, const char *path) {
+    char unnamed[32];
     snprintf(unnamed, sizeof unnamed, "/proc/self/fd/%d", s->fd);
-    if (!path_beside(path, s->path, name))
-        return false;
     if (s->fd < 0)
         s->fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     else if (linkat(AT_FDCWD, unnamed, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0)
         return false;
     if (s->fd >= 0)
-        memcpy(s->temporary, path, sizeof path);
+        memcpy(s->temporary, path, strlen(path) + 1);
     return s->fd >= 0;
 }
 
-/* A file without a name leaves nothing behind if this process is killed, but not every file system has those. */
-static bool create_beside(file_sink *s, const char *path) {
-    char folder[PATH_MAX];
-    if (!follow_links(s->path, path) || !path_beside(folder, s->path, "."))
-        return false;
-    if (access("/proc/self/fd", X_OK) == 0)
-        s->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-    return s->fd >= 0 || take_temporary_name(s);
+static bool take_hidden_name(file_sink *s) {
+    char path[PATH_MAX];
+    return make_hidden_name(path, s->path) && take_name(s, path);
 }
 
-static bool open_sink(file_sink *s, const char *path) {
+/* The errors with which a file system says that it lacks a call, or will not do it here. */
+static bool is_unsupported(int error) {
+    return error == ENOSYS || error == EOPNOTSUPP || error == EINVAL || error == EPERM || error == EXDEV;
+}
+
+/* Returns the errno of a trial rename, or 0. It uses an empty folder, because a mount of an object store may never let
+ * a file be removed again. */
+static int try_rename(const char *sibling) {
+    char from[PATH_MAX], to[PATH_MAX];
+    if (!make_hidden_name(from, sibling) || !make_hidden_name(to, sibling) || mkdir(from, 0700) < 0)
+        return 0;
+    const int error = rename(from, to) < 0 ? errno : 0;
+    rmdir(error ? from : to);
+    return error;
+}
+
+static td_code refuse_to_replace(int error, td_status *st) {
+    return td_fail(st, TD_FAILED_PRECONDITION,
+                   "cannot replace the file safely, since rename fails here (%s); remove it first, or use a new name",
+                   strerror(error));
+}
+
+static td_code create_beside(file_sink *s, const char *path, td_status *st) {
+    char folder[PATH_MAX];
+    if (!follow_links(s->path, path) || !path_beside(folder, s->path, "."))
+        return fail_errno(st, "write");
+    if (s->way == SINK_UNNAMED && access("/proc/self/fd", X_OK) == 0 &&
+        (s->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666)) >= 0)
+        return TD_OK;
+    const int error = try_rename(s->path);
+    /* With any other error, it may be only folders that cannot be renamed. */
+    if (s->replaces && (error == ENOSYS || error == EOPNOTSUPP))
+        return refuse_to_replace(error, st);
+    s->way = !s->replaces && (s->way == SINK_IN_PLACE || is_unsupported(error)) ? SINK_IN_PLACE : SINK_HIDDEN;
+    return s->way == SINK_IN_PLACE || take_hidden_name(s) ? TD_OK : fail_errno(st, "write");
+}
+
+static td_code open_sink(file_sink *s, const char *path, td_status *st) {
     struct stat old;
     if (path && stat(path, &old) < 0)
-        return errno == ENOENT && create_beside(s, path);
+        return errno == ENOENT ? create_beside(s, path, st) : fail_errno(st, "write");
     if (!path || !S_ISREG(old.st_mode)) {
         s->fd = path ? open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY) : fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-        return s->fd >= 0;
+        return s->fd >= 0 ? TD_OK : fail_errno(st, "write");
     }
     /* A rename would replace even a file that is write-protected. */
-    if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0 || !create_beside(s, path))
-        return false;
+    if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0)
+        return fail_errno(st, "write");
+    s->replaces = true;
+    TD_TRY(create_beside(s, path, st));
     /* Only root can keep the owner. If the group cannot be kept either, the new one gets none of its rights. */
     const bool same_group = fchown(s->fd, old.st_uid, old.st_gid) == 0 || fchown(s->fd, (uid_t)-1, old.st_gid) == 0;
     fchmod(s->fd, old.st_mode & (same_group ? 0777 : 0707));
-    return true;
+    return TD_OK;
 }
 
 static td_code push_to_file(sink *to, const void *bytes, size_t n, td_status *st) {
-    const file_sink *s = (file_sink *)to;
+    file_sink *s = (file_sink *)to;
+    /* A file that is written in place is made only now, so that a writer's refusal leaves none. */
+    if (s->fd < 0 && !take_name(s, s->path))
+        return fail_errno(st, "write");
     for (size_t at = 0; at < n;) {
         const size_t wanted = n - at < METER_STEP_BYTES ? n - at : METER_STEP_BYTES;
         const ssize_t written = write(s->fd, (const char *)bytes + at, wanted);
@@ -95,9 +135,9 @@ static td_code push_to_file(sink *to, const void *bytes, size_t n, td_status *st
     return TD_OK;
 }
 
-td_code file_sink_init(file_sink *s, const char *path, meter *m, td_status *st) {
-    *s = (file_sink){.sink.push = push_to_file, .fd = -1, .meter = m};
-    return open_sink(s, path) ? TD_OK : fail_errno(st, "write");
+td_code file_sink_init(file_sink *s, const char *path, sink_way way, meter *m, td_status *st) {
+    *s = (file_sink){.sink.push = push_to_file, .fd = -1, .meter = m, .way = way};
+    return open_sink(s, path, st);
 }
 
 void file_sink_deinit(file_sink *s) {
@@ -118,11 +158,35 @@ static void sync_folder(const char *path) {
     }
 }
 
+/* A network's file system may report a failed write only here, and may not rename a file that is open. */
+static bool close_file(file_sink *s) {
+    const int fd = s->fd;
+    s->fd = -1;
+    return close(fd) == 0 || errno == EINTR;
+}
+
+static td_code fail_rename(const file_sink *s, td_status *st) {
+    if (!s->replaces && is_unsupported(errno))
+        return TD_UNIMPLEMENTED;
+    /* EBUSY is for a file that is mounted by itself, and EPERM for another user's in a sticky folder. */
+    if (errno == EBUSY || (is_unsupported(errno) && errno != EPERM))
+        return refuse_to_replace(errno, st);
+    return fail_errno(st, s->replaces ? "replace the file by a rename" : "write");
+}
+
 td_code file_sink_commit(file_sink *s, td_status *st) {
     if (!*s->path)
         return TD_OK;
-    if (fsync(s->fd) < 0 || (!*s->temporary && !take_temporary_name(s)) || rename(s->temporary, s->path) < 0)
+    if (fsync(s->fd) < 0 && errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
         return fail_errno(st, "write");
+    /* A new file needs no rename, unless another has just taken its path. */
+    const bool has_path = s->way == SINK_IN_PLACE || (s->way == SINK_UNNAMED && !s->replaces && take_name(s, s->path));
+    if (!has_path && s->way == SINK_UNNAMED && !take_hidden_name(s))
+        return is_unsupported(errno) ? TD_UNIMPLEMENTED : fail_errno(st, "write");
+    if (!close_file(s))
+        return fail_errno(st, "write");
+    if (!has_path && rename(s->temporary, s->path) < 0)
+        return fail_rename(s, st);
     *s->temporary = '\0';
     sync_folder(s->path);
     return TD_OK;

@@ -17,19 +17,30 @@ static inline td_code sink_write(sink *to, const void *bytes, size_t n, td_statu
     return n ? to->push(to, bytes, n, st) : TD_OK;
 }
 
-/* A regular file is written beside its path, and takes that only when committed. */
+/* How a regular file is made, best first. The first two are written beside the path, and take it only when committed.
+ */
+typedef enum {
+    SINK_UNNAMED,  /* Leaves nothing behind if this process is killed, but not every file system has such files. */
+    SINK_HIDDEN,   /* Has a temporary name. */
+    SINK_IN_PLACE, /* For a file system without rename, and only if the file is new. */
+} sink_way;
+
 typedef struct {
     sink sink;
     int fd;
     meter *meter;
-    char path[PATH_MAX];      /* With links followed. Empty for a pipe or a device, which is written in place. */
-    char temporary[PATH_MAX]; /* Empty while the file has no name. */
+    sink_way way;
+    bool replaces;            /* The path has a file already. */
+    char path[PATH_MAX];      /* With links followed. Empty for a pipe or a device, which is written as it is. */
+    char temporary[PATH_MAX]; /* The name to remove unless the file is committed, or empty. */
 } file_sink;
 
-/* A NULL path is standard output. It can be deinitialised even if this fails. */
-td_code file_sink_init(file_sink *s, const char *path, meter *m, td_status *st);
+/* Takes this way, or a later one if it is seen not to work. A NULL path is standard output. It can be deinitialised
+ * even if this fails. */
+td_code file_sink_init(file_sink *s, const char *path, sink_way way, meter *m, td_status *st);
 /* Discards what was not committed. */
 void file_sink_deinit(file_sink *s);
+/* TD_UNIMPLEMENTED means that the file has to be written again, in the next way. */
 td_code file_sink_commit(file_sink *s, td_status *st);
 
 #endif
