@@ -1,5 +1,7 @@
 #include "proto/spin.h"
 
+#include "proto/cores.h"
+
 enum {
     SPIN_NS = 200000, /* Long enough for a producer to copy a few MiB. */
     WAKE_NS = 20000,  /* What a spin saves. */
@@ -18,7 +20,7 @@ static void add_credit(td_spin *s, int64_t ns) {
 bool td_spin_begin(td_spin *s, int64_t now_ns) {
     add_credit(s, (now_ns - s->start_ns) / TIME_PER_CREDIT);
     s->start_ns = now_ns;
-    return s->credit_ns > 0;
+    return s->credit_ns > 0 && !td_cores_are_rationed();
 }
 
 bool td_spin_may_go_on(const td_spin *s, int64_t now_ns) { return now_ns - s->start_ns < SPIN_NS; }

@@ -1,7 +1,7 @@
 /* Whether to keep looking for a message instead of going to sleep. Waking a thread costs more than a small request
  * does, so both ends look for a while, and yield the core between looks. That is wasted on a slow peer, and on a busy
  * machine a yield can lose the core for a whole time slice. So spins are paid for from a credit, which those that
- * succeed earn. */
+ * succeed earn. Under a CPU quota there are none. */
 #ifndef TD_SPIN_H
 #define TD_SPIN_H
 

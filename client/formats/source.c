@@ -2,6 +2,7 @@
 
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
+#include "proto/cores.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +10,6 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -121,9 +121,7 @@ static void *read_chunks(void *r) {
 
 /* Returns how many it started. The program's signals are not for them. */
 static size_t start_readers(pthread_t threads[MAX_THREADS - 1], shared_read *r) {
-    cpu_set_t cores;
-    const int n_cores = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : MAX_THREADS;
-    const size_t n_wanted = least(least((size_t)n_cores, MAX_THREADS), r->size_bytes / THREAD_BYTES);
+    const size_t n_wanted = least(least(td_cores_count(), MAX_THREADS), r->size_bytes / THREAD_BYTES);
     sigset_t all, old;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &old);

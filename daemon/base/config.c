@@ -4,6 +4,7 @@
 #include "daemon/base/machine.h"
 #include "daemon/base/setting.h"
 #include "daemon/base/text.h"
+#include "proto/cores.h"
 #include "proto/protocol.h"
 
 #include <limits.h>
@@ -34,7 +35,8 @@ static const setting settings[] = {
      AT(read_only_groups, GROUPS, 0, CONFIG_MAX_IDS)},
     {"memory", "SIZE", "Budget for tensors on the host, such as 8G or 25% (default: 50%)", LIVE,
      AT(memory_bytes, SIZE_OR_SHARE, 1 << 20, MAX_SIZE)},
-    {"threads", "N", "Workers for large ops (default: one for each core)", AT_START, AT(n_threads, NUMBER, 1, 1024)},
+    {"threads", "N", "Workers for large ops (default: one for each core, up to the CPU quota)", AT_START,
+     AT(n_threads, NUMBER, 1, 1024)},
     {"device", "NAME", "Where new tensors go: cpu, gpu:N or opencl:N (default: cpu)", AT_START,
      AT(device, DEVICE, 0, 0)},
     {"gpu-memory", "SIZE", "Budget for tensors on each GPU (default: set by the device's size)", AT_START,
@@ -162,7 +164,7 @@ td_code config_parse(config *out, int argc, char *const *argv, td_status *st) {
                     .max_bookkeeping_bytes = machine_bytes / 4,
                     .inline_bytes = 32 << 10,
                     .chunk_bytes = 512 << 10,
-                    .n_threads = machine_n_cores(),
+                    .n_threads = td_cores_count(),
                     .max_connections = 4096,
                     .max_handles = 1 << 22,
                     .max_waiters = 8192,

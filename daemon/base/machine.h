@@ -7,9 +7,6 @@
 
 /* RAM, or the tightest memory limit on the process's cgroup and its ancestors. */
 size_t machine_memory_bytes(void);
-/* The same limit alone, given the text of /proc/self/cgroup and where cgroups are mounted. SIZE_MAX if none. */
-size_t machine_cgroup_limit(const char *membership, const char *mount);
-size_t machine_n_cores(void);
 /* False if the kernel has no transparent huge pages, or its administrator has turned them off. */
 bool machine_allows_huge_pages(void);
 /* Raises the limit on descriptors as far as it goes, and returns it. */

@@ -1,9 +1,11 @@
 #include "daemon/device/host/workers.h"
 
 #include "daemon/device/host/core.h"
+#include "proto/cores.h"
+#include "proto/rlimit.h"
 
+#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { NO_CORE = -1 };
 
@@ -18,6 +20,7 @@ struct workers {
     pthread_cond_t has_work;
     list tasks;           /* Those with a chunk that has not started. */
     atomic_uint n_rounds; /* Started so far, for lingering workers to watch. */
+    atomic_bool lingers;  /* A CPU quota would be charged for that. */
     bool stopping;
     size_t n_submitted; /* Only the thread that submits uses this. */
     mailbox *mailbox;
@@ -51,6 +54,7 @@ static void start_round(workers *w, task *t) {
 
 /* Only one worker is woken, and it wakes the next. By then the loop has gone to sleep and left its core free. */
 void workers_submit(workers *w, task *t) {
+    atomic_store_explicit(&w->lingers, !td_cores_are_rationed(), memory_order_relaxed);
     t->is_backwards = w->n_submitted++ % 2 == 1;
     start_round(w, t);
     pthread_cond_signal(&w->has_work);
@@ -118,7 +122,7 @@ static void *work(void *context) {
             if (!list_is_empty(&w->tasks))
                 run_next_chunk(self, &y);
             has_worked = true;
-        } else if (has_worked) {
+        } else if (has_worked && w->lingers) {
             const unsigned seen = w->n_rounds;
             pthread_mutex_unlock(&w->lock);
             core_linger(&y, &w->n_rounds, seen);
@@ -147,8 +151,10 @@ td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st
         const int error = pthread_create(&next->thread, NULL, work, next);
         if (error) {
             workers_free(w);
+            /* This is also what a stack that does not fit gives. */
+            const bool lacks_room = error == EAGAIN && td_rlimit_bytes(RLIMIT_AS) != SIZE_MAX;
             return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot start %zu threads (--threads): %s", n_threads,
-                           strerror(error));
+                           TD_ERROR_TEXT(lacks_room ? ENOMEM : error));
         }
     }
     *out = w;

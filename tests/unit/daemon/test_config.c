@@ -1,12 +1,6 @@
 #include "daemon/base/config.h"
-#include "daemon/base/machine.h"
 #include "daemon/base/setting.h"
 #include "tests/unit/cmocka.h"
-
-#include <ftw.h>
-#include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 static void sizes_are_read_as_people_type_them(void **state) {
     (void)state;
@@ -37,42 +31,10 @@ static void the_last_flag_wins_in_either_spelling(void **state) {
     assert_int_equal(c.log_level, LOG_LEVEL_DEBUG);
 }
 
-static void write_file(const char *path, const char *contents) {
-    FILE *file = fopen(path, "we");
-    assert_non_null(file);
-    fputs(contents, file);
-    fclose(file);
-}
-
-static int remove_one(const char *path, const struct stat *file, int type, struct FTW *walk) {
-    (void)file;
-    (void)type;
-    (void)walk;
-    return remove(path);
-}
-
-static void the_tightest_cgroup_limit_counts(void **state) {
-    (void)state;
-    char mount[] = "/tmp/cgroup-XXXXXX";
-    assert_int_equal(chdir(mkdtemp(mount)), 0);
-    assert_int_equal(mkdir("a", 0700) | mkdir("a/b", 0700) | mkdir("memory", 0700), 0);
-    write_file("a/b/memory.max", "max\n");
-    assert_int_equal(machine_cgroup_limit("0::/a/b\n", mount), SIZE_MAX);
-    write_file("a/memory.max", "3000\n");
-    write_file("memory.max", "5000\n");
-    assert_int_equal(machine_cgroup_limit("0::/a/b\n", mount), 3000);
-    assert_int_equal(machine_cgroup_limit("0::/not/mounted/here\n", mount), 5000);
-    write_file("memory/memory.limit_in_bytes", "7000\n");
-    assert_int_equal(machine_cgroup_limit("5:cpu:/a\n4:memory:/box\n0::/a\n", mount), 7000);
-    assert_int_equal(machine_cgroup_limit("", mount), SIZE_MAX);
-    assert_int_equal(chdir("/") | nftw(mount, remove_one, 4, FTW_DEPTH), 0);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_are_read_as_people_type_them),
         cmocka_unit_test(the_last_flag_wins_in_either_spelling),
-        cmocka_unit_test(the_tightest_cgroup_limit_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,9 +1,13 @@
-/* On a made-up clock. */
+/* On a made-up clock, and with a made-up quota. */
+#include "proto/cores.h"
 #include "proto/spin.h"
 #include "tests/unit/cmocka.h"
 
 #define US INT64_C(1000)
 #define SECOND INT64_C(1000000000)
+
+static bool has_quota;
+bool td_cores_are_rationed(void) { return has_quota; }
 
 /* The share of ten seconds that is spent in spins, when a message comes after wait_ns and each look takes look_ns. */
 static double share_spinning(td_spin *s, int64_t *now_ns, int64_t wait_ns, int64_t look_ns) {
@@ -30,6 +34,8 @@ static void it_spins_only_while_that_pays(void **state) {
     assert_true(share_spinning(&s, &now_ns, 1000 * US, 10 * US) < 0.015);
     assert_true(share_spinning(&s, &now_ns, 20 * US, 3000 * US) < 0.005);
     assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) > 0.75);
+    has_quota = true;
+    assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) == 0);
 }
 
 int main(void) {
