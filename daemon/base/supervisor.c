@@ -20,6 +20,8 @@ enum {
     N_SPARES = 3, /* A barrier opens a socket and a pipe. */
 };
 
+static const char library[] = "libsystemd.so.0";
+
 static struct {
     int (*listen_fds_with_names)(int unset_environment, char ***names);
     int (*pid_notify_with_fds)(pid_t pid, int unset_environment, const char *state, const int *fds, unsigned n_fds);
@@ -41,7 +43,7 @@ static td_code load_library(td_status *st) {
                                         {"sd_pid_notify_with_fds", (void *)&sd.pid_notify_with_fds},
                                         {"sd_notify_barrier", (void *)&sd.notify_barrier},
                                         {"sd_watchdog_enabled", (void *)&sd.watchdog_enabled}};
-    return td_library_load("libsystemd.so.0", "the library", symbols, sizeof symbols / sizeof *symbols, st);
+    return td_library_load(library, "the library", symbols, sizeof symbols / sizeof *symbols, st);
 }
 
 static void open_spares(void) {
@@ -84,6 +86,22 @@ static size_t number_in(const char *variable, size_t otherwise) {
     return value && *value ? strtoull(value, NULL, 10) : otherwise;
 }
 
+/* Release 254 brought both this variable and this function. The library usually comes with the manager. */
+static bool manager_announces_its_store(void) {
+    void *function;
+    const td_symbol symbol = {"sd_pid_notifyf_with_fds", (void *)&function};
+    return getenv("MEMORY_PRESSURE_WATCH") || td_library_load(library, "the library", &symbol, 1, NULL) == TD_OK;
+}
+
+/* From 254 on, systemd sets $FDSTORE exactly when there is a store. Descriptors that come back prove one all the same,
+ * as when the library has been upgraded under a running manager. */
+static size_t find_store_capacity(void) {
+    if (getenv("FDSTORE") || manager.n_stored || !manager_announces_its_store())
+        return number_in("FDSTORE", UNITS_STORE_CAPACITY);
+    log_warning("the service has no descriptor store (FileDescriptorStoreMax=), so no tensor will survive a restart");
+    return 0;
+}
+
 td_code supervisor_init(td_status *st) {
     const char *address = getenv("NOTIFY_SOCKET");
     const bool is_listening = address && *address;
@@ -102,7 +120,7 @@ td_code supervisor_init(td_status *st) {
     if (!is_listening)
         return TD_OK;
     manager.is_listening = true;
-    manager.store_capacity = number_in("FDSTORE", UNITS_STORE_CAPACITY);
+    manager.store_capacity = find_store_capacity();
     if (sd.watchdog_enabled(true, &manager.watchdog_us) <= 0)
         manager.watchdog_us = 0;
     open_spares();

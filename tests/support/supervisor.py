@@ -100,6 +100,7 @@ class Supervisor(Served):
             "NOTIFY_SOCKET": self._notify.getsockname(),
             "LISTEN_FDS": len(passed),
             "LISTEN_FDNAMES": ":".join(passed),
+            "FDSTORE": 8192,
             **self.env,
         }
         command = ["sh", "-c", 'LISTEN_PID=$$ exec "$@"', "sh", BUILD / "tensord", *map(str, self.flags)]
