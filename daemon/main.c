@@ -115,13 +115,14 @@ static void on_signal(uv_signal_t *watcher, int number) {
         reload(p);
 }
 
-static void on_owner_exit(owner *o) { stop(container_of(o, program, owner), "its owner has exited"); }
+static void on_owner_exit(owner *o) { stop(container_of(o, program, owner), "its owner has gone"); }
 
 /* ---- Starting ---- */
 
 static td_code start_serving(program *p, td_status *st) {
     if (p->config.owner_pid)
-        TD_TRY(owner_watch(&p->owner, &p->loop, (pid_t)p->config.owner_pid, on_owner_exit, st));
+        TD_TRY(
+            owner_watch(&p->owner, &p->loop, (pid_t)p->config.owner_pid, (int)p->config.ready_fd, on_owner_exit, st));
     const td_code code = server_start(&p->server, &p->service, supervisor_socket(), st);
     if (code != TD_OK && p->config.owner_pid)
         owner_close(&p->owner);

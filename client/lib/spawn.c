@@ -1,5 +1,6 @@
 /* Private daemons. */
 #include "client/lib/client.h"
+#include "client/lib/lifeline.h"
 #include "client/lib/options.h"
 #include "proto/text.h"
 
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -94,48 +96,40 @@ static td_code await_ready(int fd, const char *program, td_status *st) {
                    td_text_escape(escaped, sizeof escaped, text, length));
 }
 
-static td_code launch(td_child *daemon, const char **argv, td_status *st) {
-    int ready[2] = {-1, -1};
-    /* A forked child with the writing end would hide the daemon's death. */
-    td_forks_suspend();
-    int error = pipe2(ready, O_CLOEXEC) < 0 ? errno : 0;
-    if (!error) {
-        error = run_program(&daemon->pid, argv, ready[1]);
-        close(ready[1]);
-    }
-    td_forks_resume();
-
-    td_code code = TD_UNAVAILABLE;
+/* The daemon reports on the lifeline, and goes on watching it only if it is a socket of packets. */
+static td_code launch(td_child *daemon, const char **argv, bool is_ours, td_status *st) {
+    int fd;
+    const int error = td_lifeline_open(&fd, &daemon->pid, is_ours ? SOCK_SEQPACKET : SOCK_STREAM, run_program, argv);
     if (error)
-        td_status_set(st, code, "cannot run %s: %s", TD_QUOTED(argv[0]), strerror(error));
-    else
-        code = await_ready(ready[0], argv[0], st);
-    if (ready[0] >= 0)
-        close(ready[0]);
-    return code;
+        return td_fail(st, TD_UNAVAILABLE, "cannot run %s: %s", TD_QUOTED(argv[0]), strerror(error));
+    return await_ready(fd, argv[0], st);
 }
 
-/* The last --socket wins. */
-static const char *chosen_socket(const char *const *argv) {
-    const char *path = NULL;
-    for (; *argv; argv++) {
-        if (strcmp(*argv, "--socket") == 0 && argv[1])
-            path = *++argv;
-        else if (strncmp(*argv, "--socket=", strlen("--socket=")) == 0)
-            path = *argv + strlen("--socket=");
+/* The flag's last value, which is the one that wins, or NULL. */
+static const char *find_flag(const char *const *flags, const char *name) {
+    const char *value = NULL;
+    const size_t length = strlen(name);
+    for (; flags && *flags; flags++) {
+        if (strcmp(*flags, name) == 0 && flags[1])
+            value = *++flags;
+        else if (strncmp(*flags, name, length) == 0 && (*flags)[length] == '=')
+            value = *flags + length + 1;
     }
-    return path;
+    return value;
 }
 
 static td_code start(td_client **out, td_child *daemon, const td_spawn_options *options, td_status *st) {
-    TD_TRY(make_folder(daemon, st));
     char ready_fd[16], owner[16], path[SOCKET_PATH_BYTES];
+    const char *address = find_flag(options->flags, "--socket"), *chosen_owner = find_flag(options->flags, "--owner");
+    if (!address) {
+        TD_TRY(make_folder(daemon, st));
+        address = socket_path(path, daemon);
+    }
     snprintf(ready_fd, sizeof ready_fd, "%d", READY_FD);
     snprintf(owner, sizeof owner, "%d", getpid());
     const char *program = options->program ? options->program : "tensord";
-    const char *const fixed[] = {
-        program,       "--ready-fd", ready_fd, "--owner", owner, "--socket", socket_path(path, daemon),
-        "--log-level", "warning"};
+    const char *const fixed[] = {program,    "--ready-fd", ready_fd,      "--owner", owner,
+                                 "--socket", address,      "--log-level", "warning"};
     const size_t n_fixed = sizeof fixed / sizeof *fixed;
     size_t n_flags = 0;
     while (options->flags && options->flags[n_flags])
@@ -146,8 +140,8 @@ static td_code start(td_client **out, td_child *daemon, const td_spawn_options *
     for (size_t i = 0; i < n_fixed + n_flags; i++)
         argv[i] = i < n_fixed ? fixed[i] : options->flags[i - n_fixed];
 
-    const td_connect_options where = {.size = sizeof where, .address = chosen_socket(argv), .label = options->label};
-    const td_code code = launch(daemon, argv, st);
+    const td_connect_options where = {.size = sizeof where, .address = address, .label = options->label};
+    const td_code code = launch(daemon, argv, !chosen_owner || strcmp(chosen_owner, owner) == 0, st);
     free(argv);
     return code == TD_OK ? td_connect(out, &where, st) : code;
 }
@@ -177,6 +171,7 @@ void td_child_stop(const td_child *daemon) {
         kill(daemon->pid, SIGTERM);
         TEMP_FAILURE_RETRY(waitpid(daemon->pid, NULL, 0));
     }
+    td_lifeline_close(daemon->pid);
     /* A daemon that was killed has left these behind. */
     if (*daemon->folder) {
         unlink(socket_path((char[SOCKET_PATH_BYTES]){0}, daemon));
