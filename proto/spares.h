@@ -13,9 +13,10 @@ enum { TD_MAX_SPARES = 256 };
 #endif
 
 /* All zeros is none. */
-typedef struct {
+typedef struct td_spares {
     void *first;
     size_t n;
+    struct td_spares *next_listed;
 } td_spares;
 
 /* Uninitialised, or NULL if memory ran out. */
@@ -43,5 +44,13 @@ static inline void td_spares_deinit(td_spares *s) {
     while (s->first)
         free(td_spares_take(s, 1));
 }
+
+/* Defines a file's own spares, and lists them. Each spare can keep a whole page of the heap from going back to the
+ * system, so the daemon empties all that are listed when it is idle. They are all for one thread. */
+#define TD_LISTED_SPARES(name)                                                                                         \
+    static td_spares name;                                                                                             \
+    __attribute__((constructor)) static void list_##name(void) { td_spares_list(&(name)); }
+void td_spares_list(td_spares *s);
+void td_spares_empty_listed(void);
 
 #endif

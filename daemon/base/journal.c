@@ -3,6 +3,7 @@
 #include "daemon/base/journal.h"
 
 #include "daemon/base/log.h"
+#include "proto/rlimit.h"
 #include "proto/shortage.h"
 
 #include <errno.h>
@@ -50,6 +51,7 @@ static struct {
     int fd;
     uint8_t *file; /* NULL if there is no journal. */
     size_t capacity_bytes;
+    size_t most_bytes; /* RLIMIT_FSIZE, as it was when the file last grew. */
     bool is_on, is_dirty;
     stretch log;
     size_t cursor; /* The end of the record that is being written. */
@@ -109,7 +111,10 @@ static bool have_bytes(size_t end) {
     const size_t old_bytes = journal.capacity_bytes;
     if (end <= old_bytes)
         return true;
-    const size_t size_bytes = (end + end / 8) / RESERVED_BYTES * RESERVED_BYTES + RESERVED_BYTES;
+    size_t size_bytes = (end + end / 8) / RESERVED_BYTES * RESERVED_BYTES + RESERVED_BYTES;
+    journal.most_bytes = td_rlimit_bytes(RLIMIT_FSIZE);
+    if (end <= journal.most_bytes && size_bytes > journal.most_bytes)
+        size_bytes = journal.most_bytes;
     errno = posix_fallocate(journal.fd, (off_t)old_bytes, (off_t)(size_bytes - old_bytes));
     return errno == 0 && remap(size_bytes);
 }
@@ -130,17 +135,28 @@ td_code journal_reserve(size_t more_bytes, td_status *st) {
     if (!journal.file ||
         (have_bytes(journal.log.end + RESERVED_BYTES + more_bytes) && have_keys(journal.n_keys + RESERVED_KEYS)))
         return TD_OK;
-    return td_fail(st, TD_RESOURCE_EXHAUSTED, "the restart journal cannot grow: %s", strerror(errno));
+    return td_fail(st, TD_RESOURCE_EXHAUSTED, "the restart journal cannot grow: %s", TD_ERROR_TEXT(errno));
 }
 
 static void give_up(void) {
-    log_error("the restart journal cannot grow (%s), so no tensor will survive the next restart", strerror(errno));
+    log_error("the restart journal cannot grow (%s), so no tensor will survive the next restart", TD_ERROR_TEXT(errno));
     head()->mark = given_up;
     journal_close();
 }
 
+/* How long the log may get between compactions. */
+static size_t usual_bytes(void) { return 2 * journal.live_bytes + sizeof(prefix) * journal.n_keys + SLACK_BYTES; }
+
+static bool is_oversized(void) { return journal.capacity_bytes > 6 * usual_bytes(); }
+
+/* Under a limit on its size, a file that is mostly dead is compacted while there is still room for the copy. */
+static bool is_cramped(void) {
+    return journal.log.end + journal.live_bytes + (size_t)2 * RESERVED_BYTES > journal.most_bytes &&
+           journal.log.end - LOG_START > 2 * journal.live_bytes;
+}
+
 /* Copies the live records to the front of the file if they fit before the log, and otherwise to its end. */
-static void compact(size_t usual_bytes) {
+static void compact(void) {
     const size_t start = LOG_START + journal.live_bytes <= journal.log.start ? LOG_START : journal.log.end;
     if (!have_bytes(start + journal.live_bytes))
         return;
@@ -154,7 +170,7 @@ static void compact(size_t usual_bytes) {
     }
     journal.log = fresh;
     commit();
-    if (start == LOG_START && journal.capacity_bytes > 6 * usual_bytes && remap(3 * usual_bytes) &&
+    if (start == LOG_START && is_oversized() && remap(3 * usual_bytes()) &&
         ftruncate(journal.fd, (off_t)journal.capacity_bytes) < 0)
         log_warning("cannot shrink the restart journal: %s", strerror(errno));
 }
@@ -167,9 +183,8 @@ void journal_end(void) {
     if (--journal.depth > 0 || !journal.is_on || !journal.is_dirty)
         return;
     commit();
-    const size_t usual_bytes = 2 * journal.live_bytes + sizeof(prefix) * journal.n_keys + SLACK_BYTES;
-    if (journal.log.end - journal.log.start > usual_bytes)
-        compact(usual_bytes);
+    if (journal.log.end - journal.log.start > usual_bytes() || is_cramped())
+        compact();
 }
 
 static bool have_room(size_t size_bytes) {
@@ -190,6 +205,13 @@ static void set_place(journal_key key, uint64_t place) {
 static void free_key(journal_key key) {
     set_place(key, 1 + 2 * (uint64_t)journal.free_key);
     journal.free_key = key;
+}
+
+static void link_free_keys(void) {
+    journal.free_key = 0;
+    for (size_t key = journal.n_keys - 1; key > 0; key--)
+        if (!is_live(key))
+            free_key((journal_key)key);
 }
 
 static void append(journal_key key) {
@@ -262,15 +284,40 @@ void journal_drop_key(journal_key key) {
         append(key);
 }
 
+static void forget_last_free_keys(void) {
+    size_t n_keys = journal.n_keys;
+    while (n_keys > 1 && !is_live(n_keys - 1))
+        n_keys--;
+    if (n_keys + RESERVED_KEYS > journal.n_keys / 2)
+        return;
+    journal.n_keys = n_keys;
+    link_free_keys();
+    uint64_t *places = realloc(journal.places, (n_keys + RESERVED_KEYS) * sizeof *places);
+    if (places) {
+        journal.places = places;
+        journal.key_capacity = n_keys + RESERVED_KEYS;
+    }
+}
+
+void journal_trim(void) {
+    if (!journal.is_on || journal.depth > 0)
+        return;
+    forget_last_free_keys();
+    /* The first compaction may have to go to the end of the file. */
+    for (int i = 0; i < 2 && is_oversized(); i++)
+        compact();
+}
+
 /* ---- Opening ---- */
 
 static td_code map(int fd, size_t size_bytes, td_status *st) {
     void *file = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (file == MAP_FAILED)
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot map the restart journal: %s", strerror(errno));
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot map the restart journal: %s", TD_ERROR_TEXT(errno));
     journal.fd = fd;
     journal.file = file;
     journal.capacity_bytes = size_bytes;
+    journal.most_bytes = td_rlimit_bytes(RLIMIT_FSIZE);
     journal.n_keys = 1;
     return TD_OK;
 }
@@ -279,7 +326,7 @@ td_code journal_create(int *fd, td_status *st) {
     const int created = memfd_create("tensord-journal", MFD_CLOEXEC);
     const int error = created < 0 || fchmod(created, 0600) < 0 ? errno : posix_fallocate(created, 0, RESERVED_BYTES);
     if (error)
-        td_status_set(st, TD_RESOURCE_EXHAUSTED, "cannot create the restart journal: %s", strerror(error));
+        td_status_set(st, TD_RESOURCE_EXHAUSTED, "cannot create the restart journal: %s", TD_ERROR_TEXT(error));
     if (error || map(created, RESERVED_BYTES, st) != TD_OK) {
         if (created >= 0)
             close(created);
@@ -338,9 +385,7 @@ static td_code index_records(td_status *st) {
             journal.places[journal.n_keys++] = 1;
         set_place(p.key, p.size_bytes ? 2 * offset : 1);
     }
-    for (size_t key = journal.n_keys - 1; key > 0; key--)
-        if (!is_live(key))
-            free_key((journal_key)key);
+    link_free_keys();
     return TD_OK;
 }
 

@@ -51,6 +51,9 @@ size_t journal_size_bytes(void);
  * journal is given up, and says so to the next daemon. */
 td_code journal_reserve(size_t more_bytes, td_status *st);
 
+/* Gives back the memory that only an earlier peak needed. */
+void journal_trim(void);
+
 /* A crash leaves all or none of what is written between these, which nest. Otherwise each write stands at once. No
  * memory that is freed in between may be reused before the end. */
 void journal_begin(void);

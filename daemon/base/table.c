@@ -57,6 +57,37 @@ table_entry *table_find_number(const table *t, uint64_t key) {
     return found;
 }
 
-void table_remove(table *t, table_entry *entry) { HASH_DELETE(hh, t->first, entry); }
+/* uthash never gives buckets back until a table is empty. This keeps an eighth of them, if it can get the memory. */
+static void shrink(table *t) {
+    enum { LOG2_FACTOR = 3 };
+    UT_hash_table *head = t->first->hh.tbl;
+    UT_hash_bucket *buckets = ledger_calloc(head->num_buckets >> LOG2_FACTOR, sizeof *buckets);
+    if (!buckets)
+        return;
+    ledger_free(head->buckets);
+    head->buckets = buckets;
+    head->num_buckets >>= LOG2_FACTOR;
+    head->log2_num_buckets -= LOG2_FACTOR;
+    for (table_entry *entry = t->first; entry; entry = table_next(entry)) {
+        UT_hash_bucket *bucket = &buckets[entry->hh.hashv & (head->num_buckets - 1)];
+        entry->hh.hh_prev = NULL;
+        entry->hh.hh_next = bucket->hh_head;
+        if (bucket->hh_head)
+            bucket->hh_head->hh_prev = &entry->hh;
+        bucket->hh_head = &entry->hh;
+        bucket->count++;
+    }
+}
+
+static bool is_sparse(const UT_hash_table *head) {
+    enum { FEW_BUCKETS = 4096, BUCKETS_PER_ENTRY = 64 };
+    return head->num_buckets > FEW_BUCKETS && head->num_items < head->num_buckets / BUCKETS_PER_ENTRY;
+}
+
+void table_remove(table *t, table_entry *entry) {
+    HASH_DELETE(hh, t->first, entry);
+    if (t->first && is_sparse(t->first->hh.tbl))
+        shrink(t);
+}
 
 size_t table_count(const table *t) { return HASH_COUNT(t->first); }

@@ -50,6 +50,7 @@ static void rest(server *s, bool has_served) {
 static void take_turns(uv_check_t *check) {
     server *s = container_of(check, server, turns);
     const bool serves = !list_is_empty(&s->due);
+    s->trimmer.is_busy |= serves;
     if (s->spinning)
         end_spin_if_over(s);
     list batch;
@@ -66,6 +67,7 @@ static void take_turns(uv_check_t *check) {
     if (s->on_stopped && list_is_empty(&s->connections) && !devices_are_searching(&s->service->devices)) {
         uv_close((uv_handle_t *)&s->turns, NULL);
         uv_close((uv_handle_t *)&s->no_sleep, NULL);
+        trimmer_close(&s->trimmer);
         peers_deinit(&s->peers);
         s->on_stopped(s);
     }
@@ -166,6 +168,7 @@ td_code server_start(server *s, service *owner, int passed_socket, td_status *st
     uv_idle_init(loop, &s->no_sleep);
     uv_check_init(loop, &s->turns);
     uv_check_start(&s->turns, take_turns);
+    trimmer_start(&s->trimmer, loop);
     return TD_OK;
 }
 

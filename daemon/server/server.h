@@ -4,6 +4,7 @@
 
 #include "daemon/server/listener.h"
 #include "daemon/server/peers.h"
+#include "daemon/server/trimmer.h"
 #include "proto/spin.h"
 
 typedef struct server {
@@ -14,6 +15,7 @@ typedef struct server {
     uv_timer_t accept_pause;
     uv_check_t turns;   /* After each poll, so that one turn answers all that a connection has sent. */
     uv_idle_t no_sleep; /* Keeps the poll from blocking, while a connection is due and during a spin. */
+    trimmer trimmer;
     td_spin spin;
     bool serves_one; /* Only one connection has a turn in this pass of the loop. */
     bool spinning;

@@ -1,0 +1,62 @@
+#include "daemon/server/trimmer.h"
+
+#include "daemon/base/journal.h"
+#include "daemon/base/ledger.h"
+#include "daemon/base/list.h"
+#include "proto/spares.h"
+
+#include <malloc.h>
+
+enum {
+    PERIOD_MS = 1000,
+    WORTHWHILE_BYTES = 4 << 20, /* The least fall in bookkeeping for which a busy daemon trims. */
+    /* A trim visits every free block. With millions of them, it must not take more than a small share of the time. */
+    REST_FACTOR = 50,
+};
+
+static void trim(trimmer *t) {
+    const uint64_t start_ns = uv_hrtime();
+    td_spares_empty_listed();
+    journal_trim();
+    malloc_trim(0);
+    t->peak_bytes = ledger.used_bytes;
+    t->rest_until_ns = start_ns + REST_FACTOR * (uv_hrtime() - start_ns);
+}
+
+/* A load that rises and falls within each period keeps its heap, which it is about to use again. */
+static void end_period(uv_timer_t *timer) {
+    trimmer *t = container_of(timer, trimmer, timer);
+    const bool has_shrunk = t->peak_bytes > 2 * t->period_peak_bytes + WORTHWHILE_BYTES;
+    if ((!t->is_busy || has_shrunk) && uv_hrtime() >= t->rest_until_ns) {
+        trim(t);
+        if (!t->is_busy)
+            uv_timer_stop(timer);
+    }
+    t->is_busy = false;
+    t->period_peak_bytes = 0;
+}
+
+/* Expiries and the ends of leases free memory too, with no request. */
+static void before_poll(uv_prepare_t *watch) {
+    trimmer *t = container_of(watch, trimmer, watch);
+    t->is_busy |= ledger.used_bytes != t->last_bytes;
+    t->last_bytes = ledger.used_bytes;
+    if (t->last_bytes > t->period_peak_bytes)
+        t->period_peak_bytes = t->last_bytes;
+    if (t->last_bytes > t->peak_bytes)
+        t->peak_bytes = t->last_bytes;
+    if (t->is_busy && !uv_is_active((uv_handle_t *)&t->timer))
+        uv_timer_start(&t->timer, end_period, PERIOD_MS, PERIOD_MS);
+}
+
+void trimmer_start(trimmer *t, uv_loop_t *loop) {
+    *t = (trimmer){0};
+    uv_timer_init(loop, &t->timer);
+    uv_prepare_init(loop, &t->watch);
+    uv_prepare_start(&t->watch, before_poll);
+}
+
+void trimmer_close(trimmer *t) {
+    uv_close((uv_handle_t *)&t->watch, NULL);
+    uv_close((uv_handle_t *)&t->timer, NULL);
+}
