@@ -14,6 +14,6 @@ static void *find_aligned_room(size_t size_bytes) {
 }
 
 /* The address is a hint, since another thread may have taken it. */
-void *td_map_segment(int fd, size_t size_bytes, int protection) {
-    return mmap(find_aligned_room(size_bytes), size_bytes, protection, MAP_SHARED | MAP_NORESERVE, fd, 0);
+void *td_map_segment(int fd, size_t offset, size_t size_bytes, int protection) {
+    return mmap(find_aligned_room(size_bytes), size_bytes, protection, MAP_SHARED | MAP_NORESERVE, fd, (off_t)offset);
 }

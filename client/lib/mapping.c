@@ -4,9 +4,11 @@
 #include "client/lib/handle.h"
 #include "client/lib/request.h"
 #include "proto/huge_pages.h"
+#include "proto/rlimit.h"
 #include "proto/text.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +22,9 @@
 
 enum {
     MAX_IDLE_MAPPINGS = 32, /* Each costs a descriptor, and its segment may be long gone from the daemon. */
+    /* Under RLIMIT_AS they also take room from the rest of the program, so only a few small ones are kept. */
+    MAX_IDLE_UNDER_LIMIT = 8,
+    MAX_IDLE_BLOCKS = 8,
     FEW_VIEWS = 32,
 };
 
@@ -32,7 +37,9 @@ struct td_mapping {
     uint64_t segment;
     bool writable;
     char *base;
-    size_t size_bytes;
+    size_t offset, size_bytes; /* The part of the segment that is mapped. */
+    bool may_shrink;           /* The daemon frees idle pages by cutting the file short for a moment. */
+    bool is_bulky;             /* It is too large to keep while it is idle. */
     int fd;        /* For changing the lease. A writable mapping only ever has the mark, so it keeps none. */
     int child_fd;  /* During a fork: the child's own lease. */
     bool shared;   /* Another process depends on this description's locks, so they must stay. */
@@ -66,14 +73,23 @@ static void unmap_idle(td_client *c, size_t n_kept) {
 
 typedef struct {
     td_client *client;
-    uint64_t segment;
+    uint64_t segment, offset, size_bytes;
     bool writable;
 } mapping_key;
+
+static mapping_key key_of(td_client *c, const td_description *d, bool writable) {
+    return (mapping_key){c, d->segment, d->offset, d->info.size_bytes, writable};
+}
+
+static bool lies_within(const mapping_key *key, uint64_t begin, uint64_t end) {
+    return key->offset >= begin && key->offset <= end && key->size_bytes <= end - key->offset;
+}
 
 static td_mapping *find(const mapping_key *key) {
     td_mapping *m;
     TAILQ_FOREACH(m, &key->client->mappings, link) {
-        if (m->segment == key->segment && m->writable == key->writable && !m->retired)
+        if (m->segment == key->segment && m->writable == key->writable && !m->retired &&
+            lies_within(key, m->offset, m->offset + m->size_bytes))
             break;
     }
     return m;
@@ -81,6 +97,28 @@ static td_mapping *find(const mapping_key *key) {
 
 /* A dump would hold other clients' tensors, and would read every hole, which allocates it. */
 static void keep_out_of_core_dumps(const td_mapping *m) { madvise(m->base, m->size_bytes, MADV_DONTDUMP); }
+
+/* Maps the blocks of this size that the key's bytes touch. */
+static bool map_blocks(td_mapping *m, int fd, const mapping_key *key, size_t block_bytes, size_t segment_bytes) {
+    const size_t last_block = (key->offset + key->size_bytes - 1) / block_bytes * block_bytes;
+    m->offset = key->offset / block_bytes * block_bytes;
+    m->size_bytes = (segment_bytes - last_block < block_bytes ? segment_bytes : last_block + block_bytes) - m->offset;
+    void *base = td_map_segment(fd, m->offset, m->size_bytes, m->writable ? PROT_READ | PROT_WRITE : PROT_READ);
+    m->base = base == MAP_FAILED ? NULL : base;
+    return m->base != NULL;
+}
+
+/* Maps the whole segment, or under RLIMIT_AS one block of it. Failing that, it maps no more than the key needs. */
+static bool map(td_mapping *m, int fd, const mapping_key *key, size_t segment_bytes) {
+    const size_t block_bytes = td_rlimit_mapping_bytes();
+    unmap_idle(key->client, block_bytes == SIZE_MAX ? MAX_IDLE_MAPPINGS : MAX_IDLE_UNDER_LIMIT);
+    m->is_bulky = key->size_bytes / MAX_IDLE_BLOCKS > block_bytes;
+    const bool is_in_one_block = key->size_bytes <= block_bytes - key->offset % block_bytes;
+    if (map_blocks(m, fd, key, is_in_one_block ? block_bytes : TD_HUGE_PAGE_BYTES, segment_bytes))
+        return true;
+    unmap_idle(key->client, 0);
+    return map_blocks(m, fd, key, TD_HUGE_PAGE_BYTES, segment_bytes);
+}
 
 /* Runs as the reply arrives, so that a fork finds every descriptor and writable mapping accounted for. */
 static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td_status *st) {
@@ -96,24 +134,23 @@ static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td
     struct stat file;
     if (fstat(*fd, &file) < 0)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot examine shared memory: %s", strerror(errno));
-    if ((uint64_t)file.st_size < reply->number)
-        return td_fail(st, TD_INTERNAL, "the daemon's segment is shorter than the %s it claims",
-                       TD_SIZE_TEXT(reply->number));
-    unmap_idle(key->client, MAX_IDLE_MAPPINGS);
+    const size_t segment_bytes = (uint64_t)file.st_size < reply->number ? (size_t)file.st_size : reply->number;
+    if (!lies_within(key, 0, segment_bytes))
+        return td_fail(st, TD_INTERNAL, "the daemon placed %" PRIu64 " bytes at %" PRIu64 " in a segment of %zu",
+                       key->size_bytes, key->offset, segment_bytes);
     td_mapping *m = malloc(sizeof *m);
     if (!m)
         return td_fail_memory(st, "a mapping");
-    *m = (td_mapping){
-        .segment = key->segment, .writable = key->writable, .size_bytes = reply->number, .fd = -1, .child_fd = -1};
+    *m = (td_mapping){.segment = key->segment, .writable = key->writable, .fd = -1, .child_fd = -1};
+    const int seals = m->writable ? fcntl(*fd, F_GET_SEALS) : 0;
+    m->may_shrink = !(seals & F_SEAL_SHRINK);
+    const bool is_mapped = seals >= 0 && map(m, *fd, key, segment_bytes);
     TAILQ_INSERT_HEAD(&key->client->mappings, m, link);
-
-    void *base = td_map_segment(*fd, m->size_bytes, m->writable ? PROT_READ | PROT_WRITE : PROT_READ);
-    m->base = base == MAP_FAILED ? NULL : base;
-    if (!m->base || (m->writable && madvise(base, m->size_bytes, MADV_DONTFORK) < 0)) {
+    if (!is_mapped || (m->writable && madvise(m->base, m->size_bytes, MADV_DONTFORK) < 0)) {
         const int error = errno;
         unmap(key->client, m);
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot map %s of shared memory: %s", TD_SIZE_TEXT(reply->number),
-                       strerror(error));
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "this process cannot map %s of shared memory: %s",
+                       TD_SIZE_TEXT(key->size_bytes), TD_ERROR_TEXT(error));
     }
     keep_out_of_core_dumps(m);
     if (!m->writable) {
@@ -133,13 +170,13 @@ static td_code ask_for_segment(mapping_key *key, int64_t deadline, td_status *st
     return td_request_run_until(r, NULL, 0, NULL, deadline, st);
 }
 
-static bool lies_within(const td_description *d, const td_mapping *m) {
-    return d->offset <= m->size_bytes && d->info.size_bytes <= m->size_bytes - d->offset;
-}
+static char *address_of(const td_mapping *m, uint64_t offset) { return m->base + (offset - m->offset); }
 
+/* The daemon may have freed such a draft, and touching it just as its file is cut short would be SIGBUS. */
 void *td_mappings_find_draft(td_client *c, const td_description *draft) {
-    const td_mapping *m = draft->located ? find(&(mapping_key){c, draft->segment, true}) : NULL;
-    return m && lies_within(draft, m) ? m->base + draft->offset : NULL;
+    const mapping_key key = key_of(c, draft, true);
+    const td_mapping *m = draft->located ? find(&key) : NULL;
+    return m && !m->may_shrink ? address_of(m, draft->offset) : NULL;
 }
 
 static td_code attach(td_extent *extent, td_handle *handle, bool writable, int64_t deadline, td_status *st) {
@@ -147,7 +184,7 @@ static td_code attach(td_extent *extent, td_handle *handle, bool writable, int64
     const td_description *d = handle->description;
     if (!d->located || d->info.size_bytes == 0)
         return td_fail(st, TD_INTERNAL, "expected a place in shared memory from the daemon, got none");
-    mapping_key key = {.client = c, .segment = d->segment, .writable = writable};
+    mapping_key key = key_of(c, d, writable);
     td_mapping *m;
     for (;;) {
         /* Once the leases have been narrowed, nothing protects an extent that was not among them. */
@@ -163,9 +200,6 @@ static td_code attach(td_extent *extent, td_handle *handle, bool writable, int64
         if (!handle->stale)
             TD_TRY(code);
     }
-    if (!lies_within(d, m))
-        return td_fail(st, TD_INTERNAL, "the daemon placed %" PRIu64 " bytes at %" PRIu64 " in a segment of %zu",
-                       d->info.size_bytes, d->offset, m->size_bytes);
 
     *extent = (td_extent){.handle = handle, .mapping = m, .range = {d->offset, d->offset + d->info.size_bytes}};
     LIST_INSERT_HEAD(&m->extents, extent, link);
@@ -186,7 +220,7 @@ td_code td_extent_init(td_extent *extent, td_handle *handle, bool writable, int6
     return code;
 }
 
-void *td_extent_bytes(const td_extent *extent) { return extent->mapping->base + extent->range.begin; }
+void *td_extent_bytes(const td_extent *extent) { return address_of(extent->mapping, extent->range.begin); }
 
 static uint64_t page_start(uint64_t offset) { return offset & ~((uint64_t)sysconf(_SC_PAGESIZE) - 1); }
 
@@ -200,7 +234,7 @@ void td_extent_populate(const td_extent *extent) {
     if (untouched || extent->handle->description->fresh) {
         const uint64_t begin = page_start(extent->range.begin);
         /* The pages exist. Read faults map them several at a time, and shared memory's are writable all the same. */
-        madvise(m->base + begin, extent->range.end - begin, MADV_POPULATE_READ);
+        madvise(address_of(m, begin), extent->range.end - begin, MADV_POPULATE_READ);
     }
 }
 
@@ -226,7 +260,7 @@ void *td_extent_map_private(struct iovec *pages, const td_extent *extent) {
 static bool lease_views(const td_mapping *m, int fd) {
     td_range *ranges = malloc(m->used.n_extents * sizeof *ranges);
     if (!ranges)
-        return td_lease_set(fd, &(td_range){0, m->size_bytes}, 1);
+        return td_lease_set(fd, &(td_range){m->offset, m->offset + m->size_bytes}, 1);
     size_t n = 0;
     const td_extent *extent;
     LIST_FOREACH(extent, &m->extents, link) { ranges[n++] = extent->range; }
@@ -255,7 +289,7 @@ void td_extent_detach(td_extent *extent) {
     LIST_REMOVE(extent, link);
     m->used.n_extents--;
     m->used.bytes -= extent->range.end - extent->range.begin;
-    if (m->retired && m->used.n_extents == 0)
+    if ((m->retired || m->is_bulky) && m->used.n_extents == 0)
         unmap(c, m);
     else if (m->retired && is_worth_narrowing(m))
         narrow(m);
@@ -343,7 +377,7 @@ void td_mappings_after_fork_in_child(td_client *c) {
         if (m->child_fd < 0)
             continue;
         /* If this fails, the inherited mapping stays, and the new descriptor holds the lease all the same. */
-        (void)mmap(m->base, m->size_bytes, PROT_READ, MAP_SHARED | MAP_FIXED, m->child_fd, 0);
+        (void)mmap(m->base, m->size_bytes, PROT_READ, MAP_SHARED | MAP_FIXED, m->child_fd, (off_t)m->offset);
         keep_out_of_core_dumps(m);
         close(m->fd);
         m->fd = m->child_fd;

@@ -36,7 +36,7 @@ void *td_extent_bytes(const td_extent *extent);
  * too. Returns the view's bytes in them, or NULL. Takes the lock itself. */
 void *td_extent_map_private(struct iovec *pages, const td_extent *extent);
 
-/* Where a draft that is not in use yet starts, or NULL if its segment has not been mapped. */
+/* Where a draft that is not in use yet starts, or NULL if it has not been mapped or is not safe to touch. */
 void *td_mappings_find_draft(td_client *c, const td_description *draft);
 /* The connection has ended: keeps only what is in use, and lets no later connection use that. */
 void td_mappings_end(td_client *c);

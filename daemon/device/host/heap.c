@@ -9,7 +9,7 @@
  * size has just left, whose pages are warm. */
 enum { MAX_TRIES = 8 };
 
-static td_spares spare_extents;
+TD_LISTED_SPARES(spare_extents)
 
 /* Four bins for each power of two, from HEAP_ALIGNMENT up. */
 static size_t bin_of(size_t size) {
@@ -92,8 +92,9 @@ extent *heap_find(heap *h, size_t size) {
 
 extent *heap_find_whole(const segment *s) {
     list_for_each(node, &s->heap->bins[bin_of(s->size_bytes)]) {
-        if (container_of(node, extent, bin_link)->segment == s)
-            return container_of(node, extent, bin_link);
+        extent *e = container_of(node, extent, bin_link);
+        if (e->segment == s && e->size == s->size_bytes)
+            return e;
     }
     return NULL;
 }

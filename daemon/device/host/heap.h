@@ -37,7 +37,7 @@ td_code heap_add_segment(heap *h, segment *s, td_status *st);
 
 /* The free extent that a request would be cut from, or NULL. size is a multiple of HEAP_ALIGNMENT. */
 extent *heap_find(heap *h, size_t size);
-/* The one extent of a segment that has none taken. */
+/* The one extent of a segment that has none taken, or else NULL. */
 extent *heap_find_whole(const segment *s);
 /* Cuts size bytes from the start of a free extent. NULL if memory ran out. */
 extent *heap_take(extent *from, size_t size);

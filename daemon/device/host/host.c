@@ -3,6 +3,7 @@
 #include "daemon/base/store.h"
 #include "daemon/device/host/internal.h"
 #include "proto/protocol.h"
+#include "proto/rlimit.h"
 #include "proto/spares.h"
 #include "proto/text.h"
 
@@ -10,9 +11,11 @@
 #include <sanitizer/asan_interface.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     SMALL_BYTES = 64 << 10,
+    FIRST_SEGMENT_BYTES = 1 << 30,
     OWN_SEGMENTS = 64, /* That uploads leave to the daemon's heaps. */
     /* A page goes back to the system after one to two of these unused. */
     TRIM_PERIOD_MS = 15000,
@@ -22,7 +25,7 @@ enum {
     BUFFER_BOOKKEEPING_BYTES = sizeof(host_buffer) + sizeof(extent) + LEDGER_BLOCK_BYTES,
 };
 
-static td_spares spare_buffers;
+TD_LISTED_SPARES(spare_buffers)
 
 static void trim(uv_timer_t *timer) {
     host *h = container_of(timer, host, trim_timer);
@@ -37,26 +40,70 @@ static void trim(uv_timer_t *timer) {
         uv_timer_start(timer, trim, TRIM_PERIOD_MS, 0);
 }
 
-/* A segment costs only address space, so it is made large: clients map each one once, and there should be few. */
-static td_code add_segment(host *h, heap *to, size_t least_bytes, td_status *st) {
+/* Under RLIMIT_AS, segments that hold nothing make way. */
+static td_code map_segment(host *h, segment *s, td_status *st) {
+    if (segment_map(s, st) == TD_OK)
+        return TD_OK;
+    for (size_t i = 0; i < h->n_segments; i++)
+        if (h->segments[i]->base && heap_find_whole(h->segments[i]))
+            segment_unmap(h->segments[i]);
+    return segment_map(s, st);
+}
+
+static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+/* A segment usually costs only address space, so it is made large: clients map each one once, and there should be few.
+ * Under a limit on that, a heap's segments start small and double. */
+static size_t choose_segment_bytes(const host *h, const heap *to, size_t needed_bytes) {
+    const size_t limited_bytes = td_rlimit_mapping_bytes();
+    const bool is_limited = limited_bytes < FIRST_SEGMENT_BYTES;
+    size_t size = least(limited_bytes, FIRST_SEGMENT_BYTES) << least(to->n_segments, is_limited ? 4 : 8);
+    size = least(size, 2 * h->device.limit_bytes);
+    /* With some to spare, a tensor that keeps growing does not need a new segment each time. */
+    const size_t ample_bytes = needed_bytes + (is_limited ? needed_bytes / 8 : needed_bytes);
+    if (size < ample_bytes)
+        size = ample_bytes;
+    const size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    size = least(size, td_rlimit_bytes(RLIMIT_FSIZE) / page_bytes * page_bytes);
+    return size > needed_bytes ? size : needed_bytes;
+}
+
+static td_code fail_segment_limit(td_status *st) {
+    const size_t file_bytes = td_rlimit_bytes(RLIMIT_FSIZE);
+    td_status_set(st, TD_RESOURCE_EXHAUSTED, "the daemon has its limit of %d shared memory segments",
+                  HOST_MAX_SEGMENTS);
+    if (file_bytes != SIZE_MAX)
+        td_status_set(st, st->code, "%s, each of at most %s (RLIMIT_FSIZE, ulimit -f)", st->message,
+                      TD_SIZE_TEXT(file_bytes));
+    return TD_RESOURCE_EXHAUSTED;
+}
+
+/* Gives the new segment's one free extent. */
+static td_code add_segment(extent **out, host *h, heap *to, size_t size, td_status *st) {
     const bool is_own = to == &h->small_heap || to == &h->large_heap;
     if (h->n_segments >= (is_own ? HOST_MAX_SEGMENTS : HOST_MAX_SEGMENTS - OWN_SEGMENTS))
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon has its limit of %d shared memory segments",
-                       HOST_MAX_SEGMENTS);
-    size_t size = (size_t)1 << (30 + (to->n_segments < 8 ? to->n_segments : 8));
-    if (size > 2 * h->device.limit_bytes)
-        size = 2 * h->device.limit_bytes;
-    if (size < 2 * least_bytes)
-        size = 2 * least_bytes;
+        return fail_segment_limit(st);
     segment *s;
-    TD_TRY(segment_new(&s, h->n_segments + 1, size, st));
-    if (store_add_segment(s->fd, s->id, st) != TD_OK || heap_add_segment(to, s, st) != TD_OK) {
+    TD_TRY(segment_new(&s, h->n_segments + 1, size, to->tenant == 0, st));
+    if (map_segment(h, s, st) != TD_OK || store_add_segment(s->fd, s->id, st) != TD_OK ||
+        heap_add_segment(to, s, st) != TD_OK) {
         segment_free(s);
         return st->code;
     }
     host_save_segment(h, s);
     h->segments[h->n_segments++] = s;
+    *out = heap_find_whole(s);
     return TD_OK;
+}
+
+/* Gives a free extent that is large enough, and mapped. */
+static td_code find_room(extent **out, host *h, heap *in, size_t size, td_status *st) {
+    *out = heap_find(in, size);
+    if (*out && ((*out)->segment->base || map_segment(h, (*out)->segment, st) == TD_OK))
+        return TD_OK;
+    if (add_segment(out, h, in, choose_segment_bytes(h, in, size), st) == TD_OK)
+        return TD_OK;
+    return td_rlimit_bytes(RLIMIT_AS) == SIZE_MAX ? st->code : add_segment(out, h, in, size, st);
 }
 
 static td_code fail_full(const host *h, size_t size, td_status *st) {
@@ -70,19 +117,18 @@ static td_code take_extent(extent **out, host *h, heap *from, size_t size, td_st
         return fail_full(h, size, st);
     if (from == &h->small_heap && (*out = shelf_take(&h->shelf, rounded)))
         return TD_OK;
-    extent *room = heap_find(from, rounded);
-    if (!room) {
-        TD_TRY(add_segment(h, from, rounded, st));
-        room = heap_find(from, rounded);
-    }
+    extent *room;
+    TD_TRY(find_room(&room, h, from, rounded, st));
     extent *e = heap_take(room, rounded);
     if (!e)
         return td_fail_memory(st, "a buffer");
     if (!pages_charge(&h->pages, e)) {
+        const bool has_holes = e->segment->frees == FREES_ANY_PAGE;
         pages_release(&h->pages, e);
         device_say_full(&h->device, size, 0, st);
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "%s, in pages that take %s", st->message,
-                       TD_SIZE_TEXT(h->pages.charged_bytes));
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "%s, in pages that take %s%s", st->message,
+                       TD_SIZE_TEXT(h->pages.charged_bytes),
+                       has_holes ? "" : ", since this system cannot punch holes to free them");
     }
     *out = e;
     return TD_OK;

@@ -61,7 +61,8 @@ typedef struct lessee lessee;
 typedef struct pin pin;
 
 td_code lessee_new(lessee **out, device *d, td_status *st);
-/* Segments for uploads still hold tensors when they pass to a new lessee, so they pass only within one tenant. */
+/* Segments for uploads still hold tensors when they pass to a new lessee, so they pass only within one tenant. Tenant 0
+ * may change anything, and so is trusted with a segment that is not sealed. */
 void lessee_set_tenant(lessee *l, uint64_t tenant);
 /* As buffer_new, in a segment that only this lessee may write. */
 td_code lessee_allocate(buffer **out, lessee *l, size_t size, td_status *st);

@@ -54,16 +54,25 @@ static void punch_ended(mail *m) {
     }
 }
 
-static void start_punch(page_budget *budget, segment *s, page_range pages) {
-    const size_t bytes = (pages.end - pages.first) * s->page_bytes;
+static size_t refund(page_budget *budget, segment *s, page_range pages) {
+    const size_t bytes = segment_count(s, PAGE_CHARGED, pages) * s->page_bytes;
     segment_set(s, PAGE_CHARGED, pages, false);
     segment_set(s, PAGE_READY, pages, false);
     budget->charged_bytes -= bytes;
+    return bytes;
+}
 
+/* Without holes, everything after the pages goes too. They are in the free end of their segment. */
+static size_t cut(page_budget *budget, segment *s, page_range pages) {
+    return segment_cut(s, pages.first) ? refund(budget, s, (page_range){pages.first, s->n_touched_pages}) : 0;
+}
+
+static size_t start_punch(page_budget *budget, segment *s, page_range pages) {
+    const size_t bytes = refund(budget, s, pages);
     punch *p = bytes > PAGES_INLINE_BYTES ? malloc(sizeof *p) : NULL;
     if (!p) {
         segment_punch(s, pages);
-        return;
+        return bytes;
     }
     *p = (punch){.task = {.next_round = punch_next_round, .run = punch_run, .done.deliver = punch_ended},
                  .budget = budget,
@@ -72,6 +81,7 @@ static void start_punch(page_budget *budget, segment *s, page_range pages) {
     list_init(&p->followers);
     list_append(&budget->punches, &p->link);
     workers_submit(budget->workers, &p->task);
+    return bytes;
 }
 
 bool pages_after_punches(page_budget *budget, waiter *w) {
@@ -84,6 +94,11 @@ bool pages_after_punches(page_budget *budget, waiter *w) {
 /* Works from the end, because the heap hands out an extent's start first. */
 static size_t trim_extent(page_budget *budget, extent *e, size_t most_bytes, bool spare_recent) {
     segment *s = e->segment;
+    /* Such pages stay charged. They are idle again when the extent grows. */
+    if (s->frees == FREES_NOTHING || (s->frees == FREES_ITS_END && e->after)) {
+        list_remove(&e->idle_link);
+        return 0;
+    }
     const page_range covered = segment_pages_covered(s, e->offset, e->size);
     size_t bytes = 0;
     for (page_range left = covered; bytes < most_bytes;) {
@@ -93,8 +108,7 @@ static size_t trim_extent(page_budget *budget, extent *e, size_t most_bytes, boo
         const size_t n_wanted = (most_bytes - bytes - 1) / s->page_bytes + 1;
         if (run.end - run.first > n_wanted)
             run.first = run.end - n_wanted;
-        start_punch(budget, s, run);
-        bytes += (run.end - run.first) * s->page_bytes;
+        bytes += s->frees == FREES_ANY_PAGE ? start_punch(budget, s, run) : cut(budget, s, run);
         left.end = run.first;
     }
     if (bytes < most_bytes) {

@@ -1,6 +1,6 @@
 /* The page budget. A page is charged from when an extent first touches it until it is punched out of its segment, so
  * that freed memory stays warm for the next buffer. Idle pages go back to the system when the budget needs them, or
- * after a while unused.
+ * after a while unused. Where holes cannot be punched, only those at a segment's end can, and the rest stay charged.
  *
  * Large punches run on the workers while their extents stay in the heap. That is safe because a punched page is no
  * longer ready, and whoever needs a page that is not ready first waits for the punches so far: pages_after_punches. */

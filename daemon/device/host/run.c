@@ -2,6 +2,7 @@
  * fail comes before the first job. */
 #include "daemon/device/host/internal.h"
 #include "proto/arena.h"
+#include "proto/rlimit.h"
 #include "proto/spares.h"
 
 #include <stdalign.h>
@@ -34,7 +35,7 @@ typedef struct {
     alignas(max_align_t) char storage[2048];
 } run;
 
-static td_spares spare_runs;
+TD_LISTED_SPARES(spare_runs)
 
 static void add_cold_chunk(run *r, segment *s, page_range pages) {
     if (segment_count(s, PAGE_READY, pages) == pages.end - pages.first)
@@ -129,7 +130,7 @@ static void run_chunk(task *t, size_t chunk) {
 static void finish(run *r) {
     if (r->populate_error)
         td_status_set(&r->work->status, TD_RESOURCE_EXHAUSTED, "the system refused memory within the budget: %s",
-                      strerror(r->populate_error));
+                      TD_ERROR_TEXT(r->populate_error));
     else
         for (size_t i = 0; i < r->n_cold; i++)
             segment_set(r->cold[i].segment, PAGE_READY, r->cold[i].pages, true);

@@ -63,7 +63,7 @@ static td_code recover_segment(host *h, journal_reader *r, td_status *st) {
     if (*place)
         segment_free(*place);
     *place = NULL;
-    return segment_new(place, id, 1, st);
+    return segment_new(place, id, 1, false, st);
 }
 
 static td_code recover_segments(host *h, void **made, td_status *st) {
@@ -107,6 +107,7 @@ static td_code recover_buffer(host *h, extent **rest, const placement *p, void *
     const size_t rounded = heap_round(p->size);
     if (!*rest || p->offset < (*rest)->offset || p->offset + rounded > (*rest)->offset + (*rest)->size)
         return td_fail(st, TD_DATA_LOSS, "the restart journal has buffers that overlap, or lie outside their segment");
+    TD_TRY(segment_map((*rest)->segment, st));
     const size_t gap_bytes = p->offset - (*rest)->offset;
     extent *gap = gap_bytes ? heap_take(*rest, gap_bytes) : NULL;
     extent *e = gap || !gap_bytes ? heap_take(*rest, rounded) : NULL;

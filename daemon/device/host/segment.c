@@ -3,6 +3,7 @@
 #include "daemon/base/log.h"
 #include "daemon/base/machine.h"
 #include "proto/huge_pages.h"
+#include "proto/rlimit.h"
 #include "proto/text.h"
 
 #include <errno.h>
@@ -23,45 +24,74 @@
 #define MADV_COLLAPSE 25 /* Linux 6.1. */
 #endif
 
-static bool create(segment *s) {
-    s->fd = memfd_create("tensord", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    /* Sealed because a client that shrank the file would turn our next read into SIGBUS. The mode lets a client of
-     * another user reopen its descriptor for a new lease, but not for writing. */
-    return s->fd >= 0 && ftruncate(s->fd, (off_t)s->size_bytes) == 0 && fchmod(s->fd, 0644) == 0 &&
-           fcntl(s->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+static int change_pages(const segment *s, page_range pages, int mode) {
+    while (fallocate(s->fd, mode, (off_t)(pages.first * s->page_bytes),
+                     (off_t)((pages.end - pages.first) * s->page_bytes)) < 0)
+        if (errno != EINTR)
+            return errno;
+    return 0;
 }
 
-static bool map(segment *s) {
+/* A sandbox may refuse one of the two calls and allow the other. Returns 0 or an errno. */
+static int punch(const segment *s, page_range pages) {
+    if (change_pages(s, pages, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE) == 0)
+        return 0;
+    /* This mapping is its own, since the loop may unmap the segment meanwhile. */
+    const size_t size_bytes = (pages.end - pages.first) * s->page_bytes;
+    void *start =
+        mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, s->fd, (off_t)(pages.first * s->page_bytes));
+    if (start == MAP_FAILED)
+        return errno;
+    const int error = madvise(start, size_bytes, MADV_REMOVE) < 0 ? errno : 0;
+    munmap(start, size_bytes);
+    return error;
+}
+
+/* It tries the page past the end, where there is nothing to lose. A want of memory is no refusal. */
+static bool can_punch(const segment *s) {
+    const size_t end = s->size_bytes / s->page_bytes;
+    const int error = punch(s, (page_range){end, end + 1});
+    return error == 0 || error == ENOMEM;
+}
+
+static bool examine(segment *s, bool may_shrink) {
     struct stat file;
     if (fstat(s->fd, &file) < 0)
         return false;
+    /* A crash can come between the two steps of segment_cut. */
+    if (file.st_size == 0 && ftruncate(s->fd, file.st_size = (off_t)s->page_bytes) < 0)
+        return false;
     s->size_bytes = (size_t)file.st_size / s->page_bytes * s->page_bytes;
     s->inode = file.st_ino;
+    s->frees = can_punch(s) ? FREES_ANY_PAGE : may_shrink ? FREES_ITS_END : FREES_NOTHING;
+    s->wants_huge_pages = machine_allows_huge_pages();
     const size_t n_words = s->size_bytes / s->page_bytes / 64 + 1;
     for (int flag = 0; flag < PAGE_N_FLAGS; flag++)
         if (!(s->flags[flag] = calloc(n_words, sizeof(uint64_t))))
             return false;
-    void *base = td_map_segment(s->fd, s->size_bytes, PROT_READ | PROT_WRITE);
-    if (base == MAP_FAILED)
-        return false;
-    s->base = base;
-    s->wants_huge_pages = machine_allows_huge_pages();
-    /* A core dump would read every hole, which allocates it. */
-    madvise(base, s->size_bytes, MADV_DONTDUMP);
     return true;
 }
 
-td_code segment_new(segment **out, uint64_t id, size_t size_bytes, td_status *st) {
+/* Sealed because a client that shrank the file would turn our next read into SIGBUS. The mode lets a client of another
+ * user reopen its descriptor for a new lease, but not for writing. */
+static bool create(segment *s, bool is_trusted) {
+    s->fd = memfd_create("tensord", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return s->fd >= 0 && ftruncate(s->fd, (off_t)s->size_bytes) == 0 && fchmod(s->fd, 0644) == 0 &&
+           examine(s, is_trusted) &&
+           fcntl(s->fd, F_ADD_SEALS, (s->frees == FREES_ITS_END ? 0 : F_SEAL_SHRINK | F_SEAL_GROW) | F_SEAL_SEAL) == 0;
+}
+
+td_code segment_new(segment **out, uint64_t id, size_t size_bytes, bool is_trusted, td_status *st) {
     segment *s = malloc(sizeof *s);
     if (!s)
         return td_fail_memory(st, "a segment");
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     *s = (segment){.id = id, .fd = -1, .size_bytes = (size_bytes + page - 1) / page * page, .page_bytes = page};
-    if (!create(s) || !map(s)) {
+    if (!create(s, is_trusted)) {
         const int error = errno;
         segment_free(s);
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot create a shared memory segment of %s: %s",
-                       TD_SIZE_TEXT(size_bytes), strerror(error));
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon cannot create a shared memory segment of %s: %s",
+                       TD_SIZE_TEXT(size_bytes), TD_ERROR_TEXT(error));
     }
     *out = s;
     return TD_OK;
@@ -74,10 +104,11 @@ td_code segment_adopt(segment **out, uint64_t id, int fd, td_status *st) {
         return td_fail_memory(st, "a segment");
     }
     *s = (segment){.id = id, .fd = fd, .page_bytes = (size_t)sysconf(_SC_PAGESIZE)};
-    if (!map(s)) {
+    const int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || !examine(s, !(seals & F_SEAL_SHRINK))) {
         const int error = errno;
         segment_free(s);
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot map a stored segment: %s", strerror(error));
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot take over a stored segment: %s", TD_ERROR_TEXT(error));
     }
     *out = s;
     return TD_OK;
@@ -89,11 +120,41 @@ void segment_charge_existing(segment *s) {
         segment_set(s, PAGE_CHARGED, segment_pages_covered(s, (size_t)start, (size_t)(end - start)), true);
 }
 
-void segment_free(segment *s) {
+/* Under RLIMIT_AS, segments must leave some for the daemon's own heap, or it could not even refuse a request. */
+static bool leaves_address_space(size_t size_bytes) {
+    enum { N_SPARE_MAPPINGS = 4 };
+    const size_t mapping_bytes = td_rlimit_mapping_bytes();
+    if (mapping_bytes == SIZE_MAX)
+        return true;
+    size_bytes += N_SPARE_MAPPINGS * mapping_bytes;
+    void *room = mmap(NULL, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return room != MAP_FAILED && munmap(room, size_bytes) == 0;
+}
+
+td_code segment_map(segment *s, td_status *st) {
+    if (s->base)
+        return TD_OK;
+    void *base = leaves_address_space(s->size_bytes) ? td_map_segment(s->fd, 0, s->size_bytes, PROT_READ | PROT_WRITE)
+                                                     : MAP_FAILED;
+    if (base == MAP_FAILED)
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon cannot map a shared memory segment of %s: %s",
+                       TD_SIZE_TEXT(s->size_bytes), TD_ERROR_TEXT(errno));
+    s->base = base;
+    /* A core dump would read every hole, which allocates it. */
+    madvise(base, s->size_bytes, MADV_DONTDUMP);
+    return TD_OK;
+}
+
+void segment_unmap(segment *s) {
     if (s->base) {
         ASAN_UNPOISON_MEMORY_REGION(s->base, s->n_touched_pages * s->page_bytes);
         munmap(s->base, s->size_bytes);
     }
+    s->base = NULL;
+}
+
+void segment_free(segment *s) {
+    segment_unmap(s);
     if (s->fd >= 0)
         close(s->fd);
     for (int flag = 0; flag < PAGE_N_FLAGS; flag++)
@@ -156,14 +217,6 @@ page_range segment_last_charged(const segment *s, page_range pages, bool spare_r
     return pages;
 }
 
-static int change_pages(const segment *s, page_range pages, int mode) {
-    while (fallocate(s->fd, mode, (off_t)(pages.first * s->page_bytes),
-                     (off_t)((pages.end - pages.first) * s->page_bytes)) < 0)
-        if (errno != EINTR)
-            return errno;
-    return 0;
-}
-
 /* Unlike a mount option or MADV_HUGEPAGE, this needs no setting of the system's, and never allocates more than is asked
  * for. It fills holes with zeros, but refuses a range that is nothing else. */
 static void try_huge_page(const segment *s, char *start) {
@@ -189,9 +242,18 @@ int segment_populate(const segment *s, page_range pages) {
 }
 
 void segment_punch(const segment *s, page_range pages) {
-    const int error = change_pages(s, pages, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE);
+    const int error = punch(s, pages);
     if (error)
         log_warning("cannot give idle pages back to the system: errno %d", error);
+}
+
+bool segment_cut(const segment *s, size_t first_page) {
+    if (ftruncate(s->fd, (off_t)(first_page * s->page_bytes)) < 0)
+        return false;
+    /* If this fails, segment_populate extends the file as it goes. */
+    if (ftruncate(s->fd, (off_t)s->size_bytes) < 0)
+        log_warning("cannot restore a segment's size: %s", TD_ERROR_TEXT(errno));
+    return true;
 }
 
 td_code segment_share(int *out, const segment *s, int64_t mark, bool writable, td_status *st) {

@@ -19,21 +19,29 @@ typedef struct {
     size_t first, end;
 } page_range;
 
+/* Which idle pages a segment can give back. gVisor, for one, cannot punch holes. */
+typedef enum { FREES_ANY_PAGE, FREES_ITS_END, FREES_NOTHING } segment_freeing;
+
 typedef struct {
     uint64_t id, inode;
     int fd;
-    char *base;
+    char *base; /* NULL while it is not mapped. */
     size_t size_bytes, page_bytes;
+    segment_freeing frees;
     bool wants_huge_pages;
     size_t n_touched_pages; /* No page from here on has ever had a flag. */
     uint64_t *flags[PAGE_N_FLAGS];
     struct heap *heap;
 } segment;
 
-/* The size is rounded up to whole pages. */
-td_code segment_new(segment **out, uint64_t id, size_t size_bytes, td_status *st);
+/* The size is rounded up to whole pages. Where holes cannot be punched, it is left unsealed for segment_cut, but only
+ * if whoever may write it is trusted not to shrink it. */
+td_code segment_new(segment **out, uint64_t id, size_t size_bytes, bool is_trusted, td_status *st);
 /* An earlier daemon's. It takes the descriptor, even if it fails. */
 td_code segment_adopt(segment **out, uint64_t id, int fd, td_status *st);
+/* A segment starts out unmapped. These two do nothing if it already is as they would leave it. */
+td_code segment_map(segment *s, td_status *st);
+void segment_unmap(segment *s);
 /* Flags the pages that are not holes. */
 void segment_charge_existing(segment *s);
 void segment_free(segment *s);
@@ -50,6 +58,8 @@ page_range segment_last_charged(const segment *s, page_range pages, bool spare_r
 int segment_populate(const segment *s, page_range pages);
 /* Any thread. Gives the pages back to the system. */
 void segment_punch(const segment *s, page_range pages);
+/* Gives back every page from this one on, by shrinking the file and growing it again. False if they stay. */
+bool segment_cut(const segment *s, size_t first_page);
 
 /* A new description of the segment for a client, with a lock on the byte at `mark`. */
 td_code segment_share(int *out, const segment *s, int64_t mark, bool writable, td_status *st);

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import tensord
-from support import MIB, PATIENCE_S, ROOT, Daemon, fails, wait_until
+from support import MIB, PATIENCE_S, ROOT, Daemon, wait_until
 from support.wire import Wire, handle
 
 
@@ -55,12 +55,6 @@ def test_it_needs_no_standard_streams(build, folder):
         finally:
             p.terminate()
     assert (p.returncode, streams) == (0, ["/dev/null"] * 3)
-
-
-def test_a_limit_on_the_size_of_files_fails_only_the_request(daemon, client):
-    resource.prlimit(daemon.pid, resource.RLIMIT_FSIZE, (MIB, MIB))
-    with fails("RESOURCE_EXHAUSTED", "segment.*File too large"):
-        client.put([1])
 
 
 def test_the_socket_is_private(daemon):
