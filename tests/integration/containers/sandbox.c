@@ -72,8 +72,10 @@ static const char *redirect(char out[PATH_MAX], const char *path) {
 FILE *fopen(const char *path, const char *mode) { return REAL(fopen)(redirect((char[PATH_MAX]){0}, path), mode); }
 int access(const char *path, int mode) { return REAL(access)(redirect((char[PATH_MAX]){0}, path), mode); }
 
+/* A sanitizer's leak check yields too. */
 int sched_yield(void) {
-    if (has("loud"))
+    Dl_info caller;
+    if (has("loud") && dladdr(__builtin_return_address(0), &caller) && !strstr(caller.dli_fname, "san.so"))
         fputs("spun\n", stderr);
     return REAL(sched_yield)();
 }
