@@ -13,6 +13,14 @@ absentee *absentees_find(const absentees *all, uint64_t session) {
     return entry ? container_of(entry, absentee, entry) : NULL;
 }
 
+bool absentees_include(const absentees *all, pid_t pid) {
+    table_for_each(entry, &all->by_session) {
+        if (container_of(entry, absentee, entry)->client.pid == pid)
+            return true;
+    }
+    return false;
+}
+
 td_code absentees_handles_of(table **out, void *context, const saved_client *of, td_status *st) {
     absentees *all = context;
     absentee *a = absentees_find(all, of->session);

@@ -27,6 +27,7 @@ recovery_handles_fn absentees_handles_of;
 /* After the recovery. Those whose process has ended go at once. */
 void absentees_watch(absentees *all);
 absentee *absentees_find(const absentees *all, uint64_t session);
+bool absentees_include(const absentees *all, pid_t pid);
 void absentee_end(absentee *a);
 /* The loop must run again. */
 void absentees_close(absentees *all);

@@ -129,6 +129,18 @@ static void append_last_reply(td_stream *out, td_status *why) {
     td_frame_append(out, &reply.base, NULL);
 }
 
+void connection_hear_out(server *s, int fd, session_peer peer) {
+    /* The bytes follow the connection at once. Only a process that has handles to give up is waited for. */
+    enum { PATIENCE_MS = 10 };
+    if (!absentees_include(&s->service->absentees, peer.pid) ||
+        poll(&(struct pollfd){fd, POLLIN, 0}, 1, PATIENCE_MS) < 1)
+        return;
+    uint8_t bytes[1024];
+    const ssize_t n = recv(fd, bytes, sizeof bytes, 0);
+    td_stream frames = {.data = bytes, .end = n > 0 ? (size_t)n : 0, .capacity = sizeof bytes};
+    session_take_acknowledgements(&(session){.service = s->service, .peer = peer}, &frames);
+}
+
 void connection_refuse(int fd, td_status *why) {
     td_stream out = {0};
     append_last_reply(&out, why);

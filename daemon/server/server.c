@@ -84,12 +84,14 @@ static void admit(server *s, int fd) {
     session_peer peer;
     session *opened;
     credentials *who = NULL;
-    if (peers_identify(&who, &peer, s->service->config, fd, &st) == TD_OK &&
-        connection_open(&opened, s, fd, peer, &st) == TD_OK) {
+    const bool is_known = peers_identify(&who, &peer, s->service->config, fd, &st) == TD_OK;
+    if (is_known && connection_open(&opened, s, fd, peer, &st) == TD_OK) {
         peers_remember(&s->peers, who, opened);
         return;
     }
     free(who);
+    if (is_known)
+        connection_hear_out(s, fd, peer);
     log_warning("refused a connection: %s", st.message);
     connection_refuse(fd, &st);
 }

@@ -257,6 +257,21 @@ def test_closing_on_a_daemon_that_hangs_and_is_killed(service, client, witness):
     del held
 
 
+def test_a_daemon_with_no_connection_to_spare_keeps_handles_until_their_client_closes(service, client, witness):
+    held = survivor(client)
+    service.flags += ("--max-connections", 1)
+    service.restart()
+    witness.list()
+    with fails("RESOURCE_EXHAUSTED", "--max-connections"):
+        held.numpy()
+    assert witness.stats()["bytes_in_use"] == MIB
+    os.kill(service.pid, signal.SIGSTOP)  # The daemon waits only briefly for a refused client's bytes.
+    os.waitid(os.P_PID, service.pid, os.WSTOPPED)
+    client.close()
+    os.kill(service.pid, signal.SIGCONT)
+    wait_until_empty(witness)
+
+
 def test_a_client_that_gives_up_a_call_keeps_what_it_has_not_released(service, client, witness):
     kept, released = survivor(client), survivor(client)
     service.kill()
