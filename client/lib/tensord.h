@@ -75,7 +75,8 @@ typedef struct {
 } td_spawn_options;
 
 TD_API td_code td_connect(td_client **out, const td_connect_options *options, td_status *st);
-/* Starts a private daemon and connects to it. The daemon ends when this client is closed or this process ends. */
+/* Starts a private daemon and connects to it. The daemon ends when this client is closed, or this process execs or
+ * ends. */
 TD_API td_code td_spawn(td_client **out, const td_spawn_options *options, td_status *st);
 /* Ends the connection, and with it every handle. Calls in progress on other threads, and later ones, fail with
  * TD_UNAVAILABLE. Views stay readable and unchanged. */

@@ -4,7 +4,7 @@
 #include "daemon/registry/saved.h"
 #include "proto/spares.h"
 
-static td_spares spare_handles;
+TD_LISTED_SPARES(spare_handles)
 
 td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st) {
     handle *h = td_spares_take(&spare_handles, sizeof *h);

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-static td_spares spare_tensors;
+TD_LISTED_SPARES(spare_tensors)
 
 static void destroy(object *o) {
     slices_remove(tensor_of(o));

@@ -3,6 +3,7 @@
 #include "daemon/base/log.h"
 #include "daemon/device/cuda/internal.h"
 #include "daemon/device/gpu/switches.h"
+#include "proto/cores.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -106,7 +107,7 @@ td_code cuda_mark(gpu_stream *stream, int mark, td_status *st) {
 
 td_code cuda_wait(gpu_stream *stream, int mark, td_status *st) {
     CUevent event = stream_of(stream)->marks[mark];
-    const uint64_t deadline = uv_hrtime() + POLL_NS;
+    const uint64_t deadline = uv_hrtime() + (td_cores_are_rationed() ? 0 : POLL_NS);
     do {
         const CUresult result = td_cuda.cuEventQuery(event);
         if (result != CUDA_ERROR_NOT_READY)

@@ -14,7 +14,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-static td_spares spare_calls;
+TD_LISTED_SPARES(spare_calls)
 
 static td_code wait_on(call *c, list *waiters, call_waiting how) {
     c->awaited = waiters;
