@@ -104,8 +104,9 @@ static td_code add_literal(builder *b, const char *text, td_status *st) {
     if (code != TD_OK && !strpbrk(text, "[\"'"))
         return refuse(access(text, F_OK) == 0 ? "@NAME or a literal ('put' gives a file a name)" : "@NAME or a literal",
                       text, st);
-    TD_TRY(code);
-    const bool converts = dtype && natural.dtype != TD_BOOL;
+    /* Numbers that fit no one dtype by themselves may still be rounded to the one that is named. */
+    const bool converts = dtype && (code != TD_OK || natural.dtype != TD_BOOL);
+    TD_TRY(converts ? TD_OK : code);
     if (converts)
         TD_TRY(literal_parse(&converted, text, dtype, st));
     const td_data data = literal_data(converts ? &converted : &natural);

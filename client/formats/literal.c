@@ -2,9 +2,9 @@
 #include "client/formats/literal.h"
 
 #include "client/formats/scalar.h"
+#include "proto/text.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,9 +18,10 @@ typedef struct {
     size_t n_scalars, string_bytes;
     bool needs_uint64;
 
-    td_dtype dtype; /* On the first walk, only if the caller gave it. */
-    char *to;       /* NULL on the first walk. */
-    meter *meter;   /* Only for a file. */
+    td_dtype dtype;  /* On the first walk, only if the caller gave it. */
+    bool is_guessed; /* The caller gave no dtype, so no integer may be rounded to it. */
+    char *to;        /* NULL on the first walk. */
+    meter *meter;    /* Only for a file. */
 } walk;
 
 static bool take(walk *w, char c) {
@@ -60,18 +61,13 @@ static td_code parse_in_file(scalar *out, const walk *w, td_status *st) {
     const char *digits = w->at + (*w->at == '-');
     if (digits[0] == '0' && digits[1] >= '0' && digits[1] <= '9')
         return scalar_fail_expecting("a number without a leading zero or a thousands separator", w->at, st);
-    if (strncmp(w->at, "null", 4) != 0) {
-        TD_TRY(scalar_parse(out, w->at, st));
-        /* Its writer may have meant a character, as Python's repr does. */
-        return out->byte_escape ? scalar_fail_expecting("one of JSON's escapes", out->byte_escape, st) : TD_OK;
-    }
-    /* JavaScript and pandas write it for NaN, but for infinities too. */
-    if (!w->dtype || element_class_of(w->dtype) != CLASS_REAL)
-        return td_fail(st, TD_INVALID_ARGUMENT,
-                       "the value at %s is null; give a floating-point dtype to read it as NaN",
+    /* JavaScript and pandas write it for NaN, but for infinities and missing values too. */
+    if (strncmp(w->at, "null", 4) == 0)
+        return td_fail(st, TD_INVALID_ARGUMENT, "the value at %s is null; a tensor has none, so write NaN or a number",
                        TD_SHAPE_TEXT(&w->index));
-    *out = (scalar){.kind = SCALAR_REAL, .start = w->at, .end = w->at + 4, .real = NAN};
-    return TD_OK;
+    TD_TRY(scalar_parse(out, w->at, st));
+    /* Its writer may have meant a character, as Python's repr does. */
+    return out->byte_escape ? scalar_fail_expecting("one of JSON's escapes", out->byte_escape, st) : TD_OK;
 }
 
 static td_code take_scalar(walk *w, td_status *st) {
@@ -87,6 +83,9 @@ static td_code take_scalar(walk *w, td_status *st) {
     w->n_scalars++;
     w->string_bytes += s.length;
     w->needs_uint64 |= s.is_whole && !s.integer.negative && s.integer.magnitude > INT64_MAX;
+    if (w->to && w->is_guessed && element_class_of(w->dtype) >= CLASS_REAL && scalar_is_rounded_integer(&s))
+        return td_fail(st, TD_INVALID_ARGUMENT, "the numbers fit no one dtype: %s would change %s; give a dtype",
+                       td_dtype_name(w->dtype), TD_ESCAPED(s.start, (size_t)(s.end - s.start)));
     if (w->to)
         TD_TRY(scalar_store(&w->to, &s, w->dtype, st));
     w->at = s.end;
@@ -128,6 +127,7 @@ static td_dtype natural_dtype(const walk *w) {
 
 static td_code measure(literal *l, walk *w, td_status *st) {
     TD_TRY(walk_text(w, st));
+    l->is_guessed = !w->dtype;
     l->dtype = w->dtype ? w->dtype : natural_dtype(w);
     l->shape = w->shape;
     l->size_bytes = l->dtype == TD_STRING ? w->n_scalars * sizeof(uint32_t) + w->string_bytes
@@ -143,7 +143,7 @@ td_code literal_measure_file(literal *l, literal_file *file, td_status *st) {
 }
 
 td_code literal_fill_from_file(const literal *l, literal_file *file, td_status *st) {
-    walk w = {.at = file->text, .dtype = l->dtype, .to = l->bytes, .meter = file->meter};
+    walk w = {.at = file->text, .dtype = l->dtype, .is_guessed = l->is_guessed, .to = l->bytes, .meter = file->meter};
     const td_code code = walk_text(&w, st);
     file->stop = w.at;
     return code;
@@ -155,7 +155,8 @@ td_code literal_parse(literal *out, const char *text, td_dtype dtype, td_status 
     l.bytes = malloc(l.size_bytes + 1);
     if (!l.bytes)
         return td_fail_memory(st, "a literal");
-    const td_code code = walk_text(&(walk){.at = text, .dtype = l.dtype, .to = l.bytes}, st);
+    const td_code code =
+        walk_text(&(walk){.at = text, .dtype = l.dtype, .is_guessed = l.is_guessed, .to = l.bytes}, st);
     if (code == TD_OK)
         *out = l;
     else

@@ -8,19 +8,19 @@
 
 typedef struct {
     td_dtype dtype;
+    bool is_guessed; /* The dtype comes from the text. */
     td_shape shape;
     char *bytes;
     size_t size_bytes;
 } literal;
 
 /* With TD_DTYPE_NONE, the dtype is the one that NumPy would choose. A value that the dtype cannot hold is refused,
- * except that floats are rounded. */
+ * except that fractions are rounded to a float dtype, and so are integers if the caller gave it. */
 td_code literal_parse(literal *out, const char *text, td_dtype dtype, td_status *st);
 void literal_deinit(literal *l);
 
 /* The same in two steps, so that a file's elements can go straight into shared memory. In a file, a number may have no
- * leading zero, as the second half of 1,000 has; a string may have no \xNN; and null is NaN if the dtype is given and
- * has one. */
+ * leading zero, as the second half of 1,000 has, and a string may have no \xNN. */
 typedef struct {
     const char *text;
     meter *meter;

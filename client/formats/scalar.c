@@ -159,6 +159,10 @@ td_code scalar_parse(scalar *out, const char *text, td_status *st) {
     return TD_OK;
 }
 
+bool scalar_is_rounded_integer(const scalar *s) {
+    return s->kind == SCALAR_INTEGER && fabs(s->real) >= 0x1p53 && !is_exact(s->start);
+}
+
 static bool store_number(char *to, const scalar *s, td_dtype dtype) {
     const td_dtype part = element_part(dtype);
     switch (element_class_of(dtype)) {

@@ -20,6 +20,8 @@ typedef struct {
 
 /* Reads the scalar at the start of `text`. */
 td_code scalar_parse(scalar *out, const char *text, td_status *st);
+/* Whether it is written as an integer that a double does not hold. */
+bool scalar_is_rounded_integer(const scalar *s);
 /* Writes it as an element at *to, and moves past that. */
 td_code scalar_store(char **to, const scalar *s, td_dtype dtype, td_status *st);
 /* Fails with what was expected, and what is at `text` instead. */

@@ -17,6 +17,7 @@ def test_literal_has_the_dtype_and_values_that_numpy_would_give(ctl):
         ("[0x10,-0XfF,010]", "int64", [3], [16, -255, 10]),
         ("[true,2]", "int64", [2], [1, 2]),
         ("[1,0.1,1e300,5e-324]", "float64", [4], [1, 0.1, 1e300, 5e-324]),
+        ("[0.5,9007199254740992,36893488147419103232]", "float64", [3], [0.5, 2**53, 2**65]),
         ("-inf", "float64", [], "-Infinity"),
         ("[NaN,nan,Infinity]", "float64", [3], ["NaN", "NaN", "Infinity"]),
         ("[1,2j,-1.5-1e-3j]", "complex128", [3], [[1, 0], [0, 2], [-1.5, -0.001]]),
@@ -28,6 +29,12 @@ def test_literal_has_the_dtype_and_values_that_numpy_would_give(ctl):
         ctl("put", "x", text)
         got = ctl.json("get", "x")
         assert (got["dtype"], got["shape"], got["values"]) == (dtype, shape, values), text
+
+
+def test_an_op_rounds_mixed_numbers_only_to_a_dtype_that_is_named(ctl):
+    assert "give a dtype" in ctl.fails("op", "Snapshot", "input=[0.5,9007199254740993]")
+    ctl("op", "Snapshot", "input=[0.5,9007199254740993]", "--dtype", "float64", "--as", "x")
+    assert ctl.json("get", "x")["values"] == [0.5, 2**53]
 
 
 def test_printed_string_reads_back_but_not_from_a_json_file(ctl):
@@ -64,6 +71,8 @@ def test_bad_literal_is_refused_with_its_cause(ctl):
         ("[" * 1000, None, "at most 16 dimensions"),
         ("18446744073709551616", None, "does not fit"),
         ("[-1,18446744073709551615]", None, "does not fit"),
+        ("[0.5,9007199254740993]", None, "float64 would change 9007199254740993"),
+        ("[[-36893488147419103233],[1j]]", None, "complex128 would change -36893488147419103233"),
         ("1.5", "int32", "1.5 does not fit in int32"),
         ("1e-400", "int32", "does not fit"),
         ("1.00000000000000000001", "int32", "does not fit"),

@@ -34,7 +34,8 @@ def test_large_file_and_pipe(files):
 
 def test_dtype_is_applied(files):
     assert same(files.load(b"[0.1, 3]", dtype="bfloat16"), np.array([0.1, 3], ml_dtypes.bfloat16))
-    assert same(files.load(b"[1, null]", dtype="float32"), np.array([1, np.nan], "f4"))
+    assert same(files.load(b"[9007199254740993, 0.5]", dtype="float32"), np.array([2**53, 0.5], "f4"))
+    files.refuses(b"[1, null]", "is null", dtype="float32")
     files.refuses(b"[1,\n256]", "line 2: 256 does not fit in uint8", dtype="uint8")
     files.refuses(b"[null]", "is null", dtype="int32")
 
@@ -46,6 +47,7 @@ def test_bad_text_is_named_with_its_line_and_cause(files):
         (b"[[1, 2],\n[3, null]]", "line 2: the value at [1, 1] is null"),
         (b"[[1, 2],\n[3", "the file is truncated at line 2"),
         (b"[1, 2]\n[3, 4]\n", "line 2: expected nothing more"),
+        (b"[0.5,\n9007199254740993]", "line 2: the numbers fit no one dtype: float64 would change 9007199254740993"),
         (b"[1,000]", "thousands separator"),
         (b'[1, "2"]', "mixed"),
         (b'[{"a": 1}]', "expected a number"),
