@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/un.h>
 
-#define TD_VERSION "0.1.0"
+#define TD_VERSION "0.2.0"
 
 enum {
     TD_PROTOCOL_VERSION = 1,

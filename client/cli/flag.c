@@ -30,6 +30,7 @@ const flag_row flag_rows[N_FLAGS] = {
     [FLAG_QUIET] = SWITCH("--quiet", "-q", "Print only the names"),
     [FLAG_PREFIX] = VALUE("--prefix", NAME, "PREFIX", "Delete every name that starts with this"),
     [FLAG_FORCE] = SWITCH("--force", "-f", "Ignore names that do not exist"),
+    [FLAG_TRANSIT] = SWITCH("--transit", NULL, "The references in transit, by their ids, in place of names"),
     [FLAG_SIZE] = VALUE("--size", NATURAL, "N", "The number of slots (default: it grows)"),
     [FLAG_AGGREGATE] = SWITCH("--aggregate", NULL, "A write to a written slot adds to it"),
     [FLAG_WRITERS] = VALUE("--writers", POSITIVE, "N", "A slot is the sum of one write from each of N ranks"),

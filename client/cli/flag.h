@@ -23,6 +23,7 @@ typedef enum {
     FLAG_QUIET,
     FLAG_PREFIX,
     FLAG_FORCE,
+    FLAG_TRANSIT,
     FLAG_SIZE,
     FLAG_AGGREGATE,
     FLAG_WRITERS,

@@ -1,5 +1,7 @@
 #include "client/cli/survey.h"
 
+#include "client/lib/listing.h"
+
 #include <fnmatch.h>
 #include <stdlib.h>
 
@@ -68,7 +70,12 @@ static int by_age(const void *a, const void *b) {
 td_code survey_names(survey *s, td_client *client, const char *prefix, const char *pattern, name_order order,
                      td_status *st) {
     s->pattern = pattern;
-    TD_TRY(td_list(client, prefix, gather_entry, s, st));
+    td_request *r = td_request_new(client, "List");
+    if (prefix)
+        td_request_add_text(r, "prefix", prefix, strlen(prefix));
+    if (s->in_transit)
+        td_request_add_int(r, "tickets", true);
+    TD_TRY(td_request_list(r, gather_entry, s, st));
     s->names = collect(&s->n_names, s, sizeof *s->names, order == BY_SIZE ? by_size : order == BY_AGE ? by_age : NULL);
     return outcome(s, st);
 }

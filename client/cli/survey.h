@@ -7,6 +7,7 @@
 
 /* All zeros is empty. Each listing is taken at most once. */
 typedef struct {
+    bool in_transit; /* The caller sets this to get the references in transit in place of the names. */
     const td_entry *names;
     const td_counter *counters;
     const td_device *devices;

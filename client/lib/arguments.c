@@ -187,11 +187,11 @@ static td_argument *add_literal(td_request *r, const char *name, td_dtype dtype,
     return a->wire.literal ? a : NULL;
 }
 
-void td_request_add_draft(td_request *r, const char *name, td_draft *draft, td_dtype dtype, const int64_t *shape,
-                          size_t rank) {
+void td_request_give_draft(td_request *r, const char *name, td_draft *draft, td_dtype dtype, const int64_t *shape,
+                           size_t rank) {
     if (is_building(r) && (!draft || draft->client != r->client))
         refuse(r, name, draft ? "is a draft of another client" : "is a NULL draft");
-    if (is_building(r) && draft && !td_draft_bytes(draft))
+    if (is_building(r) && draft && td_draft_is_inherited(draft))
         refuse(r, name, "is a draft of the process that forked this one");
     td_argument *a = add_literal(r, name, dtype, shape, rank);
     if (!a || !draft || !draft->extent.handle) {
@@ -201,6 +201,16 @@ void td_request_add_draft(td_request *r, const char *name, td_draft *draft, td_d
     a->draft = draft;
     a->wire.literal->draft = draft->extent.handle->number;
     use_handle(r, a, draft->extent.handle, true);
+}
+
+void td_request_add_draft(td_request *r, const char *name, td_draft *draft, td_dtype dtype, const int64_t *shape,
+                          size_t rank) {
+    if (is_building(r) && draft && draft->client == r->client && td_draft_is_shared(draft)) {
+        td_request_add_data(r, name, &(td_data){dtype, rank, shape, td_draft_bytes(draft), draft->size_bytes});
+        td_draft_abort(draft);
+    } else {
+        td_request_give_draft(r, name, draft, dtype, shape, rank);
+    }
 }
 
 static bool travels_inline(const td_request *r, size_t size_bytes) {

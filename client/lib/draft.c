@@ -8,8 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
-
-enum { ALIGNMENT = 64 };
+#include <sys/mman.h>
 
 static td_code make_empty(td_draft **out, td_client *client, td_status *st) {
     td_draft *draft = calloc(1, sizeof *draft);
@@ -38,8 +37,8 @@ static td_code claim(td_handle *handle, td_status *st) {
 }
 
 static td_code make_copy(td_draft *draft, td_status *st) {
-    void *copy;
-    if (posix_memalign(&copy, ALIGNMENT, draft->size_bytes) != 0)
+    void *copy = mmap(NULL, draft->size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (copy == MAP_FAILED)
         return td_fail_memory(st, "a draft whose daemon has restarted");
     draft->copy = copy;
     return TD_OK;
@@ -118,26 +117,34 @@ void *td_draft_bytes(td_draft *draft) {
     /* An empty draft has an address too, for the sake of memcpy and its like. */
     if (!draft->extent.handle)
         return draft;
-    if (draft->extent.handle->number <= draft->client->last_inherited_handle)
-        return NULL;
     return draft->copy ? draft->copy : td_extent_bytes(&draft->extent);
 }
 
+bool td_draft_is_inherited(const td_draft *draft) {
+    return draft->extent.handle && draft->extent.handle->number <= draft->client->last_inherited_handle;
+}
+
+bool td_draft_is_shared(td_draft *draft) {
+    if (!draft->extent.handle || td_draft_is_inherited(draft))
+        return false;
+    td_client_lock(draft->client);
+    const bool is_shared = draft->copy || td_extent_is_shared(&draft->extent);
+    td_client_unlock(draft->client);
+    return is_shared;
+}
+
 td_code td_draft_vacate(td_draft *draft, td_status *st) {
-    const void *bytes = td_draft_bytes(draft);
-    if (!bytes)
-        return td_fail(st, TD_FAILED_PRECONDITION, "this draft belongs to the process that forked this one");
     if (draft->copy)
         return TD_OK;
     TD_TRY(make_copy(draft, st));
-    memcpy(draft->copy, bytes, draft->size_bytes);
+    memcpy(draft->copy, td_extent_bytes(&draft->extent), draft->size_bytes);
     td_extent_detach(&draft->extent);
     return TD_OK;
 }
 
 void td_draft_fill_and_add(td_request *r, const char *name, td_draft *draft, const td_data *data) {
     td_copy(td_draft_bytes(draft), data->bytes, data->size_bytes);
-    td_request_add_draft(r, name, draft, data->dtype, data->shape, data->rank);
+    td_request_give_draft(r, name, draft, data->dtype, data->shape, data->rank);
 }
 
 void td_draft_free(td_draft *draft) {
@@ -146,7 +153,8 @@ void td_draft_free(td_draft *draft) {
     if (draft->extent.handle)
         td_handle_unref(draft->extent.handle);
     draft->client->refs--;
-    free(draft->copy);
+    if (draft->copy)
+        munmap(draft->copy, draft->size_bytes);
     free(draft);
 }
 

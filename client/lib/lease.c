@@ -71,6 +71,11 @@ bool td_lease_set(int fd, const td_range *ranges, size_t n) {
     return true;
 }
 
+bool td_lease_is_held(int fd, td_range range) {
+    struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)range.begin, .l_len = (off_t)(range.end - range.begin)};
+    return fcntl(fd, F_OFD_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+}
+
 int td_lease_reopen(int fd) {
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);

@@ -1,4 +1,6 @@
 /* Listings. Visitors run without the lock, so they may use the client. */
+#include "client/lib/listing.h"
+
 #include "client/lib/deadline.h"
 #include "client/lib/description.h"
 #include "client/lib/request.h"
@@ -37,12 +39,17 @@ static td_code read_entries(void *context, const Tensord__Reply *reply, td_statu
     return TD_OK;
 }
 
+td_code td_request_list(td_request *r, void (*visit)(void *context, const td_entry *entry), void *context,
+                        td_status *st) {
+    return td_request_read(r, read_entries, &(visitor){.entry = visit, .context = context}, TD_NEVER, st);
+}
+
 td_code td_list(td_client *client, const char *prefix, void (*visit)(void *context, const td_entry *entry),
                 void *context, td_status *st) {
     td_request *r = td_request_new(client, "List");
     if (prefix)
         td_request_add_text(r, "prefix", prefix, strlen(prefix));
-    return td_request_read(r, read_entries, &(visitor){.entry = visit, .context = context}, TD_NEVER, st);
+    return td_request_list(r, visit, context, st);
 }
 
 static td_code read_counters(void *context, const Tensord__Reply *reply, td_status *st) {

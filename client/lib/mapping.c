@@ -40,11 +40,11 @@ struct td_mapping {
     size_t offset, size_bytes; /* The part of the segment that is mapped. */
     bool may_shrink;           /* The daemon frees idle pages by cutting the file short for a moment. */
     bool is_bulky;             /* It is too large to keep while it is idle. */
-    int fd;        /* For changing the lease. A writable mapping only ever has the mark, so it keeps none. */
-    int child_fd;  /* During a fork: the child's own lease. */
-    bool shared;   /* Another process depends on this description's locks, so they must stay. */
-    bool disowned; /* It is writable, and this is a forked child, which has blank pages in its place. */
-    bool retired;  /* Its connection has ended, so it has no mark to protect a new extent. */
+    int fd;                    /* For changing the lease, and for seeing other processes' leases. */
+    int child_fd;              /* During a fork: the child's own lease. */
+    void *anchor;              /* A page that keeps a child's lease on drafts, even if the child closes `fd`. */
+    bool shared;               /* Another process depends on this description's locks, so they must stay. */
+    bool retired;              /* Its connection has ended, so it has no mark to protect a new extent. */
     LIST_HEAD(, td_extent) extents;
     usage used, leased; /* Now, and when the lease was last narrowed. */
     uint64_t populated_end;
@@ -55,6 +55,8 @@ static void unmap(td_client *c, td_mapping *m) {
     TAILQ_REMOVE(&c->mappings, m, link);
     if (m->base)
         munmap(m->base, m->size_bytes);
+    if (m->anchor)
+        munmap(m->anchor, 1);
     if (m->fd >= 0)
         close(m->fd);
     free(m);
@@ -153,10 +155,8 @@ static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td
                        TD_SIZE_TEXT(key->size_bytes), TD_ERROR_TEXT(error));
     }
     keep_out_of_core_dumps(m);
-    if (!m->writable) {
-        m->fd = *fd;
-        *fd = -1;
-    }
+    m->fd = *fd;
+    *fd = -1;
     return TD_OK;
 }
 
@@ -256,8 +256,8 @@ void *td_extent_map_private(struct iovec *pages, const td_extent *extent) {
 
 /* ---- Leasing ---- */
 
-/* Makes fd's description lease the mapping's views, and little else. */
-static bool lease_views(const td_mapping *m, int fd) {
+/* Makes fd's description lease the mapping's extents, and little else. */
+static bool lease_extents(const td_mapping *m, int fd) {
     td_range *ranges = malloc(m->used.n_extents * sizeof *ranges);
     if (!ranges)
         return td_lease_set(fd, &(td_range){m->offset, m->offset + m->size_bytes}, 1);
@@ -269,9 +269,10 @@ static bool lease_views(const td_mapping *m, int fd) {
     return leased;
 }
 
+/* A connection's own writable mapping keeps its mark, so that no other connection is given its segment. */
 static void narrow(td_mapping *m) {
-    if (!m->writable && !m->shared)
-        lease_views(m, m->fd);
+    if ((!m->writable || m->anchor) && !m->shared)
+        lease_extents(m, m->fd);
     m->leased = m->used;
 }
 
@@ -330,18 +331,27 @@ static void close_child_fd(td_mapping *m) {
     m->child_fd = -1;
 }
 
-static bool has_drafts(const td_mapping *m) { return m->writable && !m->disowned && m->used.n_extents > 0; }
+static bool has_drafts(const td_mapping *m) { return m->writable && m->used.n_extents > 0; }
+
+bool td_extent_is_shared(const td_extent *extent) {
+    return extent->is_forked && (extent->mapping->shared || td_lease_is_held(extent->mapping->fd, extent->range));
+}
+
+static void hand_down_drafts(td_mapping *m) {
+    td_extent *extent;
+    LIST_FOREACH(extent, &m->extents, link) { extent->is_forked = true; }
+    madvise(m->base, m->size_bytes, MADV_DOFORK);
+}
 
 void td_mappings_before_fork(td_client *c) {
     td_mapping *m;
     TAILQ_FOREACH(m, &c->mappings, link) {
-        /* Only to hold the addresses until disown, since something else could take a hole first. */
-        if (has_drafts(m))
-            madvise(m->base, m->size_bytes, MADV_DOFORK);
-        if (m->writable || m->used.n_extents == 0)
+        if (m->used.n_extents == 0)
             continue;
+        if (m->writable)
+            hand_down_drafts(m);
         m->child_fd = td_lease_reopen(m->fd);
-        if (m->child_fd < 0 || !lease_views(m, m->child_fd)) {
+        if (m->child_fd < 0 || !lease_extents(m, m->child_fd)) {
             close_child_fd(m);
             share_with_child(m);
         }
@@ -357,28 +367,28 @@ void td_mappings_after_fork_in_parent(td_client *c) {
     }
 }
 
-/* Pointers into drafts were inherited. Blank pages keep them from faulting, or from reaching what is mapped next. */
-static void disown(td_mapping *m) {
-    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
-    if (!has_drafts(m)) {
-        m->base = NULL;
-    } else if (mmap(m->base, m->size_bytes, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED) {
-        munmap(m->base, m->size_bytes);
-        m->base = NULL;
+/* Ties the child's own lease to its memory. If that fails, the descriptor holds the lease all the same. */
+static void map_child_fd(td_mapping *m) {
+    if (!m->writable) {
+        (void)mmap(m->base, m->size_bytes, PROT_READ, MAP_SHARED | MAP_FIXED, m->child_fd, (off_t)m->offset);
+        keep_out_of_core_dumps(m);
+        return;
     }
-    m->disowned = true;
+    /* Only the daemon may open a segment for writing, so drafts stay in the parent's mapping. */
+    void *anchor = mmap(m->anchor, 1, PROT_NONE, MAP_SHARED | (m->anchor ? MAP_FIXED : 0), m->child_fd, 0);
+    m->anchor = anchor == MAP_FAILED ? m->anchor : anchor;
 }
 
 void td_mappings_after_fork_in_child(td_client *c) {
     td_mapping *m;
     TAILQ_FOREACH(m, &c->mappings, link) {
-        if (m->writable && !m->disowned)
-            disown(m);
+        if (has_drafts(m))
+            madvise(m->base, m->size_bytes, MADV_DONTFORK);
+        else if (m->writable)
+            m->base = NULL;
         if (m->child_fd < 0)
             continue;
-        /* If this fails, the inherited mapping stays, and the new descriptor holds the lease all the same. */
-        (void)mmap(m->base, m->size_bytes, PROT_READ, MAP_SHARED | MAP_FIXED, m->child_fd, (off_t)m->offset);
-        keep_out_of_core_dumps(m);
+        map_child_fd(m);
         close(m->fd);
         m->fd = m->child_fd;
         m->child_fd = -1;

@@ -1,8 +1,8 @@
 /* This process's mappings of the daemon's segments, and the extents in them that views and drafts are using.
  *
- * An extent that can be read is always protected in one of two ways. While the connection lasts, its handle holds it,
- * and the mark on the mapping's description would hold it if the connection broke. After that, and in a forked child,
- * a lock on its range does. */
+ * An extent that can be reached is always protected in one of two ways. While the connection lasts, its handle holds
+ * it, and the mark on the mapping's description would hold it if the connection broke. After that, and in a forked
+ * child, a lock on its range does. */
 #ifndef TD_MAPPING_H
 #define TD_MAPPING_H
 
@@ -18,6 +18,7 @@ typedef struct td_extent {
     td_handle *handle; /* The view or draft in the daemon. */
     td_mapping *mapping;
     td_range range;
+    bool is_forked; /* It is a draft that a child has inherited. */
     LIST_ENTRY(td_extent) link;
 } td_extent;
 
@@ -29,8 +30,10 @@ void td_extent_deinit(td_extent *extent);
 void td_extent_populate(const td_extent *extent);
 /* Gives up the memory, but keeps the handle. */
 void td_extent_detach(td_extent *extent);
-/* Needs no lock. Not for a draft that a forked child has inherited. */
+/* Needs no lock. */
 void *td_extent_bytes(const td_extent *extent);
+/* Whether a forked child, or one of its own, may still write this draft. */
+bool td_extent_is_shared(const td_extent *extent);
 
 /* Maps a view's pages again, copy-on-write, with a lease of their own that lasts as long as they do, in forked children
  * too. Returns the view's bytes in them, or NULL. Takes the lock itself. */

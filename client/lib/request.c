@@ -171,7 +171,7 @@ td_code td_request_submit(td_request *r, td_handle **outputs, size_t n_outputs, 
 /* What an op with outputs changes is undone without its acknowledgement, or is the same the second time. */
 bool td_request_is_unrepeatable(const td_request *r) {
     static const char *const harmless[] = {"Export", "FillDraft", "Fork",        "IdentifyGpu", "Length", "ListHolders",
-                                           "List",   "ListOps",   "ListDevices", "MapSegment",  "Stats"};
+                                           "List",   "ListOps",   "ListDevices", "MapSegment",  "Stats",  "WatchTree"};
     bool repeatable = r->n_outputs > 0;
     for (size_t i = 0; i < sizeof harmless / sizeof *harmless; i++)
         repeatable |= td_request_has_op(r, harmless[i]);

@@ -88,6 +88,9 @@ td_request *td_request_make(td_client *c, const char *op);
 void td_request_add_string(td_request *r, const char *name, const char *text);
 /* Makes the submission fail, unless it already will. Needs no lock. */
 void td_request_spoil(td_request *r, const td_status *problem);
+/* td_request_add_draft for a draft that no forked child writes, which is never copied. Takes the lock itself. */
+void td_request_give_draft(td_request *r, const char *name, td_draft *draft, td_dtype dtype, const int64_t *shape,
+                           size_t rank);
 /* Names a handle that the caller keeps until the request has been issued. Needs no lock. */
 void td_request_add_unheld(td_request *r, const char *name, const td_handle *handle);
 /* Lets the releases of the inputs follow their request at once, which is what allows forwarding in a pipeline. */

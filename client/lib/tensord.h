@@ -19,7 +19,7 @@
  * and every function that releases something accepts NULL. Other pointers are borrowed for the length of the call.
  *
  * Fork. A child keeps its views and handles, and goes on using the client, which has a connection of its own there.
- * Requests that were waiting fail in the child, and it has no drafts.
+ * Requests that were waiting fail in the child. It may write its parent's drafts, and abort its own share of them.
  *
  * Restarts. A client reconnects by itself, and its requests carry on. A handle whose value did not survive gives
  * TD_DATA_LOSS. A write that a crash may have let through is never repeated: its status has outcome_unknown set.
@@ -52,7 +52,7 @@ typedef struct td_request td_request; /* One op or verb, with its arguments and 
 #define TD_FOREVER INT64_C(-1)
 #define TD_NO_WAIT INT64_C(-2) /* Fail at once with the cause, such as TD_NOT_FOUND. */
 
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.2.0". */
 TD_API const char *td_version(void);
 
 /* ---- Connecting ---- */
@@ -144,9 +144,10 @@ TD_API void td_view_release(td_view *view);
 TD_API td_code td_draft_new(td_draft **out, td_client *client, size_t size_bytes, td_status *st);
 /* The draft that an "Allocate" request made, which is the way to wait for room. td_release the handle all the same. */
 TD_API td_code td_draft_open(td_draft **out, td_handle *allocated, td_status *st);
-/* NULL in a forked child, where the old address holds zeros that nobody else sees. */
+/* A forked child writes the same memory, until the commit. */
 TD_API void *td_draft_bytes(td_draft *draft);
-/* Takes the draft, even on failure. It must be exactly the tensor's size and must not be touched again. */
+/* Takes the draft, even on failure. It must be exactly the tensor's size and must not be touched again. It is copied if
+ * a forked child still has it. */
 TD_API td_code td_draft_commit(td_handle **out, td_draft *draft, td_dtype dtype, const int64_t *shape, size_t rank,
                                const td_put_options *options, td_status *st);
 TD_API void td_draft_abort(td_draft *draft);
@@ -158,7 +159,7 @@ typedef struct td_cuda_view td_cuda_view; /* A tensor's bytes, at a device addre
 /* This process's number for the device of a tensor on "gpu:N". TD_FAILED_PRECONDITION if it cannot use that device. */
 TD_API td_code td_cuda_ordinal(int *out, td_handle *tensor, td_status *st);
 /* Makes such a tensor readable there, on any stream and for as long as td_tensor_data would, but not in a forked child.
- * One over 1 MiB is not copied, and NOT WRITE-PROTECTED: a write would change it for every process. */
+ * One over 1 MiB is not copied, and is mapped read-only: a write fails, and may break this process's CUDA context. */
 TD_API td_code td_cuda_data(td_cuda_view **out, td_handle *tensor, td_status *st);
 /* The same, but always a copy, which may be written. */
 TD_API td_code td_cuda_data_private(td_cuda_view **out, td_handle *tensor, td_status *st);

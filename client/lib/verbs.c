@@ -81,6 +81,12 @@ td_code td_put(td_handle **out, td_client *client, const td_data *data, const td
 
 td_code td_draft_commit(td_handle **out, td_draft *draft, td_dtype dtype, const int64_t *shape, size_t rank,
                         const td_put_options *options, td_status *st) {
+    if (td_draft_is_shared(draft)) {
+        const td_data data = {dtype, rank, shape, td_draft_bytes(draft), draft->size_bytes};
+        const td_code code = td_put(out, draft->client, &data, options, st);
+        td_draft_abort(draft);
+        return code;
+    }
     td_put_options known;
     td_request *r = new_put(&known, draft->client, options);
     td_request_add_draft(r, "value", draft, dtype, shape, rank);
@@ -124,18 +130,6 @@ td_code td_delete_prefix(uint64_t *n_deleted, td_client *client, const char *pre
     td_request *r = td_request_new(client, "Delete");
     td_request_add_string(r, "prefix", prefix);
     return td_request_run_until(r, NULL, 0, n_deleted, TD_NEVER, st);
-}
-
-static td_code read_ticket(void *out, const Tensord__Reply *reply, td_status *st) {
-    td_ticket *ticket = out;
-    if (reply->ticket.len == 0 || reply->ticket.len >= sizeof ticket->text)
-        return td_fail(st, TD_INTERNAL, "the daemon gave a ticket of %zu bytes", reply->ticket.len);
-    snprintf(ticket->text, sizeof ticket->text, "%.*s", (int)reply->ticket.len, (const char *)reply->ticket.data);
-    return TD_OK;
-}
-
-td_code td_export(td_ticket *out, td_handle *handle, td_status *st) {
-    return td_request_read(request_on(handle, "Export", "value"), read_ticket, out, TD_NEVER, st);
 }
 
 td_code td_import(td_handle **out, td_client *client, const char *ticket, td_status *st) {

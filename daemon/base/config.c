@@ -48,7 +48,7 @@ static const setting settings[] = {
      AT(max_handles, NUMBER, 1, INT_MAX)},
     {"max-waiters", "N", "Limit on each connection's waiting requests (default: 8192)", LIVE,
      AT(max_waiters, NUMBER, 1, INT_MAX)},
-    {"transit-seconds", "N", "How long a pickle keeps its tensor if nobody loads it (default: 3600)", LIVE,
+    {"transit-seconds", "N", "The longest that a reference in transit keeps its tensor (default: 3600)", LIVE,
      AT(transit_seconds, NUMBER, 1, INT_MAX)},
     {"inline-bytes", "SIZE", "Larger tensors travel through shared memory (default: 32K)", AT_START,
      AT(inline_bytes, SIZE, 0, TD_MAX_PIECE_BYTES)},

@@ -173,7 +173,8 @@ td_code supervisor_store(int fd, const char *name, td_status *st) {
     char message[320];
     snprintf(message, sizeof message, "FDSTOREREMOVE=1\nFDNAME=%s", name);
     int error = send_message(message, -1);
-    snprintf(message, sizeof message, "FDSTORE=1\nFDNAME=%s", name);
+    /* The manager would drop a pipe that hangs up, which is what a later daemon must see. */
+    snprintf(message, sizeof message, "FDSTORE=1\nFDPOLL=0\nFDNAME=%s", name);
     error = error ? error : send_message(message, fd);
     if (error)
         return td_fail(st, TD_UNAVAILABLE, "the service manager did not store a descriptor: %s", strerror(error));

@@ -159,7 +159,7 @@ static void find_largest(holder largest[N_HOLDERS], const service *s, const devi
             snprintf(who, HOLDER_BYTES, "%s", client->title);
     }
     if ((who = rank(largest, count_tickets(&count, s))))
-        snprintf(who, HOLDER_BYTES, "pickles that have not been loaded");
+        snprintf(who, HOLDER_BYTES, "references in transit (tensorctl ls --transit)");
     if ((who = rank(largest, count_absentees(&count, s))))
         snprintf(who, HOLDER_BYTES, "clients that have not reconnected since the restart");
     if (d == s->devices.host && (who = rank(largest, host_get_statistics(s->devices.host).leased_bytes)))

@@ -1,6 +1,7 @@
 #include "daemon/ops/names.h"
 
 #include "daemon/base/store.h"
+#include "daemon/ops/tickets.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>
@@ -81,19 +82,26 @@ td_code op_get(call *c, td_status *st) {
 }
 
 td_code op_list(call *c, td_status *st) {
-    return names_list(&c->entries, &c->n_entries, &c->service->registry.names, call_text(c, "prefix"), &c->arena, st);
+    const registry *r = &c->service->registry;
+    const object *value = call_has(c, "value") ? call_input(c, "value")->object : NULL;
+    const names *listed = call_int(c, "tickets", false) ? &r->tickets : &r->names;
+    return names_list(&c->entries, &c->n_entries, listed, call_text(c, "prefix"), value, &c->arena, st);
 }
 
 td_code op_delete(call *c, td_status *st) {
     if (call_has(c, "name") == call_has(c, "prefix"))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a name or a prefix, got %s",
                        call_has(c, "name") ? "both" : "neither");
+    const bool of_tickets = call_int(c, "tickets", false);
     if (call_has(c, "prefix")) {
-        c->record = (record){.kind = RECORD_DELETE_PREFIX, .name = call_text(c, "prefix")};
+        c->record =
+            (record){.kind = of_tickets ? RECORD_END_TICKETS : RECORD_DELETE_PREFIX, .name = call_text(c, "prefix")};
         return TD_OK;
     }
     text name;
     TD_TRY(call_name(&name, c, st));
+    if (of_tickets)
+        return tickets_plan_drop(c, name, st);
     c->record = (record){.kind = RECORD_DELETE, .name = name};
     return names_find(&c->service->registry.names, name) ? TD_OK : fail_missing(name, st);
 }

@@ -13,7 +13,7 @@ static object *new_loss(const service *daemon, uint64_t id) {
     }
     td_status_set(&why, TD_DATA_LOSS, "the daemon has restarted, and what this handle referred to is gone: %s",
                   store_was_lost()  ? "the restart journal was damaged"
-                  : journal_is_on() ? "only host tensors that have been named, queued or pickled survive"
+                  : journal_is_on() ? "only host tensors that have been named, queued or sent to a process survive"
                                     : "nothing survives without a service manager's descriptor store");
     return failure_new(&why);
 }

@@ -10,6 +10,7 @@ static td_code recover(service *s, td_status *st) {
         return TD_OK;
     TD_TRY(registry_recover(&s->registry, s->devices.host, absentees_handles_of, &s->absentees, st));
     absentees_watch(&s->absentees);
+    trees_recover(&s->trees);
     host_set_limit(s->devices.host, s->config->memory_bytes);
     s->n_names_recovered = table_count(&s->registry.names.entries);
     if (s->n_names_recovered)
@@ -22,6 +23,8 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
     *s = (service){.config = c, .absentees = {.loop = loop, .patience_ms = c->transit_seconds * 1000}};
     list_init(&s->sessions);
     registry_init(&s->registry, loop);
+    s->trees.registry = &s->registry;
+    s->trees.loop = loop;
     const int error = uv_random(NULL, NULL, &s->epoch, sizeof s->epoch, 0, NULL);
     if (error)
         return td_fail(st, TD_INTERNAL, "cannot get a random number: %s", uv_strerror(error));
@@ -55,6 +58,7 @@ void service_close(service *s) {
     room_close(&s->room);
     grants_close(&s->grants);
     absentees_close(&s->absentees);
+    trees_close(&s->trees);
     registry_deinit(&s->registry);
     devices_close(&s->devices);
     store_close();

@@ -8,6 +8,7 @@
 #include "daemon/ops/grant.h"
 #include "daemon/ops/holders.h"
 #include "daemon/ops/room.h"
+#include "daemon/ops/trees.h"
 #include "daemon/registry/registry.h"
 
 struct service {
@@ -20,6 +21,7 @@ struct service {
     grants grants;
     list sessions;
     absentees absentees;
+    trees trees;
     bool draining; /* No request may start. */
     size_t n_names_recovered;
     uint64_t epoch;

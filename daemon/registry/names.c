@@ -29,21 +29,28 @@ const name_entry *names_find_weak(const names *n, const object *o) {
     return e;
 }
 
+text name_as_listed(const name_entry *e) { return e->owner->is_hidden ? registry_ticket_id(e->name) : e->name; }
+
+static bool is_listed(const name_entry *e, text prefix) {
+    return !(e->owner->is_hidden && e->weak) && text_starts_with(name_as_listed(e), prefix);
+}
+
 static int compare(const void *left, const void *right) {
-    const text a = (*(const name_entry *const *)left)->name, b = (*(const name_entry *const *)right)->name;
+    const text a = name_as_listed(*(const name_entry *const *)left),
+               b = name_as_listed(*(const name_entry *const *)right);
     const int order = memcmp(a.bytes, b.bytes, a.length < b.length ? a.length : b.length);
     return order ? order : (a.length > b.length) - (a.length < b.length);
 }
 
-td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text prefix, td_arena *arena,
-                   td_status *st) {
+td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text prefix, const object *value,
+                   td_arena *arena, td_status *st) {
     const name_entry **found = td_arena_alloc(arena, table_count(&n->entries), sizeof *found);
     if (!found)
         return td_fail_memory(st, "a list of names");
     size_t n_found = 0;
     table_for_each(entry, &n->entries) {
         const name_entry *e = container_of(entry, name_entry, entry);
-        if (text_starts_with(e->name, prefix))
+        if (is_listed(e, prefix) && (!value || e->object == value))
             found[n_found++] = e;
     }
     qsort(found, n_found, sizeof *found, compare);
@@ -160,12 +167,18 @@ size_t names_delete(names *n, text name) {
     return 1;
 }
 
+static name_entry *first_listed(table_entry *from, text prefix) {
+    while (from && !is_listed(container_of(from, name_entry, entry), prefix))
+        from = table_next(from);
+    return from ? container_of(from, name_entry, entry) : NULL;
+}
+
+/* Deleting a ticket can delete stems, so the next entry to delete is found first. It is no stem. */
 size_t names_delete_prefix(names *n, text prefix) {
-    const size_t before = table_count(&n->entries);
-    table_for_each(entry, &n->entries) {
-        name_entry *e = container_of(entry, name_entry, entry);
-        if (text_starts_with(e->name, prefix))
-            delete_entry(n, e);
+    size_t n_deleted = 0;
+    for (name_entry *e = first_listed(n->entries.first, prefix), *next; e; e = next, n_deleted++) {
+        next = first_listed(table_next(&e->entry), prefix);
+        delete_entry(n, e);
     }
-    return before - table_count(&n->entries);
+    return n_deleted;
 }

@@ -43,8 +43,12 @@ void names_deinit(names *n);
 const name_entry *names_find(const names *n, text name);
 /* One of the object's weak names in this table, or NULL. */
 const name_entry *names_find_weak(const names *n, const object *o);
-/* The entries that start with the prefix, in byte order. They last until the next commit. */
-td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text prefix, td_arena *arena, td_status *st);
+/* The name, or for a ticket only its id. Prefixes are matched against this. */
+text name_as_listed(const name_entry *e);
+/* The entries that start with the prefix and, unless it is NULL, refer to the value, in byte order. They last until the
+ * next commit. The stems of tickets are left out. */
+td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text prefix, const object *value,
+                   td_arena *arena, td_status *st);
 
 /* ttl_ms is 0 for ever. On success the version is n->last_version. */
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st);

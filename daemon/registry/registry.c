@@ -28,6 +28,11 @@ text registry_ticket_stem(text ticket) {
     return (text){ticket.bytes, dash ? (size_t)(dash - ticket.bytes) : 0};
 }
 
+text registry_ticket_id(text ticket) {
+    const char *dash = memrchr(ticket.bytes, '-', ticket.length);
+    return dash ? (text){dash + 1, ticket.length - (size_t)(dash + 1 - ticket.bytes)} : ticket;
+}
+
 static td_code export(registry *r, const record *change, td_status *st) {
     if (!names_find_weak(&r->tickets, change->value))
         TD_TRY(names_set(&r->tickets, registry_ticket_stem(change->name), change->value, true, 0, st));
@@ -104,6 +109,9 @@ static td_code apply(registry *r, const record *change, uint64_t *number, td_sta
     case RECORD_END_TICKET:
         if (!change->consumer)
             names_delete(&r->tickets, change->name);
+        break;
+    case RECORD_END_TICKETS:
+        *number = names_delete_prefix(&r->tickets, change->name);
         break;
     case RECORD_WRITE:
     case RECORD_READ:

@@ -10,8 +10,8 @@ enum { REGISTRY_N_TOPICS = 1024 };
 
 typedef struct {
     names names;
-    /* A ticket is "STEM-SUFFIX". That name holds its object until it is imported or expires. The stem is the object's
-     * weak name, which answers from then on. */
+    /* A ticket is "STEM-ID". That name holds its object until it is imported or expires. The stem is the object's weak
+     * name, which answers from then on. The id of a ticket that ends with a tree of processes starts with the tree. */
     names tickets;
     /* Waiters, by a hash of what they wait for. A collision costs one look, and no list ever has to be freed. */
     list topics[REGISTRY_N_TOPICS];
@@ -26,6 +26,7 @@ typedef struct {
         RECORD_DELETE_PREFIX, /* name */
         RECORD_EXPORT,        /* the ticket as name, value, ttl_ms */
         RECORD_END_TICKET,    /* the ticket as name, consumer */
+        RECORD_END_TICKETS,   /* the start of their ids as name */
         RECORD_WRITE,         /* target, slots */
         RECORD_READ,          /* target, slots, consumer */
         RECORD_GRADIENT,      /* target, the source as name, the gradient as value */
@@ -54,6 +55,7 @@ void registry_deinit(registry *r);
 td_code registry_commit(registry *r, const record *change, uint64_t *number, td_status *st);
 
 text registry_ticket_stem(text ticket);
+text registry_ticket_id(text ticket);
 
 /* Where to wait for a name to be published, and for a slot to be written or to become unwritable. */
 list *registry_name_waiters(registry *r, text name);

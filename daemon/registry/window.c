@@ -28,6 +28,8 @@ bool window_take_back(window *w) {
 static void destroy(object *o) {
     window *w = window_of(o);
     window_take_back(w);
+    if (w->pin && !w->is_written)
+        pin_honour_leases(w->pin);
     if (w->pin)
         pin_release(w->pin);
     if (w->promised_bytes)

@@ -11,6 +11,7 @@ typedef struct {
     tensor *tensor; /* A draft's is its own, and gets its dtype and shape from the literal that names the draft. */
     pin *pin;       /* A draft's is loose while its connection lasts, or the draft could not be forwarded. */
     size_t promised_bytes; /* To the rest of the sum that a draft will begin. */
+    bool is_written;       /* A literal has named the draft, so its client and any forked child are done with it. */
     struct {
         uint64_t token; /* Not 0 while the draft may still be taken back. */
         list link;

@@ -9,7 +9,6 @@ import contextlib
 import gc
 import json
 import os
-import pickle
 import resource
 import subprocess
 import sys
@@ -104,7 +103,7 @@ def listing(run: Run, n: int) -> None:
 def pickles(run: Run, n: int) -> None:
     """Pickles: make all, and load each"""
     with run.timed():
-        require(len([pickle.loads(data) for data in [pickle.dumps(run.one) for _ in range(n)]]) == n)
+        require(len([tensord.loads(data) for data in [tensord.dumps(run.one) for _ in range(n)]]) == n)
 
 
 @dimension(10_000)

@@ -6,7 +6,6 @@ client can look into them.
 
 import asyncio
 import dataclasses
-import pickle
 from collections.abc import Callable
 
 import numpy as np
@@ -232,7 +231,7 @@ def list_devices(client, held):
 @scenario
 def export(client, held):
     queue = client.queue("q", ephemeral=True)  # Its ticket holds nothing, so one that nobody gets is no leak.
-    return lambda: bool(pickle.dumps(queue))
+    return lambda: bool(tensord.dumps(queue))
 
 
 @scenario

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import itertools
 import os
-import pickle
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -169,7 +168,7 @@ class Scene:
         self.client = tensord.connect(rig.daemon.address)
         # It ends with the connection. Having been pickled, it outlives a restart.
         self._canary = self.client.queue(ephemeral=True)
-        pickle.dumps(self._canary)
+        tensord.dumps(self._canary)
         self.call = scenario.set_up(self.client, lambda value: self._held.append(value) or value)
         self.client.list()  # The daemon has then seen every release.
         if scenario.restarts:

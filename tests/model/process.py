@@ -6,7 +6,6 @@ Processes take turns. The one whose turn it is has the `Shared` state, so a seed
 import collections
 import contextlib
 import gc
-import pickle
 import random
 import traceback
 from dataclasses import dataclass, field
@@ -287,13 +286,13 @@ class Process:
                     self.check(*self.both(lambda: value.read(index), lambda: handle.read(index)))  # noqa: B023
         self.agree(lambda: self.store.delete(prefix=""), lambda: self.client.delete(prefix=""))
         for pickled, value in self.store.pickles:
-            self.check(value, pickle.loads(pickled))
+            self.check(value, tensord.loads(pickled))
 
     def release_views(self):
         self.check_views(self.views)
         self.views.clear()
         gc.collect()
         # Small releases wait for a request to ride with, also on the connection that unpickled objects share.
-        pickle.loads(pickle.dumps(self.client.put(pattern(MIB), device="cpu"))).release()
+        tensord.loads(tensord.dumps(self.client.put(pattern(MIB), device="cpu"))).release()
         for peer in self.peers:
             peer.client.list()

@@ -1,9 +1,8 @@
 """Steps on names, bundles, pickles and queues."""
 
-import pickle
-
 import numpy as np
 
+import tensord
 from model.choices import USUAL_DTYPES, Chooser, weight
 from model.process import PATIENT_S
 from model.reference import Array, Bundle, Queue, Tensor, require
@@ -84,10 +83,10 @@ class SharedSteps(Chooser):
     def do_pickle(self):
         if len(self.store.pickles) < self.rng.randint(1, 4):
             value, handle = self.use(self.pick(self.rng.choice([Tensor, Tensor, Bundle])))
-            self.store.pickles.append((pickle.dumps(handle), value))
+            self.store.pickles.append((tensord.dumps(handle), value))
             return
         pickled, value = self.store.pickles.pop(0)
-        loaded = pickle.loads(pickled)
+        loaded = tensord.loads(pickled)
         self.check(value, loaded)
         if isinstance(value, Tensor):
             self.hold(value, self.client.raw_ops.Identity(input=loaded))

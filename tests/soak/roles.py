@@ -8,7 +8,6 @@ import collections
 import contextlib
 import mmap
 import os
-import pickle
 import random
 
 import numpy as np
@@ -139,7 +138,7 @@ class Reader(Role):
             case 0:
                 return self.client.publish(name, array, ttl=1)
             case 1:
-                return pickle.dumps(x)
+                return tensord.dumps(x)
             case 2:
                 return self.client.empty(array.shape, array.dtype)
             case 3:

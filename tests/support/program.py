@@ -1,7 +1,6 @@
 """A seeded random program over all that a daemon keeps. Two with one seed do the same while they get the same."""
 
 import contextlib
-import pickle
 import random
 from dataclasses import dataclass
 
@@ -226,9 +225,9 @@ class Program:
 
     def do_pickle(self):
         if self.pickles and self.chance(0.5):
-            return pickle.loads(self.pickles.pop(0))
+            return tensord.loads(self.pickles.pop(0))
         held = self.pick(self.random.choice([tensord.Tensor, tensord.Bundle]))
-        self.pickles.append(pickle.dumps(held.value))
+        self.pickles.append(tensord.dumps(held.value))
         held.is_shared = True
         return None
 

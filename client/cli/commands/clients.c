@@ -12,7 +12,7 @@ enum { PROGRAM_BYTES = 32, LABEL_COLUMNS = 24 };
 static const struct {
     const char *kind, *title;
 } others[] = {{"names", "(names)"},
-              {"tickets", "(unloaded pickles)"},
+              {"tickets", "(references in transit)"},
               {"absent", "(not reconnected)"},
               {"leases", "(closed or forked)"}};
 enum { N_OTHERS = sizeof others / sizeof *others };

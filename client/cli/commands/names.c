@@ -1,6 +1,7 @@
 /* put, get and rm. */
 #include "client/cli/held.h"
 #include "client/cli/operand.h"
+#include "client/cli/request.h"
 #include "client/cli/result.h"
 
 #include <ctype.h>
@@ -85,7 +86,19 @@ const command command_get = {
 
 /* ---- rm ---- */
 
+static td_code drop_in_transit(uint64_t *n_dropped, const invocation *in, const char *by, const char *id,
+                               td_status *st) {
+    __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "Delete");
+    td_request_add_text(r, by, id, strlen(id));
+    td_request_add_int(r, "tickets", true);
+    TD_TRY(request_await(r, in, TD_NO_WAIT, NULL, 0, st));
+    *n_dropped = td_request_number(r);
+    return td_request_result(r, st);
+}
+
 static td_code remove_one(const invocation *in, const char *word, td_status *st) {
+    if (in->flags[FLAG_TRANSIT])
+        return drop_in_transit(&(uint64_t){0}, in, "name", word, st);
     return held_is_meant(in, word) ? held_release(in->held, word, st) : td_delete(in->client, word, st);
 }
 
@@ -105,26 +118,33 @@ static td_code remove_all(uint64_t *n_deleted, const invocation *in, td_status *
     }
     if (failed && st->code == TD_NOT_FOUND && strchr(failed, '*'))
         return td_fail(st, TD_NOT_FOUND, "%s; rm takes no patterns, but has --prefix", st->message);
-    return !failed ? TD_OK : held_is_meant(in, failed) ? st->code : name_suggest(in->client, failed, st);
+    if (!failed)
+        return TD_OK;
+    return held_is_meant(in, failed) || in->flags[FLAG_TRANSIT] ? st->code : name_suggest(in->client, failed, st);
 }
 
 static td_code rm(const invocation *in, td_status *st) {
     const char *prefix = in->flags[FLAG_PREFIX];
     uint64_t n_deleted = 0;
-    TD_TRY(prefix ? td_delete_prefix(&n_deleted, in->client, prefix, st) : remove_all(&n_deleted, in, st));
+    const bool in_transit = in->flags[FLAG_TRANSIT];
+    if (prefix && in_transit)
+        TD_TRY(drop_in_transit(&n_deleted, in, "prefix", prefix, st));
+    else
+        TD_TRY(prefix ? td_delete_prefix(&n_deleted, in->client, prefix, st) : remove_all(&n_deleted, in, st));
     if (in->json)
         result_print_number(in, "deleted", n_deleted);
     else if (prefix)
-        printf("deleted %" PRIu64 " name%s\n", n_deleted, PLURAL(n_deleted));
+        printf("deleted %" PRIu64 " %s%s\n", n_deleted, in_transit ? "reference" : "name", PLURAL(n_deleted));
     return TD_OK;
 }
 
 const command command_rm = {
     .name = "rm",
     .usage = "NAME... | --prefix PREFIX",
-    .summary = "Delete names",
-    .details = "Processes that hold one of the tensors keep it; 'tensorctl clients' shows them.\n",
-    .flags = FLAG(PREFIX) | FLAG(FORCE),
+    .summary = "Delete names, or references in transit",
+    .details = "Processes that hold one of the tensors keep it; 'tensorctl clients' shows them.\n\n"
+               "  tensorctl rm --transit --prefix ''    # all that 'tensorctl ls --transit' lists\n",
+    .flags = FLAG(PREFIX) | FLAG(FORCE) | FLAG(TRANSIT),
     .min_words = 1,
     .max_words = SIZE_MAX,
     .kinds = {WORD_NAME},

@@ -3,6 +3,7 @@
 
 #include "client/lib/draft.h"
 #include "client/lib/endings.h"
+#include "client/lib/tree.h"
 
 #include <errno.h>
 
@@ -262,6 +263,17 @@ static PyObject *method_names(PyObject *self, PyObject *argument) {
     return end_listing(&b, td_list(b.client, prefix, visit_entry, &b, &b.st));
 }
 
+static PyObject *method_watch_tree(PyObject *self, PyObject *args) {
+    long long tree, key;
+    int fd;
+    blocking b;
+    if (!PyArg_ParseTuple(args, "LLi", &tree, &key, &fd) || !begin(&b, self))
+        return NULL;
+    const td_code code = td_tree_watch(b.client, tree, key, fd, &b.st);
+    end(&b);
+    return code == TD_OK ? Py_NewRef(Py_None) : core_raise_status(&b.st);
+}
+
 static PyObject *method_stats(PyObject *self, PyObject *Py_UNUSED(args)) {
     blocking b;
     return begin_listing(&b, self) ? end_listing(&b, td_stats(b.client, visit_counter, &b, &b.st)) : NULL;
@@ -298,6 +310,7 @@ static PyMethodDef methods[] = {
     {"pipeline", pipeline_new, METH_O, NULL},
     {"submit", call_submit, METH_VARARGS, NULL},
     {"names", method_names, METH_O, NULL},
+    {"watch_tree", method_watch_tree, METH_VARARGS, NULL},
     {"stats", method_stats, METH_NOARGS, NULL},
     {"devices", method_devices, METH_NOARGS, NULL},
     {"ops", method_ops, METH_NOARGS, NULL},

@@ -1,6 +1,12 @@
 /* Handle, the base class of all that the daemon holds, and Moved, which marks one as given up. */
 #include "client/python/core/core.h"
 
+#include "client/lib/listing.h"
+#include "client/lib/tree.h"
+#include "proto/protocol.h"
+
+#include <stdio.h>
+
 PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection, PyObject *maker) {
     core_handle *self = (core_handle *)PyType_GenericAlloc(type, 0);
     if (!self) {
@@ -159,11 +165,28 @@ static PyObject *method_live_range(PyObject *self, PyObject *Py_UNUSED(args)) {
     return PyObject_CallFunction((PyObject *)&PyRange_Type, "KK", (unsigned long long)first, (unsigned long long)end);
 }
 
-static PyObject *method_export(PyObject *self, PyObject *Py_UNUSED(args)) {
+static PyObject *method_export(PyObject *self, PyObject *args) {
+    long long tree = 0;
     handle_call b;
     td_ticket ticket;
-    return handle_begin(&b, self) && handle_end(&b, td_export(&ticket, b.handle, &b.st)) ? core_text(ticket.text)
-                                                                                         : NULL;
+    if (!PyArg_ParseTuple(args, "|L", &tree) || !handle_begin(&b, self))
+        return NULL;
+    return handle_end(&b, td_tree_export(&ticket, b.handle, tree, &b.st)) ? core_text(ticket.text) : NULL;
+}
+
+static void keep_first_name(void *name, const td_entry *entry) {
+    if (!*(char *)name)
+        snprintf(name, TD_MAX_NAME_BYTES + 1, "%s", entry->name);
+}
+
+static PyObject *method_find_name(PyObject *self, PyObject *Py_UNUSED(args)) {
+    char name[TD_MAX_NAME_BYTES + 1] = "";
+    handle_call b;
+    if (!handle_begin(&b, self))
+        return NULL;
+    td_request *r = td_request_new(((core_connection *)b.owner->connection)->client, "List");
+    td_request_add_handle(r, "value", b.handle);
+    return handle_end(&b, td_request_list(r, keep_first_name, name, &b.st)) ? core_text(name) : NULL;
 }
 
 void handle_release(core_handle *self) {
@@ -208,7 +231,8 @@ static PyMethodDef methods[] = {
     {"_private_view", method_private_view, METH_NOARGS, NULL},
     {"_open_draft", method_open_draft, METH_O, NULL},
     {"_live_range", method_live_range, METH_NOARGS, NULL},
-    {"_export", method_export, METH_NOARGS, NULL},
+    {"_export", method_export, METH_VARARGS, NULL},
+    {"_find_name", method_find_name, METH_NOARGS, NULL},
     {"_move_as", method_move_as, METH_O, NULL},
     {"release", method_release, METH_NOARGS,
      "release($self, /)\n--\n\nGives up this reference now, as garbage collection would later."},

@@ -4,6 +4,7 @@
 #include "client/python/core/core.h"
 
 #include "client/lib/copy.h"
+#include "client/lib/draft.h"
 
 typedef struct {
     PyObject ob_base;
@@ -77,7 +78,7 @@ static int draft_get_buffer(PyObject *object, Py_buffer *buffer, int flags) {
     void *bytes = self->draft ? td_draft_bytes(self->draft) : NULL;
     if (!bytes) {
         buffer->obj = NULL;
-        PyErr_SetString(PyExc_BufferError, "the draft has become a tensor, or belongs to another process");
+        PyErr_SetString(PyExc_BufferError, "the draft has become a tensor");
         return -1;
     }
     return PyBuffer_FillInfo(buffer, object, bytes, (Py_ssize_t)self->size_bytes, false, flags);
@@ -95,7 +96,13 @@ static PyObject *draft_fill(PyObject *self, PyObject *source) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef draft_methods[] = {{"fill", draft_fill, METH_O, NULL}, {0}};
+static PyObject *draft_is_shared(PyObject *self, PyObject *Py_UNUSED(args)) {
+    td_draft *draft = ((core_draft *)self)->draft;
+    return PyBool_FromLong(draft && td_draft_is_shared(draft));
+}
+
+static PyMethodDef draft_methods[] = {
+    {"fill", draft_fill, METH_O, NULL}, {"is_shared", draft_is_shared, METH_NOARGS, NULL}, {0}};
 
 PyType_Spec draft_spec = {
     .name = "tensord._core.Draft",

@@ -8,8 +8,22 @@ from ._client import Client, Device, connect, spawn
 from ._drafts import Draft
 from ._error import Error
 from ._objects import Bundle, Queue, Tensor, TensorArray
+from ._pickles import dumps, loads
 
-__all__ = ["Bundle", "Client", "Device", "Draft", "Error", "Queue", "Tensor", "TensorArray", "connect", "spawn"]
+__all__ = [
+    "Bundle",
+    "Client",
+    "Device",
+    "Draft",
+    "Error",
+    "Queue",
+    "Tensor",
+    "TensorArray",
+    "connect",
+    "dumps",
+    "loads",
+    "spawn",
+]
 __version__ = _core.VERSION
 
 if TYPE_CHECKING:

@@ -122,8 +122,11 @@ class Connection(_core.Connection):
 
     # Pickling.
 
-    def reduce(self, value: Object) -> tuple[Any, ...]:
-        return _restore, (self.path, value._export(), value.version)
+    def reduce_ticket(self, value: Object, ticket: str) -> tuple[Any, ...]:
+        return _restore, (self.path, ticket, value.version)
+
+    def reduce_name(self, value: Object, name: str) -> tuple[Any, ...]:
+        return _open_named, (self.path, name, value._describe()[0])
 
     def redeem(self, ticket: str) -> Any:
         # Until its reply is accepted the ticket holds the object too, and a pipeline that fails would leave it so.
@@ -137,15 +140,26 @@ class Connection(_core.Connection):
         return value
 
 
-def _restore(path: str, ticket: str, version: int | None) -> Object:
+def _guest_at(path: str) -> Connection:
     connection = _guests.get(path)
     if connection is None:
         connection = Connection.connect(os.fsencode(path), "unpickled", 0).prepare(None)
         connection.is_guest = True
         _guests[path] = connection
         _latest_guests.append(connection)
-    value: Object = connection.redeem(ticket)
+    return connection
+
+
+def _restore(path: str, ticket: str, version: int | None) -> Object:
+    value: Object = _guest_at(path).redeem(ticket)
     value._pickled_version = version
+    return value
+
+
+def _open_named(path: str, name: str, kind: int) -> Object:
+    value: Object = _guest_at(path).run_at_once("Get", name=name)
+    if not isinstance(value, expected := Connection.classes[kind]):
+        raise Error("FAILED_PRECONDITION", f"expected {name!r:.200} to be a {expected.__name__} still, got {value}")
     return value
 
 

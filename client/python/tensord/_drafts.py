@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import traceback
 import weakref
@@ -72,13 +73,16 @@ class BaseDraft:
         if self._has_ended():
             raise Error("FAILED_PRECONDITION", "the draft has been committed or aborted")
         if self._pid != os.getpid():
-            raise Error("FAILED_PRECONDITION", "the draft belongs to the process that forked this one")
+            raise Error("FAILED_PRECONDITION", "the draft is committed by the process that forked this one")
 
     def _bytes(self) -> Array:
-        self._check()
-        if self._sealed is not None:
-            self._root, self._sealed = bytes_of(self._sealed._private_view()), None
-        assert self._root is not None
+        if self._root is None:
+            self._check()
+            assert self._sealed is not None
+            sealed = bytes_of(self._sealed._private_view())
+            root = np.frombuffer(mmap.mmap(-1, sealed.size), np.uint8)  # Like the draft, it is shared with a fork.
+            root[:] = sealed
+            self._root, self._sealed = root, None
         return self._root
 
     def _literal(self, content: Array | _core.Draft) -> Literal:
@@ -96,12 +100,12 @@ class BaseDraft:
     async def _commit(self, name: object, device: object, timeout: float | None) -> Any:
         patience = _writes.room_within(timeout)
         self._check()
-        if self._memory is not None:
+        if self._memory is not None and not self._memory.is_shared():
             await self._seal_unless_aliased(self._memory, patience)
         if (sealed := self._sealed) is not None and name is None and device is None and self._connection.prefers_host():
             self._sealed = None
             return sealed
-        # An alias could change the tensor, which is then made of a copy.
+        # An alias or a forked child could change the tensor, which is then made of a copy.
         value = self._literal(self._bytes()) if self._sealed is None else self._sealed
         try:
             tensor = await _writes.place(self._connection, value, name, device, patience)
@@ -121,7 +125,7 @@ class Draft(BaseDraft):
     def commit(self, *, name: str | None = None, device: str | None = None, timeout: float | None = None) -> Tensor:
         """Makes a tensor, and publishes it if there is a `name`. A `timeout` in seconds waits for room.
 
-        This copies only if an array, a slice or a torch.Tensor of the draft still exists.
+        This copies only if an array, a slice or a torch.Tensor of the draft still exists, or a forked child has it.
         """
         return self._connection.finish(self._commit(name, device, timeout))
 

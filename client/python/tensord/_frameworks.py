@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _dlpack
-from ._arrays import Array, bytes_of
+from ._arrays import bytes_of
+from ._dtypes import Array
 from ._error import Error, invalid
 
 if TYPE_CHECKING:

@@ -55,16 +55,15 @@ def _call_torch(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
 
     result = function(*_replace(args, convert), **_replace(keywords, convert))
     if any(view._version for view in views):  # Only the private view has changed, and the write would be lost.
-        raise invalid(f"tensors are immutable, so {function.__name__} cannot write to one; write to its torch() instead")
+        raise invalid(
+            f"tensors are immutable, so {function.__name__} cannot write to one; write to its torch() instead"
+        )
     return result
 
 
 def call(framework: str, function: Callable[..., Any], args: Any, keywords: Any = None) -> Any:
     """Calls a function with the framework's tensors in place of ours, and then gives up those that were moved."""
-    if framework == "torch":
-        result = _call_torch(function, args, keywords or {})
-    else:
-        result = function(*_replace(args, to_jax))
+    result = _call_torch(function, args, keywords or {}) if framework == "torch" else function(*_replace(args, to_jax))
     _replace((args, keywords), give_up)
     return result
 

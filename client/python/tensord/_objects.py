@@ -6,14 +6,15 @@ connection gives something to await, and no interrupt can come between a consumi
 
 from __future__ import annotations
 
+import collections
 import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from . import _core, _frameworks, _mixing, _writes
+from . import _core, _frameworks, _mixing, _pickles, _writes
 from ._arrays import from_view
 from ._convert import FOREVER, milliseconds
 from ._dtypes import Array, DType, public_dtype
@@ -32,6 +33,10 @@ PartialShape: TypeAlias = Sequence[int | None]
 T = TypeVar("T", bound="BaseTensor[Any]")
 
 
+class UnnamedError(Error, TypeError):
+    """Also a TypeError, as pickle's own refusals are."""
+
+
 class Object(_core.Handle):
     """One client's reference to something in the daemon. In a pipeline, its properties wait for its op."""
 
@@ -42,13 +47,30 @@ class Object(_core.Handle):
     _listing: tuple[dict[str, None], dict[str, str]]
     _pickled_version: int | None
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _pickles.register(cls)
+
     @property
     def version(self) -> int | None:
         """The version of the name that this was got from, if it was."""
         return self._describe()[4] or getattr(self, "_pickled_version", None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._connection.reduce(self)
+        """A queue or an array changes, so a pickle has its name and not its contents."""
+        if not (name := self._find_name()):
+            advice = "publish it, or send a reference to it with tensord.dumps"
+            raise UnnamedError("FAILED_PRECONDITION", f"a {type(self).__name__} is pickled by its name; {advice}")
+        return self._connection.reduce_name(self, name)
+
+    def __copy__(self) -> Self:
+        """Another handle to the same object, which can be released or moved by itself."""
+        other: Self = self._connection.redeem(self._export())
+        other._pickled_version = self.version
+        return other
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self.__copy__()
 
     def __repr__(self) -> str:
         summary = self._summary() if self._settled else "(pending, failed or released)"
@@ -97,6 +119,10 @@ class BaseTensor(Typed, Operand[R]):
     def move(self) -> MovedTensor[R]:
         """Marks an input as given up if its op succeeds, which lets the op reuse the buffer."""
         return self._move_as(MovedTensor)
+
+    def __reduce__(self) -> Any:
+        """A pickle has the values, and loads as a NumPy array."""
+        return self._numpy().__reduce__()
 
     def __len__(self) -> int:
         if not self.shape:
@@ -203,6 +229,10 @@ class BaseBundle(Object, Mapping[str, T]):
     @property
     def metadata(self) -> dict[str, str]:
         return dict(self._list()[1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle loads as a dict of NumPy arrays. Only an OrderedDict can have `metadata` without this package."""
+        return collections.OrderedDict, (), {"metadata": self.metadata}, None, iter(self.items())
 
     def __getitem__(self, key: str) -> T:
         if key not in self:
@@ -388,6 +418,9 @@ class Unresolved(Object):
         return getattr(self.resolve(), name)
 
     # Python looks these up on the class.
+    def __reduce__(self) -> Any:
+        return self.resolve().__reduce__()
+
     def __bool__(self) -> bool:
         return bool(self.resolve())
 
@@ -417,7 +450,10 @@ def _resolving(name: str) -> Callable[..., Any]:
     return lambda self, *args, **keywords: getattr(self.resolve(), name)(*args, **keywords)
 
 
-_OPERATORS = """add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv pow ipow pos neg abs lt le gt ge
-    int float contains array_ufunc""" + " array_function" * hasattr(Tensor, "__array_function__")
+_OPERATORS = (
+    """add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv pow ipow pos neg abs lt le gt ge
+    int float contains array_ufunc"""
+    + " array_function" * hasattr(Tensor, "__array_function__")
+)
 for _name in _OPERATORS.split():
     setattr(Unresolved, f"__{_name}__", _resolving(f"__{_name}__"))

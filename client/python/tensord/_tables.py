@@ -73,7 +73,9 @@ def _pandas_has_nulls(column: Any) -> bool:
     if _is_a(column.dtype, "pandas", "ArrowDtype"):
         return _arrow_has_nulls(sys.modules["pyarrow"].array(column))
     # In NumPy's dtypes and in sparse floats, NaN is a value like any other.
-    if isinstance(column.dtype, np.dtype) or (_is_a(column.dtype, "pandas", "SparseDtype") and column.dtype.kind == "f"):
+    if isinstance(column.dtype, np.dtype) or (
+        _is_a(column.dtype, "pandas", "SparseDtype") and column.dtype.kind == "f"
+    ):
         return False
     return bool(column.isna().any())
 

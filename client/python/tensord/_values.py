@@ -30,7 +30,9 @@ def _is_list(value: object) -> bool:
         return True
     if not (hasattr(kind, "__len__") and hasattr(kind, "__getitem__")) or hasattr(kind, "keys"):
         return False
-    if isinstance(value, str) or any(hasattr(value, name) for name in ("__array__", "__array_interface__", "__dlpack__")):
+    if isinstance(value, str) or any(
+        hasattr(value, name) for name in ("__array__", "__array_interface__", "__dlpack__")
+    ):
         return False
     try:
         memoryview(value).release()  # type: ignore[arg-type]
@@ -56,7 +58,7 @@ def _refuse_changes(changed: Array, source: Array, name: str, is_named: bool) ->
 
 
 def _cast_number(number: Any, storage: np.dtype[Any]) -> object:
-    """A Python number that NumPy has no dtype for, such as a Fraction, as one that it has; or None if it would change."""
+    """A number that NumPy has no dtype for, such as a Fraction, as one that it has; or None if it would change."""
     try:
         if storage.kind in "biu":
             whole = int(number)
@@ -115,7 +117,9 @@ def _common_dtype(parts: list[Array]) -> str:
     if len(names) == 1:
         return names.pop()
     if "string" in names:
-        raise ValueError(f"expected numbers that fit one dtype, or only str and bytes; got {' and '.join(sorted(names))}")
+        raise ValueError(
+            f"expected numbers that fit one dtype, or only str and bytes; got {' and '.join(sorted(names))}"
+        )
     return name_of(np.result_type(*map(storage_of, names)))
 
 
@@ -183,14 +187,14 @@ def _from_items(items: list[Any], kinds: set[type], dtype: str | None, depth: in
 
 
 def _from_list(value: Sequence[Any], dtype: str | None, depth: int) -> Array:
-    first = value
+    first = items = list(value)
     for _ in range(depth, _core.MAX_RANK + 1):  # A list may contain itself, so its depth is checked before its items.
         if type(first) not in _LISTS or not first:
             break
         first = first[0]
     else:
         raise ValueError(_TOO_DEEP)
-    items, shape = list(value), [len(value)]
+    shape = [len(items)]
     while (kinds := set(map(type, items))) and kinds <= _LISTS and len(set(map(len, items))) == 1:
         shape.append(len(items[0]))
         items = list(itertools.chain.from_iterable(items))

@@ -72,6 +72,8 @@ td_code lessee_pin(pin **out, lessee *l, buffer *b, td_status *st);
 /* A pin that holds the buffer only in a later daemon, or once it is fastened. Until then the caller holds it. */
 td_code lessee_pin_loosely(pin **out, lessee *l, buffer *b, td_status *st);
 void pin_fasten(pin *p);
+/* Keeps the buffer from reuse for as long as any process has a lease on its range, even once the pin has gone. */
+void pin_honour_leases(pin *p);
 /* The client says that it has stopped reading. Once the lessee is frozen, one that is fastened stays. */
 void pin_release(pin *p);
 /* The connection has ended, so the client can no longer say when it has stopped reading. */

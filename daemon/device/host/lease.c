@@ -263,10 +263,13 @@ static td_code new_pin(pin **out, lessee *l, buffer *b, td_status *st) {
     return TD_OK;
 }
 
+void pin_honour_leases(pin *p) { host_buffer_of(p->buffer)->viewed = true; }
+
 void pin_fasten(pin *p) {
     p->is_fastened = true;
     list_append(&p->lessee->pins, &p->link);
-    host_buffer_of(buffer_ref(p->buffer))->viewed = true;
+    buffer_ref(p->buffer);
+    pin_honour_leases(p);
 }
 
 td_code lessee_pin_loosely(pin **out, lessee *l, buffer *b, td_status *st) {

@@ -174,6 +174,7 @@ static td_code stage_literal(tensor **out, call *c, const input *in, td_status *
                        in->parameter->name.bytes, td_dtype_name(dtype), TD_SHAPE_TEXT(&shape), size_bytes);
     if (!draft)
         return plan_constant(out, &c->plan, dtype, &shape, bytes, st);
+    window_of(in->handle->object)->is_written = true;
     draft->dtype = dtype;
     draft->shape = shape;
     *out = draft;

@@ -144,7 +144,7 @@ static Tensord__Entry *next_entry(description *d, cursor *at) {
         add_data(d->entry.value, at, &e->tensor->object);
     } else {
         const name_entry *e = at->call->entries[at->name++];
-        d->entry.name = data_of(e->name);
+        d->entry.name = data_of(name_as_listed(e));
         d->entry.value = describe(d, at->call, e->object, e->version);
         describe_name(&d->entry, e);
     }

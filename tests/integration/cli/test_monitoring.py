@@ -2,10 +2,10 @@
 
 import json
 import os
-import pickle
 
 import pytest
 
+import tensord
 from gpu.rig import Emulator
 from support import MIB, fails, need_module, pattern, wait_for_stats, wait_until
 
@@ -112,7 +112,7 @@ def test_clients_counts_containers_pickles_and_shared_buffers_once(ctl):
     x, queue = client.put(pattern(2 * MIB)), client.queue("q")
     halves = client.raw_ops.Split(value=x, axis=0, num_split=2)
     queue.put({"a": pattern(MIB)})
-    in_transit = pickle.dumps(client.put(pattern(4 * MIB)))
+    in_transit = tensord.dumps(client.put(pattern(4 * MIB)))
     client.stats()
     assert halves and in_transit and holdings(ctl, "owner") == {"held": 3, "unnamed": 2, "handle": 3}
     assert other_holdings(ctl, "names") == {"held": 1} and other_holdings(ctl, "tickets") == {"held": 4, "unnamed": 4}

@@ -1,6 +1,9 @@
 """Tensors to and from PyTorch. test_frameworks.py runs these."""
 
 import asyncio
+import contextlib
+import io
+import operator
 
 import ml_dtypes
 import numpy as np
@@ -172,3 +175,79 @@ def test_aio_gives_and_takes_them_too(daemon):
             return await (await client.put(value)).torch()
 
     assert same(asyncio.run(round_trip(torch.from_numpy(VALUES))).numpy(), VALUES)
+
+
+OPERATORS = [operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, operator.matmul]
+
+
+@pytest.mark.parametrize("function", [*OPERATORS, np.add, np.divide, np.maximum, torch.minimum])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_torch_operand_gives_torchs_result_and_gradient(client, function, order):
+    values, results = torch.tensor([3.0, 7.0]), []
+    x = client.put(values)
+    reference = getattr(torch, function.__name__) if isinstance(function, np.ufunc) else function
+    for call, other in (function, x), (reference, values):
+        parameter = torch.nn.Parameter(torch.tensor([0.3, 9.0]))
+        result = call(*[parameter, other][::order])
+        result.sum().backward()
+        results.append((type(result), result.tolist(), parameter.grad.tolist()))
+    assert results[0] == results[1]
+
+
+def test_methods_and_comparisons_give_torchs_result(client):
+    x, parameter = client.put(np.array([1, 5], np.float32)), torch.nn.Parameter(torch.full((2,), 2.0))
+    assert x.maximum(parameter).requires_grad and x.clip(parameter, 4).tolist() == [2, 4]
+    assert torch.equal(x > parameter, torch.tensor([False, True])) and torch.equal(x > parameter, parameter < x)
+    x += parameter
+    assert x.requires_grad and x.tolist() == [3, 7]
+
+
+@pytest.mark.parametrize("way", ["plain", "moved", "pipelined", "aio"])
+def test_an_update_in_place_reaches_the_parameter(client, way):
+    weights = parameter = torch.nn.Parameter(torch.ones(4))
+    client.publish("gradient", np.full(4, 0.25, np.float32))
+
+    async def update():
+        async with tensord.aio.connect(client.address) as own:
+            gradient = await own.get("gradient")
+            assert (await (gradient * parameter)).tolist() == [0.25] * 4
+            return operator.isub(parameter, gradient)
+
+    with torch.no_grad(), client.pipeline() if way == "pipelined" else contextlib.nullcontext():
+        gradient = client.get("gradient")
+        if way == "aio":
+            parameter = asyncio.run(update())
+        else:
+            parameter -= gradient.move() if way == "moved" else gradient
+    assert parameter is weights and weights.tolist() == [0.75] * 4
+    wait_for_stats(client, handles=int(way != "moved"))
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+def test_torch_cannot_write_to_a_tensor_in_vain(client, mode):
+    x = client.put(np.ones(4, np.float32))
+    for write in lambda: torch.zero_(x), lambda: torch.add(torch.ones(4), 1, out=x):
+        with mode(), fails("INVALID_ARGUMENT", "immutable"):
+            write()
+
+
+def test_tensors_in_a_list_keep_their_values(client):
+    with fails("INVALID_ARGUMENT", "would change"):
+        client.put([torch.tensor(2**60 + 1), torch.tensor(0.5)])
+    halves = [torch.ones(2, dtype=torch.bfloat16, requires_grad=True)] * 2
+    assert same(client.put(halves), np.ones((2, 2), ml_dtypes.bfloat16))
+
+
+def test_torch_save_keeps_the_values(client):
+    file = io.BytesIO()
+    torch.save({"step": 7, "weights": client.bundle({"w": VALUES})}, file)
+    wait_for_stats(client, in_transit=0, bytes_in_use=0)
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)["weights"]["w"]
+    assert type(loaded) is np.ndarray and same(loaded, VALUES)
+
+
+def test_a_data_loader_passes_references(client):
+    x = client.put(VALUES)
+    with counted(client) as growth:
+        (batch,) = torch.utils.data.DataLoader([x], num_workers=1, collate_fn=list)
+    assert type(batch[0]) is tensord.Tensor and growth["buffers_allocated"] == 0 and same(batch[0], VALUES)

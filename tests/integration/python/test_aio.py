@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import inspect
-import pickle
 import random
 import threading
 
@@ -57,7 +56,7 @@ async def test_tensors_names_and_bundles(daemon, client):
     assert (type(model), type(model["w"]), type(x)) == (aio.Bundle, aio.Tensor, aio.Tensor)
     assert (model.version, model.metadata, model["w"].shape) == (version, {"step": "7"}, VALUES.shape)
     assert same(await (await client.bundle(model))["w"].numpy(), VALUES)
-    assert same(pickle.loads(pickle.dumps(x)).numpy(), VALUES)
+    assert same(tensord.loads(tensord.dumps(x)).numpy(), VALUES)
     assert (await client.list(), await client.delete(prefix="")) == (["model", "x"], 2)
     assert (await client.devices())[0]["name"] == "cpu"
     with fails("NOT_FOUND"):

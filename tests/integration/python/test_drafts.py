@@ -1,5 +1,6 @@
 """Filling shared memory in place. A committed tensor never changes, whatever still points into its draft."""
 
+import os
 import pickle
 
 import ml_dtypes
@@ -132,21 +133,102 @@ def test_a_bad_draft_is_refused(client, shape, dtype, words):
         client.empty(shape, dtype)
 
 
-def test_a_draft_stays_in_its_process(client):
-    draft = filled(client)
-    alias = draft.array
+def test_a_draft_is_not_pickled(client):
+    with pytest.raises(TypeError, match="commit it"):
+        pickle.dumps(filled(client))
 
-    def meddle(_):
-        alias[...] = 7
+
+@pytest.mark.parametrize("history", ["new", "after a failed commit", "after a restart"])
+def test_a_child_that_has_ended_has_filled_the_draft(supervise, history):
+    service = supervise()
+    client = service.connect()
+    draft = filled(client, 0 * VALUES)
+    if history == "after a failed commit":
+        with fails("INVALID_ARGUMENT"):
+            draft.commit(name="")
+    elif history == "after a restart":
+        service.restart("kill")
+    draft.array[0] = VALUES[0]
+
+    def fill(_):
+        draft.array[1:] = VALUES[1:]
         with fails("FAILED_PRECONDITION", "forked"):
             draft.commit()
         assert same(filled(client).commit(), VALUES)
 
-    with forked(meddle):
+    with forked(fill):
         pass
-    with pytest.raises(TypeError, match="commit it"):
-        pickle.dumps(draft)
-    assert same(draft.commit(), VALUES)
+    with counted(client) as growth:
+        x = draft.commit()
+    assert same(x, VALUES) and growth["buffers_allocated"] == (history != "new")
+
+
+def scribble_when_told(pipe, draft):
+    pipe.recv()
+    draft.array[...] = 7
+    pipe.send(None)
+    pipe.recv()
+    draft.abort()
+    pipe.send(None)
+    pipe.recv()
+
+
+@pytest.mark.parametrize("end", ["commit", "abort", "close", "crash"])
+@pytest.mark.parametrize("values", [VALUES, VALUES[:8, :8]], ids=["large", "small"])
+def test_a_child_that_outlasts_the_draft_writes_to_no_tensor(supervise, end, values):
+    service = supervise()
+    client, witness = service.connect(), service.connect()
+    draft = filled(client, values)
+    with forked(scribble_when_told, draft) as child:
+        tensors = [draft.commit()] if end == "commit" else []
+        draft.abort()
+        if end == "close":
+            client.close()
+            client = service.connect()
+        elif end == "crash":
+            client.stats()
+            service.restart("kill")
+        tensors += [filled(client, values).commit() for _ in range(4)]
+        child.send()
+        child.receive()
+        assert all(same(x, values) for x in tensors)
+        del tensors
+        child.send()
+        child.receive()
+        client.close()
+        wait_for_stats(witness, bytes_in_use=0)
+        child.send()
+
+
+def test_a_grandchild_keeps_the_draft_shared_though_it_closes_its_descriptors(client):
+    draft = filled(client)
+
+    def leave_a_grandchild(pipe):
+        if os.fork() == 0:
+            os.closerange(3, pipe.fileno())
+            os.closerange(pipe.fileno() + 1, 1 << 16)
+            pipe.send(None)
+            pipe.recv()
+            draft.array[...] = 7
+            pipe.send(None)
+            os._exit(0)
+        draft.abort()
+        pipe.send(None)
+
+    with forked(leave_a_grandchild) as child:
+        child.receive(), child.receive()
+        tensors = [draft.commit(), filled(client).commit()]
+        child.send()
+        child.receive()
+    assert all(same(x, VALUES) for x in tensors)
+
+
+def test_a_draft_that_came_after_the_fork_is_not_copied(client):
+    earlier = filled(client)
+    with forked(lambda pipe: pipe.recv()) as child, counted(client) as growth:
+        x = filled(client).commit()
+        child.send()
+    assert growth["buffers_allocated"] == 1 and same(x, VALUES) and same(earlier.commit(), VALUES)
 
 
 def test_a_draft_stays_writable_after_its_client_is_closed_and_reaches_nobody(daemon, client):

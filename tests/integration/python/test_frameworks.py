@@ -3,6 +3,7 @@
 import array
 import ctypes
 import mmap
+import os
 import subprocess
 import sys
 import weakref
@@ -13,9 +14,12 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import MIB, fails, missing, pattern, same, wait_for_stats
+from support import MIB, ROOT, SANITIZED, fails, missing, pattern, same, wait_for_stats
 
 VALUES = pattern(MIB).reshape(64, -1)
+PYTHON_ALONE = pytest.mark.skipif(
+    SANITIZED, reason="it tests Python code, over calls that other tests run under sanitizers"
+)
 
 
 class Foreign:
@@ -108,13 +112,13 @@ def test_what_dlpack_cannot_give_is_a_buffer_error(client):
 
 def test_using_tensord_loads_neither_pytorch_nor_a_gpu_driver(daemon):
     script = """if True:
-        import pickle, sys
+        import sys
         asked = []
         sys.addaudithook(lambda event, arguments: event in ("import", "ctypes.dlopen") and asked.append(arguments[0]))
         import numpy, tensord, tensord.aio
         client = tensord.connect(sys.argv[1])
         client.publish("model", {"w": numpy.zeros(100_000), "b": client.empty(3, "int8").commit()})
-        numpy.from_dlpack(pickle.loads(pickle.dumps(client.get("model")))["w"])
+        numpy.from_dlpack(tensord.loads(tensord.dumps(client.get("model")))["w"])
         client.devices()
         print(*asked, *(line.rpartition("/")[2] for line in open("/proc/self/maps")))
     """
@@ -125,8 +129,31 @@ def test_using_tensord_loads_neither_pytorch_nor_a_gpu_driver(daemon):
 
 
 @pytest.mark.timeout(300)
-def test_pytorch():
-    """In a process of its own, since PyTorch would slow down every later test that forks."""
-    if not find_spec("torch"):
-        missing("PyTorch (make setup-torch)")
-    subprocess.run([sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("check_torch.py")], check=True)
+@pytest.mark.parametrize(
+    ("checks", "modules"),
+    [
+        ("check_torch.py", "torch"),
+        pytest.param("check_tables.py", "pandas pyarrow polars", marks=PYTHON_ALONE),
+        pytest.param("check_libraries.py", "jax joblib sklearn", marks=PYTHON_ALONE),
+    ],
+)
+def test_with_other_libraries(checks, modules):
+    """In a process of their own, since these libraries would slow down every later test that forks."""
+    for module in modules.split():
+        if not find_spec(module):
+            missing(f"{module} (make setup-torch)")
+    subprocess.run([sys.executable, "-m", "pytest", "-q", Path(__file__).with_name(checks)], check=True)
+
+
+@PYTHON_ALONE
+def test_with_the_oldest_numpy():
+    """Runs the tests that depend on NumPy's version under the oldest that the package allows."""
+    folder = Path(sys.prefix) / "oldest-numpy"
+    if not folder.is_dir():
+        missing("the oldest NumPy (make setup-torch)")
+    environment = os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{folder}"}
+    asked = [sys.executable, "-c", "import numpy; print(numpy.__version__)"]
+    version = subprocess.run(asked, env=environment, capture_output=True, text=True, check=True).stdout
+    assert f'"numpy>={version.strip().removesuffix(".0")}"' in (ROOT / "pyproject.toml").read_text()
+    tests = [Path(__file__).with_name(f"test_{name}.py") for name in ("dtypes", "values", "pickles")]
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-k", "not 4_gib", *tests], env=environment, check=True)

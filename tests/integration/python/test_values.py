@@ -1,11 +1,18 @@
 """Whatever NumPy array goes in comes out with the same values."""
 
+import contextlib
 import os
+import random
+import warnings
+from collections import UserList, deque
+from decimal import Decimal
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+import tensord
 from support import MIB, fails, missing, pattern, same
 
 NUMBERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -172,6 +179,119 @@ def test_dtype_converts(client, value, dtype, name, expected):
 def test_a_value_that_would_change_is_refused(client, value, dtype, message):
     with fails("INVALID_ARGUMENT", message):
         client.put(value, dtype=dtype)
+
+
+ODD = 2**60 + 1  # No float holds it.
+MASKED = np.ma.array([1.0, 2.0], mask=[0, 1])
+
+
+class Lazy:
+    """As a variable of netCDF is, which gives a masked array only when it is read."""
+
+    def __array__(self, dtype=None, copy=None):
+        return MASKED
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [0, np.uint64(ODD)],
+        [np.int64(ODD), 0.5],
+        [ODD, 1j],
+        [[np.float32(1)], [ODD]],
+        [np.array([ODD]), np.array([0.5])],
+        [np.array([ODD], np.uint64), [-1]],
+        [2**63 + 1, -1],
+        deque([ODD, 0.5]),
+        UserList([(ODD,), range(1), [0.5]]),
+        np.array([ODD, 0.5], object),
+    ],
+    ids=range(10),
+)
+def test_a_mixture_that_no_dtype_holds_is_refused(client, value):
+    for put in client.put, client.queue().put, lambda v: client.publish("x", {"k": v}), client.put(1).__add__:
+        with fails("INVALID_ARGUMENT", "numbers that fit one dtype"):
+            put(value)
+
+
+@pytest.mark.parametrize("dtype", [None, "float32", "int64"])
+@pytest.mark.parametrize(
+    "value",
+    [[MASKED], [[1.0, 2.0], MASKED], [1.0, np.ma.masked], np.ma.masked, Lazy(), deque([Lazy()]), [1, None], None],
+    ids=range(8),
+)
+def test_no_mask_or_null_is_dropped(client, value, dtype):
+    with fails("INVALID_ARGUMENT", "masked|got None"):
+        client.put([value] if value is None else value, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        (np.array([-np.inf], np.float16), "int32"),
+        (np.array([2.0**63]), "int64"),
+        (np.array([1.5], ml_dtypes.bfloat16), "int8"),
+        ([Decimal("1e400")], "float64"),
+        ([10**400], "float64"),
+        ([Fraction(1, 2)], "int64"),
+        ([2**64, 0], "uint64"),
+        ([np.uint64(2**63), 0], "int64"),
+    ],
+    ids=range(8),
+)
+def test_a_named_dtype_changes_nothing_but_by_rounding(client, value, dtype):
+    with fails("INVALID_ARGUMENT", f"{dtype} cannot hold"):
+        client.put(value, dtype=dtype)
+
+
+def test_the_dtype_of_a_call_or_of_an_array_takes_each_part_from_its_own(client):
+    mixed = [0, np.uint64(ODD), True, 2.0, Fraction(6, 2), Decimal(ODD), np.array(4, np.int8), client.put(ODD)]
+    expected = np.array([0, ODD, 1, 2, 3, ODD, 4, ODD], np.uint64)
+    array = client.tensor_array("uint64")
+    array.write(0, deque(mixed))
+    assert same(client.put(mixed, dtype="uint64"), expected) and same(array.read(0), expected)
+    assert same(client.put(mixed, dtype="float32"), expected.astype(np.float32))
+    assert same(client.put([np.ma.array([1, 2]), [3, 4]]), np.array([[1, 2], [3, 4]]))
+
+
+def test_a_masked_index_is_refused(client):
+    with fails("INVALID_ARGUMENT", "masked"):
+        client.put([1, 2])[np.ma.array([0, 1], mask=[0, 1])]
+
+
+def test_a_list_that_contains_itself_is_refused(client):
+    first, later = [], [[1]]
+    first += first, first
+    later.append(later)
+    for value in first, later, deque([first]):
+        with fails("INVALID_ARGUMENT", "rank of at most|inhomogeneous"):
+            client.put(value)
+
+
+def test_random_mixtures_arrive_exactly_or_not_at_all(client):
+    rng = random.Random(3)
+    numbers = [0, 1, -1, 255, 2**24 + 1, 2**53 + 1, -(2**63), 2**63, 2**64 - 1, 0.5, 1e300, 2j, True]
+    kinds = [bool, int, float, complex, np.int8, np.uint8, np.int64, np.uint64, np.float16, np.float32]
+    kinds += [np.complex64, ml_dtypes.bfloat16]
+    leaves = []
+    for kind in kinds:
+        for number in numbers:
+            with contextlib.suppress(TypeError, OverflowError), warnings.catch_warnings(action="ignore"):
+                leaves.append(kind(number))
+    n_accepted = 0
+    for _ in range(2000):
+        rows = [rng.choices(leaves, k=2) for _ in range(2)]
+        rows[0] = rng.choice([rows[0], [rows[0][0]] * 2])
+        exact = [[each.item() if isinstance(each, np.generic) else each for each in row] for row in rows]
+        wrap = rng.choice([list, tuple, deque, np.array if rows[0][0] is rows[0][1] else list])
+        try:
+            tensor = client.put([wrap(rows[0]), rows[1]], dtype=rng.choice([None, None, "int64", "uint64"]))
+        except tensord.Error as error:
+            assert error.code == "INVALID_ARGUMENT"
+            continue
+        n_accepted += 1
+        assert tensor.numpy().tolist() == exact, rows
+    assert n_accepted > 500
 
 
 def test_numpy_converts_a_tensor(client):

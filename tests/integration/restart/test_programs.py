@@ -2,11 +2,11 @@
 
 import contextlib
 import gc
-import pickle
 import random
 
 import pytest
 
+import tensord
 from support import MIB, pattern, wait_for_stats
 from support.program import Program, outcome, use_up
 
@@ -46,7 +46,7 @@ def run(service, daemon, seed, n_rounds):
 
     def ending(program):
         seen = [program.named(use_up), [use_up(held.value) for held in program.held()]]
-        return seen + [outcome(pickle.loads, pickled) for pickled in program.pickles]
+        return seen + [outcome(tensord.loads, pickled) for pickled in program.pickles]
 
     assert ending(subject) == ending(reference)
     for program in programs:
@@ -64,5 +64,5 @@ def test_restarts_change_no_outcome_and_leak_nothing(supervise, start_daemon, se
     gc.collect()
     # Unpickled objects have their own connection, where small releases wait for a large one.
     with service.connect() as client:
-        pickle.loads(pickle.dumps(client.put(pattern(MIB)))).release()
+        tensord.loads(tensord.dumps(client.put(pattern(MIB)))).release()
     wait_for_stats(service.connect(), bytes_in_use=0)

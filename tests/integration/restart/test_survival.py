@@ -3,12 +3,12 @@
 import contextlib
 import gc
 import os
-import pickle
 import signal
 
 import numpy as np
 import pytest
 
+import tensord
 from gpu.rig import Emulator
 from support import KIB, MIB, fails, forked, pattern, same, wait_for_stats, wait_until
 from support.wire import Wire, handle
@@ -190,9 +190,9 @@ def test_a_forwarded_tensor_is_not_found_with_its_new_contents(service):
 
 def test_a_pickle_in_transit_survives(service, how):
     with service.connect() as client:
-        pickled = pickle.dumps(client.put(pattern(MIB)))
+        pickled = tensord.dumps(client.put(pattern(MIB)))
     service.restart(how)
-    assert same(pickle.loads(pickled), pattern(MIB))
+    assert same(tensord.loads(pickled), pattern(MIB))
 
 
 def test_a_pickle_survives_a_restart_while_it_is_being_loaded(service, how):
@@ -349,7 +349,7 @@ def test_what_was_on_a_gpu_is_data_loss(supervise, tmp_path):
         client.tensor_array("int32", 2, name="array").write(0, on_gpu)
         for item in 1, on_gpu, 3:
             client.queue("queue").put(item)
-        pickled = pickle.dumps(on_gpu)
+        pickled = tensord.dumps(on_gpu)
     service.restart()
     service.restart("kill")
     client = service.connect()
@@ -360,7 +360,7 @@ def test_what_was_on_a_gpu_is_data_loss(supervise, tmp_path):
     with fails("DATA_LOSS"):
         client.tensor_array("int32", 2, name="array")
     with fails("DATA_LOSS"):
-        pickle.loads(pickled).numpy()
+        tensord.loads(pickled).numpy()
     queue = client.get("queue")
     assert queue.get().numpy() == 1
     with fails("DATA_LOSS", "dropped"):

@@ -1,13 +1,17 @@
 """Publishing and attaching modules. test_torch.py runs these."""
 
 import copy
+import functools
+import operator
 import re
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from support import fails, wait_for_stats
+from tensord import Tensor
 from tensord.torch import attach, publish
 
 WIDTH = 128
@@ -222,3 +226,88 @@ def test_training_an_attached_module_changes_no_other(client, trained):
     assert all(torch.equal(value, tensors_of(expected)[key]) for key, value in tensors_of(tuned).items())
     assert not torch.equal(tuned.mix.weight, trained.mix.weight) and torch.equal(other(TOKENS), trained(TOKENS))
     assert torch.equal(client.get("model")["mix.weight"].torch(), trained.mix.weight)
+
+
+def train(model, optimizer):
+    loss = model(TOKENS).square().mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return loss
+
+
+@pytest.mark.parametrize("make", [Model, on_meta])
+def test_an_optimizer_goes_on_training_what_is_attached(client, make):
+    tuned, expected = make(), Model()
+    parameters, gradients = list(tuned.parameters()), []
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9) for model in (tuned, expected)]
+    tuned.mix.weight.register_hook(gradients.append)
+    tuned.mix.bias.register_post_accumulate_grad_hook(gradients.append)
+    for _ in range(3):
+        newer = Model()
+        publish(client, "model", newer)
+        attach(tuned, client.get("model"))
+        expected.load_state_dict(newer.state_dict())
+        # The loss of the last step stays alive, as in any loop, and its finished graph is in nobody's way.
+        losses = train(tuned, optimizers[0]), train(expected, optimizers[1])
+        assert torch.equal(*losses) and all(map(torch.equal, tuned.parameters(), expected.parameters()))
+    assert all(map(operator.is_, parameters, tuned.parameters())) and len(gradients) == 6
+
+
+def test_gradients_that_have_accumulated_stay(client):
+    model = nn.Linear(2, 2)
+    model(torch.ones(2)).sum().backward()
+    publish(client, "model", nn.Linear(2, 2))
+    attach(model, client.get("model"))
+    model(torch.ones(2)).sum().backward()
+    assert model.weight.grad.tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+@pytest.mark.parametrize("run", [nn.Module.__call__, functools.partial(checkpoint, use_reentrant=False)])
+def test_a_graph_that_awaits_its_backward_pass_is_refused(client, needs_gradient, run):
+    model, x = nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 2)), torch.rand(3, 2).requires_grad_(needs_gradient)
+    publish(client, "model", nn.Sequential(nn.BatchNorm1d(2), nn.Linear(2, 2)))
+    expected = copy.deepcopy(model)
+    losses = [run(each, x).square().sum() for each in (model, expected)]
+    with fails("FAILED_PRECONDITION", "0.weight\n  0.bias\n  1.weight\n  1.bias"):
+        attach(model, client.get("model"))
+    assert all(map(torch.equal, model.state_dict().values(), expected.state_dict().values()))
+    for loss in losses:
+        loss.backward()
+    assert torch.equal(model[0].weight.grad, expected[0].weight.grad)
+    attach(model, client.get("model"))
+    assert torch.equal(model[1].weight, client.get("model")["1.weight"].torch())
+
+
+def test_a_view_of_a_parameter_is_refused(client, trained):
+    model = Model().requires_grad_(False)
+    before, row = model.embed.weight.clone(), model.mix.weight[0]
+    with fails("FAILED_PRECONDITION", "a view.*\n  mix.weight$"):
+        attach(model, client.get("model"))
+    assert torch.equal(model.embed.weight, before) and row.shape == (WIDTH,)
+
+
+def test_a_compiled_module_runs_on_the_new_weights(client, trained):
+    model = Model()
+    compiled = torch.compile(model, backend="eager")
+    with torch.no_grad():
+        compiled(TOKENS)
+        attach(model, client.get("model"))
+        assert torch.equal(compiled(TOKENS), trained(TOKENS))
+
+
+def test_on_cuda_only_what_training_writes_to_is_copied(client, trained, monkeypatch):
+    """PyTorch cannot use the emulator, so tensors on the host claim to be on a GPU."""
+    model, bundle, copied = on_meta(), dict(client.get("model")), set()
+    keys = {id(tensor): key for key, tensor in bundle.items()}
+
+    def to_torch(tensor, copy):
+        copied.update([keys[id(tensor)]] * copy)
+        return torch.from_numpy(tensor.numpy().copy())
+
+    monkeypatch.setattr(Tensor, "device", "gpu:0")
+    monkeypatch.setattr(Tensor, "torch", to_torch)
+    model.norm.train().weight.requires_grad_(False)
+    attach(model, bundle)
+    assert copied == {"norm.bias", "norm.running_mean", "norm.running_var", "norm.num_batches_tracked"}

@@ -53,13 +53,10 @@ static void child_cannot_disturb_its_parent(void **state) {
     td_request *get = waiting_get(f->client, "later");
     assert_ok(td_request_submit(get, &awaited, 1, &status));
     assert_ok(td_draft_new(&draft, f->client, MIB, &status));
-    uint32_t *alias = td_draft_bytes(draft);
-    fill_pattern(alias, MIB, 3);
+    fill_pattern(td_draft_bytes(draft), MIB, 3);
     const pid_t child = fork();
     if (child == 0) {
         CHECK(td_request_result(get, &status) == TD_UNAVAILABLE && strstr(status.message, "forked"));
-        CHECK(!td_draft_bytes(draft) && alias[0] == 0);
-        fill_pattern(alias, MIB, 8);
         CHECK(td_draft_commit(&y, draft, TD_UINT8, &(int64_t){MIB}, 1, NULL, &status) &&
               strstr(status.message, "forked"));
         td_request *add = td_request_new(f->client, "AddN");
@@ -79,6 +76,47 @@ static void child_cannot_disturb_its_parent(void **state) {
     assert_true(holds_pattern(y, MIB, 3) && holds_pattern(awaited, 4, 4));
     td_view_release(view), td_release(x), td_release(y), td_release(awaited), td_request_free(get);
     await_counter(f->client, "connections", 1);
+}
+
+static td_code commit_in_request(td_handle **out, td_client *client, td_draft *draft) {
+    td_request *r = td_request_new(client, "Snapshot");
+    td_request_add_draft(r, "input", draft, TD_UINT32, &(int64_t){MIB / 4}, 1);
+    return td_request_run(r, out, 1, &status);
+}
+
+/* The child writes before the commit and after it. */
+static void check_childs_writes_arrive(td_client *client, bool in_request, bool has_descriptors) {
+    td_draft *draft;
+    td_handle *x;
+    assert_ok(td_draft_new(&draft, client, MIB, &status));
+    struct rlimit old;
+    getrlimit(RLIMIT_NOFILE, &old);
+    if (!has_descriptors)
+        exhaust_descriptors();
+    const pid_t child = fork();
+    setrlimit(RLIMIT_NOFILE, &old);
+    for (uint32_t seed = 1; child == 0; seed++) {
+        fill_pattern(td_draft_bytes(draft), MIB, seed);
+        raise(SIGSTOP);
+    }
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    assert_ok(in_request ? commit_in_request(&x, client, draft)
+                         : td_draft_commit(&x, draft, TD_UINT32, &(int64_t){MIB / 4}, 1, NULL, &status));
+    td_handle *later = put_pattern(client, MIB, 9);
+    kill(child, SIGCONT);
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    assert_true(holds_pattern(x, MIB, 1) && holds_pattern(later, MIB, 9));
+    kill(child, SIGKILL);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    td_release(x), td_release(later);
+}
+
+static void childs_writes_to_a_draft_arrive_until_the_commit(void **state) {
+    const fixture *f = *state;
+    check_childs_writes_arrive(f->client, false, true);
+    check_childs_writes_arrive(f->client, true, true);
+    await_counter(f->client, "bytes_in_use", 0);
+    check_childs_writes_arrive(f->client, false, false);
 }
 
 static void child_cannot_open_its_parents_allocation(void **state) {
@@ -196,6 +234,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         daemon_test(child_keeps_handles_that_its_dead_parent_released),
         daemon_test(child_cannot_disturb_its_parent),
+        daemon_test(childs_writes_to_a_draft_arrive_until_the_commit),
         daemon_test(child_cannot_open_its_parents_allocation),
         daemon_test(handles_pass_down_generations_that_never_used_them),
         daemon_test(childs_new_view_outlives_its_own_connection),

@@ -16,6 +16,7 @@ import torch
 from torch.utils.data._utils.collate import collate_tensor_fn
 
 from .._objects import Tensor
+from .._pickles import dumps, loads
 
 if TYPE_CHECKING:
     from .._client import Client
@@ -160,7 +161,7 @@ class Packer:
 
     def _own(self, tensor: Tensor) -> Tensor:
         """A collate_fn may have used another connection. An unpickled tensor goes with any."""
-        own: Tensor = tensor if tensor._connection is self._client._connection else pickle.loads(pickle.dumps(tensor))
+        own: Tensor = tensor if tensor._connection is self._client._connection else loads(dumps(tensor))
         return own
 
     def _add(self, block: bytearray | Draft | Tensor) -> int:

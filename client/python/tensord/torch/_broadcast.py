@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from .._arrays import bytes_of
-from .._dtypes import storage_of
 from .._client import Client
+from .._dtypes import storage_of
 from .._error import Error, invalid
 from .._frameworks import torch_over
 from .._objects import Bundle, Tensor

@@ -186,8 +186,14 @@ def _is_trainable(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, torch.nn.Parameter) or bool(tensor.requires_grad and tensor.is_leaf)
 
 
-def _replacement(old: torch.Tensor, tensor: Tensor) -> torch.Tensor:
-    new = tensor.torch().detach()
+def _needs_own_copy(weight: _Weight, tensor: Tensor) -> bool:
+    """CUDA has no copy-on-write, so what training writes to cannot be a view there."""
+    is_frozen = isinstance(weight.old, torch.nn.Parameter) and not weight.old.requires_grad
+    return tensor.device.startswith("gpu:") and not is_frozen and any(owner.training for owner, _ in weight.places)
+
+
+def _replacement(weight: _Weight, tensor: Tensor) -> torch.Tensor:
+    old, new = weight.old, tensor.torch(copy=_needs_own_copy(weight, tensor)).detach()
     if isinstance(old, torch.nn.Parameter):
         new = torch.nn.Parameter(new, old.requires_grad)
     elif _is_trainable(old):
@@ -225,11 +231,13 @@ def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: boo
     if held := find_held([weight.old for weight, _ in fills if _is_trainable(weight.old)]):
         keys = [", ".join(weight.keys) for weight, _ in fills if id(weight.old) in held]
         advice = "finish the backward pass, or drop the outputs and views that refer to"
-        raise Error("FAILED_PRECONDITION", f"a graph or a view holds this module's parameters; {advice}:{_listed(keys)}")
+        raise Error(
+            "FAILED_PRECONDITION", f"a graph or a view holds this module's parameters; {advice}:{_listed(keys)}"
+        )
 
     # Mapping can fail, so it is all done before the module changes.
     with torch.inference_mode(False):
-        replacements = [_replacement(weight.old, tensor) for weight, tensor in fills]
+        replacements = [_replacement(weight, tensor) for weight, tensor in fills]
     for (weight, _), new in zip(fills, replacements, strict=True):
         if _is_trainable(weight.old):
             swap(weight.old, new)

@@ -1,0 +1,114 @@
+"""Tickets that last as long as this process's `multiprocessing` tree does, because any process of it may load them.
+
+The daemon watches descriptors that between them stay open until the tree's last process has ended, even one that is
+started later or never imports tensord:
+
+- multiprocessing's pipe to its resource tracker, which every process that it spawns is given;
+- a pipe of our own, which every process that is forked after the import of tensord inherits;
+- a pidfd for each process that was forked before that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import multiprocessing
+import os
+from collections.abc import Iterator
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Any
+
+from . import _core
+from ._error import Error
+
+
+class _Marker:
+    """Our own pipe, of which only the writing end is kept."""
+
+    def __init__(self) -> None:
+        reading, self.fd = os.pipe()
+        os.close(reading)
+        self._inode = os.fstat(self.fd).st_ino
+        self.covers_tree = multiprocessing.parent_process() is None and not multiprocessing.active_children()
+
+    def is_open(self) -> bool:
+        """A program that detaches from its terminal may close every descriptor."""
+        try:
+            return os.fstat(self.fd).st_ino == self._inode
+        except OSError:
+            return False
+
+
+_marker = _Marker()
+# By a daemon's socket: this process and its tracker's pipe when it last named the members, and the tree's number.
+_watched: dict[str, tuple[tuple[int, int | None], int]] = {}
+
+
+def _tracker_fd() -> int | None:
+    fd: int | None = vars(resource_tracker)["_resource_tracker"]._fd
+    return fd
+
+
+def _auxiliary_vector(pid: int) -> bytes | None:
+    """The kernel randomises the addresses in it at each exec, so only the forks of one program have the same."""
+    try:
+        return Path(f"/proc/{pid}/auxv").read_bytes() or None
+    except OSError:
+        return None
+
+
+def _relatives() -> set[int]:
+    """The parent, the children, and every process that shares an exec with this one or with its parent."""
+    parent = multiprocessing.parent_process()
+    pids = {each.pid for each in (parent, *multiprocessing.active_children()) if each and each.pid}
+    programs = {_auxiliary_vector(pid) for pid in (os.getpid(), *pids)} - {None}
+    return pids | {
+        pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if _auxiliary_vector(pid) in programs
+    }
+
+
+def _members() -> Iterator[tuple[int, int]]:
+    """A key and a new descriptor for each. Pipes have even keys, and processes odd ones."""
+    for fd in (_marker.fd, _tracker_fd()):
+        if fd is not None:
+            yield 2 * os.fstat(fd).st_ino, os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK)
+    for pid in () if _marker.covers_tree else _relatives():
+        with contextlib.suppress(ProcessLookupError):
+            yield 2 * pid + 1, os.pidfd_open(pid)
+
+
+def _watch(connection: _core.Connection) -> int:
+    """The tree's number, or 0 if not all of it can be watched. Then its tickets last for `--transit-seconds`."""
+    global _marker
+    # The whole tree has one authentication key.
+    digest = hashlib.sha256(b"tensord" + multiprocessing.current_process().authkey).digest()
+    tree = int.from_bytes(digest[:5]) or 1
+    try:
+        if not _marker.is_open():
+            _marker = _Marker()
+        if multiprocessing.parent_process() is None:
+            resource_tracker.ensure_running()  # For the sake of processes that it has yet to spawn.
+        for key, fd in _members():
+            try:
+                connection.watch_tree(tree, key, fd)
+            finally:
+                os.close(fd)
+    except (OSError, Error):
+        return 0
+    return tree
+
+
+def export(value: Any) -> str:
+    """A ticket for a handle, which ends with this tree at the latest."""
+    connection = value._connection
+    known, tree = _watched.get(connection.path, (None, 0))
+    if known == (os.getpid(), _tracker_fd()):
+        try:
+            return str(value._export(tree))
+        except Error as error:
+            if error.code != "FAILED_PRECONDITION":  # Another daemon has the socket by now.
+                raise
+    tree = _watch(connection)
+    _watched[connection.path] = (os.getpid(), _tracker_fd()), tree
+    return str(value._export(tree))

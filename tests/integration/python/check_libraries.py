@@ -1,0 +1,72 @@
+"""Tensors with JAX, scikit-learn and joblib. test_frameworks.py runs these."""
+
+import operator
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import joblib
+import numpy as np
+import pytest
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import StandardScaler
+
+from support import MIB, pattern, same, wait_for_stats
+
+VALUES = pattern(MIB)
+
+
+@pytest.mark.parametrize("function", [operator.add, operator.sub, operator.truediv, operator.pow, operator.matmul])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_jax_operand_gives_jaxs_result_and_gradient(client, function, order):
+    values, weights = np.array([3, 7], np.float32), jnp.array([0.3, 2.0])
+    x = client.put(values)
+
+    def loss(weights, other):
+        result = function(*[weights, other][::order])
+        assert isinstance(result, jax.Array)
+        return result.sum()
+
+    got, expected = (jax.value_and_grad(loss)(weights, other) for other in (x, jnp.asarray(values)))
+    assert got[0] == expected[0] == loss(weights, x) and same(got[1], np.asarray(expected[1]))
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.int8, jnp.bool_])
+def test_jax_keeps_the_dtype(client, dtype):
+    x = client.put(jnp.ones(3, dtype))
+    assert x.dtype == dtype
+    for array in jnp.asarray(x), jnp.zeros_like(x), jnp.zeros(3, x.dtype), x.maximum(jnp.zeros(3, dtype)):
+        assert isinstance(array, jax.Array) and array.dtype == dtype
+
+
+@pytest.mark.parametrize("n_rows", [20, 20_000])
+def test_scikit_learn_keeps_the_dtype_and_changes_no_tensor(client, n_rows):
+    values = np.random.default_rng(1).random((n_rows, 3), np.float32)
+    x = client.put(values)
+    assert same(StandardScaler().fit_transform(x), StandardScaler().fit_transform(values))
+    assert KMeans(2, random_state=0).fit(x).cluster_centers_.dtype == np.float32 and same(x, values)
+
+
+def test_joblib_stores_and_hashes_the_values(client, tmp_path):
+    model = client.bundle({"w": VALUES})
+    joblib.dump(model, tmp_path / "model")
+    assert joblib.hash(model) == joblib.hash(client.bundle({"w": VALUES})) != joblib.hash(client.bundle({"w": -VALUES}))
+    model.release()
+    wait_for_stats(client, in_transit=0, bytes_in_use=0)
+    assert same(joblib.load(tmp_path / "model")["w"], VALUES)
+
+
+@pytest.mark.parametrize("imports", ["joblib, tensord", "tensord, joblib"])
+def test_joblibs_workers_get_and_give_references(client, imports):
+    script = f"""if True:
+        import sys, {imports}
+        client = tensord.connect(sys.argv[1])
+        x, queue = client.get("x"), client.queue()
+        results = joblib.Parallel(2)(joblib.delayed(lambda x: (queue.put(x), x)[1])(x) for _ in range(2))
+        assert [type(each) for each in results] == [tensord.Tensor] * 2 and len(queue) == 2
+    """
+    client.publish("x", VALUES)
+    before = client.stats()["buffers_allocated"]
+    subprocess.run([sys.executable, "-c", script, client.address], check=True)
+    assert client.stats()["buffers_allocated"] == before
