@@ -19,8 +19,9 @@ brackets are optional. `tensorctl ops` prints the same table from a running daem
   error. Indices may be anywhere.
 - Every op moves every dtype. Sums take integers, which wrap, floats of 16 bits or more, and complex numbers. TileGrad
   also takes bool, as OR.
-- float16 and bfloat16 sums accumulate in float32 and round once; a TensorArray rounds after each write. Denormals are
-  kept. On one device a sum depends only on its dtype and shape, not on the number of threads.
+- float16 and bfloat16 sums accumulate in float32 and round once; only a gradient array rounds after each write, as
+  TensorFlow's does. Denormals are kept. On one device a sum depends only on its dtype and shape, not on the number of
+  threads.
 - Indices that are tensors must have the dtype that TensorFlow asks for, mostly int32. Literals may have any
   integer dtype.
 - A TensorArray behaves as in TensorFlow, whose finer points [the conformance cases](../tests/conformance/README.md)

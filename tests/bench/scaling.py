@@ -101,7 +101,7 @@ def listing(run: Run, n: int) -> None:
 
 @dimension(1000)
 def pickles(run: Run, n: int) -> None:
-    """Pickles: make all, and load each"""
+    """References in transit: make all, and load each"""
     with run.timed():
         require(len([tensord.loads(data) for data in [tensord.dumps(run.one) for _ in range(n)]]) == n)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from compat import surface_c, surface_cli, surface_python, surface_wire
+from support import ROOT
 
 PARTS = {
     "wire": surface_wire.wire,
@@ -24,9 +25,26 @@ def recorded(part: str) -> set[str]:
     return set(path_of(part).read_text().splitlines())
 
 
+def withdrawn() -> dict[str, str]:
+    """The heading of the changelog's step for each fact that no longer holds."""
+    steps, heading = {}, ""
+    for line in Path(__file__).with_name("withdrawn.txt").read_text().splitlines():
+        if line.startswith("#"):
+            heading = line
+        elif line:
+            steps[line] = heading
+    return steps
+
+
+def unexplained(gone: set[str]) -> list[str]:
+    headings = {line for line in (ROOT / "CHANGELOG.md").read_text().splitlines() if line.startswith("#### ")}
+    steps = withdrawn()
+    return sorted(fact for fact in gone if steps.get(fact) not in headings)
+
+
 def check(part: str) -> None:
     today = set(PARTS[part]())
-    assert not (gone := sorted(recorded(part) - today)), f"released programs rely on {gone}"
+    assert not (gone := unexplained(recorded(part) - today)), f"programs rely on {gone}, and the changelog has no step"
     assert not (new := sorted(today - recorded(part))), f"to support {new} for good, run make record-compat"
 
 

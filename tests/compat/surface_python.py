@@ -65,11 +65,13 @@ def pickles() -> Iterator[str]:
     """The process that loads one may have a later release."""
     with Daemon() as daemon:
         client = daemon.connect(label="label")
+        values = client, client.queue("queue"), client.tensor_array("int32", name="array")
+        calls = {f"a pickled {type(value).__name__}": value.__reduce__() for value in values}
         client.publish("x", 1)
-        for value in client, client.get("x"):
-            function, arguments = value.__reduce__()
+        calls["a reference to a Tensor"] = client._connection.reduce_ticket(client.get("x"), "ticket")
+        for what, (function, arguments) in calls.items():
             types = ", ".join(type(argument).__name__ for argument in arguments)
-            yield f"a pickled {type(value).__name__} calls {function.__module__}.{function.__name__}({types})"
+            yield f"{what} calls {function.__module__}.{function.__name__}({types})"
 
 
 def package() -> Iterator[str]:

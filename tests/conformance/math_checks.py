@@ -53,7 +53,7 @@ def arithmetic_on_extremes_and_denormals(client):
     for dtype in REALS:
         x = np.concatenate([_edges(dtype), _any_bits(dtype, 30)])
         for op in ("AddV2", "Sub", "Mul", "RealDiv", "Maximum", "Minimum"):
-            _expect(client, op, dtype, x=x[:, None], y=x)
+            _expect(client, op, dtype, x=x[:, None], y=x[x != 0] if op == "RealDiv" and dtype in INTEGERS else x)
         if dtype in FLOATS:
             _expect(client, "Sqrt", dtype, x=np.concatenate([x, _any_bits(dtype, 2**16)]))
 

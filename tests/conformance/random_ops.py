@@ -60,7 +60,9 @@ class Chain:
         self.pairs, self.log = [], [f"seed {seed}, {self.dtype}"]
 
     def new(self, shape):
-        array = values(self.dtype, shape, self.rng.getrandbits(32))
+        return self.pair_of(values(self.dtype, shape, self.rng.getrandbits(32)))
+
+    def pair_of(self, array):
         self.pairs.append(Pair(self.client.put(array, dtype=self.dtype), array, self.dtype))
         return self.pairs[-1]
 
@@ -190,7 +192,13 @@ class Chain:
         """NumPy may round a complex product differently, so those are left to the recordings."""
         return self.broadcasting(x, REALS)
 
-    RealDiv = Maximum = Minimum = Mul
+    Maximum = Minimum = Mul
+
+    def RealDiv(self, x):
+        arguments = self.Mul(x)
+        if arguments and (y := arguments["y"].array).dtype.kind in "iu" and not y.all():
+            arguments["y"] = self.pair_of(np.where(y == 0, np.ones_like(y), y))
+        return arguments
 
     def Sqrt(self, x):
         if self.dtype in FLOATS:

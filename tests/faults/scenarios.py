@@ -131,6 +131,12 @@ def cast_what_had_a_name(client, held):
 
 
 @scenario
+def divide_integers(client, held):
+    x, y = held(client.put(LARGE)), held(client.put(LARGE[:1] + 1))
+    return lambda: client.raw_ops.RealDiv(x=x.move(), y=y)
+
+
+@scenario
 def split(client, held):
     x = held(client.put(SMALL))
     return lambda: client.raw_ops.Split(axis=1, value=x.move(), num_split=4)
@@ -294,6 +300,14 @@ def append(client, held):
 def add_to_a_slot(client, held):
     array, x = client.tensor_array("int32", 1, name="a", aggregate=True), held(client.put(LARGE + 1))
     array.write(0, LARGE)
+    return lambda: array.write(0, x.move())
+
+
+@scenario
+def add_halves_to_a_slot(client, held):
+    array = client.tensor_array("float16", 1, name="a", aggregate=True)
+    x = held(client.put(SMALL.astype(np.float16)))
+    array.write(0, x), array.write(0, x)
     return lambda: array.write(0, x.move())
 
 

@@ -95,3 +95,15 @@ def test_spawning(rig, mode, tmp_path_factory, monkeypatch):
         return lambda: tensord.spawn(memory="1M").close()
 
     sweep(rig, Scenario(set_up, codes=("RESOURCE_EXHAUSTED", "UNAVAILABLE")), mode)
+
+
+@in_the_daemon
+@modes(ONCE, long=[TWICE, LASTING])
+def test_a_compaction(rig, mode):
+    def set_up(client, held):
+        whole = client.raw_ops.Tile(input=LARGE, multiples=[160, 1])
+        client.publish("row", whole[1]), held(whole[2:4])
+        whole.release()
+        return lambda: client.raw_ops.Tile(input=SMALL, multiples=[8 * KIB, 1])
+
+    sweep(rig, Scenario(set_up), mode)

@@ -28,8 +28,8 @@ class Arguments(Chain):
     def __init__(self, rng, dtype, limit, pairs):
         self.rng, self.dtype, self.limit, self.pairs = rng, dtype, limit, pairs
 
-    def new(self, shape):
-        return Pair(None, values(self.dtype, shape, self.rng.getrandbits(32)), self.dtype)
+    def pair_of(self, array):
+        return Pair(None, array, self.dtype)
 
 
 def literal(array, dtype):

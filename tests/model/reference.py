@@ -70,6 +70,7 @@ class Slot(NamedTuple):
     parts: tuple = ()  # Of (rank, term).
     writes: int = 0
     reads: int = 0
+    wide_sum: np.ndarray | None = None  # Of 16-bit floats, in float32.
 
 
 class Array:
@@ -120,6 +121,10 @@ class Array:
             return Slot(value, parts, len(parts))
         require(not slot.reads)
         require(slot.value is None or (self.adds and slot.value.shape == term.shape))
+        if slot.writes and self.dtype in ("float16", "bfloat16") and not self.is_gradient:
+            earlier = slot.value.astype(np.float32) if slot.wide_sum is None else slot.wide_sum
+            wide_sum = numpy_ops.run("AddV2", x=earlier, y=term.astype(np.float32))[0]
+            return Slot(wide_sum.astype(term.dtype), writes=slot.writes + 1, wide_sum=wide_sum)
         value = numpy_ops.run("AddV2", x=slot.value, y=term)[0] if slot.writes else term
         return Slot(value, writes=slot.writes + 1)
 

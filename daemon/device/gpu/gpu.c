@@ -13,14 +13,14 @@ static size_t charge_for(const device *d, size_t size) {
 
 static td_code allocate(buffer **out, device *d, size_t size, td_status *st) {
     const size_t charge = device_charge(d, size);
-    if (charge > d->limit_bytes - d->in_use_bytes) {
+    if (d->in_use_bytes + charge > d->limit_bytes) {
         device_say_full(d, size, 0, st);
         return TD_RESOURCE_EXHAUSTED;
     }
     gpu_buffer *b = malloc(sizeof *b);
     if (!b)
         return td_fail_memory(st, "a device buffer");
-    *b = (gpu_buffer){.buffer.memory.size = size, .charge = charge};
+    *b = (gpu_buffer){.buffer.memory.size = size, .charge = charge, .limit_bytes = d->limit_bytes};
     d->in_use_bytes += charge;
     *out = &b->buffer;
     return TD_OK;
@@ -120,7 +120,7 @@ device *gpu_new(gpu_backend *backend, size_t device_bytes, const device_options 
                .lock = PTHREAD_MUTEX_INITIALIZER,
                .driver_lock = PTHREAD_MUTEX_INITIALIZER};
     list_init(&g->freed);
-    gpu_pool_init(&g->pool, backend, limit_bytes, gpu_switch_is_on("exact"));
+    gpu_pool_init(&g->pool, backend, gpu_switch_is_on("exact"));
     for (gpu_lane *lane = g->lanes; lane < g->lanes + GPU_N_LANES; lane++) {
         *lane = (gpu_lane){.gpu = g, .wake = PTHREAD_COND_INITIALIZER};
         list_init(&lane->works);

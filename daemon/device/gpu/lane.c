@@ -37,7 +37,7 @@ static td_code give_memory(gpu *g, const device_work *work, td_status *st) {
     for (size_t i = 0; i < work->n_fresh; i++) {
         gpu_buffer *b = container_of(work->fresh[i], gpu_buffer, buffer);
         gpu_place *place;
-        const td_code code = gpu_pool_take(&place, &g->pool, b->charge, st);
+        const td_code code = gpu_pool_take(&place, &g->pool, b->charge, b->limit_bytes, st);
         if (code == TD_RESOURCE_EXHAUSTED)
             td_status_set(st, code, "no room for %s on %s: %s", TD_SIZE_TEXT(b->buffer.memory.size), g->device.name,
                           st->message);

@@ -31,9 +31,8 @@ static list *free_list(gpu_pool *pool, size_t size) {
     return &pool->free_parts[__builtin_ctzl(size / GPU_LEAST_PART_BYTES)];
 }
 
-void gpu_pool_init(gpu_pool *pool, gpu_backend *backend, size_t limit_bytes, bool is_exact) {
-    *pool =
-        (gpu_pool){.backend = backend, .is_exact = is_exact, .limit_bytes = round_up(limit_bytes, GPU_GRANULE_BYTES)};
+void gpu_pool_init(gpu_pool *pool, gpu_backend *backend, bool is_exact) {
+    *pool = (gpu_pool){.backend = backend, .is_exact = is_exact};
     for (size_t i = 0; i < GPU_N_PART_SIZES; i++)
         list_init(&pool->free_parts[i]);
     for (size_t i = 0; i < GPU_N_IDLE_BINS; i++)
@@ -140,8 +139,9 @@ static part *halve(gpu_pool *pool, part *p) {
     return &p->halves[0];
 }
 
-td_code gpu_pool_take(gpu_place **out, gpu_pool *pool, size_t charge, td_status *st) {
+td_code gpu_pool_take(gpu_place **out, gpu_pool *pool, size_t charge, size_t limit_bytes, td_status *st) {
     part *p;
+    pool->limit_bytes = round_up(limit_bytes, GPU_GRANULE_BYTES);
     TD_TRY(pool->is_exact ? new_block(&p, pool, charge, st) : take_part(&p, pool, charge, st));
     while (p->size > charge) {
         part *half = halve(pool, p);

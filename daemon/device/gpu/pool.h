@@ -14,20 +14,20 @@ typedef struct {
     gpu_backend *backend;
     /* Every buffer is an allocation of its own size, and is never reused, so that memory checkers see its ends. */
     bool is_exact;
-    size_t limit_bytes, held_bytes; /* Of blocks, idle ones included. */
+    size_t limit_bytes, held_bytes; /* Of blocks, idle ones included. The limit is that of the latest take. */
     list free_parts[GPU_N_PART_SIZES];
     list idle_by_size[GPU_N_IDLE_BINS], idle_by_age;
     uint64_t n_sweeps;
 } gpu_pool;
 
-void gpu_pool_init(gpu_pool *pool, gpu_backend *backend, size_t limit_bytes, bool is_exact);
+void gpu_pool_init(gpu_pool *pool, gpu_backend *backend, bool is_exact);
 /* Everything has been given back. */
 void gpu_pool_deinit(gpu_pool *pool);
 
 /* What a buffer of this size really takes. It needs no lock. */
 size_t gpu_pool_charge(const gpu_pool *pool, size_t size);
 /* If there is no room, the message is to follow "no room for SIZE on DEVICE: ". */
-td_code gpu_pool_take(gpu_place **out, gpu_pool *pool, size_t charge, td_status *st);
+td_code gpu_pool_take(gpu_place **out, gpu_pool *pool, size_t charge, size_t limit_bytes, td_status *st);
 /* No command refers to it any more. */
 void gpu_pool_give(gpu_pool *pool, gpu_place *place);
 /* As the backend's method, for a buffer that has a block to itself. That block is never used for another. */

@@ -266,6 +266,13 @@ static td_code compact(call *c, td_status *st) {
 
 /* Before a call is refused for want of room, or waits for it, it compacts the device and tries once more. */
 static bool turn_to_compacting(call *c, td_code code) {
+    if (c->step == commit_compaction && code == TD_RESOURCE_EXHAUSTED) {
+        /* The call then fails, or waits, for its own reason. */
+        compaction_abandon(&c->service->compaction, &c->plan);
+        start_over(c);
+        c->step = stage_inputs;
+        return true;
+    }
     const bool lacks_room = code == TD_RESOURCE_EXHAUSTED || (code == CALL_WAITS && c->waiting != WAIT_BLOCKING);
     if (!lacks_room || !c->plan.full || c->crowded || !compaction_may_help(&c->service->compaction, c->plan.full))
         return false;

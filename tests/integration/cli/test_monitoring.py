@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 import tensord
@@ -159,3 +160,19 @@ def test_top_prints_one_update_after_another_into_a_pipe(ctl, flags):
         assert update["waiters"] == sum(client["waiters"] for client in update["clients"]) == 1
     ctl("put", "x", "1")
     waiter.communicate()
+
+
+def test_references_in_transit_are_listed_and_dropped(ctl):
+    client = ctl.daemon.connect()
+    client.publish("named", 1)
+    references = [tensord.dumps(client.put(np.zeros(size, np.uint8))) for size in (1000, 2000, 3000)]
+    wait_for_stats(client, handles=0)
+    entries = ctl.json("ls", "--transit", "--sort", "size")["entries"]
+    assert [entry["size_bytes"] for entry in entries] == [3000, 2000, 1000]
+    ctl("rm", "--transit", entries[0]["name"])
+    assert "no reference in transit" in ctl.fails("rm", "--transit", entries[0]["name"], status=3)
+    with pytest.raises(tensord.Error, match="has gone"):
+        tensord.loads(references[2])
+    assert tensord.loads(references[1]).shape == (2000,)
+    assert ctl.json("rm", "--transit", "--prefix", "") == {"deleted": 1}
+    assert "No references" in ctl("ls", "--transit") and client.list() == ["named"]
