@@ -22,6 +22,7 @@ brackets are optional. `tensorctl ops` prints the same table from a running daem
 - float16 and bfloat16 sums accumulate in float32 and round once; only a gradient array rounds after each write, as
   TensorFlow's does. Denormals are kept. On one device a sum depends only on its dtype and shape, not on the number of
   threads.
+- Integer division by zero is an error. The Mean of no integers is 0, as in TensorFlow.
 - Indices that are tensors must have the dtype that TensorFlow asks for, mostly int32. Literals may have any
   integer dtype.
 - A TensorArray behaves as in TensorFlow, whose finer points [the conformance cases](../tests/conformance/README.md)

@@ -71,12 +71,6 @@ static int try_rename(const char *sibling) {
     return error;
 }
 
-static td_code refuse_to_replace(int error, td_status *st) {
-    return td_fail(st, TD_FAILED_PRECONDITION,
-                   "cannot replace the file safely, since rename fails here (%s); remove it first, or use a new name",
-                   strerror(error));
-}
-
 static td_code create_beside(file_sink *s, const char *path, td_status *st) {
     char folder[PATH_MAX];
     if (!follow_links(s->path, path) || !path_beside(folder, s->path, "."))
@@ -84,11 +78,9 @@ static td_code create_beside(file_sink *s, const char *path, td_status *st) {
     if (s->way == SINK_UNNAMED && access("/proc/self/fd", X_OK) == 0 &&
         (s->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666)) >= 0)
         return TD_OK;
-    const int error = try_rename(s->path);
-    /* With any other error, it may be only folders that cannot be renamed. */
-    if (s->replaces && (error == ENOSYS || error == EOPNOTSUPP))
-        return refuse_to_replace(error, st);
-    s->way = !s->replaces && (s->way == SINK_IN_PLACE || is_unsupported(error)) ? SINK_IN_PLACE : SINK_HIDDEN;
+    /* A file that replaces another always tries its own rename, since some mounts refuse only those of folders. */
+    const bool is_in_place = !s->replaces && (s->way == SINK_IN_PLACE || is_unsupported(try_rename(s->path)));
+    s->way = is_in_place ? SINK_IN_PLACE : SINK_HIDDEN;
     return s->way == SINK_IN_PLACE || take_hidden_name(s) ? TD_OK : fail_errno(st, "write");
 }
 
@@ -170,7 +162,9 @@ static td_code fail_rename(const file_sink *s, td_status *st) {
         return TD_UNIMPLEMENTED;
     /* EBUSY is for a file that is mounted by itself, and EPERM for another user's in a sticky folder. */
     if (errno == EBUSY || (is_unsupported(errno) && errno != EPERM))
-        return refuse_to_replace(errno, st);
+        return td_fail(st, TD_FAILED_PRECONDITION,
+                       "cannot replace the file safely, as rename fails here (%s); remove it first, or use a new name",
+                       strerror(errno));
     return fail_errno(st, s->replaces ? "replace the file by a rename" : "write");
 }
 

@@ -81,7 +81,8 @@ struct td_client {
     uint64_t last_request, last_handle; /* Numbers are never reused. */
     uint64_t last_lost_handle;          /* Those up to this one did not survive a fork, */
     td_failure *loss;                   /* for this reason. */
-    uint64_t last_inherited_handle;     /* Those up to this one were made before this process was forked. */
+    uint64_t n_forks;
+    uint64_t last_inherited_handle; /* Those up to this one were made before this process was forked. */
     LIST_HEAD(, td_handle) handles;
     td_spares spare_requests, spare_arguments, spare_handles, spare_descriptions;
     td_pending pending;

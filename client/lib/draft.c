@@ -17,6 +17,7 @@ static td_code make_empty(td_draft **out, td_client *client, td_status *st) {
     draft->client = client;
     td_client_lock(client);
     client->refs++;
+    draft->n_forks = client->n_forks;
     td_client_unlock(client);
     *out = draft;
     return TD_OK;
@@ -128,7 +129,8 @@ bool td_draft_is_shared(td_draft *draft) {
     if (!draft->extent.handle || td_draft_is_inherited(draft))
         return false;
     td_client_lock(draft->client);
-    const bool is_shared = draft->copy || td_extent_is_shared(&draft->extent);
+    const bool is_shared =
+        draft->n_forks != draft->client->n_forks && (draft->copy || td_extent_is_shared(&draft->extent));
     td_client_unlock(draft->client);
     return is_shared;
 }

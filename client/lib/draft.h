@@ -10,6 +10,7 @@ struct td_draft {
     size_t size_bytes;
     char *copy; /* Takes the place of an earlier connection's extent. A forked child shares it too. */
     size_t uploaded_bytes;
+    uint64_t n_forks; /* The client's, when the draft was made. */
 };
 
 /* Whether it was made by the process that forked this one, which alone may commit it. */

@@ -43,6 +43,7 @@ static bool has_handles_to_copy(const td_client *c) {
 }
 
 void td_fork_prepare(td_client *c, int64_t deadline) {
+    c->n_forks++;
     td_grants_drop(c);
     /* Views have the first claim on descriptors. */
     td_mappings_before_fork(c);

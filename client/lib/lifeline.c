@@ -1,6 +1,7 @@
 #include "client/lib/lifeline.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -38,6 +39,19 @@ static void after_fork_in_child(void) {
 
 static void watch_forks(void) { forks_are_watched = pthread_atfork(take_lock, release_lock, after_fork_in_child) == 0; }
 
+/* The owner's end stays clear of the standard streams, which a program that had closed them may later redirect. */
+static int make_pair(int ends[2], int socket_type) {
+    if (socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0)
+        return errno;
+    const int first = ends[0];
+    ends[0] = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const int error = ends[0] < 0 ? errno : 0;
+    close(first);
+    if (error)
+        close(ends[1]);
+    return error;
+}
+
 int td_lifeline_open(int *fd, pid_t *daemon, int socket_type, td_launcher *launch, const char **argv) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
@@ -46,7 +60,7 @@ int td_lifeline_open(int *fd, pid_t *daemon, int socket_type, td_launcher *launc
         return ENOMEM;
     int ends[2];
     take_lock();
-    int error = socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0 ? errno : 0;
+    int error = make_pair(ends, socket_type);
     if (error) {
         free(l);
     } else {

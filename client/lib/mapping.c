@@ -334,13 +334,7 @@ static void close_child_fd(td_mapping *m) {
 static bool has_drafts(const td_mapping *m) { return m->writable && m->used.n_extents > 0; }
 
 bool td_extent_is_shared(const td_extent *extent) {
-    return extent->is_forked && (extent->mapping->shared || td_lease_is_held(extent->mapping->fd, extent->range));
-}
-
-static void hand_down_drafts(td_mapping *m) {
-    td_extent *extent;
-    LIST_FOREACH(extent, &m->extents, link) { extent->is_forked = true; }
-    madvise(m->base, m->size_bytes, MADV_DOFORK);
+    return extent->mapping->shared || td_lease_is_held(extent->mapping->fd, extent->range);
 }
 
 void td_mappings_before_fork(td_client *c) {
@@ -349,7 +343,7 @@ void td_mappings_before_fork(td_client *c) {
         if (m->used.n_extents == 0)
             continue;
         if (m->writable)
-            hand_down_drafts(m);
+            madvise(m->base, m->size_bytes, MADV_DOFORK);
         m->child_fd = td_lease_reopen(m->fd);
         if (m->child_fd < 0 || !lease_extents(m, m->child_fd)) {
             close_child_fd(m);

@@ -18,7 +18,6 @@ typedef struct td_extent {
     td_handle *handle; /* The view or draft in the daemon. */
     td_mapping *mapping;
     td_range range;
-    bool is_forked; /* It is a draft that a child has inherited. */
     LIST_ENTRY(td_extent) link;
 } td_extent;
 
@@ -32,7 +31,7 @@ void td_extent_populate(const td_extent *extent);
 void td_extent_detach(td_extent *extent);
 /* Needs no lock. */
 void *td_extent_bytes(const td_extent *extent);
-/* Whether a forked child, or one of its own, may still write this draft. */
+/* Whether a child that inherited this draft, or one of that child's own, may still write it. */
 bool td_extent_is_shared(const td_extent *extent);
 
 /* Maps a view's pages again, copy-on-write, with a lease of their own that lasts as long as they do, in forked children

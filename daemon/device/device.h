@@ -72,9 +72,10 @@ struct device {
     char description[160]; /* For a person. */
     bool has_uuid;         /* It is a CUDA device, which other processes know by this. */
     uint8_t uuid[16];
-    size_t limit_bytes;    /* The budget. */
-    size_t in_use_bytes;   /* The device keeps this: what its buffers are charged. */
-    size_t promised_bytes; /* What sums that have begun still need. Those who wait for room leave it free. */
+    size_t limit_bytes;     /* The budget. */
+    size_t overdraft_bytes; /* How far past it new buffers may go, while a compaction is planned. */
+    size_t in_use_bytes;    /* The device keeps this: what its buffers are charged. */
+    size_t promised_bytes;  /* What sums that have begun still need. Those who wait for room leave it free. */
     /* Running totals, kept by the functions below. */
     uint64_t buffers_allocated, jobs_run, bytes_uploaded, bytes_downloaded;
 };

@@ -28,13 +28,6 @@ bool compaction_may_help(const compaction *k, const device *d) {
     return compaction_is_under_way(k) || slices_next_sparse(NULL, d);
 }
 
-static void set_limit(device *d, size_t limit_bytes) {
-    if (host_is(d))
-        host_set_limit(d, limit_bytes);
-    else
-        d->limit_bytes = limit_bytes;
-}
-
 /* A cell points at its string, so the strings cannot be moved by a job. */
 static td_code copy_strings(void *context, td_status *st) {
     (void)st;
@@ -77,14 +70,13 @@ static td_code plan_buffer_of(compaction *k, plan *p, const slices *all) {
 }
 
 bool compaction_plan(compaction *k, plan *p, device *d) {
-    const size_t limit_bytes = d->limit_bytes;
     td_code code = TD_OK;
     k->moves = (plan_list){0};
     p->device = d;
-    set_limit(d, limit_bytes + limit_bytes / OVERDRAFT_SHARE);
+    d->overdraft_bytes = d->limit_bytes / OVERDRAFT_SHARE;
     for (const slices *all = NULL; code == TD_OK && k->moves.n < ROUND_SLICES && (all = slices_next_sparse(all, d));)
         code = plan_buffer_of(k, p, all);
-    set_limit(d, limit_bytes);
+    d->overdraft_bytes = 0;
     k->copier = code == TD_OK && k->moves.n ? p : NULL;
     return k->copier != NULL;
 }

@@ -9,7 +9,7 @@ enum { TICKET_BYTES = 64, STEM_BYTES = 33 };
 td_code op_export(call *c, td_status *st) {
     int64_t tree;
     TD_TRY(call_int_within(&tree, c, "tree", 1, TREE_MAX, 0, st));
-    if (tree && !trees_has(&c->service->trees, (uint64_t)tree))
+    if (tree && !trees_use(&c->service->trees, (uint64_t)tree))
         return td_fail(st, TD_FAILED_PRECONDITION, "expected a tree that WatchTree has given a member, got %" PRId64,
                        tree);
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));

@@ -27,6 +27,7 @@ typedef struct tree_member {
     int fd; /* While it is awaited, the socket that is to bring its descriptor. */
     uv_poll_t poll;
     countdown *grace;
+    uint64_t used_ms; /* When its tree last got a member or a ticket. */
 } member;
 
 const char *tree_ticket_prefix(char out[TREE_DIGITS + 2], uint64_t tree) {
@@ -53,7 +54,12 @@ static bool has_member(const trees *all, uint64_t tree, uint64_t key) {
     return false;
 }
 
-bool trees_has(const trees *all, uint64_t tree) { return has_member(all, tree, 0); }
+bool trees_use(trees *all, uint64_t tree) {
+    for (size_t i = 0; i < all->end; i++)
+        if (all->members[i] && all->members[i]->tree == tree)
+            all->members[i]->used_ms = uv_now(all->loop);
+    return has_member(all, tree, 0);
+}
 
 static void free_member(uv_handle_t *poll) { free(container_of((uv_poll_t *)poll, member, poll)); }
 
@@ -77,7 +83,7 @@ static void forget_member(member *m) {
 static void on_grace_ended(void *context) {
     member *m = context;
     m->owner->members[m->place] = NULL;
-    if (!trees_has(m->owner, m->tree)) {
+    if (!has_member(m->owner, m->tree, 0)) {
         const text prefix = text_of(tree_ticket_prefix((char[TREE_DIGITS + 2]){0}, m->tree));
         registry_commit(m->owner->registry, &(record){RECORD_END_TICKETS, .name = prefix}, &(uint64_t){0}, NULL);
     }
@@ -96,6 +102,7 @@ static void on_member_ended(uv_poll_t *poll, int status, int events) {
 /* Takes the descriptor, even if it fails. */
 static td_code add_member(member **out, member fields, td_status *st) {
     member *m = malloc(sizeof *m);
+    fields.used_ms = uv_now(fields.owner->loop);
     if (m)
         *m = fields;
     const int error = m ? uv_poll_init(fields.owner->loop, &m->poll, fields.fd) : UV_ENOMEM;
@@ -141,6 +148,7 @@ static void on_descriptor(uv_poll_t *poll, int status, int events) {
     member *awaited = container_of(poll, member, poll), *m = NULL;
     const member fields = {awaited->owner, awaited->place, awaited->tree, awaited->key,
                            .fd = receive_descriptor(awaited->fd)};
+    trees_use(fields.owner, fields.tree); /* A tree's members must fall idle together. */
     if (fields.fd < 0 || !watch(&m, fields)) {
         remove_member(awaited);
         return;
@@ -151,6 +159,14 @@ static void on_descriptor(uv_poll_t *poll, int status, int events) {
         forget_member(m);
     uv_close((uv_handle_t *)poll, free_member); /* Its place has passed to the new member. */
     close(awaited->fd);
+}
+
+/* A tree that has been idle for this long has no ticket left. Its next Export is refused, and its client names the
+ * members again. */
+static void forget_idle_trees(trees *all, uint64_t idle_ms) {
+    for (size_t i = 0; i < all->end; i++)
+        if (all->members[i] && uv_now(all->loop) - all->members[i]->used_ms > idle_ms)
+            forget_member(all->members[i]);
 }
 
 static td_code find_place(size_t *out, const trees *all, td_status *st) {
@@ -171,8 +187,10 @@ td_code op_watch_tree(call *c, td_status *st) {
     int ends[2];
     TD_TRY(call_int_within(&tree, c, "tree", 1, TREE_MAX, 0, st));
     TD_TRY(call_int_within(&key, c, "member", 1, INT64_MAX, 0, st));
+    trees_use(all, (uint64_t)tree);
     if (has_member(all, (uint64_t)tree, (uint64_t)key))
         return TD_OK;
+    forget_idle_trees(all, c->service->config->transit_seconds * 1000);
     TD_TRY(find_place(&place, all, st));
     TD_TRY(c->session->link->check_room_for_descriptor(c->session, st));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)

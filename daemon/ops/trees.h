@@ -22,8 +22,8 @@ typedef struct {
 void trees_recover(trees *all);
 /* The loop must run again. */
 void trees_close(trees *all);
-/* Whether some process of the tree is being watched. */
-bool trees_has(const trees *all, uint64_t tree);
+/* Notes that the tree is not idle, and returns whether some process of it is being watched. */
+bool trees_use(trees *all, uint64_t tree);
 /* How the id of each of the tree's tickets starts. */
 const char *tree_ticket_prefix(char out[TREE_DIGITS + 2], uint64_t tree);
 

@@ -130,11 +130,16 @@ static void append_last_reply(td_stream *out, td_status *why) {
 }
 
 void connection_hear_out(server *s, int fd, session_peer peer) {
-    /* The bytes follow the connection at once. Only a process that has handles to give up is waited for. */
-    enum { PATIENCE_MS = 10 };
-    if (!absentees_include(&s->service->absentees, peer.pid) ||
-        poll(&(struct pollfd){fd, POLLIN, 0}, 1, PATIENCE_MS) < 1)
+    if (!absentees_include(&s->service->absentees, peer.pid))
         return;
+    /* The bytes follow the connection at once. A client that sends none may hold the loop only once a second. */
+    enum { PATIENCE_MS = 5, REST_NS = 1000000000 };
+    const uint64_t now_ns = uv_hrtime();
+    const bool is_patient = now_ns >= s->impatient_until_ns;
+    if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, is_patient ? PATIENCE_MS : 0) < 1) {
+        s->impatient_until_ns = is_patient ? now_ns + REST_NS : s->impatient_until_ns;
+        return;
+    }
     uint8_t bytes[1024];
     const ssize_t n = recv(fd, bytes, sizeof bytes, 0);
     td_stream frames = {.data = bytes, .end = n > 0 ? (size_t)n : 0, .capacity = sizeof bytes};

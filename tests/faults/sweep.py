@@ -94,7 +94,8 @@ def shared(client, consuming=False):
 
 def resources(pid):
     """How many descriptors and mappings of shared memory a process has."""
-    return count_descriptors(pid), Path(f"/proc/{pid}/maps").read_text().count("/memfd:")
+    # A listing can miss a mapping that moves meanwhile, as an idle daemon's journal does.
+    return count_descriptors(pid), max(Path(f"/proc/{pid}/maps").read_text().count("/memfd:") for _ in range(2))
 
 
 class Rig:

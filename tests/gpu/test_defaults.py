@@ -1,10 +1,13 @@
 """Integer division, sums of halves and compaction, on the host and on each kind of GPU."""
 
+import concurrent.futures
+
 import ml_dtypes
 import numpy as np
 import pytest
 
-from support import MIB, fails, pattern, same
+from support import MIB, fails, pattern, same, wait_until
+from support.wire import Wire, handle
 
 
 @pytest.fixture(params=["cpu", "gpu:0", "opencl:0"])
@@ -50,3 +53,30 @@ def test_slices_are_compacted(start, device):
     tables = [pattern(2 * MIB, i).reshape(512, -1) for i in range(12)]
     rows = [client.put(table)[i] for i, table in enumerate(tables)]
     assert all(row.device == device and same(row, tables[i][i]) for i, row in enumerate(rows))
+
+
+def test_a_timeout_lets_a_compaction_finish(start_cuda, emulator):
+    daemon = start_cuda("--gpu-memory", "16M")
+    client, writer = daemon.connect(), daemon.connect()
+    whole = client.put(pattern(12 * MIB))
+    start = whole[:100]
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        written = pool.submit(lambda: writer.put(pattern(8 * MIB, 1), timeout=0.5))
+        wait_until(lambda: client.stats()["waiters"] or written.done())
+        with emulator.held():
+            whole.release()
+            with fails("DEADLINE_EXCEEDED"):  # This deadline comes after the writer's.
+                client.get("absent", timeout=0.5)
+        written.exception()
+    assert same(start, pattern(400))
+
+
+def test_a_slice_that_a_client_has_mapped_is_not_compacted(start_cuda):
+    daemon = start_cuda("--gpu-memory", "16M")
+    client, wire = daemon.connect(), Wire(daemon.address)
+    client.publish("start", client.put(pattern(12 * MIB))[:100])
+    wire.call("Get", 1, name="start")
+    wire.call("MapGpu", 2, tensor=handle(1))
+    with fails("RESOURCE_EXHAUSTED"):
+        client.put(pattern(8 * MIB))
+    wire.close()

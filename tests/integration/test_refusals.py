@@ -45,7 +45,7 @@ INVALID, EXHAUSTED = "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED"
 CALLS = {
     "rank": (INVALID, "at most 16", lambda c: c.put(np.zeros((1,) * 17))),
     "rank-of-a-result": (INVALID, "at most 16", lambda c: c.raw_ops.Reshape(tensor=1, shape=[1] * 100_000)),
-    "nesting": (INVALID, "dimensions? of 64", lambda c: c.put(endless())),
+    "nesting": (INVALID, "rank of at most 16", lambda c: c.put(endless())),
     "size": (INVALID, "overflows", lambda c: c.raw_ops.Fill(dims=[HUGE, HUGE], value=1)),
     "memory": (EXHAUSTED, "--memory", lambda c: c.raw_ops.Fill(dims=[HUGE], value=1)),
     "memory-for-an-upload": (EXHAUSTED, "--memory", lambda c: c.put(np.broadcast_to(1, HUGE))),

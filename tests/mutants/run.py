@@ -20,7 +20,7 @@ class Bug(NamedTuple):
 BUGS = {
     "missed-reference": Bug("daemon/registry/queue.c", ".value = object_ref(value),", ".value = value,"),
     "forwarding-under-a-view": Bug(
-        "daemon/device/device.c", " && !(b->device->methods->is_leased && b->device->methods->is_leased(b));", ";"
+        "daemon/device/device.c", " || (b->device->methods->is_leased && b->device->methods->is_leased(b));", ";"
     ),
     "unchecked-overflow": Bug(
         "proto/shape.c",

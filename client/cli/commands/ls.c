@@ -57,9 +57,8 @@ const command command_ls = {
     .name = "ls",
     .usage = "[PREFIX|PATTERN]",
     .summary = "List names, with their sizes, devices, ages and expiry",
-    .details = "A word with *, ? or [ in it is a shell pattern for the whole name. References in transit are those "
-               "that a process has sent to another, "
-               "which has not loaded them yet.\n\n"
+    .details = "A word with *, ? or [ in it is a shell pattern for the whole name.\n"
+               "A reference is in transit from its sending until a process loads it.\n\n"
                "  tensorctl ls 'run-*/loss' --sort size\n",
     .flags = FLAG(SORT) | FLAG(QUIET) | FLAG(TRANSIT),
     .max_words = 1,

@@ -143,7 +143,7 @@ const command command_rm = {
     .usage = "NAME... | --prefix PREFIX",
     .summary = "Delete names, or references in transit",
     .details = "Processes that hold one of the tensors keep it; 'tensorctl clients' shows them.\n\n"
-               "  tensorctl rm --transit --prefix ''    # all that 'tensorctl ls --transit' lists\n",
+               "  tensorctl ls --transit -q | xargs -r tensorctl rm --transit -f\n",
     .flags = FLAG(PREFIX) | FLAG(FORCE) | FLAG(TRANSIT),
     .min_words = 1,
     .max_words = SIZE_MAX,

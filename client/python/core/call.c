@@ -4,6 +4,8 @@
  * converter, in Python, which returns one of those or a literal. _ops.py builds the signatures. */
 #include "client/python/core/core.h"
 
+#include "client/lib/draft.h"
+
 #include "proto/protocol.h"
 
 /* The values that a parameter takes as they are. _convert.py has the same numbers. */
@@ -107,8 +109,13 @@ static bool add_literal(call *c, const char *name, PyObject *literal) {
         return false;
     if (Py_IS_TYPE(content, draft_type)) {
         core_draft *draft = (core_draft *)content;
-        td_request_add_draft(c->request, name, draft->draft, (td_dtype)dtype, shape, rank);
+        td_draft *taken = draft->draft;
         draft->draft = NULL;
+        /* Copying a draft that a child shares waits for the daemon. */
+        PyThreadState *thread = taken && td_draft_is_shared(taken) ? PyEval_SaveThread() : NULL;
+        td_request_add_draft(c->request, name, taken, (td_dtype)dtype, shape, rank);
+        if (thread)
+            PyEval_RestoreThread(thread);
         return true;
     }
     Py_buffer buffer;

@@ -93,8 +93,19 @@ def _beside_number(dtype: str, number: object) -> str:
     return "int64" if type(number) is int and dtype == "bool" else dtype
 
 
+def _holds_gradients(value: object) -> bool:
+    if isinstance(value, (list, tuple)):
+        return not set(map(type, value)).issubset(_PYTHON_NUMBERS) and any(map(_holds_gradients, value))
+    return getattr(value, "requires_grad", False) is True
+
+
 def _as_operand(value: Any) -> Any:
-    return value if is_reference(value) or type(value) in (*_PYTHON_NUMBERS, Literal) else to_literal(value)
+    if is_reference(value) or type(value) in (*_PYTHON_NUMBERS, Literal):
+        return value
+    literal = to_literal(value)
+    if _holds_gradients(value):
+        raise invalid("the gradients of tensors in a list would be lost; join them with torch.stack, or detach them")
+    return literal
 
 
 def _result_dtype(op: str, *operands: Any) -> str:

@@ -80,11 +80,24 @@ def _pandas_has_nulls(column: Any) -> bool:
     return bool(column.isna().any())
 
 
-def check_column(value: Any) -> None:
-    """Raises ValueError for a column with nulls at any depth, which NumPy would be given as NaNs."""
+def _decoded(arrow_type: Any) -> Any:
+    """The type without its dictionaries, where even an unused null makes NumPy's integers floats."""
+    arrow = sys.modules["pyarrow"]
+    if arrow.types.is_dictionary(arrow_type):
+        return _decoded(arrow_type.value_type)
+    return arrow.large_list(_decoded(arrow_type.value_type)) if hasattr(arrow_type, "value_field") else arrow_type
+
+
+def exact(value: Any) -> Any:
+    """A column in a form that NumPy converts exactly. ValueError if it has nulls at any depth. Other values are kept."""
     if (
         (_is_a(value, "pyarrow", "Array", "ChunkedArray") and _arrow_has_nulls(value))
         or (_is_a(value, "polars", "Series") and _polars_has_nulls(value))
         or (_is_pandas_column(value) and _pandas_has_nulls(value))
     ):
         raise ValueError("a tensor has no nulls; choose their value with the column's fillna() or fill_null()")
+    if _is_pandas_column(value) and _is_a(value.dtype, "pandas", "ArrowDtype"):
+        value = sys.modules["pyarrow"].array(value)
+    if _is_a(value, "pyarrow", "Array", "ChunkedArray") and "dictionary<" in str(value.type):
+        return value.cast(_decoded(value.type))
+    return value.to_numpy() if _is_a(value, "polars", "Series") else value  # Its `__array__` drops trailing NULs.

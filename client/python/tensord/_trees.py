@@ -3,7 +3,7 @@
 The daemon watches descriptors that between them stay open until the tree's last process has ended, even one that is
 started later or never imports tensord:
 
-- multiprocessing's pipe to its resource tracker, which every process that it spawns is given;
+- a pidfd for multiprocessing's resource tracker, which outlasts every process that it spawns;
 - a pipe of our own, which every process that is forked after the import of tensord inherits;
 - a pidfd for each process that was forked before that.
 """
@@ -14,6 +14,7 @@ import contextlib
 import hashlib
 import multiprocessing
 import os
+import re
 from collections.abc import Iterator
 from multiprocessing import resource_tracker
 from pathlib import Path
@@ -58,22 +59,36 @@ def _auxiliary_vector(pid: int) -> bytes | None:
         return None
 
 
+def _processes() -> Iterator[int]:
+    return map(int, filter(str.isdigit, os.listdir("/proc")))
+
+
+def _tracker_pid(fd: int) -> int:
+    """Watching its pipe instead would hide its death from the processes that write to it, which would then block."""
+    known: int | None = vars(resource_tracker)["_resource_tracker"]._pid
+    for pid in [known] if known else _processes():  # A spawned process is given only the pipe.
+        with contextlib.suppress(OSError):
+            found = re.search(rb"resource_tracker import main;main\((\d+)", Path(f"/proc/{pid}/cmdline").read_bytes())
+            if pid == known or (found and os.path.samestat(os.stat(f"/proc/{pid}/fd/{int(found[1])}"), os.fstat(fd))):
+                return pid
+    raise ProcessLookupError
+
+
 def _relatives() -> set[int]:
     """The parent, the children, and every process that shares an exec with this one or with its parent."""
     parent = multiprocessing.parent_process()
     pids = {each.pid for each in (parent, *multiprocessing.active_children()) if each and each.pid}
     programs = {_auxiliary_vector(pid) for pid in (os.getpid(), *pids)} - {None}
-    return pids | {
-        pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if _auxiliary_vector(pid) in programs
-    }
+    return pids | {pid for pid in _processes() if _auxiliary_vector(pid) in programs}
 
 
 def _members() -> Iterator[tuple[int, int]]:
     """A key and a new descriptor for each. Pipes have even keys, and processes odd ones."""
-    for fd in (_marker.fd, _tracker_fd()):
-        if fd is not None:
-            yield 2 * os.fstat(fd).st_ino, os.open(f"/proc/self/fd/{fd}", os.O_RDONLY | os.O_NONBLOCK)
-    for pid in () if _marker.covers_tree else _relatives():
+    yield 2 * os.fstat(_marker.fd).st_ino, os.open(f"/proc/self/fd/{_marker.fd}", os.O_RDONLY | os.O_NONBLOCK)
+    pids = set() if _marker.covers_tree else _relatives()
+    if (fd := _tracker_fd()) is not None:
+        pids.add(_tracker_pid(fd))
+    for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             yield 2 * pid + 1, os.pidfd_open(pid)
 
@@ -107,7 +122,7 @@ def export(value: Any) -> str:
         try:
             return str(value._export(tree))
         except Error as error:
-            if error.code != "FAILED_PRECONDITION":  # Another daemon has the socket by now.
+            if error.code != "FAILED_PRECONDITION":  # The daemon has forgotten the tree, or is another one.
                 raise
     tree = _watch(connection)
     _watched[connection.path] = (os.getpid(), _tracker_fd()), tree

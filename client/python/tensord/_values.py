@@ -206,7 +206,7 @@ def _from_list(value: Sequence[Any], dtype: str | None, depth: int) -> Array:
 
 
 def _from_foreign(value: Any) -> Array:
-    _tables.check_column(value)
+    value = _tables.exact(value)
     if hasattr(value, "__dlpack__") and not isinstance(value, _core.Handle):
         try:
             name, elements = _dlpack.read(value)

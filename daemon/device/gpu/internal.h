@@ -11,7 +11,7 @@ typedef struct {
     size_t charge;
     bool is_fresh; /* Only while a lane looks into a failure. */
     list freed_link;
-    size_t limit_bytes; /* The budget that it was charged under, which a compaction raises. */
+    size_t limit_bytes; /* The budget that it was charged under, with any overdraft. */
 } gpu_buffer;
 
 typedef struct gpu gpu;

@@ -113,7 +113,7 @@ static td_code fail_full(const host *h, size_t size, td_status *st) {
 
 static td_code take_extent(extent **out, host *h, heap *from, size_t size, td_status *st) {
     const size_t rounded = heap_round(size);
-    if (h->device.in_use_bytes + rounded > h->device.limit_bytes)
+    if (h->device.in_use_bytes + rounded > h->device.limit_bytes + h->device.overdraft_bytes)
         return fail_full(h, size, st);
     if (from == &h->small_heap && (*out = shelf_take(&h->shelf, rounded)))
         return TD_OK;
@@ -122,8 +122,9 @@ static td_code take_extent(extent **out, host *h, heap *from, size_t size, td_st
     extent *e = heap_take(room, rounded);
     if (!e)
         return td_fail_memory(st, "a buffer");
-    if (!pages_charge(&h->pages, e)) {
-        const bool has_holes = e->segment->frees == FREES_ANY_PAGE;
+    /* Without holes, the pages that would repay an overdraft may never go. */
+    const bool has_holes = e->segment->frees == FREES_ANY_PAGE;
+    if (!pages_charge(&h->pages, e, has_holes ? h->device.overdraft_bytes : 0)) {
         pages_release(&h->pages, e);
         device_say_full(&h->device, size, 0, st);
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "%s, in pages that take %s%s", st->message,
@@ -182,6 +183,7 @@ void host_reclaim(host *h, host_buffer *b) {
     if (b->cold || b->extent->segment->heap != &h->small_heap || !shelf_put(&h->shelf, b->extent))
         pages_release(&h->pages, b->extent);
     td_spares_give(&spare_buffers, b);
+    pages_trim_excess(&h->pages);
     if (!uv_is_active((uv_handle_t *)&h->trim_timer))
         uv_timer_start(&h->trim_timer, trim, TRIM_PERIOD_MS, 0);
 }
@@ -213,8 +215,7 @@ void host_set_limit(device *d, size_t limit_bytes) {
     page_budget *pages = &host_of(d)->pages;
     d->limit_bytes = pages->limit_bytes = limit_bytes;
     shelf_clear(&host_of(d)->shelf, pages);
-    if (pages->charged_bytes > limit_bytes)
-        pages_trim(pages, pages->charged_bytes - limit_bytes, false);
+    pages_trim_excess(pages);
 }
 
 void host_on_shortage(device *d, void (*make_room)(void *context), void *context) {

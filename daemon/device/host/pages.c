@@ -131,7 +131,12 @@ size_t pages_trim(page_budget *budget, size_t most_bytes, bool spare_recent) {
     return bytes;
 }
 
-bool pages_charge(page_budget *budget, const extent *e) {
+void pages_trim_excess(page_budget *budget) {
+    if (budget->charged_bytes > budget->limit_bytes)
+        pages_trim(budget, budget->charged_bytes - budget->limit_bytes, false);
+}
+
+bool pages_charge(page_budget *budget, const extent *e, size_t overdraft_bytes) {
     segment *s = e->segment;
     const page_range pages = segment_pages_touched(s, e->offset, e->size);
     const size_t new_bytes = (pages.end - pages.first - segment_count(s, PAGE_CHARGED, pages)) * s->page_bytes;
@@ -139,7 +144,7 @@ bool pages_charge(page_budget *budget, const extent *e) {
         return true;
     if (budget->charged_bytes + new_bytes > budget->limit_bytes)
         pages_trim(budget, budget->charged_bytes + new_bytes - budget->limit_bytes, false);
-    if (budget->charged_bytes + new_bytes > budget->limit_bytes)
+    if (budget->charged_bytes + new_bytes > budget->limit_bytes + overdraft_bytes)
         return false;
     segment_set(s, PAGE_CHARGED, pages, true);
     budget->charged_bytes += new_bytes;

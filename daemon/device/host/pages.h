@@ -31,7 +31,9 @@ page_range pages_chunk(const segment *s, page_range pages, size_t n);
 
 void pages_init(page_budget *budget, size_t limit_bytes, workers *w);
 /* Charges the pages of an extent that has just been taken, making room if need be. False if there is not enough. */
-bool pages_charge(page_budget *budget, const extent *e);
+bool pages_charge(page_budget *budget, const extent *e, size_t overdraft_bytes);
+/* Gives back idle pages until the rest are within the limit. */
+void pages_trim_excess(page_budget *budget);
 /* Gives an extent back to its heap. Its pages stay charged. */
 void pages_release(page_budget *budget, extent *e);
 /* Punches about most_bytes of idle pages, or all there are, and returns how much that was. */

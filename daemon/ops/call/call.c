@@ -277,6 +277,7 @@ static bool turn_to_compacting(call *c, td_code code) {
     if (!lacks_room || !c->plan.full || c->crowded || !compaction_may_help(&c->service->compaction, c->plan.full))
         return false;
     c->crowded = c->plan.full;
+    c->awaited = NULL; /* Its timeout must not end it while it runs. */
     c->step = compact;
     return true;
 }

@@ -6,6 +6,7 @@
 #include "daemon/ops/resume.h"
 #include "daemon/registry/window.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -76,6 +77,7 @@ bool session_may_doze(const call *c) {
 /* ---- Ending ---- */
 
 static void end(call *c) {
+    assert(!c->running);
     session *s = c->session;
     list_remove(&c->waiter.link);
     if (c->parked) {

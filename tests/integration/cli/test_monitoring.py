@@ -174,5 +174,5 @@ def test_references_in_transit_are_listed_and_dropped(ctl):
     with pytest.raises(tensord.Error, match="has gone"):
         tensord.loads(references[2])
     assert tensord.loads(references[1]).shape == (2000,)
-    assert ctl.json("rm", "--transit", "--prefix", "") == {"deleted": 1}
-    assert "No references" in ctl("ls", "--transit") and client.list() == ["named"]
+    assert ctl.json("rm", "--transit", ctl("ls", "--transit", "-q").strip()) == {"deleted": 1}
+    assert not ctl.json("ls", "--transit")["entries"] and client.list() == ["named"]

@@ -84,3 +84,15 @@ def test_a_read_only_user_still_cannot_shrink_a_segment(start_daemon, sandbox):
     client.list()
     with open(segments(daemon)[0], "rb") as uploads:
         assert fcntl.fcntl(uploads, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+
+
+def test_a_compaction_borrows_no_pages_that_it_could_not_return(start_daemon, sandbox):
+    daemon = start_daemon("--memory", BUDGET, env=sandbox(NO_HOLES))
+    client = daemon.connect()
+    whole, after_it = client.put(pattern(15 * MIB)), client.put(pattern(MIB // 2))
+    start = whole[: MIB // 2]
+    whole.release()
+    with fails("RESOURCE_EXHAUSTED"):
+        client.put(pattern(5 * MIB))
+    assert resident_bytes(daemon) <= BUDGET and client.put(1).item() == 1
+    assert same(start, pattern(2 * MIB)) and same(after_it, pattern(MIB // 2))

@@ -14,7 +14,7 @@ NAMES = ["x.json", "x.npy", "x.npz", "x.safetensors"]
 VALUE = np.arange(5000)
 OBJECT_STORE = "tmpfile link chmod move-file move-folder"
 WITHOUT_RENAME = ["move-file", "move-file link", "move-file tmpfile", OBJECT_STORE, f"{OBJECT_STORE} delete"]
-WITH_RENAME = ["link", "tmpfile", "tmpfile move-folder EPERM"]
+WITH_RENAME = ["link", "tmpfile", "tmpfile move-folder", "tmpfile move-folder EPERM"]
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_a_new_file_is_saved(save, client, tmp_path, refused):
 def test_a_file_that_cannot_be_replaced_whole_stays(save, tmp_path, refused):
     (tmp_path / "x.npy").write_text("old")
     assert "rename fails here" in save("x.npy", refused)
-    assert os.listdir(tmp_path) == ["x.npy"] and (tmp_path / "x.npy").read_text() == "old"
+    assert (tmp_path / "x.npy").read_text() == "old" and len(os.listdir(tmp_path)) == 1 + ("delete" in refused)
 
 
 @pytest.mark.parametrize("refused", WITH_RENAME)

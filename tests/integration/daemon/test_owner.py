@@ -94,3 +94,15 @@ def test_with_another_owner_it_outlasts_its_spawner(folder):
             owner.kill()
         assert select.select([ended], [], [], PATIENCE_S)[0]
     assert list(folder.iterdir()) == []
+
+
+def test_a_private_daemon_outlasts_the_redirection_of_a_closed_standard_stream():
+    def redirect(_):
+        null = os.open(os.devnull, os.O_RDONLY)
+        os.close(0)
+        with tensord.spawn() as client:
+            os.dup2(null, 0)
+            assert tensord.connect(client.address).put(1).item() == 1
+
+    with forked(redirect):
+        pass

@@ -107,6 +107,9 @@ def test_a_null_in_a_table_is_named_by_its_column(client, table):
     assert client.list() == []
 
 
+UNUSED_NULL = pa.array([None, 2**60 + 1, 7]).dictionary_encode(null_encoding="encode")[1:]
+
+
 @pytest.mark.parametrize(
     "column",
     [
@@ -115,8 +118,10 @@ def test_a_null_in_a_table_is_named_by_its_column(client, table):
         pd.Categorical([2**60 + 1, 7]),
         pa.array([None, 2**60 + 1, 7])[1:],
         pl.Series([None, 2**60 + 1, 7])[1:],
+        pa.chunked_array([UNUSED_NULL]),
+        pd.Series(pd.arrays.ArrowExtensionArray(UNUSED_NULL)),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_column_that_could_have_nulls_keeps_its_integers(client, column):
     assert same(client.put(column), COLUMNS["id"])
@@ -126,3 +131,12 @@ def test_what_polars_would_round_is_refused(client):
     for column in pl.Series([2**70], dtype=pl.Int128), pl.DataFrame(COLUMNS).to_struct():
         with fails("INVALID_ARGUMENT", "no dtype holds"):
             client.put(column)
+
+
+def test_a_dictionary_inside_lists_keeps_its_integers(client):
+    assert same(client.put(pa.chunked_array([pa.ListArray.from_arrays([0, 2], UNUSED_NULL)])), COLUMNS["id"][None])
+
+
+@pytest.mark.parametrize("make", [pd.Series, pa.array, pl.Series])
+def test_strings_keep_their_trailing_nuls(client, make):
+    assert client.put(make(["a\0", "b"])).numpy().tolist() == [b"a\0", b"b"]

@@ -251,3 +251,10 @@ def test_a_data_loader_passes_references(client):
     with counted(client) as growth:
         (batch,) = torch.utils.data.DataLoader([x], num_workers=1, collate_fn=list)
     assert type(batch[0]) is tensord.Tensor and growth["buffers_allocated"] == 0 and same(batch[0], VALUES)
+
+
+def test_a_list_operand_cannot_drop_gradients(client):
+    x, p = client.put([[1.0, 2.0]]), torch.tensor(3.0, requires_grad=True)
+    with fails("INVALID_ARGUMENT", "torch.stack"):
+        x * [[1.0, p]]
+    assert (x * [[1.0, p.detach()]]).numpy().tolist() == [[1, 6]]

@@ -114,3 +114,34 @@ def test_only_a_descriptor_that_can_be_watched_makes_a_tree(daemon, tmp_path):
     assert os.read(reading, 4) == b"data"
     os.close(reading)
     wire.close()
+
+
+def test_an_idle_tree_gives_up_its_places_and_can_send_again(start_daemon):
+    daemon = start_daemon("--transit-seconds", 1)
+    client, wire = daemon.connect(), Wire(daemon.address)
+    ForkingPickler.dumps(client.put(1))
+    wait_for_stats(client, in_transit=0)
+    n_descriptors = count_descriptors(daemon.pid)
+
+    def has_forgotten():
+        wire.call("WatchTree", tree=7, member=1)
+        os.close(wire.descriptors.pop())
+        return count_descriptors(daemon.pid) < n_descriptors
+
+    wait_until(has_forgotten)
+    ForkingPickler.dumps(client.put(2))
+    wait_until(lambda: count_descriptors(daemon.pid) == n_descriptors)
+    wire.close()
+
+
+def test_a_sender_still_sees_that_its_resource_tracker_has_died(daemon):
+    program = """if True:
+        import os, sys, tensord
+        from multiprocessing import reduction, resource_tracker
+        reduction.ForkingPickler.dumps(tensord.connect(sys.argv[1]).put(1))
+        tracker = resource_tracker._resource_tracker
+        os.kill(tracker._pid, 9)
+        os.waitpid(tracker._pid, 0)
+        assert not tracker._check_alive()
+    """
+    subprocess.run([sys.executable, "-c", program, daemon.address], check=True)

@@ -311,3 +311,53 @@ def test_on_cuda_only_what_training_writes_to_is_copied(client, trained, monkeyp
     model.norm.train().weight.requires_grad_(False)
     attach(model, bundle)
     assert copied == {"norm.bias", "norm.running_mean", "norm.running_var", "norm.num_batches_tracked"}
+
+
+def published(client, module):
+    publish(client, "module", module)
+    return client.get("module")
+
+
+def test_under_autocast_a_module_runs_on_the_new_weights(client):
+    module, other, x = nn.Linear(8, 2), nn.Linear(8, 2), torch.randn(4, 8)
+    with torch.no_grad(), torch.autocast("cpu"):
+        module(x)
+        attach(module, published(client, other))
+        assert torch.equal(module(x), other(x))
+
+
+def test_a_swap_that_pytorch_refuses_leaves_the_module_unchanged(client):
+    module = nn.Linear(8, 2)
+    before, bundle = copy.deepcopy(module.state_dict()), published(client, nn.Linear(8, 2))
+    held_in_cpp = torch._C._WeakTensorRef(module.bias)
+    with fails("FAILED_PRECONDITION", "PyTorch is using"):
+        attach(module, bundle)
+    assert not held_in_cpp.expired()
+    assert all(torch.equal(value, before[key]) for key, value in module.state_dict().items())
+
+
+def test_a_fused_optimizer_goes_on_with_channels_last(client):
+    def train(attaches):
+        torch.manual_seed(0)
+        module, x = nn.Conv2d(8, 8, 3).to(memory_format=torch.channels_last), torch.randn(2, 8, 6, 6)
+        optimizer = torch.optim.Adam(module.parameters(), fused=True)
+        for step in range(4):
+            if attaches and step == 2:
+                attach(module, published(client, module))
+            optimizer.zero_grad()
+            module(x).square().sum().backward()
+            optimizer.step()
+        return module.weight
+
+    assert torch.equal(train(True), train(False))
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpointed_graph_that_will_run_frozen_weights_again_is_refused(client, use_reentrant):
+    module, bundle = nn.Linear(2, 2).requires_grad_(False), published(client, nn.Linear(2, 2))
+    loss = checkpoint(module, torch.ones(1, 2, requires_grad=True), use_reentrant=use_reentrant).sum()
+    with fails("FAILED_PRECONDITION", "checkpointed"):
+        attach(module, bundle)
+    loss.backward()
+    attach(module, bundle)
+    assert torch.equal(module.weight, bundle["weight"].torch())

@@ -12,7 +12,7 @@ import torch
 from .._client import Client
 from .._error import Error, invalid
 from .._objects import Tensor
-from ._swap import find_held, swap
+from ._swap import find_held, is_recomputation_pending, swap_all
 
 _MOST_PROBLEMS = 20  # In one message.
 
@@ -194,12 +194,27 @@ def _needs_own_copy(weight: _Weight, tensor: Tensor) -> bool:
 
 def _replacement(weight: _Weight, tensor: Tensor) -> torch.Tensor:
     old, new = weight.old, tensor.torch(copy=_needs_own_copy(weight, tensor)).detach()
+    if old.requires_grad and not old.is_meta and not old.is_contiguous():
+        new = torch.empty_like(old.detach()).copy_(new)  # A fused optimizer assumes the layout that its state has.
     if isinstance(old, torch.nn.Parameter):
         new = torch.nn.Parameter(new, old.requires_grad)
     elif _is_trainable(old):
         new.requires_grad_()
     vars(new).update(vars(old))  # Libraries mark their weights.
     return new
+
+
+def _check_not_in_use(module: torch.nn.Module, weights: list[_Weight]) -> None:
+    if held := find_held([weight.old for weight in weights if _is_trainable(weight.old)]):
+        keys = [", ".join(weight.keys) for weight in weights if id(weight.old) in held]
+        cause = "a graph, a view or a DistributedDataParallel holds this module's parameters"
+        advice = "finish the backward pass, or drop what refers to"
+        raise Error("FAILED_PRECONDITION", f"{cause}; {advice}:{_listed(keys)}")
+    # The search is slow, and a module that only serves is in no graph.
+    is_training = any(owner.training and not weight.old.is_meta for weight in weights for owner, _ in weight.places)
+    if is_training and is_recomputation_pending():
+        advice = "finish the backward pass, or drop its outputs"
+        raise Error("FAILED_PRECONDITION", f"a checkpointed graph may run this {type(module).__name__} again; {advice}")
 
 
 def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: bool = True) -> None:
@@ -228,19 +243,15 @@ def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: boo
     if problems:
         raise invalid(f"cannot attach this {type(module).__name__}:{_listed(problems)}")
 
-    if held := find_held([weight.old for weight, _ in fills if _is_trainable(weight.old)]):
-        keys = [", ".join(weight.keys) for weight, _ in fills if id(weight.old) in held]
-        advice = "finish the backward pass, or drop the outputs and views that refer to"
-        raise Error(
-            "FAILED_PRECONDITION", f"a graph or a view holds this module's parameters; {advice}:{_listed(keys)}"
-        )
+    _check_not_in_use(module, [weight for weight, _ in fills])
 
     # Mapping can fail, so it is all done before the module changes.
     with torch.inference_mode(False):
-        replacements = [_replacement(weight, tensor) for weight, tensor in fills]
-    for (weight, _), new in zip(fills, replacements, strict=True):
-        if _is_trainable(weight.old):
-            swap(weight.old, new)
-        else:
-            for owner, attribute in weight.places:
-                setattr(owner, attribute, new)
+        replacements = [(weight, _replacement(weight, tensor)) for weight, tensor in fills]
+    try:
+        swap_all([(weight.old, new) for weight, new in replacements if _is_trainable(weight.old)])
+    except RuntimeError as error:
+        raise Error("FAILED_PRECONDITION", f"PyTorch is using this module's parameters: {error}") from None
+    for weight, new in replacements:
+        for owner, attribute in () if _is_trainable(weight.old) else weight.places:
+            setattr(owner, attribute, new)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import weakref
 from typing import Any
@@ -36,6 +37,18 @@ def _awaiting_gradients() -> set[int]:
     return leaves
 
 
+def is_recomputation_pending() -> bool:
+    """Whether a graph will run a checkpointed function again, with whatever weights its modules have by then."""
+    for each in gc.get_objects():
+        name = type(each).__name__
+        if name == "_CheckpointFrame":
+            return True
+        if name == "CheckpointFunctionBackward":
+            with contextlib.suppress(RuntimeError):  # Its backward pass is over.
+                return each.saved_tensors is not None
+    return False
+
+
 def _has_only_its_accumulator(parameter: torch.Tensor) -> bool:
     """Whether its one other holder is the node that adds to its gradient, which even a finished graph keeps."""
     if parameter._use_count() != 2 or not parameter.requires_grad:
@@ -52,8 +65,8 @@ def find_held(parameters: list[torch.Tensor]) -> set[int]:
     return {id(each) for each in shared if id(each) in awaiting or not _has_only_its_accumulator(each)}
 
 
-def swap(parameter: torch.Tensor, new: torch.Tensor) -> None:
-    """Cannot fail for a parameter that `find_held` has passed. It keeps its gradient and its hooks."""
+def _swap(parameter: torch.Tensor, new: torch.Tensor) -> None:
+    """The parameter keeps its gradient and its hooks."""
     if parameter.grad is not None and not parameter.is_meta:
         new.grad = parameter.grad.to(new.device)
     hooks = {name: getattr(parameter, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")}
@@ -65,3 +78,13 @@ def swap(parameter: torch.Tensor, new: torch.Tensor) -> None:
     for name, each in hooks.items():
         if each is not None:
             setattr(parameter, name, each)  # This registers them with the new memory's graph.
+
+
+def swap_all(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    """Gives each parameter its partner's memory, or raises RuntimeError and leaves them all as they were."""
+    torch.clear_autocast_cache()  # It has weak references to the parameters, and casts of their old values.
+    with contextlib.ExitStack() as undoing:
+        for parameter, new in pairs:
+            _swap(parameter, new)
+            undoing.callback(_swap, parameter, new)
+        undoing.pop_all()
