@@ -50,6 +50,9 @@ def fill(client) -> list[object]:
     sums.read(0)
     sums.grad("loss").write(0, [7, 8])
     client.tensor_array("int32", size=1, name="ranked", writers=2).write(0, [5], rank=1)
+    halves = client.tensor_array("float16", size=1, name="halves", aggregate=True)
+    for term in 2048, 1:
+        halves.write(0, term)
     recent = client.tensor_array("int32", name="recent", keep_last=2)
     for i in range(3):
         recent.append([i])

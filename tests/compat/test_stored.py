@@ -44,6 +44,9 @@ def test_a_stored_journal_opens_whole(supervise, release, n_more_restarts):
         sums.read(0)
     client.get("ranked").write(0, [6], rank=0)
     assert client.get("ranked").read(0).numpy().tolist() == [11]
+    if release.name != "0.1.0":  # Only the float32 sum has the 1 that was added to 2048.
+        client.get("halves").write(0, 1)
+        assert client.get("halves").read(0).item() == 2050
     recent = client.get("recent")
     assert recent.indices() == range(1, 3) and recent.gather([1, 2]).numpy().tolist() == [[1], [2]]
 
