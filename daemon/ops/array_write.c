@@ -190,7 +190,7 @@ bool array_has_begun(const array *a, int64_t index) {
 size_t array_promise_bytes(const array *a, size_t term_bytes) {
     if (a->options.writers)
         return (a->options.writers - 1) * term_bytes;
-    const size_t add_bytes = term_bytes + array_widening_bytes(a, term_bytes);
+    const size_t add_bytes = array_finishing_bytes(a, term_bytes);
     return a->options.aggregate && add_bytes > a->promised_bytes ? add_bytes - a->promised_bytes : 0;
 }
 
@@ -204,8 +204,8 @@ static td_code await_room_for_sum(call *c, const input *value, int64_t index, td
     tensor *const *terms;
     const size_t n = terms_of(&terms, a, slot);
     const size_t term_bytes = input_tensor(value)->size_bytes;
-    const size_t needed_bytes = (find_spare(terms, n, value) ? 0 : term_bytes) + array_widening_bytes(a, term_bytes) -
-                                (can_overwrite(slot->wide_sum) ? slot->wide_sum->size_bytes : 0);
+    const size_t needed_bytes =
+        (find_spare(terms, n, value) ? 0 : term_bytes) + array_widening_bytes(a, slot, term_bytes);
     return needed_bytes ? room_await(c, c->plan.device, needed_bytes, 0, st) : TD_OK;
 }
 

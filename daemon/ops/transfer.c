@@ -78,7 +78,12 @@ static td_code await_room_for_draft(size_t *promise, call *c, size_t size_bytes,
     const size_t left_bytes = host->limit_bytes - size_bytes - spare_bytes;
     size_t reserve_bytes = host->promised_bytes;
     if (a && array_has_begun(a, call_int(c, "index", -1))) {
-        reserve_bytes = array_widening_bytes(a, size_bytes);
+        const array_slot *slot = array_slot_at(a, call_int(c, "index", -1));
+        const size_t own_bytes = array_widening_bytes(a, slot, size_bytes);
+        /* What is promised is for the earliest float32 sum. A later one would keep it until it had been read too. */
+        const bool is_later = !slot->wide_sum && a->n_wide_sums && reserve_bytes + own_bytes <= left_bytes;
+        *promise = is_later ? own_bytes : 0;
+        reserve_bytes = (is_later ? reserve_bytes : 0) + own_bytes;
     } else if (a && (!a->device || a->device == host)) {
         *promise = array_promise_bytes(a, size_bytes) <= left_bytes ? array_promise_bytes(a, size_bytes) : 0;
         reserve_bytes += *promise;

@@ -22,7 +22,7 @@ static void drop_parts(const array *a, array_slot *slot) {
 }
 
 static void open_slot(array *a, array_slot *slot, size_t value_bytes) {
-    const size_t term_bytes = value_bytes + array_widening_bytes(a, value_bytes);
+    const size_t term_bytes = array_finishing_bytes(a, value_bytes);
     a->n_open += !slot->is_open;
     slot->is_open = true;
     if (term_bytes > a->promised_bytes) {
@@ -39,13 +39,20 @@ static void seal_slot(array *a, array_slot *slot) {
     slot->is_open = false;
 }
 
+static void set_wide_sum(array *a, array_slot *slot, tensor *sum) {
+    tensor *earlier = slot->wide_sum;
+    slot->wide_sum = sum ? tensor_ref(sum) : NULL;
+    a->n_wide_sums += (size_t)((sum != NULL) - (earlier != NULL));
+    tensor_unref(earlier);
+}
+
 static void drop_slot(array *a, array_slot *slot) {
     if (slot->value || slot->parts || slot->n_reads || slot->saved) {
         journal_drop(&slot->saved);
         seal_slot(a, slot);
         drop_parts(a, slot);
         tensor_unref(slot->value);
-        tensor_unref(slot->wide_sum);
+        set_wide_sum(a, slot, NULL);
         *slot = (array_slot){0};
     }
 }
@@ -226,12 +233,6 @@ static void write_slot(array *a, array_slot *slot, uint32_t rank, tensor *value)
     slot->n_writes++;
 }
 
-static void set_wide_sum(array_slot *slot, tensor *sum) {
-    tensor *earlier = slot->wide_sum;
-    slot->wide_sum = sum ? tensor_ref(sum) : NULL;
-    tensor_unref(earlier);
-}
-
 void array_write(array *a, const array_change *change) {
     /* A value can be what another of these writes is about to replace. */
     for (size_t i = 0; i < change->n; i++)
@@ -239,7 +240,7 @@ void array_write(array *a, const array_change *change) {
     for (size_t i = 0; i < change->n; i++)
         write_slot(a, touch(a, change->indices[i]), change->rank, change->values[i]);
     for (size_t i = 0; i < change->n && change->wide_sums; i++)
-        set_wide_sum(array_slot_at(a, change->indices[i]), change->wide_sums[i]);
+        set_wide_sum(a, array_slot_at(a, change->indices[i]), change->wide_sums[i]);
     if (change->element_shape)
         a->element_shape = *change->element_shape;
     if (change->is_split && !a->is_gradient)
@@ -251,7 +252,7 @@ void array_write(array *a, const array_change *change) {
 static void clear_if_spent(array *a, array_slot *slot) {
     tensor *blank;
     if (slot->n_reads > slot->n_provisional) /* A read that is final has ended the slot's writes. */
-        set_wide_sum(slot, NULL);
+        set_wide_sum(a, slot, NULL);
     if (is_spent(a, slot) && slot->value && get_blank(&blank, a, &slot->value->shape, NULL) == TD_OK) {
         tensor_unref(slot->value);
         slot->value = blank;
@@ -290,8 +291,8 @@ void array_restore_slot(array *a, int64_t index, const array_slot *saved) {
     slot->is_open = false;
     if (slot->value)
         tensor_ref(slot->value);
-    if (slot->wide_sum)
-        tensor_ref(slot->wide_sum);
+    slot->wide_sum = NULL;
+    set_wide_sum(a, slot, saved->wide_sum);
     for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
         if (slot->parts[rank])
             tensor_ref(slot->parts[rank]);

@@ -22,10 +22,9 @@ typedef struct {
 } array_options;
 
 typedef struct {
-    tensor *value;  /* NULL if unwritten. Blank for a gradient's zeros, and once cleared, to keep the shape. */
-    tensor **parts; /* By rank, from the first ranked write that is planned until the last gives the value. */
-    tensor
-        *wide_sum; /* The float32 sum that `value` is rounded from, while more terms can come; see array_sums_wide. */
+    tensor *value;    /* NULL if unwritten. Blank for a gradient's zeros, and once cleared, to keep the shape. */
+    tensor **parts;   /* By rank, from the first ranked write that is planned until the last gives the value. */
+    tensor *wide_sum; /* The float32 sum that `value` is rounded from, until a read. See array_sums_wide. */
     uint64_t n_writes;
     uint32_t n_reads;       /* Goes no higher than clear_after_reads, or than 1 without it. */
     uint32_t n_provisional; /* Reads that may yet be undone. */
@@ -47,6 +46,7 @@ typedef struct {
     int64_t capacity;    /* Of the ring that holds them: a power of two. */
     int64_t split_size;  /* The slots that a Split wrote, into this array or a gradient's forward array; or -1. */
     size_t n_open, promised_bytes; /* While any slot is open, the array is promised room for one term. */
+    size_t n_wide_sums;
     array_slot *slots;
     tensor *last_blank;
     table gradients;
@@ -72,10 +72,17 @@ static inline bool array_sums_wide(const array *a) {
 /* Terms are converted to float32 in pieces of this size, which stay in the cache. */
 enum { ARRAY_WIDENING_BYTES = 2 << 20 };
 
-/* The most room that adding a term takes, beyond the term itself. */
-static inline size_t array_widening_bytes(const array *a, size_t term_bytes) {
+/* The room that adding a term to this slot takes, beyond the term itself. The journal's sum is never overwritten. */
+static inline size_t array_widening_bytes(const array *a, const array_slot *slot, size_t term_bytes) {
     const size_t wide_bytes = array_sums_wide(a) ? 2 * term_bytes : 0;
-    return wide_bytes + (wide_bytes < ARRAY_WIDENING_BYTES ? wide_bytes : ARRAY_WIDENING_BYTES);
+    const bool is_in_place = slot->wide_sum && !slot->wide_sum->object.saved;
+    return (is_in_place ? 0 : wide_bytes) + (wide_bytes < ARRAY_WIDENING_BYTES ? wide_bytes : ARRAY_WIDENING_BYTES);
+}
+
+/* The most room that a slot with one term needs to take all its others. */
+static inline size_t array_finishing_bytes(const array *a, size_t term_bytes) {
+    const size_t earlier_sum_bytes = array_sums_wide(a) && a->object.saved ? 2 * term_bytes : 0;
+    return term_bytes + array_widening_bytes(a, &(array_slot){0}, term_bytes) + earlier_sum_bytes;
 }
 
 td_code array_new(array **out, const array_options *options, td_status *st);

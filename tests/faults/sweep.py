@@ -94,8 +94,17 @@ def shared(client, consuming=False):
 
 def resources(pid):
     """How many descriptors and mappings of shared memory a process has."""
-    # A listing can miss a mapping that moves meanwhile, as an idle daemon's journal does.
-    return count_descriptors(pid), max(Path(f"/proc/{pid}/maps").read_text().count("/memfd:") for _ in range(2))
+    return count_descriptors(pid), Path(f"/proc/{pid}/maps").read_text().count("/memfd:")
+
+
+def count_spare_mappings(pid):
+    """Those beyond one for each file of shared memory that is open. A daemon may leave an empty segment unmapped."""
+    mapped = [int(line.split()[4]) for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "/memfd:" in line]
+    opened = set()
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            opened.add(path.stat().st_ino)
+    return len(mapped) - len(opened.intersection(mapped))
 
 
 class Rig:
@@ -130,7 +139,7 @@ class Rig:
         stats = self.witness.stats()
         assert stats["journal_bytes"], "the journal has been given up"
         gpu_bytes = counters(self.witness, self.device)["bytes_in_use"] if self.device else 0
-        return *(n - stats["segments"] for n in resources(self.daemon.pid)), gpu_bytes
+        return count_descriptors(self.daemon.pid) - stats["segments"], count_spare_mappings(self.daemon.pid), gpu_bytes
 
     @contextlib.contextmanager
     def leaking_nothing(self):

@@ -89,7 +89,7 @@ def _decoded(arrow_type: Any) -> Any:
 
 
 def exact(value: Any) -> Any:
-    """A column in a form that NumPy converts exactly. ValueError if it has nulls at any depth. Other values are kept."""
+    """A column in a form that NumPy converts exactly. ValueError if it has nulls. Other values are kept."""
     if (
         (_is_a(value, "pyarrow", "Array", "ChunkedArray") and _arrow_has_nulls(value))
         or (_is_a(value, "polars", "Series") and _polars_has_nulls(value))

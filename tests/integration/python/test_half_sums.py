@@ -66,16 +66,22 @@ def test_a_gradient_array_rounds_after_each_write(client, dtype):
     assert same(gradients.read(0), np.array([4096], dtype))
 
 
-def test_writers_that_wait_for_room_finish_every_sum(start_daemon, dtype):
-    daemon, terms = start_daemon("--memory", "9M"), np.ones((3, MIB // 2), dtype)
-    reader = daemon.connect().tensor_array(dtype, name="sums", aggregate=True, clear_after_reads=1)
+@pytest.mark.parametrize("is_journalled", [False, True])
+def test_writers_that_run_ahead_leave_room_for_the_last(start_daemon, supervise, dtype, is_journalled):
+    daemon, terms = (supervise if is_journalled else start_daemon)("--memory", "16M"), np.ones((3, MIB // 2), dtype)
+    client = daemon.connect()
+    reader = client.tensor_array(dtype, name="sums", aggregate=True, clear_after_reads=1)
 
     def write(term):
         sums = daemon.connect().get("sums")
-        for step in range(12):
+        for step in range(20):
             sums.write(step, term, timeout=30)
 
     with concurrent.futures.ThreadPoolExecutor(3) as pool:
-        writes = pool.map(write, terms)
-        assert all(same(reader.read(step, writes=3, timeout=30), summed(terms)) for step in range(12))
-        list(writes)
+        writes = []
+        for term in terms:  # Each goes as far as it can before the next starts.
+            writes.append(pool.submit(write, term))
+            wait_for_stats(client, waiters=len(writes))
+        assert all(same(reader.read(step, writes=3, timeout=30), summed(terms)) for step in range(20))
+        for each in writes:
+            each.result()

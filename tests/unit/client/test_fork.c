@@ -95,9 +95,12 @@ static void check_childs_writes_arrive(td_client *client, bool in_request, bool 
         exhaust_descriptors();
     const pid_t child = fork();
     setrlimit(RLIMIT_NOFILE, &old);
-    for (uint32_t seed = 1; child == 0; seed++) {
-        fill_pattern(td_draft_bytes(draft), MIB, seed);
-        raise(SIGSTOP);
+    if (child == 0) {
+        for (uint32_t seed = 1; seed <= 2; seed++) {
+            fill_pattern(td_draft_bytes(draft), MIB, seed);
+            raise(SIGSTOP);
+        }
+        _exit(1);
     }
     assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
     assert_ok(in_request ? commit_in_request(&x, client, draft)
