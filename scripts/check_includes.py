@@ -19,6 +19,7 @@ MAY_USE = {
     "client/cli": ["client/formats", "client/lib", "proto"],
     "client/python": ["client/formats", "client/lib", "proto"],
 }
+OP_TABLE = ("daemon/ops/table.def", "daemon/ops/flags.h")  # Plain data, which libtensord may read too.
 # These know proto's vocabulary, but nothing of messages or frames.
 OFF_THE_WIRE = ("daemon/registry", "daemon/device", "daemon/base", "kernels")
 WIRE = re.compile(r"proto/(frame|tensord\.pb-c)\.h|protobuf-c/")
@@ -32,6 +33,8 @@ def part_of(path: str) -> str | None:
 def problem(part: str, included: str, quoted: bool) -> str | None:
     if part in OFF_THE_WIRE and WIRE.match(included):
         return f"{part} may not know the wire format"
+    if part == "client/lib" and included in OP_TABLE:
+        return None
     used = part_of(included)
     if quoted and (used is None or ".." in included):
         return "expected a path from the top of the tree, inside one of its parts"

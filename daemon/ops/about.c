@@ -214,8 +214,8 @@ td_code op_list_ops(call *c, td_status *st) {
         listed->parameters = list_parameters(c, o->parameters, listed->n_parameters = o->n_parameters);
         listed->outputs = list_parameters(c, o->outputs, listed->n_outputs = o->n_outputs);
         listed->mutates = (o->flags & OP_MUTATES) != 0;
-        listed->waits = (o->flags & OP_WAITS) != 0;
-        listed->raw = (o->flags & OP_RAW) != 0;
+        listed->waits = (o->flags & (OP_WAITS | OP_WAITS_FOR_ROOM)) != 0;
+        listed->raw = (o->flags & OP_TENSORFLOW) != 0;
         list_tally(listed, tally_of(o));
         if (!listed->parameters || !listed->outputs)
             return fail_memory(st);

@@ -2,15 +2,6 @@
 
 #include <strings.h>
 
-enum {
-    RAW = OP_RAW,
-    MUTATES = OP_MUTATES,
-    READS = OP_READS,
-    WAITS = OP_WAITS,
-    ROOM = OP_WAITS | OP_WANTS_ROOM,
-    OPENS = OP_MUTATES | OP_OPENS
-};
-
 /* Every list starts with an unused entry, because C has no empty arrays. */
 // clang-format off
 #define NAME(name) {#name, sizeof #name - 1}

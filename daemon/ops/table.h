@@ -3,6 +3,7 @@
 #define DAEMON_OPS_TABLE_H
 
 #include "daemon/base/text.h"
+#include "daemon/ops/flags.h"
 #include "proto/status.h"
 #include "proto/tensord.pb-c.h"
 
@@ -11,15 +12,6 @@ typedef struct call call;
 /* Checks the arguments, plans the work, and sets the outputs and the record. It changes nothing that anyone can see,
  * and is called again from the top after it has waited. */
 typedef td_code op_fn(call *c, td_status *st);
-
-enum {
-    OP_RAW = 1 << 0,        /* One of tf.raw_ops. Its tensors are on one device, where its jobs run. */
-    OP_MUTATES = 1 << 1,    /* Can change what other connections see. */
-    OP_READS = 1 << 2,      /* Looks at an array or a queue, and at most consumes. It holds up no later request. */
-    OP_WAITS = 1 << 3,      /* Has a timeout_ms. */
-    OP_WANTS_ROOM = 1 << 4, /* That is for memory. */
-    OP_OPENS = 1 << 5,      /* Mutates only if it creates something under a name. */
-};
 
 enum { OP_MAX_PARAMETERS = 11, OP_MAX_OUTPUTS = 2 };
 

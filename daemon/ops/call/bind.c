@@ -144,7 +144,7 @@ td_code arguments_bind(call *c, td_status *st) {
             TD_TRY(take_input(c, &a->inputs[a->n_inputs++], r->arguments[i], st));
         }
     }
-    if (c->op->flags & OP_WAITS && call_int(c, "timeout_ms", 0) < -1)
+    if (c->op->flags & (OP_WAITS | OP_WAITS_FOR_ROOM) && call_int(c, "timeout_ms", 0) < -1)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected timeout_ms to be 0 or more, or -1 for ever, got %" PRId64,
                        call_int(c, "timeout_ms", 0));
     return TD_OK;

@@ -60,13 +60,13 @@ static td_code plan_op(call *c, td_status *st) {
     for (input *in = c->inputs; in < c->inputs + c->n_inputs; in++) {
         if (in->parameter->type == TENSORD__TYPE__TYPE_INDICES)
             TD_TRY(call_bring(c, in, c->plan.host, st));
-        if (in->parameter->type == TENSORD__TYPE__TYPE_ARRAY && c->op->flags & (OP_RAW | OP_MUTATES)) {
+        if (in->parameter->type == TENSORD__TYPE__TYPE_ARRAY && c->op->flags & (OP_TENSORFLOW | OP_MUTATES)) {
             c->gate = &array_of(in->object)->gate;
             if (!gate_enter(c->gate, &c->waiter))
                 return call_block(c, &c->gate->waiters);
         }
     }
-    if (c->op->flags & OP_RAW)
+    if (c->op->flags & OP_TENSORFLOW)
         TD_TRY(call_place(c, st));
     TD_TRY(c->op->plan(c, st));
     if (c->lacks_memory)
@@ -313,7 +313,7 @@ static void explain_failure(call *c) {
     td_status *st = &c->status;
     if (c->plan.full && st->code != TD_CANCELLED)
         holders_name_largest(c->service, c->plan.full, st);
-    if (c->op && c->op->flags & OP_RAW && !c->inherits_failure)
+    if (c->op && c->op->flags & OP_TENSORFLOW && !c->inherits_failure)
         td_status_set(st, st->code, "%s: %s", c->op->name.bytes, st->message);
     log_debug("%s: %s: %s", c->session->title, td_code_name(st->code), st->message);
 }

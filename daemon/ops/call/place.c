@@ -8,7 +8,7 @@ static td_code plan_hop(call *c, input *in, device *to, td_status *st) {
         return td_fail(st, TD_INVALID_ARGUMENT, "strings stay on cpu, so they cannot go to %s", to->name);
     device *next = t->device == c->plan.host ? to : c->plan.host;
     /* Such an op has one tensor, so nothing has been planned yet. */
-    if (c->op->flags & OP_WANTS_ROOM)
+    if (c->op->flags & OP_WAITS_FOR_ROOM)
         TD_TRY(room_await(c, next, t->size_bytes, 0, st));
     tensor *copy;
     TD_TRY(plan_transfer(&copy, &c->plan, t, next, st));

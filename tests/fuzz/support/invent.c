@@ -184,7 +184,7 @@ Tensord__Request *invent_request(const Tensord__Request *const *earlier, size_t 
     /* Those that change what clients share have the most states to reach. */
     for (bool made = false; !made;) {
         const op *o = &op_table[random_below(op_table_size)];
-        made = (o->flags & (OP_MUTATES | OP_OPENS | OP_WAITS) || one_in(3)) && add_arguments(&v, o);
+        made = (o->flags & (OP_MUTATES | OP_WAITS | OP_WAITS_FOR_ROOM) || one_in(3)) && add_arguments(&v, o);
     }
     Tensord__Request *r = v.request;
     r->id = r->first_output = 1 + 4 * random_below(31);
