@@ -1,10 +1,11 @@
 #include "proto/text.h"
 
 #include <stdio.h>
-#include <string.h>
 
-/* Returns the length of the character at the start of text, or 0 if it is malformed. */
-static size_t decode(uint32_t *out, const char *text, size_t length) {
+static bool is_character(uint32_t c) { return c <= 0x10ffff && (c < 0xd800 || c > 0xdfff); }
+
+/* Inline, because every name in a request passes through td_text_valid_bytes. */
+static inline size_t decode(uint32_t *out, const char *text, size_t length) {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char lead = (unsigned char)text[0];
     if (lead < 0x80) {
@@ -20,20 +21,48 @@ static size_t decode(uint32_t *out, const char *text, size_t length) {
             return 0;
         c = c << 6 | (uint32_t)(text[i] & 0x3f);
     }
-    if (c < least[n] || c > 0x10ffff || (c >= 0xd800 && c <= 0xdfff))
+    if (c < least[n] || !is_character(c))
         return 0;
     *out = c;
     return n;
 }
 
-bool td_text_is_valid(const char *text, size_t length) {
-    for (size_t at = 0; at < length;) {
-        uint32_t c = 0;
-        at += decode(&c, text + at, length - at);
+size_t td_utf8_decode(uint32_t *out, const char *text, size_t length) { return decode(out, text, length); }
+
+size_t td_utf8_encode(char out[TD_UTF8_MAX_BYTES], uint32_t c) {
+    static const uint8_t leads[] = {0, 0, 0xc0, 0xe0, 0xf0};
+    if (!is_character(c))
+        return 0;
+    const size_t n = c < 0x80 ? 1 : c < 0x800 ? 2 : c < 0x10000 ? 3 : 4;
+    for (size_t i = n - 1; i > 0; i--, c >>= 6)
+        out[i] = (char)(0x80 | (c & 0x3f));
+    out[0] = (char)(leads[n] | c);
+    return n;
+}
+
+size_t td_text_valid_bytes(const char *text, size_t length) {
+    size_t at = 0;
+    for (uint32_t c = 0; at < length; c = 0) {
+        const size_t n = decode(&c, text + at, length - at);
         if (c == 0)
-            return false;
+            break;
+        at += n;
     }
-    return true;
+    return at;
+}
+
+size_t td_text_line_of(const char *text, const char *at) {
+    size_t line = 1;
+    for (; text < at; text++)
+        line += *text == '\n' || (*text == '\r' && text[1] != '\n');
+    return line;
+}
+
+td_code td_text_check_file(const char *text, size_t length, td_status *st) {
+    const char *end = text + td_text_valid_bytes(text, length);
+    if (end < text + length)
+        return td_fail(st, TD_INVALID_ARGUMENT, "line %zu: " TD_NOT_UTF8, td_text_line_of(text, end), (uint8_t)*end);
+    return TD_OK;
 }
 
 static bool is_printable(uint32_t c) {

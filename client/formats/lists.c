@@ -4,10 +4,10 @@
 #include "client/formats/element.h"
 #include "client/formats/fail.h"
 #include "client/formats/literal.h"
-#include "client/formats/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -16,7 +16,7 @@
 
 static td_code name_the_line(td_code code, const char *text, const char *at, td_status *st) {
     if (code == TD_INVALID_ARGUMENT && st)
-        td_status_set(st, code, "%sline %zu: %s", *at ? "" : "the file is truncated at ", text_line_of(text, at),
+        td_status_set(st, code, "%sline %zu: %s", *at ? "" : "the file is truncated at ", td_text_line_of(text, at),
                       st->message);
     return code;
 }

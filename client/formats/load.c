@@ -7,18 +7,27 @@
 #include "client/formats/npy.h"
 #include "client/formats/path.h"
 #include "client/formats/safetensors.h"
-#include "client/formats/text.h"
 
 #include <stdio.h>
 #include <sys/stat.h>
 
 #define ANY_FORMAT "a .npy, .npz, safetensors or JSON file"
 
+enum { MAX_JSON_BYTES = 1 << 30 };
+
+/* Gives the rest of the file, for the caller to free even after a failure. */
+static td_code read_text(char **out, source *from, td_status *st) {
+    size_t length;
+    TD_TRY(source_read_all(out, &length, from, MAX_JSON_BYTES, "JSON", st));
+    return td_text_check_file(*out, length, st);
+}
+
 static td_code load_json(td_handle **out, loader *l, source *from, const char *path, td_status *st) {
-    FREED char *text = NULL;
+    FREED char *contents = NULL;
     const source start = *from;
-    td_code code = text_read(&text, from, st);
-    const int first = code == TD_OK ? (uint8_t)text[strspn(text, " \t\r\n")] : start.peeked[0];
+    td_code code = read_text(&contents, from, st);
+    const char *text = code == TD_OK ? contents + td_text_bom_bytes(contents) : start.peeked;
+    const char first = text[strspn(text, " \t\r\n")];
     if (code == TD_OK && first == '{')
         return checkpoint_load_index(out, l, text, path ? path : "", st);
     if (code == TD_OK)

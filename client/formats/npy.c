@@ -4,7 +4,7 @@
 #include "client/formats/cleanup.h"
 #include "client/formats/element.h"
 #include "client/formats/fail.h"
-#include "client/formats/utf8.h"
+#include "proto/text.h"
 
 enum { BATCH_BYTES = 256 << 10 };
 
@@ -27,7 +27,7 @@ static size_t to_utf32(char *to, element_string s) {
     size_t count = 0;
     for (size_t at = 0, n; at < s.length; at += n, count++) {
         uint32_t c;
-        n = utf8_decode(&c, s.text + at, s.length - at);
+        n = td_utf8_decode(&c, s.text + at, s.length - at);
         if (n == 0)
             return SIZE_MAX;
         if (to)

@@ -6,7 +6,7 @@
 #include "client/formats/loader.h"
 #include "client/formats/saver.h"
 
-bool npy_matches(const uint8_t *start, size_t n);
+bool npy_matches(const char *start, size_t n);
 /* Also refuses a file that is known to end before its data does. */
 td_code npy_header_read(stored_tensor *out, source *from, td_status *st);
 /* Refuses a dtype that NumPy does not have. */

@@ -49,7 +49,7 @@ static const struct {
 enum { N_CODES = sizeof codes / sizeof *codes };
 
 /* A file that ends inside the magic string is a truncated one. */
-bool npy_matches(const uint8_t *start, size_t n) {
+bool npy_matches(const char *start, size_t n) {
     return n && memcmp(start, MAGIC, n < MAGIC_BYTES ? n : MAGIC_BYTES) == 0;
 }
 

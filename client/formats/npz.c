@@ -5,10 +5,10 @@
 #include "client/formats/identify.h"
 #include "client/formats/npy.h"
 #include "client/formats/path.h"
-#include "client/formats/text.h"
 #include "client/formats/zip.h"
 #include "proto/protocol.h"
 
+#include <jansson.h>
 #include <stdio.h>
 
 #define SUFFIX ".npy"

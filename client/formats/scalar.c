@@ -1,6 +1,6 @@
 #include "client/formats/scalar.h"
 
-#include "client/formats/utf8.h"
+#include "proto/text.h"
 
 #include <errno.h>
 #include <fenv.h>
@@ -33,7 +33,7 @@ static bool take_hex(uint32_t *out, const char **at, char letter) {
 }
 
 /* Returns the number of bytes that the escape stands for, or 0 if it is malformed. */
-static size_t take_escape(char out[UTF8_MAX_BYTES], const char **at) {
+static size_t take_escape(char out[TD_UTF8_MAX_BYTES], const char **at) {
     static const char letters[] = "\"'\\/bfnrt", meanings[] = "\"'\\/\b\f\n\r\t";
     const char *letter = (*at)[1] ? strchr(letters, (*at)[1]) : NULL;
     uint32_t c, low;
@@ -55,7 +55,7 @@ static size_t take_escape(char out[UTF8_MAX_BYTES], const char **at) {
     }
     if (c >= 0xd800 && c < 0xdc00 && take_hex(&low, at, 'u') && low >= 0xdc00 && low < 0xe000)
         c = 0x10000 + ((c - 0xd800) << 10) + (low - 0xdc00);
-    return utf8_encode(out, c);
+    return td_utf8_encode(out, c);
 }
 
 /* Also writes the string's bytes, unless `to` is NULL. */
@@ -63,7 +63,7 @@ static td_code parse_string(scalar *s, char *to, td_status *st) {
     const char *at = s->start + 1;
     for (s->length = 0; *at != *s->start;) {
         const char *from = at;
-        char bytes[UTF8_MAX_BYTES] = {*at};
+        char bytes[TD_UTF8_MAX_BYTES] = {*at};
         if (!*at)
             return scalar_fail_expecting("a closing quote", at, st);
         size_t n = 1;

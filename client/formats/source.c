@@ -164,7 +164,9 @@ static td_code fill(void *bytes, size_t *n_filled, size_t n, source *s, td_statu
 }
 
 td_code source_peek(source *s, td_status *st) {
-    return fill(s->peeked, &s->n_peeked, least(sizeof s->peeked, s->left_bytes), s, st);
+    TD_TRY(fill(s->peeked, &s->n_peeked, least(SOURCE_PEEK_BYTES, s->left_bytes), s, st));
+    s->peeked[s->n_peeked] = '\0';
+    return TD_OK;
 }
 
 static td_code read_up_to(size_t *n_got, void *out, source *s, size_t n, td_status *st) {

@@ -16,7 +16,7 @@ struct source {
     uint64_t offset;     /* Of the next pull, unless this is a pipe. */
     uint64_t left_bytes; /* Peeked ones included. SOURCE_UNKNOWN_BYTES for a pipe. */
     meter *meter;
-    uint8_t peeked[SOURCE_PEEK_BYTES];
+    char peeked[SOURCE_PEEK_BYTES + 1]; /* source_peek puts a NUL after them. */
     size_t n_peeked;
 };
 

@@ -5,7 +5,7 @@
 #include "client/formats/element.h"
 #include "client/formats/fail.h"
 #include "client/formats/layout.h"
-#include "client/formats/utf8.h"
+#include "proto/text.h"
 
 enum { BATCH_BYTES = 256 << 10 };
 
@@ -45,7 +45,7 @@ static bool convert_in_place(size_t *length, char *item, const stored_tensor *t)
     for (size_t at = 0; t->word_bytes > 1 && at < used; at += sizeof(uint32_t)) {
         uint32_t c;
         memcpy(&c, item + at, sizeof c);
-        const size_t n = utf8_encode(item + *length, t->big_endian ? __builtin_bswap32(c) : c);
+        const size_t n = td_utf8_encode(item + *length, t->big_endian ? __builtin_bswap32(c) : c);
         if (n == 0)
             return false;
         *length += n;

@@ -2,90 +2,10 @@
 
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
-#include "client/formats/utf8.h"
 
 #include <errno.h>
-#include <iconv.h>
-#include <stdlib.h>
 
-enum {
-    MAX_TEXT_BYTES = 1 << 30,
-    MAX_VALUES = 1 << 22, /* Jansson takes up to about 200 bytes for each. A tensor in a header has about ten. */
-};
-
-#define UTF8_MARK "\xef\xbb\xbf"
-
-td_code text_convert(char **out, size_t *length, const char *bytes, size_t n, const char *encoding, td_status *st) {
-    size_t left = 3 * n;
-    FREED char *text = cleanup_alloc(left, 1);
-    if (!text)
-        return td_fail_memory(st, "text");
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1 && errno == ENOMEM)
-        return td_fail_memory(st, "text");
-    if ((intptr_t)converter == -1)
-        return td_fail(st, TD_UNIMPLEMENTED, "this system's iconv cannot read %s", encoding);
-    char *to = text, *from = (char *)bytes;
-    const bool converted = iconv(converter, &from, &n, &to, &left) != (size_t)-1;
-    iconv_close(converter);
-    if (!converted)
-        return fail_invalid(st, "the text is truncated or is not valid %s, at byte %td", encoding, from - bytes);
-    *to = '\0';
-    *length = (size_t)(to - text);
-    *out = text;
-    text = NULL;
-    return TD_OK;
-}
-
-/* JSON starts with ASCII, so without a mark the zeros in its first character tell. NULL is UTF-8. */
-static const char *wide_encoding(const char *bytes, size_t n) {
-    if (n >= 4 && !bytes[0] && !bytes[1])
-        return "UTF-32BE";
-    if (n >= 4 && !bytes[2] && !bytes[3])
-        return "UTF-32LE";
-    if (n >= 2 && (!bytes[0] || memcmp(bytes, "\xfe\xff", 2) == 0))
-        return "UTF-16BE";
-    return n >= 2 && (!bytes[1] || memcmp(bytes, "\xff\xfe", 2) == 0) ? "UTF-16LE" : NULL;
-}
-
-size_t text_line_of(const char *text, const char *at) {
-    size_t line = 1;
-    for (; text < at; text++)
-        line += *text == '\n' || (*text == '\r' && text[1] != '\n');
-    return line;
-}
-
-static td_code check_utf8(const char *text, size_t length, td_status *st) {
-    for (size_t at = 0, n; at < length; at += n) {
-        uint32_t c = 0;
-        n = utf8_decode(&c, text + at, length - at);
-        if (c == 0)
-            return fail_invalid(st, "line %zu: expected text in UTF-8 or UTF-16, got the byte 0x%02x",
-                                text_line_of(text, text + at), (uint8_t)text[at]);
-    }
-    return TD_OK;
-}
-
-td_code text_read(char **out, source *from, td_status *st) {
-    FREED char *text = NULL;
-    size_t length;
-    TD_TRY(source_read_all(&text, &length, from, MAX_TEXT_BYTES, "JSON", st));
-    const char *encoding = wide_encoding(text, length);
-    if (encoding) {
-        FREED char *wide = text;
-        text = NULL;
-        TD_TRY(text_convert(&text, &length, wide, length, encoding, st));
-    }
-    size_t mark_bytes = 0;
-    while (strncmp(text + mark_bytes, UTF8_MARK, strlen(UTF8_MARK)) == 0)
-        mark_bytes += strlen(UTF8_MARK);
-    length -= mark_bytes;
-    memmove(text, text + mark_bytes, length + 1);
-    TD_TRY(check_utf8(text, length, st));
-    *out = text;
-    text = NULL;
-    return TD_OK;
-}
+enum { MAX_VALUES = 1 << 22 }; /* Jansson takes up to about 200 bytes for each. A tensor in a header has about ten. */
 
 td_code text_check_size(const char *text, size_t length, const char *what, td_status *st) {
     if (length > TEXT_MAX_OBJECT_BYTES)

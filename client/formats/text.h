@@ -1,17 +1,10 @@
-/* Text in files: its encodings, and JSON objects, which Jansson parses. */
+/* The JSON objects that describe tensors, a header or a checkpoint's index, which Jansson parses. */
 #ifndef FORMATS_TEXT_H
 #define FORMATS_TEXT_H
 
-#include "client/formats/source.h"
+#include "proto/status.h"
 
 #include <jansson.h>
-
-/* To UTF-8 with a NUL after it, for the caller to free. */
-td_code text_convert(char **out, size_t *length, const char *bytes, size_t n, const char *encoding, td_status *st);
-/* The rest of a JSON file in UTF-8, UTF-16 or UTF-32, as valid UTF-8 without a byte order mark. */
-td_code text_read(char **out, source *from, td_status *st);
-/* From 1. */
-size_t text_line_of(const char *text, const char *at);
 
 /* safetensors' own limit on a header. */
 enum { TEXT_MAX_OBJECT_BYTES = 100 * 1000 * 1000 };

@@ -1,8 +1,10 @@
 /* Sizes and checksums come from the central directory, so data descriptors need no reading. */
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
-#include "client/formats/text.h"
 #include "client/formats/zip.h"
+
+#include <errno.h>
+#include <iconv.h>
 
 enum {
     MAX_DIRECTORY_BYTES = 128 << 20,
@@ -111,13 +113,25 @@ static td_code widen(zip_entry *e, const char *extra, size_t n, td_status *st) {
     return TD_OK;
 }
 
+/* Every byte is a character of code page 437, and takes at most three in UTF-8. */
+static td_code convert_cp437(char **out, const char *name, size_t length, td_status *st) {
+    iconv_t converter = iconv_open("UTF-8", "CP437");
+    if ((intptr_t)converter == -1)
+        return errno == ENOMEM ? td_fail_memory(st, "a member's name")
+                               : td_fail(st, TD_UNIMPLEMENTED, "this system's iconv cannot read CP437");
+    if ((*out = cleanup_alloc(3 * length, 1)))
+        iconv(converter, &(char *){(char *)name}, &length, &(char *){*out}, &(size_t){3 * length});
+    iconv_close(converter);
+    return *out ? TD_OK : td_fail_memory(st, "a member's name");
+}
+
 /* Without the flag a name is meant to be in code page 437, but many writers use UTF-8 and do not say so. */
 static td_code copy_name(char **out, const char *name, size_t length, uint16_t flags, td_status *st) {
     if (td_text_is_valid(name, length))
         return (*out = strndup(name, length)) ? TD_OK : td_fail_memory(st, "a member's name");
     if (flags & ZIP_FLAG_UTF8 || memchr(name, 0, length))
         return fail_invalid(st, "expected a member's name in UTF-8 without a NUL, got '%s'", TD_ESCAPED(name, length));
-    return text_convert(out, &length, name, length, "CP437", st);
+    return convert_cp437(out, name, length, st);
 }
 
 /* No checksum covers a name. Its second copy is all that keeps damage from giving a tensor another key, or none. */

@@ -122,13 +122,13 @@ static td_code take_entry(void *context, const keyfile_entry *entry, td_status *
     const setting *s = find_setting(text_of(entry->key));
     if (!s)
         return td_fail(st, TD_INVALID_ARGUMENT, "unknown key '%s'; the keys are the flags in tensord --help",
-                       ESCAPED(text_of(entry->key)));
+                       TD_QUOTED(entry->key));
     if (s->scope == FLAG_ONLY)
         return td_fail(st, TD_INVALID_ARGUMENT, "%s can only be a flag", s->name);
     /* Nothing expands ~ or $HOME here, and a service has no folder of its own to start from. */
     if (s->type.kind == SETTING_SOCKET && entry->value[0] != '/')
         return td_fail(st, TD_INVALID_ARGUMENT, "%s: expected a path that starts with /, got '%s'", s->name,
-                       ESCAPED(text_of(entry->value)));
+                       TD_QUOTED(entry->value));
     if (setting_parse(field_of(&r->scratch, s), s->type, entry->value, st) != TD_OK)
         return td_fail(st, TD_INVALID_ARGUMENT, "%s: %s", s->name, st->message);
     /* A second list of users may be meant to add to the first or to replace it, and a wrong guess grants access. */

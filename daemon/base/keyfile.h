@@ -1,4 +1,4 @@
-/* A file of "key = value" lines, read as people type and save it. docs/daemon.md has the syntax. */
+/* A UTF-8 file of "key = value" lines. docs/daemon.md has the syntax. */
 #ifndef DAEMON_BASE_KEYFILE_H
 #define DAEMON_BASE_KEYFILE_H
 
@@ -16,7 +16,7 @@ typedef td_code keyfile_visitor(void *context, const keyfile_entry *entry, td_st
 
 /* Stops at the first failure, whose message gets the file and the line. TD_NOT_FOUND means that there is no file. */
 td_code keyfile_read(const char *path, keyfile_visitor *visit, void *context, td_status *st);
-/* With quotes if it needs them. */
+/* Prints a value, with quotes if it needs them. */
 void keyfile_print_value(FILE *to, const char *value);
 
 #endif

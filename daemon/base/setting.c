@@ -2,8 +2,8 @@
 
 #include "daemon/base/keyfile.h"
 #include "daemon/base/machine.h"
-#include "daemon/base/text.h"
 #include "proto/protocol.h"
+#include "proto/text.h"
 
 #include <ctype.h>
 #include <grp.h>
@@ -41,13 +41,13 @@ td_code setting_parse_size(size_t *out, const char *given, size_t whole_bytes, t
     const long double scale = unit_bytes(unit, whole_bytes);
     if (n_digits == 0 || scale == 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a size such as 512M%s8G%s, got '%s'",
-                       whole_bytes ? ", " : " or ", whole_bytes ? " or 50%" : "", ESCAPED(text_of(given)));
+                       whole_bytes ? ", " : " or ", whole_bytes ? " or 50%" : "", TD_QUOTED(given));
     const long double count = strtold(given, NULL), bytes = count * scale;
     if (unit[0] == '%' && count > 100)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected a share of at most 100%%, got '%s'", ESCAPED(text_of(given)));
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a share of at most 100%%, got '%s'", TD_QUOTED(given));
     if (scale == 1 && strchr(given, '.'))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a whole number of bytes, or a unit, got '%s'",
-                       ESCAPED(text_of(given)));
+                       TD_QUOTED(given));
     *out = bytes < (long double)INT64_MAX ? (size_t)bytes : INT64_MAX;
     return TD_OK;
 }
@@ -57,18 +57,17 @@ static td_code parse_amount(size_t *out, setting_type type, const char *given, t
     if (type.kind == SETTING_MODE) {
         value = strtoull(given, NULL, 8);
         if (!consists_of(given, "01234567") || value > type.most)
-            return td_fail(st, TD_INVALID_ARGUMENT, "expected an octal mode such as 0660, got '%s'",
-                           ESCAPED(text_of(given)));
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected an octal mode such as 0660, got '%s'", TD_QUOTED(given));
     } else if (type.kind == SETTING_NUMBER) {
         value = strtoull(given, NULL, 10);
         if (!consists_of(given, DIGITS) || value < type.least || value > type.most)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected a number from %zu to %zu, got '%s'", type.least,
-                           type.most, ESCAPED(text_of(given)));
+                           type.most, TD_QUOTED(given));
     } else {
         TD_TRY(setting_parse_size(&value, given, type.kind == SETTING_SIZE_OR_SHARE ? machine_memory_bytes() : 0, st));
         if (value < type.least || value > type.most)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected a size from %s to %s, got '%s'", TD_SIZE_TEXT(type.least),
-                           TD_SIZE_TEXT(type.most), ESCAPED(text_of(given)));
+                           TD_SIZE_TEXT(type.most), TD_QUOTED(given));
     }
     *out = value;
     return TD_OK;
@@ -81,8 +80,7 @@ static td_code parse_level(log_level *out, const char *given, td_status *st) {
             return TD_OK;
         }
     }
-    return td_fail(st, TD_INVALID_ARGUMENT, "expected error, warning, info or debug, got '%s'",
-                   ESCAPED(text_of(given)));
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected error, warning, info or debug, got '%s'", TD_QUOTED(given));
 }
 
 static td_code parse_socket(char out[CONFIG_TEXT_BYTES], const char *given, td_status *st) {
@@ -102,7 +100,7 @@ static td_code parse_device(char out[CONFIG_TEXT_BYTES], const char *given, td_s
     if (strlen(given) >= CONFIG_TEXT_BYTES ||
         (strcasecmp(given, "cpu") != 0 && !is_numbered(given, "gpu:") && !is_numbered(given, "opencl:")))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a device such as cpu, gpu:0 or opencl:0, got '%s'",
-                       ESCAPED(text_of(given)));
+                       TD_QUOTED(given));
     memset(out, 0, CONFIG_TEXT_BYTES);
     for (size_t i = 0; given[i]; i++)
         out[i] = (char)tolower((unsigned char)given[i]);
@@ -194,6 +192,6 @@ void setting_print(FILE *to, setting_type type, const void *value) {
         print_ids(to, value);
         break;
     default:
-        keyfile_print_value(to, ESCAPED(text_of(value)));
+        keyfile_print_value(to, TD_QUOTED(value));
     }
 }

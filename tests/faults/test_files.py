@@ -22,7 +22,7 @@ def write_checkpoint(client, path):
 WRITERS = {
     "x.npy": lambda client, path: np.save(path, LARGE.T),
     "x.npz": lambda client, path: np.savez_compressed(path, a=SMALL, text=np.array(["a", "bc"])),
-    "x.json": lambda client, path: path.write_text("[[1.5, 2], [3, 4]]", encoding="utf-16"),
+    "x.json": lambda client, path: path.write_text("[[1.5, 2], [3, 4]]"),
     "x.safetensors": lambda client, path: client.save(client.bundle({KEY: LARGE}, metadata={"k": TEXT}), path),
     "checkpoint": write_checkpoint,
 }

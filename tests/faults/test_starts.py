@@ -27,7 +27,7 @@ class ImpatientSupervisor(Supervisor):
 @modes(ONCE, long=[TWICE])
 def test_a_start_on_its_own_socket(injector, mode, tmp_path_factory):
     folder = tmp_path_factory.mktemp("s")
-    (folder / "conf").write_text("memory = 1M\nthreads = 2\n", encoding="utf-16")
+    (folder / "conf").write_text("memory = 1M\nthreads = 2\n")
 
     def attempt(fault):
         try:

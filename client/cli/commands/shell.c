@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #define PROMPT "tensord> "
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* Enough for any literal that belongs on a line, and soon reached in a file that is no script. */
 enum { MAX_LINE_BYTES = 16 << 20 };
@@ -27,6 +26,9 @@ static td_code run_line(shell *s, const char *text, td_status *st) {
     const invocation *outer = s->outer;
     s->line = (invocation){
         .json = outer->json, .client = outer->client, .held = outer->held, .input_is_script = outer->input_is_script};
+    const uint8_t bad_byte = (uint8_t)text[td_text_valid_bytes(text, strlen(text))];
+    if (bad_byte)
+        return td_fail(st, TD_INVALID_ARGUMENT, TD_NOT_UTF8, bad_byte);
     __attribute__((cleanup(line_deinit))) line l = {0};
     TD_TRY(line_split(&l, text, st));
     if (l.unclosed)
@@ -47,7 +49,7 @@ static td_code read_line(const char **out, shell *s, td_status *st) {
     int c = 0;
     for (s->text.end = 0; c != '\n' && (c = getc(s->input)) != EOF;) {
         if (c == '\0')
-            return td_fail(st, TD_INVALID_ARGUMENT, "expected text in UTF-8, got a NUL byte; is it UTF-16?");
+            return td_fail(st, TD_INVALID_ARGUMENT, TD_NOT_UTF8, 0);
         if (s->text.end == MAX_LINE_BYTES)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected a line of at most %s", TD_SIZE_TEXT(MAX_LINE_BYTES));
         if (!td_stream_reserve(&s->text, 2))
@@ -77,10 +79,8 @@ static td_code run_script(shell *s, const char *title, td_status *st) {
         td_code code = read_line(&text, s, st);
         if (code == TD_OK && !text)
             break;
-        if (code == TD_OK && number == 1 && strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-            text += strlen(BYTE_ORDER_MARK);
         if (code == TD_OK)
-            code = run_line(s, text, st);
+            code = run_line(s, text + (number == 1 ? td_text_bom_bytes(text) : 0), st);
         if (code != TD_OK)
             return fail_in_line(code, title, number, st);
     }

@@ -1,6 +1,6 @@
 #include "client/cli/print/json.h"
 
-#include "client/formats/utf8.h"
+#include "proto/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -44,7 +44,7 @@ static void append_string(const char *bytes, size_t length) {
     append("\"", 1);
     for (size_t at = 0; at < length;) {
         uint32_t c = 0xdc00U | (uint8_t)bytes[at];
-        const size_t n = utf8_decode(&c, bytes + at, length - at);
+        const size_t n = td_utf8_decode(&c, bytes + at, length - at);
         if (c == '"' || c == '\\')
             append("\\", 1);
         if (c >= ' ' && c <= '~') {

@@ -1,6 +1,6 @@
 #include "client/cli/print/terminal.h"
 
-#include "client/formats/utf8.h"
+#include "proto/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +29,7 @@ terminal_size terminal_measure(FILE *stream) {
 /* Moves past one character, and returns its width. */
 static size_t pass_character(const char **at) {
     uint32_t c = '?';
-    const size_t n = utf8_decode(&c, *at, strnlen(*at, UTF8_MAX_BYTES));
+    const size_t n = td_utf8_decode(&c, *at, strnlen(*at, TD_UTF8_MAX_BYTES));
     const int width = wcwidth((wchar_t)c);
     *at += n ? n : 1;
     return width < 0 ? 1 : (size_t)width;
@@ -51,8 +51,8 @@ size_t text_fit(const char *text, size_t n_columns) {
 
 void print_escaped(FILE *to, const char *text, size_t length) {
     for (size_t at = 0, n; at < length; at += n) {
-        char escaped[4 * UTF8_MAX_BYTES + 4];
-        n = utf8_decode(&(uint32_t){0}, text + at, length - at);
+        char escaped[4 * TD_UTF8_MAX_BYTES + 4];
+        n = td_utf8_decode(&(uint32_t){0}, text + at, length - at);
         n += n == 0;
         fputs(td_text_escape(escaped, sizeof escaped, text + at, n), to);
     }

@@ -4,7 +4,7 @@
 #include "client/cli/print/cursor.h"
 #include "client/cli/print/real.h"
 #include "client/cli/print/terminal.h"
-#include "client/formats/utf8.h"
+#include "proto/text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -101,9 +101,9 @@ static size_t spell_string(FILE *to, element_string s) {
     if (to)
         fputc(quote, to);
     for (size_t at = 0, n; at < s.length; at += n) {
-        char piece[4 * UTF8_MAX_BYTES + 4];
+        char piece[4 * TD_UTF8_MAX_BYTES + 4];
         const char c = s.text[at];
-        n = utf8_decode(&(uint32_t){0}, s.text + at, s.length - at);
+        n = td_utf8_decode(&(uint32_t){0}, s.text + at, s.length - at);
         n += n == 0;
         if (c == quote || c == '\n' || c == '\r' || c == '\t')
             snprintf(piece, sizeof piece, "\\%c", c == '\n' ? 'n' : c == '\r' ? 'r' : c == '\t' ? 't' : c);

@@ -92,7 +92,8 @@ def test_script_stops_at_its_first_failure_and_names_the_line(ctl):
     assert ctl.names() == []
     output = ctl.script("ls\nget x\n", "--json", status=3).splitlines()
     assert [list(json.loads(line)) for line in output] == [["entries"], ["error"]]
-    assert "UTF-16" in ctl.fails("shell", feed="ls\n".encode("utf-16"))
+    for encoding in "utf-16", "utf-16-le", "utf-16-be", "latin-1":
+        assert "input:1: the text is not UTF-8" in ctl.fails("shell", feed='put x ["é"]\n'.encode(encoding))
     assert "absent: cannot open" in ctl.fails("shell", "absent", status=3)
     assert "directory" in ctl.fails("shell", ".")
 

@@ -43,8 +43,8 @@ def test_index_or_folder_gives_one_bundle(files, model):
         assert same_items(bundle, WEIGHTS) and list(bundle) == list(WEIGHTS)
         assert bundle.metadata == {"format": "pt", "part": FIRST} | dict.fromkeys(SHARDS, "here")
     assert same_items(files.client.load(model / FIRST), SHARDS[FIRST])
-    for encoding in "utf-8-sig", "utf-16", "utf-16-be":
-        assert same_items(files.client.load(write_index(files, WEIGHT_MAP, encoding)), WEIGHTS)
+    assert same_items(files.client.load(write_index(files, WEIGHT_MAP, "utf-8-sig")), WEIGHTS)
+    files.refuses_path(write_index(files, WEIGHT_MAP, "utf-16"), "is not UTF-8")
 
 
 def test_hub_cache_of_links(files, model):

@@ -1,10 +1,8 @@
 """What all formats share: knowing a file, publishing all or nothing, replacing a file, and being interrupted."""
 
 import asyncio
-import bz2
 import contextlib
 import gzip
-import lzma
 import os
 import pickle
 import random
@@ -29,14 +27,13 @@ ARRAYS = {"a": np.arange(6).reshape(2, 3), "b": np.ones(3, "f2")}
 def test_foreign_file_is_called_what_it_is(files):
     good = npy(np.arange(6))
     for content, cause in [
-        *((pickle.dumps([1], protocol), "a pickle, which is never loaded") for protocol in (0, 2, 3, 4, 5)),
+        *((pickle.dumps([1], protocol), "a pickle, which is never loaded") for protocol in (2, 3, 4, 5)),
         (gzip.compress(good), "gzip"),
-        (bz2.compress(good), "bzip2"),
-        (lzma.compress(good), "xz"),
+        (b"\x89HDF\r\n\x1a\n", "an HDF5 file"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
         (b"<!DOCTYPE html>", "a web page"),
-        (b"```json\n[1]\n```\n", "Markdown fence"),
-        (b"// exported\n[1]\n", "a comment"),
+        (b"```json\n[1]\n```\n", "starts with '```json"),
+        (b"// exported\n[1]\n", "starts with '// exported"),
         (b"GGUF\3\0\0\0", "GGUF"),
         (bytes(1000), "an unfinished download"),
         (b"1,2\n3,4\n", "starts with '1,2\\x0a"),

@@ -17,13 +17,19 @@ def test_lists_have_the_dtype_and_values_that_numpy_would_give(files):
         assert same(files.load(json.dumps(value).encode()), np.array(value))
 
 
-def test_every_encoding_and_line_ending(files):
+def test_every_line_ending_with_or_without_a_byte_order_mark(files):
     encoded = [[word.encode() for word in row] for row in WORDS]
-    for encoding in "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be":
-        for start, newline in ("", "\n"), ("\ufeff", "\r\n"), ("\r" * 99, "\r"):
-            numbers, words = (start + json.dumps(v, indent="\t", ensure_ascii=False) + "\n" for v in (ROWS, WORDS))
-            assert same(files.load(numbers.replace("\n", newline).encode(encoding)), np.array(ROWS))
-            assert files.load(words.replace("\n", newline).encode(encoding)).numpy().tolist() == encoded
+    for start, newline in ("", "\n"), ("\ufeff", "\r\n"), ("\r" * 99, "\r"):
+        numbers, words = (start + json.dumps(v, indent="\t", ensure_ascii=False) + "\n" for v in (ROWS, WORDS))
+        assert same(files.load(numbers.replace("\n", newline).encode()), np.array(ROWS))
+        assert files.load(words.replace("\n", newline).encode()).numpy().tolist() == encoded
+
+
+def test_other_encodings_are_refused(files):
+    for encoding in "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be":
+        for text in "7", "-2.5", "true", " [1]", json.dumps(ROWS), '{"weight_map": {}}':
+            for mark in "", "\ufeff":
+                files.refuses((mark + text).encode(encoding), "is not UTF-8")
 
 
 def test_large_file_and_pipe(files):
@@ -52,8 +58,7 @@ def test_bad_text_is_named_with_its_line_and_cause(files):
         (b'[1, "2"]', "mixed"),
         (b'[{"a": 1}]', "expected a number"),
         (b"[1]\0[2]", "the byte 0x00"),
-        ('[\n"é"]'.encode("cp1252"), "line 2: expected text in UTF-8 or UTF-16, got the byte 0xe9"),
-        ("[1, 2]".encode("utf-16")[:-1], "not valid UTF-16LE"),
+        ('[\n"é"]'.encode("cp1252"), "line 2: the text is not UTF-8, as it has the byte 0xe9"),
         (b"[" * 100000, "at most 16 dimensions"),
     ]:
         files.refuses(content, cause)

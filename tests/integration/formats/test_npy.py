@@ -110,7 +110,7 @@ def test_bad_file_is_named_with_its_cause(files):
         (b"\x93NUMPY\4\0" + good[8:], "got 4.0"),
         (b"\x93NUMPY\2\0\xff\xff\xff\xff", "at most 1 MiB"),
         (good.replace(b"\n", b"\r\n"), "CRLF"),
-        (good.decode(errors="replace").encode(), "saved as text"),
+        (good.decode(errors="replace").encode(), "starts with '\ufffdNUMPY"),
         (good + good, "several"),
         (npy(np.array([{}, 1])), "pickled"),
         (npy(np.zeros(2, "i4,f4")), "structured"),

@@ -9,6 +9,7 @@ import pytest
 from support import BUILD, MIB, PATIENCE_S, ROOT
 
 CLEAN = "socket = /run/a#b.sock\nread-only-users = 0, 61001\nmemory = 1536M\ndevice = gpu:0\nlog-level = debug\n"
+NOT_UTF8 = "line {line}: the text is not UTF-8, as it has the byte 0x{byte}; save it as UTF-8"
 
 
 def run(*flags):
@@ -26,22 +27,17 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN.rstrip(),
     "bom": CLEAN.encode("utf-8-sig"),
-    "two files joined": CLEAN.encode("utf-8-sig") * 2,
-    "utf-16": ("\ufeff# größe\r\n" + CLEAN).encode("utf-16-le"),
-    "utf-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
-    "latin-1 comment": ("# größe\n" + CLEAN).encode("latin-1"),
+    "accents": "# größe\n" + CLEAN,
     "comments": "; one\n\n  # two = 2\n" + CLEAN.replace("\n", " # it's\n", 2).replace("M\n", "M\t;so\n"),
     "long line": "#" * 100_000 + "\n" + CLEAN.replace(",", " " * 100_000),
     "section": "[ Tensord ] # all\n" + CLEAN,
     "tight": CLEAN.replace(" ", ""),
     "tabs and indents": CLEAN.replace(" ", "\t").replace("\n", " \t\n\t  "),
-    "no-break spaces": CLEAN.replace("1536M", "1.5 GiB").replace(" ", "\xa0"),
     "colons": CLEAN.replace(" =", ":"),
     "flags": re.sub(r"(?m)^(\S+) =", r"--\1", CLEAN),
     "capitals and underscores": CLEAN.upper().replace("-", "_").replace("/RUN/A#B.SOCK", "/run/a#b.sock"),
     "double quotes": re.sub(r"= (.*)", r'= "\1" # so', CLEAN),
     "single quotes": re.sub(r"= (.*)", r"= '\1'", CLEAN),
-    "curly quotes": re.sub(r"= (.*)", "= \u201c\\1\u201d", CLEAN),
     "names and units": CLEAN.replace("0, 61001", "root 61001,").replace("1536M", "1.5 gb"),
 }
 
@@ -70,6 +66,7 @@ def test_a_share_is_of_what_the_default_is_half_of(file, client):
         ("device = tpu", "device: expected a device such as cpu, gpu:0 or opencl:0, got 'tpu'"),
         ("socket = ~/socket", "socket: expected a path that starts with /, got '~/socket'"),
         ("read-only-users = root, no-such-user", "read-only-users: there is no user 'no-such-user'"),
+        ("socket = \u201c/a\u201d", "socket: expected a path that starts with /, got '\u201c/a\u201d'"),
         ("socket-group = 1 2", "socket-group: expected at most 1"),
         ("threads = 3", "threads has another value on line 2; keep one line"),
         ("memroy = 1G", "unknown key 'memroy'; the keys are the flags in tensord --help"),
@@ -90,17 +87,19 @@ def test_an_error_names_the_line_and_the_cause(file, line, cause):
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        (CLEAN.encode("utf-16-le"), "it has NUL bytes; save it as UTF-8 text"),
-        (CLEAN.encode("utf-16")[:-1], "its UTF-16 cannot be decoded; save it as UTF-8"),
+        (CLEAN.encode("utf-16"), NOT_UTF8.format(line=1, byte="ff")),
+        (CLEAN.encode("utf-16-le"), NOT_UTF8.format(line=1, byte="00")),
+        (CLEAN.encode("utf-32-be"), NOT_UTF8.format(line=1, byte="00")),
+        ((CLEAN + "# größe").encode("latin-1"), NOT_UTF8.format(line=6, byte="f6")),
         (b"\n" * (MIB + 1), "it is larger than 1 MiB"),
     ],
-    ids=["NULs", "cut short", "large"],
+    ids=["UTF-16", "UTF-16 without a mark", "UTF-32", "Latin-1", "large"],
 )
 def test_a_file_that_is_not_text_is_refused(file, contents, cause):
     assert check(file, contents).stderr == f"tensord: error: cannot read {file}: {cause}\n"
 
 
-@pytest.mark.parametrize("value", ['/a"b', '"/a #b"', "'/a \"b'", "\u201c/'a' \"b\"\u201d"])
+@pytest.mark.parametrize("value", ['/a"b', '"/a #b"', "'/a \"b'", "/'a' \"b\""])
 def test_a_path_is_printed_in_quotes_that_it_lacks(file, value):
     assert check(file, f"socket = {value}").stdout == f"socket = {value}\n"
 
