@@ -89,7 +89,7 @@ class Injector:
         shim = ctypes.CDLL(str(SHIM))
         shim.faults_attach.restype = shim.faults_detach.restype = ctypes.c_bool
         self._live_blocks = ctypes.c_int64.in_dll(shim, "faults_live_blocks")
-        files = [os.fsencode(tensord._core.__file__), b"libz.so.1"]  # Jansson allocates through the first.
+        files = [os.fsencode(tensord._core.__file__), b"libz.so.1", b"libjansson.so.4"]
         assert all(shim.faults_attach(file, ctypes.byref(self._plan)) for file in files)
         try:
             yield self

@@ -9,7 +9,7 @@ from faults.sweep import sweep
 
 pytestmark = [pytest.mark.parametrize("rig", ["client"], indirect=True), modes(ONCE)]
 
-# Jansson's buffer for a token has to grow for the first, and then for the second's closing quote.
+# Left to itself, Jansson would grow its buffer for a token within the first, and at the second's closing quote.
 KEY, TEXT = "layers.0.attention.w", "v" * 30
 
 

@@ -129,6 +129,9 @@ def test_bad_index_is_named_with_its_cause(files, model):
         files.refuses_path(INDEX, cause)
     files.refuses_path("m/config.json", 'no "weight_map"')
     files.refuses(b'{\n"weight_map": {"a": "b",', "truncated at line 2")
+    files.refuses(b' {"weight_map" 1}', "malformed at line 1, column 16")
+    files.refuses(b"{,}", "malformed at line 1, column 2")
+    files.refuses(b"{ }", 'an object with no "weight_map"')
     files.refuses(b'{"weight_map": {"a": "b", "a": "c"}}', "duplicate")
 
 
