@@ -63,6 +63,38 @@ scalar_type job_type_of(td_dtype dtype) {
     return types[dtype];
 }
 
+const job_function_info job_functions[JOB_N_ELEMENTWISE] = {
+#define FUNCTION(name, op, summary, n_inputs, ...) {n_inputs, JOB_TAKEN_BY_##name},
+#include "kernels/functions.def"
+#undef FUNCTION
+};
+
+/* Quantised integers are stored as integers, but have no arithmetic. */
+static int class_of(td_dtype dtype) {
+    return dtype == TD_STRING || dtype == TD_QINT8 || dtype == TD_QUINT8 ? 0 : JOB_CLASS_OF(job_type_of(dtype));
+}
+
+td_code job_check_dtype(job_function function, td_dtype dtype, td_status *st) {
+    const int takes = job_functions[function].takes;
+    if (takes & class_of(dtype))
+        return TD_OK;
+    const char *names[3] = {"", "", ""};
+    int n = 0;
+    if (takes & JOB_SIGNED)
+        names[n++] = takes & JOB_UNSIGNED ? "integers" : "signed integers";
+    if (takes & JOB_FLOATS)
+        names[n++] = "floats of 16 bits or more";
+    if (takes & JOB_COMPLEX)
+        names[n++] = "complex numbers";
+    static const char *const separators[][2] = {[1] = {"", ""}, [2] = {" or ", ""}, [3] = {", ", " or "}};
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected %s%s%s%s%s, got %s", names[0], separators[n][0], names[1],
+                   separators[n][1], names[2], td_dtype_name(dtype));
+}
+
+bool job_has_kernel(job_function function, td_dtype dtype) {
+    return (size_t)function < JOB_N_ELEMENTWISE && job_functions[function].takes & ~JOB_COMPLEX_PARTS & class_of(dtype);
+}
+
 int64_t job_reduce_n_terms(const job_reduce *reduce) {
     int64_t n = 1;
     for (int i = 0; i < reduce->n_axes; i++)

@@ -9,6 +9,7 @@
 
 #include "kernels/vocabulary.h"
 #include "proto/shape.h"
+#include "proto/status.h"
 
 /* Tile and TileGrad cut each axis in two, and a complex sum adds one. */
 enum { JOB_MAX_AXES = 2 * TD_MAX_RANK + 1 };
@@ -55,10 +56,7 @@ typedef struct {
  * the very same memory as any source that is not spread and has elements of its size.
  *
  *     Function                     Sources     Dtypes
- *     ADD, SUBTRACT                2           Integers, and real floats of 16 bits or more
- *     MAXIMUM, MINIMUM             2           The same
- *     MULTIPLY, DIVIDE             2           The same, and complex numbers
- *     SQRT                         1           Real floats of 16 bits or more, and complex numbers
+ *     A row of functions.def       Its inputs  Those for which job_has_kernel is true
  *     CAST                         1           From one to another of bool, the integers and the real floats
  *     TRUNCATE                     1           From one real float to another
  *
@@ -139,6 +137,17 @@ typedef struct {
 
 /* False unless the copy is one piece of that form. */
 bool job_find_matrices(job_matrices *m, const job_copy *copy);
+
+/* What the rows of functions.def say. If one takes JOB_COMPLEX_PARTS, its op hands it complex numbers as twice as many
+ * real ones, so it has no kernel for them. */
+typedef struct {
+    uint8_t n_inputs, takes;
+} job_function_info;
+
+extern const job_function_info job_functions[JOB_N_ELEMENTWISE];
+/* Whether a row's op takes this dtype. */
+td_code job_check_dtype(job_function function, td_dtype dtype, td_status *st);
+bool job_has_kernel(job_function function, td_dtype dtype);
 
 /* For any dtype but strings. */
 scalar_type job_type_of(td_dtype dtype);

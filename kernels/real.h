@@ -12,16 +12,6 @@ DEVICE uint64_t OF_REAL(scalar_saturate)(scalar_type to, REAL value) {
     return value > -(REAL)top ? (uint64_t)(int64_t)value & scalar_mask(to) : value < 0 ? top : 0;
 }
 
-DEVICE REAL OF_REAL(scalar_calculate)(job_function function, REAL x, REAL y) {
-    if (function == JOB_ADD)
-        return x + y;
-    if (function == JOB_SUBTRACT)
-        return x - y;
-    if (function == JOB_MULTIPLY)
-        return x * y;
-    return function == JOB_DIVIDE ? x / y : OF_REAL(root_of)(x);
-}
-
 #define COMPLEX OF_REAL(scalar_complex)
 typedef struct {
     REAL re, im;
@@ -34,6 +24,10 @@ DEVICE COMPLEX OF_REAL(scalar_pair)(REAL re, REAL im) {
 }
 
 DEVICE REAL OF_REAL(scalar_magnitude)(REAL x) { return x > 0 ? x : 0 - x; }
+
+DEVICE COMPLEX OF_REAL(scalar_complex_product)(COMPLEX x, COMPLEX y) {
+    return OF_REAL(scalar_pair)(x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re);
+}
 
 /* Smith's method, which scales by the divisor's larger part so that no square overflows. */
 DEVICE COMPLEX OF_REAL(scalar_complex_quotient)(COMPLEX x, COMPLEX y) {
@@ -63,11 +57,23 @@ DEVICE COMPLEX OF_REAL(scalar_complex_root)(COMPLEX z) {
     return OF_REAL(scalar_pair)(im / (2 * root), OF_REAL(bits_from)(z.im) >> (8 * sizeof(REAL) - 1) ? -root : root);
 }
 
-/* JOB_MULTIPLY, JOB_DIVIDE or JOB_SQRT. */
+/* The FLOATS and COMPLEX forms of each row, as scalar_ADD_float, scalar_complex_ADD_float and so on. */
+#define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex)                               \
+    DEVICE REAL OF_REAL(scalar_##name)(REAL x, REAL y) { return (void)y, SCALAR_ON_VALUES_##floats; }                  \
+    DEVICE COMPLEX OF_REAL(scalar_complex_##name)(COMPLEX x, COMPLEX y) { return (void)y, SCALAR_ON_PAIRS_##complex; }
+#include "kernels/functions.def"
+#undef FUNCTION
+
+/* The function is a row with a COMPLEX form. */
 DEVICE COMPLEX OF_REAL(scalar_complex_apply)(job_function function, COMPLEX x, COMPLEX y) {
-    if (function == JOB_MULTIPLY)
-        return OF_REAL(scalar_pair)(x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re);
-    return function == JOB_DIVIDE ? OF_REAL(scalar_complex_quotient)(x, y) : OF_REAL(scalar_complex_root)(x);
+    switch ((int)function) {
+#define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex)                               \
+    case JOB_##name:                                                                                                   \
+        return OF_REAL(scalar_complex_##name)(x, y);
+#include "kernels/functions.def" // NOLINT(readability-duplicate-include)
+#undef FUNCTION
+    }
+    return x;
 }
 
 #undef COMPLEX

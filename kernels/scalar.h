@@ -10,6 +10,21 @@
 DEVICE uint64_t scalar_top_bit(scalar_type type) { return (uint64_t)1 << (8 * SCALAR_BYTES(type) - 1); }
 DEVICE uint64_t scalar_mask(scalar_type type) { return 2 * scalar_top_bit(type) - 1; }
 
+/* These pick the expression out of a form of functions.def. A form in the wrong column has no macro, and does not
+ * compile. A bare x stands where a row has no such form, in code that no checked job reaches. */
+#define SCALAR_ON_INTEGERS_INTEGERS(e) (e)
+#define SCALAR_ON_INTEGERS_SIGNED(e) (e)
+#define SCALAR_ON_INTEGERS_NONE x
+#define SCALAR_ON_VALUES_FLOATS(e) (e)
+#define SCALAR_ON_VALUES_FLOAT_BITS(e) x
+#define SCALAR_ON_VALUES_NONE x
+#define SCALAR_ON_BITS_FLOATS(e) x
+#define SCALAR_ON_BITS_FLOAT_BITS(e) (e)
+#define SCALAR_ON_BITS_NONE x
+#define SCALAR_ON_PAIRS_COMPLEX(e) (e)
+#define SCALAR_ON_PAIRS_PARTS x
+#define SCALAR_ON_PAIRS_NONE x
+
 /* NOLINTBEGIN(readability-duplicate-include) */
 #define REAL float
 #define OF_REAL(name) name##_float
@@ -18,6 +33,9 @@ DEVICE uint64_t scalar_mask(scalar_type type) { return 2 * scalar_top_bit(type) 
 #define REAL double
 #define OF_REAL(name) name##_double
 #include "kernels/real.h"
+#define SCALAR_IN_DOUBLE(function, x, y) bits_from_double(function(double_from_bits(x), double_from_bits(y)))
+#else
+#define SCALAR_IN_DOUBLE(function, x, y) (x)
 #endif
 /* NOLINTEND(readability-duplicate-include) */
 
@@ -76,13 +94,26 @@ DEVICE uint32_t scalar_float8_from_float(scalar_type to, float value) {
     return sign | (code < overflow ? code : overflow);
 }
 
+/* These two are for float16, bfloat16 and float32. */
+DEVICE float scalar_widen(scalar_type from, uint64_t bits) {
+    if (from == SCALAR_F16)
+        return float_from_half((uint16_t)bits);
+    return float_from_bits(from == SCALAR_BF16 ? (uint32_t)bits << 16 : (uint32_t)bits);
+}
+
+DEVICE uint32_t scalar_narrow(scalar_type to, float value) {
+    return to == SCALAR_F16    ? half_from_float(value)
+           : to == SCALAR_BF16 ? bfloat_from_float(value)
+                               : bits_from_float(value);
+}
+
 /* From any real type but float64. */
 DEVICE float scalar_to_float(scalar_type from, uint64_t bits) {
     const uint32_t word = (uint32_t)bits;
-    if (from == SCALAR_F32 || from == SCALAR_BF16)
-        return float_from_bits(from == SCALAR_F32 ? word : word << 16);
-    if (from == SCALAR_F16 || from == SCALAR_E5M2)
-        return float_from_half((uint16_t)(from == SCALAR_F16 ? word : word << 8));
+    if (from == SCALAR_F32 || from == SCALAR_F16 || from == SCALAR_BF16)
+        return scalar_widen(from, bits);
+    if (from == SCALAR_E5M2)
+        return float_from_half((uint16_t)(word << 8));
     if (from == SCALAR_E4M3) {
         const uint32_t magnitude = (word & 0x7f) == 0x7f ? 0x7e00 : (word & 0x7f) << 7;
         return 256 * float_from_half((uint16_t)((word & 0x80) << 8 | magnitude));
@@ -94,12 +125,8 @@ DEVICE float scalar_to_float(scalar_type from, uint64_t bits) {
 
 /* To any real type but float64. Floats round to nearest even. */
 DEVICE uint64_t scalar_from_float(scalar_type to, float value) {
-    if (to == SCALAR_F32)
-        return bits_from_float(value);
-    if (to == SCALAR_F16)
-        return half_from_float(value);
-    if (to == SCALAR_BF16)
-        return bfloat_from_float(value);
+    if (to == SCALAR_F32 || to == SCALAR_F16 || to == SCALAR_BF16)
+        return scalar_narrow(to, value);
     return SCALAR_IS_INTEGER(to) ? scalar_saturate_float(to, value) : scalar_float8_from_float(to, value);
 }
 
@@ -154,10 +181,17 @@ DEVICE uint64_t scalar_rank(scalar_type type, uint64_t bits) {
            (!SCALAR_IS_INTEGER(type) && (bits & scalar_top_bit(type)) ? scalar_mask(type) : scalar_top_bit(type));
 }
 
-/* JOB_MAXIMUM or JOB_MINIMUM, either of which is NaN if x or y is. */
-DEVICE uint64_t scalar_extreme(job_function function, scalar_type type, uint64_t x, uint64_t y) {
-    const int x_wins = (scalar_rank(type, x) > scalar_rank(type, y)) == (function == JOB_MAXIMUM);
-    return scalar_is_nan(type, x) | (x_wins & !scalar_is_nan(type, y)) ? x : y;
+/* Picks x or y, but always one that is NaN. */
+DEVICE uint64_t scalar_pick(scalar_type type, int wants_x, uint64_t x, uint64_t y) {
+    return scalar_is_nan(type, x) | (wants_x & !scalar_is_nan(type, y)) ? x : y;
+}
+
+DEVICE uint64_t scalar_maximum(scalar_type type, uint64_t x, uint64_t y) {
+    return scalar_pick(type, scalar_rank(type, x) > scalar_rank(type, y), x, y);
+}
+
+DEVICE uint64_t scalar_minimum(scalar_type type, uint64_t x, uint64_t y) {
+    return scalar_pick(type, scalar_rank(type, x) <= scalar_rank(type, y), x, y);
 }
 
 /* Of integers that scalar_extend has widened, toward zero. A divisor of 0 gives 0, as in NumPy. */
@@ -168,26 +202,31 @@ DEVICE uint64_t scalar_quotient(scalar_type type, uint64_t x, uint64_t y) {
     return ((magnitude ^ x_sign ^ y_sign) - (x_sign ^ y_sign)) & scalar_mask(type);
 }
 
-/* JOB_ADD to JOB_SQRT, for a real type. Integers wrap. The 16-bit floats go through float32, which has enough bits
- * for their results to be correctly rounded too. */
+/* Each row of functions.def for a real type that it takes, as scalar_ADD and so on. The 16-bit floats go through
+ * float32, which has enough bits for their results to be correctly rounded too. */
+#define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex)                               \
+    DEVICE uint64_t scalar_##name(scalar_type type, uint64_t x, uint64_t y) {                                          \
+        if (SCALAR_IS_INTEGER(type))                                                                                   \
+            return SCALAR_ON_INTEGERS_##integers & scalar_mask(type);                                                  \
+        if (!(JOB_TAKEN_BY_##name & JOB_FLOAT_VALUES))                                                                 \
+            return SCALAR_ON_BITS_##floats;                                                                            \
+        if (type == SCALAR_F64)                                                                                        \
+            return SCALAR_IN_DOUBLE(scalar_##name##_double, x, y);                                                     \
+        return scalar_narrow(type, scalar_##name##_float(scalar_widen(type, x), scalar_widen(type, y)));               \
+    }
+#include "kernels/functions.def"
+#undef FUNCTION
+
+/* The function is a row that takes this real type. */
 DEVICE uint64_t scalar_apply(job_function function, scalar_type type, uint64_t x, uint64_t y) {
-    if (function == JOB_MAXIMUM || function == JOB_MINIMUM)
-        return scalar_extreme(function, type, x, y);
-    if (SCALAR_IS_INTEGER(type) && function == JOB_DIVIDE)
-        return scalar_quotient(type, scalar_extend(type, x), scalar_extend(type, y));
-    if (SCALAR_IS_INTEGER(type))
-        return (function == JOB_ADD ? x + y : function == JOB_SUBTRACT ? x - y : x * y) & scalar_mask(type);
-#ifndef SCALAR_NO_DOUBLE
-    if (type == SCALAR_F64)
-        return bits_from_double(scalar_calculate_double(function, double_from_bits(x), double_from_bits(y)));
-#endif
-    if (type == SCALAR_F32)
-        return bits_from_float(
-            scalar_calculate_float(function, float_from_bits((uint32_t)x), float_from_bits((uint32_t)y)));
-    const float a = type == SCALAR_F16 ? float_from_half((uint16_t)x) : float_from_bits((uint32_t)x << 16);
-    const float b = type == SCALAR_F16 ? float_from_half((uint16_t)y) : float_from_bits((uint32_t)y << 16);
-    const float result = scalar_calculate_float(function, a, b);
-    return type == SCALAR_F16 ? half_from_float(result) : bfloat_from_float(result);
+    switch ((int)function) {
+#define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex)                               \
+    case JOB_##name:                                                                                                   \
+        return scalar_##name(type, x, y);
+#include "kernels/functions.def" // NOLINT(readability-duplicate-include)
+#undef FUNCTION
+    }
+    return x;
 }
 
 #endif

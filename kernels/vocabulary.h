@@ -2,19 +2,16 @@
 #ifndef KERNELS_VOCABULARY_H
 #define KERNELS_VOCABULARY_H
 
-/* scalar.h says what each does to one element. */
+/* The rows of functions.def come first. scalar.h says what each function does to one element. */
 typedef enum {
-    JOB_ADD,
-    JOB_SUBTRACT,
-    JOB_MULTIPLY,
-    JOB_DIVIDE,
-    JOB_MAXIMUM,
-    JOB_MINIMUM,
-    JOB_SQRT,
+#define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex) JOB_##name,
+#include "kernels/functions.def"
+#undef FUNCTION
     JOB_CAST,
     JOB_TRUNCATE, /* A cast between floats that first clears the bits which the result has no room for. */
     JOB_MEAN,
 } job_function;
+enum { JOB_N_ELEMENTWISE = JOB_CAST };
 
 /* A type is its kind plus its size in bytes. */
 typedef unsigned scalar_type;
@@ -49,5 +46,39 @@ enum {
 #define SCALAR_BYTES(type) ((scalar_type)(type) & (scalar_type)SCALAR_SIZE_MASK)
 #define SCALAR_KIND(type) ((scalar_type)(type) & ~(scalar_type)SCALAR_SIZE_MASK)
 #define SCALAR_IS_INTEGER(type) ((type) < SCALAR_FLOAT) /* Or bool. */
+
+/* The classes of dtype that a row of functions.def can take, with a bit for each kind of form. */
+enum {
+    JOB_UNSIGNED = 1 << 0,
+    JOB_SIGNED = 1 << 1,
+    JOB_FLOAT_VALUES = 1 << 2,
+    JOB_FLOAT_BITS = 1 << 3,
+    JOB_COMPLEX_PAIRS = 1 << 4,
+    JOB_COMPLEX_PARTS = 1 << 5,
+    JOB_FLOATS = JOB_FLOAT_VALUES | JOB_FLOAT_BITS,
+    JOB_COMPLEX = JOB_COMPLEX_PAIRS | JOB_COMPLEX_PARTS,
+};
+
+/* The class of bool and of the 8-bit floats is 0. */
+#define JOB_CLASS_OF(type)                                                                                             \
+    (SCALAR_KIND(type) == SCALAR_UNSIGNED  ? JOB_UNSIGNED                                                              \
+     : SCALAR_KIND(type) == SCALAR_SIGNED  ? JOB_SIGNED                                                                \
+     : SCALAR_KIND(type) == SCALAR_COMPLEX ? JOB_COMPLEX                                                               \
+                                           : (SCALAR_BYTES(type) > 1) * JOB_FLOATS)
+
+/* JOB_TAKEN_BY_ADD and so on are the classes that each row has a form for. */
+#define JOB_TAKES_NONE 0
+#define JOB_TAKES_INTEGERS(e) (JOB_UNSIGNED | JOB_SIGNED)
+#define JOB_TAKES_SIGNED(e) JOB_SIGNED
+#define JOB_TAKES_FLOATS(e) JOB_FLOAT_VALUES
+#define JOB_TAKES_FLOAT_BITS(e) JOB_FLOAT_BITS
+#define JOB_TAKES_COMPLEX(e) JOB_COMPLEX_PAIRS
+#define JOB_TAKES_PARTS JOB_COMPLEX_PARTS
+enum {
+#define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex)                               \
+    JOB_TAKEN_BY_##name = JOB_TAKES_##integers + JOB_TAKES_##floats + JOB_TAKES_##complex,
+#include "kernels/functions.def" // NOLINT(readability-duplicate-include)
+#undef FUNCTION
+};
 
 #endif

@@ -7,5 +7,7 @@ endif
 
 # Lets a square root be one instruction.
 $(BUILD)/obj/kernels/%.o: TD_CFLAGS += -fno-math-errno
+# A short loop that straddles two blocks of instructions is up to a fifth slower.
+$(BUILD)/obj/kernels/cpu/apply.o $(BUILD)/obj/kernels/cpu/apply_avx2.o: TD_CFLAGS += -falign-loops=32
 $(BUILD)/obj/%_avx2.o: TD_CFLAGS += -mavx2 -mf16c
 $(BUILD)/obj/kernels.a: $(call objects,$(CPU_SOURCES))

@@ -13,7 +13,7 @@ CPU_INLINE __m256i avx2_load(const char *src) { return _mm256_loadu_si256((const
 
 /* A streaming store must be aligned, and is only fast if the rest of its cache line follows at once. */
 CPU_INLINE void avx2_store(char *dst, __m256i value, bool stream) {
-    if (stream)
+    if (__builtin_expect(stream, false)) /* Streaming waits for memory anyway. */
         _mm256_stream_si256((__m256i *)dst, value);
     else
         _mm256_storeu_si256((__m256i_u *)dst, value);

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/cpu.h"
 
-static const cpu_kernels plain = {&cpu_move_c, cpu_sum_c, cpu_combine_c, cpu_cast_c};
+static const cpu_kernels plain = {&cpu_move_c, cpu_sum_c, cpu_apply_c, cpu_cast_c};
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -15,7 +15,7 @@ unsigned cpu_features(void) {
 }
 
 cpu_kernels cpu_kernels_for(unsigned features) {
-    return features & CPU_AVX2 ? (cpu_kernels){&cpu_move_avx2, cpu_sum_avx2, cpu_combine_avx2, cpu_cast_avx2} : plain;
+    return features & CPU_AVX2 ? (cpu_kernels){&cpu_move_avx2, cpu_sum_avx2, cpu_apply_avx2, cpu_cast_avx2} : plain;
 }
 #else
 unsigned cpu_features(void) { return 0; }

@@ -103,8 +103,8 @@ typedef struct {
     void (*sum_rows)(char *sums, const char *src, size_t n_rows, size_t stride_bytes, size_t n_columns);
 } cpu_sum_kernels;
 
-/* dst[i] = function(x[i], y[i]). dst may be the very same memory as x or y. */
-typedef void cpu_combine_kernel(char *dst, const char *x, const char *y, size_t count, bool stream);
+/* dst[i] = function(x[i], y[i]), for a type that the function takes. dst may be the very same memory as x or y. */
+typedef void cpu_apply_kernel(scalar_type type, char *dst, const char *x, const char *y, size_t count, bool stream);
 /* dst[i] = src[i]. They may be the very same memory if their elements have one size. */
 typedef void cpu_cast_kernel(char *dst, const char *src, size_t count, bool stream);
 
@@ -118,7 +118,7 @@ static inline scalar_type cpu_cast_hub(scalar_type from, scalar_type to) {
 typedef struct {
     const cpu_move_kernels *move;
     const cpu_sum_kernels *(*sum)(cpu_number number);
-    cpu_combine_kernel *(*combine)(cpu_number number);
+    cpu_apply_kernel *(*apply)(job_function function); /* For real types. */
     cpu_cast_kernel *(*cast)(scalar_type from, scalar_type to);
 } cpu_kernels;
 
@@ -127,17 +127,14 @@ cpu_kernels cpu_kernels_for(unsigned features);
 extern const cpu_move_kernels cpu_move_c, cpu_move_avx2;
 void cpu_transpose_avx2(char *dst, const char *src, cpu_tile t, cpu_prefetcher *ahead);
 const cpu_sum_kernels *cpu_sum_c(cpu_number number), *cpu_sum_avx2(cpu_number number);
-cpu_combine_kernel *cpu_combine_c(cpu_number number), *cpu_combine_avx2(cpu_number number);
+cpu_apply_kernel *cpu_apply_c(job_function function), *cpu_apply_avx2(job_function function);
+cpu_apply_kernel *cpu_apply_complex(job_function function);
 cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(scalar_type from, scalar_type to);
 
 /* clang-format off */
 #define CPU_SUMS(X)                                                                                                    \
-    X(ADD, BOOL) CPU_WRAPPING(X, ADD) CPU_REALS(X, MAXIMUM) CPU_REALS(X, MINIMUM)                                      \
+    X(ADD, BOOL) CPU_UNSIGNED(X, ADD) CPU_FLOATS(X, ADD) CPU_REALS(X, MAXIMUM) CPU_REALS(X, MINIMUM)                   \
     X(MEAN, U8) X(MEAN, U16) X(MEAN, U32) X(MEAN, I8) X(MEAN, I16) X(MEAN, I32)
-/* The combine kernels that vector instructions can serve. */
-#define CPU_VECTOR_COMBINATIONS(X)                                                                                     \
-    CPU_WRAPPING(X, ADD) CPU_WRAPPING(X, SUBTRACT) CPU_WRAPPING(X, MULTIPLY) CPU_FLOATS(X, DIVIDE)                     \
-    CPU_REALS(X, MAXIMUM) CPU_REALS(X, MINIMUM) CPU_FLOATS(X, SQRT)
 /* clang-format on */
 
 /* For such lists. A DEFINE specialises the file's own inline functions, and a LIST is the case that returns them. */
@@ -157,14 +154,6 @@ cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(sc
 #define CPU_LIST_SUM(function, type)                                                                                   \
     case CPU_NUMBER(JOB_##function, SCALAR_##type):                                                                    \
         return &sum_##function##_##type;
-
-#define CPU_DEFINE_COMBINE(function, type)                                                                             \
-    static void combine_##function##_##type(char *dst, const char *x, const char *y, size_t count, bool stream) {      \
-        combine(CPU_NUMBER(JOB_##function, SCALAR_##type), dst, x, y, count, stream);                                  \
-    }
-#define CPU_LIST_COMBINE(function, type)                                                                               \
-    case CPU_NUMBER(JOB_##function, SCALAR_##type):                                                                    \
-        return combine_##function##_##type;
 
 #define CPU_CAST_KEY(from, to) ((scalar_type)(from) << 8 | (to))
 #define CPU_DEFINE_CAST(from, to)                                                                                      \

@@ -9,7 +9,7 @@ enum { BLOCK_BYTES = 4096 };
 typedef struct {
     cpu_plan plan;
     scalar_type from, hub, to;
-    cpu_combine_kernel *combine;
+    cpu_apply_kernel *apply;
     cpu_cast_kernel *to_hub, *from_hub; /* NULL for a type that is the hub. */
     size_t chunk_count, block_count;
 } map_plan;
@@ -23,10 +23,12 @@ static void find_kernels(map_plan *p, const job_map *map) {
     const cpu_kernels *kernels = &p->plan.kernels;
     p->from = job_type_of(job_map_src_dtype(map));
     p->hub = p->to = job_type_of(map->dtype);
-    p->combine = NULL;
+    p->apply = NULL;
     p->to_hub = p->from_hub = NULL;
     if (map->function != JOB_CAST && map->function != JOB_TRUNCATE) {
-        p->combine = kernels->combine(cpu_number_of(map->function, p->to));
+        assert(job_has_kernel(map->function, map->dtype));
+        p->apply =
+            SCALAR_KIND(p->to) == SCALAR_COMPLEX ? cpu_apply_complex(map->function) : kernels->apply(map->function);
         return;
     }
     p->hub = cpu_cast_hub(p->from, p->to);
@@ -126,8 +128,8 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
         const size_t count = cpu_min(p->block_count, end - at);
         char *dst = cpu_address(map->dst) + at * SCALAR_BYTES(p->to);
         const char *first = reader_read(&x, at, count);
-        if (p->combine)
-            p->combine(dst, first, is_binary ? reader_read(&y, at, count) : first, count, plan->stream);
+        if (p->apply)
+            p->apply(p->to, dst, first, is_binary ? reader_read(&y, at, count) : first, count, plan->stream);
         else
             cast_block(p, dst, first, count);
     }

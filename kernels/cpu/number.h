@@ -22,8 +22,6 @@ typedef unsigned cpu_number;
 #define CPU_SIGNED(X, function) X(function, I8) X(function, I16) X(function, I32) X(function, I64)
 #define CPU_FLOATS(X, function) X(function, F16) X(function, BF16) X(function, F32) X(function, F64)
 #define CPU_REALS(X, function) CPU_UNSIGNED(X, function) CPU_SIGNED(X, function) CPU_FLOATS(X, function)
-/* What wraps is the same for signed and unsigned integers, which then share their kernels. */
-#define CPU_WRAPPING(X, function) CPU_UNSIGNED(X, function) CPU_FLOATS(X, function)
 
 /* As many independent sums as keep a processor's adders busy. */
 enum { CPU_LANES_BYTES = 128 };
@@ -45,7 +43,7 @@ CPU_INLINE bool cpu_is_half(scalar_type type) { return type == SCALAR_F16 || typ
 static inline cpu_number cpu_number_of(job_function function, scalar_type type) {
     if (function == JOB_MEAN && (!SCALAR_IS_INTEGER(type) || SCALAR_BYTES(type) == 8))
         function = JOB_ADD;
-    if (function <= JOB_MULTIPLY && SCALAR_KIND(type) == SCALAR_SIGNED)
+    if (function == JOB_ADD && SCALAR_KIND(type) == SCALAR_SIGNED) /* A sum that wraps is the same without a sign. */
         type = SCALAR_UNSIGNED + SCALAR_BYTES(type);
     return CPU_NUMBER(function, type);
 }
@@ -135,8 +133,12 @@ CPU_INLINE void cpu_accumulate(cpu_number number, void *restrict sums, const voi
     const scalar_type type = cpu_type(cpu_sum_number(number));
     for (size_t i = 0; i < count; i++) {
         const uint64_t sum = cpu_load(sums, i, SCALAR_BYTES(type)), term = cpu_load_widened(number, elements, i);
-        if (function != JOB_ADD)
-            cpu_put(sums, i, SCALAR_BYTES(type), scalar_extreme(function, type, sum, term));
+        if (function == JOB_MAXIMUM)
+            cpu_put(sums, i, SCALAR_BYTES(type), scalar_maximum(type, sum, term));
+        else if (function == JOB_MINIMUM)
+            cpu_put(sums, i, SCALAR_BYTES(type), scalar_minimum(type, sum, term));
+        else if (function != JOB_ADD)
+            __builtin_trap();
         else if (type == SCALAR_F32)
             ((float *)sums)[i] += td_float_from_bits((uint32_t)term);
         else if (type == SCALAR_F64)

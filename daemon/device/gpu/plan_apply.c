@@ -1,6 +1,8 @@
 /* Every map but a plain sum. */
 #include "daemon/device/gpu/plan.h"
 
+#include <assert.h>
+
 static void lay_out_source(gpu_source *src, job_spread spread, int64_t count, int64_t width) {
     const job_axis whole = {count, 1, 1};
     if (!spread.axes)
@@ -17,6 +19,7 @@ static void lay_out_source(gpu_source *src, job_spread spread, int64_t count, in
 }
 
 void gpu_plan_apply(gpu_queue *q, const job_map *map) {
+    assert(map->function == JOB_CAST || map->function == JOB_TRUNCATE || job_has_kernel(map->function, map->dtype));
     gpu_apply_args args = {.dst = gpu_queue_address(q, gpu_place_of(map->dst)),
                            .count = (uint64_t)map->count,
                            .function = map->function,

@@ -2,6 +2,8 @@
  * byte of every array. It reaches strides, alignments and limits that no op does. */
 #include "daemon/device/devices.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/host_dialect.h"
+#include "kernels/scalar.h"
 #include "tests/gpu/jobs/scene.h"
 
 #include <stdlib.h>
@@ -10,7 +12,7 @@
 static uv_loop_t loop;
 
 static void make_scene(scene *s, const scene_maker *maker, uint64_t seed, device *d) {
-    *s = (scene){.random = (seed + 1) * 0x9e3779b97f4a7c15U, .device = d};
+    *s = (scene){.seed = seed, .random = (seed + 1) * 0x9e3779b97f4a7c15U, .device = d};
     td_arena_init(&s->arena, NULL, 0, SIZE_MAX / 2);
     maker->make(s);
 }
@@ -45,11 +47,21 @@ static td_code run_on_device(scene *s, td_status *st) {
     return st->code;
 }
 
+static bool is_in_computed_nan(const scene *s, size_t array, size_t byte) {
+    if (!s->computed_nans)
+        return false;
+    const size_t width = td_dtype_size(s->computed_nans);
+    uint64_t bits = 0;
+    memcpy(&bits, (const char *)s->arrays[array].base + byte / width * width, width);
+    return scalar_is_nan(job_type_of(s->computed_nans), bits);
+}
+
 static td_code compare(const scene *want, const scene *got, td_status *st) {
     for (size_t i = 0; i < want->n_arrays; i++) {
         const unsigned char *wanted = want->arrays[i].base, *actual = got->arrays[i].base;
         for (size_t byte = 0; byte < want->arrays[i].size; byte++)
-            if (wanted[byte] != actual[byte])
+            if (wanted[byte] != actual[byte] &&
+                !(is_in_computed_nan(want, i, byte) && is_in_computed_nan(got, i, byte)))
                 return td_fail(st, TD_DATA_LOSS, "byte %zu of %zu in array %zu is %#x, not %#x", byte,
                                want->arrays[i].size, i, actual[byte], wanted[byte]);
     }
@@ -90,8 +102,9 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s\n", st.message);
         return 2;
     }
-    const int n_failed =
-        check(small_scenes, strtoull(argv[2], NULL, 10), set.preferred) + check(large_scenes, 1, set.preferred);
+    const int n_failed = check(small_scenes, strtoull(argv[2], NULL, 10), set.preferred) +
+                         check(large_scenes, 1, set.preferred) +
+                         check(function_scenes, n_function_seeds, set.preferred);
     printf("%lu jobs on %s, %d failed\n", (unsigned long)set.preferred->jobs_run, set.preferred->name, n_failed);
     devices_close(&set);
     uv_run(&loop, UV_RUN_DEFAULT);

@@ -8,10 +8,12 @@
 enum { SCENE_MAX_ARRAYS = 256 };
 
 typedef struct {
-    uint64_t random;
+    uint64_t seed, random;
     device *device; /* NULL for the host. */
     td_arena arena;
     job job;
+    bool has_specials;                       /* Floats include zeros, infinities and NaNs. */
+    td_dtype computed_nans;                  /* The float dtype, if any, in which one NaN is as good as another. */
     job_allocation arrays[SCENE_MAX_ARRAYS]; /* On the host. */
     buffer *buffers[SCENE_MAX_ARRAYS];
     size_t n_arrays;
@@ -24,5 +26,9 @@ typedef struct {
 
 /* Each list ends with a NULL name. The small ones vary with the seed; the large ones pass the limits of a launch. */
 extern const scene_maker small_scenes[], large_scenes[];
+
+/* Each seed below n_function_seeds is one row of functions.def with one dtype. */
+extern const scene_maker function_scenes[];
+extern const uint64_t n_function_seeds;
 
 #endif

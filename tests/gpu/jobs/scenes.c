@@ -3,6 +3,7 @@
 #include "daemon/device/gpu/plan.h"
 #include "proto/half.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -25,7 +26,9 @@ static void *room(scene *s, int64_t n, size_t item_bytes) {
 /* Whole numbers add up exactly in any order. Otherwise floats range down to denormals, and need rounding. */
 static void put_number(scene *s, void *to, td_dtype dtype, bool is_whole) {
     const double scale = below(s, 8) ? 0x1p-20 : dtype == TD_FLOAT16 ? 0x1p-46 : 0x1p-160;
-    const double value = is_whole ? (double)(below(s, 7) - 3) : (double)(below(s, 1 << 30) - (1 << 29)) * scale;
+    double value = is_whole ? (double)(below(s, 7) - 3) : (double)(below(s, 1 << 30) - (1 << 29)) * scale;
+    if (s->has_specials && below(s, 4) == 0)
+        value = ((double[]){0.0, -0.0, INFINITY, -INFINITY, NAN, -NAN})[below(s, 6)];
     if (dtype == TD_FLOAT64)
         *(double *)to = value;
     else if (dtype == TD_FLOAT32)
@@ -183,6 +186,10 @@ static void transpose(scene *s) {
     *piece = piece_of(s, dst, array_of(s, n * count, (size_t)element_bytes, TD_DTYPE_NONE), axes, 4);
 }
 
+static td_dtype part_of(td_dtype dtype) {
+    return dtype == TD_COMPLEX64 ? TD_FLOAT32 : dtype == TD_COMPLEX128 ? TD_FLOAT64 : dtype;
+}
+
 /* A map's source over rows and columns: whole, or repeated along either. */
 static job_operand spread_source(scene *s, job_spread *spread, td_dtype dtype, int64_t n_rows, int64_t n_columns) {
     const int64_t across = below(s, 3) > 0, down = below(s, 3) > 0, pitch = across ? n_columns : 1;
@@ -192,16 +199,16 @@ static job_operand spread_source(scene *s, job_spread *spread, td_dtype dtype, i
         axes[1] = (job_axis){n_columns, 1, across};
         *spread = (job_spread){axes, job_merge_axes(axes, 2)};
     }
-    const td_dtype part = dtype == TD_COMPLEX64 ? TD_FLOAT32 : dtype == TD_COMPLEX128 ? TD_FLOAT64 : dtype;
+    const td_dtype part = part_of(dtype);
     return array_of(s, (down ? n_rows : 1) * pitch * (part == dtype ? 1 : 2), td_dtype_size(part), part);
 }
 
 static void apply_function(scene *s, job_function function, td_dtype from, td_dtype to) {
     const int64_t n_rows = 1 + below(s, 30), n_columns = ONE_OF(s, 1, 3, 4, 64, 101);
     job_operand *srcs = room(s, 2, sizeof *srcs);
-    s->job =
-        (job){JOB_MAP, .map = {function, to, n_rows * n_columns, .srcs = srcs, .n_srcs = function < JOB_SQRT ? 2 : 1,
-                               .cast_from = from == to ? TD_DTYPE_NONE : from}};
+    s->job = (job){JOB_MAP, .map = {function, to, n_rows * n_columns, .srcs = srcs,
+                                    .n_srcs = from == to ? job_functions[function].n_inputs : 1,
+                                    .cast_from = from == to ? TD_DTYPE_NONE : from}};
     job_map *m = &s->job.map;
     for (size_t i = 0; i < m->n_srcs; i++)
         srcs[i] = spread_source(s, &m->spreads[i], from, n_rows, n_columns);
@@ -209,19 +216,26 @@ static void apply_function(scene *s, job_function function, td_dtype from, td_dt
     m->dst = in_place ? srcs[0] : array_of(s, m->count, td_dtype_size(to), TD_UINT8);
 }
 
-/* The bits of a NaN vary from device to device, so nothing here makes one. */
-static void arithmetic(scene *s) {
-    const td_dtype dtype = any_dtype(s), number = dtype == TD_BOOL ? TD_INT64 : dtype;
-    const job_function function =
-        (job_function)ONE_OF(s, JOB_ADD, JOB_SUBTRACT, JOB_MULTIPLY, JOB_MAXIMUM, JOB_MINIMUM);
-    apply_function(s, SCALAR_IS_INTEGER(job_type_of(number)) && below(s, 4) == 0 ? JOB_DIVIDE : function, number,
-                   number);
+static const td_dtype all_dtypes[] = {TD_BOOL,     TD_INT8,    TD_INT16,   TD_INT32,     TD_INT64,
+                                      TD_UINT8,    TD_UINT16,  TD_UINT32,  TD_UINT64,    TD_FLOAT16,
+                                      TD_BFLOAT16, TD_FLOAT32, TD_FLOAT64, TD_COMPLEX64, TD_COMPLEX128};
+enum { N_DTYPES = sizeof all_dtypes / sizeof *all_dtypes, N_PAIRS = JOB_N_ELEMENTWISE * N_DTYPES };
+const uint64_t n_function_seeds = N_PAIRS;
+
+/* Takes the first pair of a function and a dtype, from this one on, that has a kernel. */
+static void apply_pair(scene *s, uint64_t pair) {
+    while (!job_has_kernel((job_function)(pair / N_DTYPES), all_dtypes[pair % N_DTYPES]))
+        pair = (pair + 1) % N_PAIRS;
+    const job_function function = (job_function)(pair / N_DTYPES);
+    const td_dtype dtype = all_dtypes[pair % N_DTYPES];
+    s->has_specials = true;
+    if (!SCALAR_IS_INTEGER(job_type_of(dtype)) && job_functions[function].takes & JOB_FLOAT_VALUES)
+        s->computed_nans = part_of(dtype);
+    apply_function(s, function, dtype, dtype);
 }
 
-static void complex_arithmetic(scene *s) {
-    const td_dtype dtype = (td_dtype)ONE_OF(s, TD_COMPLEX64, TD_COMPLEX128);
-    apply_function(s, (job_function)ONE_OF(s, JOB_MULTIPLY, JOB_SQRT), dtype, dtype);
-}
+static void each_function(scene *s) { apply_pair(s, s->seed); }
+static void any_function(scene *s) { apply_pair(s, (uint64_t)below(s, N_PAIRS)); }
 
 static void cast(scene *s) {
     const td_dtype from = any_dtype(s), to = any_dtype(s);
@@ -275,9 +289,18 @@ static void indices_past_a_launch(scene *s) { gather_rows(s, 2, GPU_TABLE_BYTES 
 
 #define MAKER(name)                                                                                                    \
     { #name, name }
-const scene_maker small_scenes[] = {
-    MAKER(strided),   MAKER(few_columns), MAKER(many_columns),       MAKER(map),  MAKER(reduce),          MAKER(gather),
-    MAKER(transpose), MAKER(arithmetic),  MAKER(complex_arithmetic), MAKER(cast), MAKER(mean_or_extreme), {0}};
+const scene_maker small_scenes[] = {MAKER(strided),
+                                    MAKER(few_columns),
+                                    MAKER(many_columns),
+                                    MAKER(map),
+                                    MAKER(reduce),
+                                    MAKER(gather),
+                                    MAKER(transpose),
+                                    MAKER(any_function),
+                                    MAKER(cast),
+                                    MAKER(mean_or_extreme),
+                                    {0}};
+const scene_maker function_scenes[] = {MAKER(each_function), {0}};
 const scene_maker large_scenes[] = {MAKER(pieces_past_a_launch),  MAKER(long_tile),
                                     MAKER(sources_past_a_launch), MAKER(carry_past_the_scratch),
                                     MAKER(indices_past_a_launch), {0}};
