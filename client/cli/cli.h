@@ -21,7 +21,7 @@ typedef struct {
     size_t n_words;
     bool json;
     td_client *client;
-    struct held *held; /* The shell's handles, or NULL outside it. */
+    struct variable_list *variables; /* The shell's handles, or NULL outside it. */
     bool input_is_script;
 } invocation;
 

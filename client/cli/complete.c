@@ -1,8 +1,8 @@
 #include "client/cli/complete.h"
 
-#include "client/cli/held.h"
 #include "client/cli/line.h"
 #include "client/cli/operand.h"
+#include "client/cli/variable.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -36,7 +36,7 @@ static void offer(void *context, const char *candidate) {
     for (const char *at = candidate + strlen(typed(c)); *at; at++) {
         if (c->quote && strchr(c->quote == '"' ? "\"$`!" : "'", *at))
             return;
-        if (!c->quote && isascii(*at) && !isalnum(*at) && !strchr(c->in.held ? "%+,-./:=@_()" : "%+,-./:=@_", *at))
+        if (!c->quote && isascii(*at) && !isalnum(*at) && !strchr(c->in.variables ? "%+,-./:=@_()" : "%+,-./:=@_", *at))
             *to++ = '\\';
         *to++ = *at;
     }
@@ -77,7 +77,7 @@ static void offer_device(void *c, const td_device *device) {
 }
 
 static void offer_handles(completion *c) {
-    for (const held_handle *h = c->in.held ? c->in.held->first : NULL; h; h = h->next) {
+    for (const variable *h = c->in.variables ? c->in.variables->first : NULL; h; h = h->next) {
         char word[96];
         snprintf(word, sizeof word, starts_with(typed(c), "move(") ? "move(%s)" : "%s", h->word);
         offer(c, word);
@@ -97,7 +97,7 @@ static bool offer_references(completion *c) {
         offer_names(c, TD_KIND_LOST);
         return true;
     }
-    const bool is_handle = held_is_meant(&c->in, typed(c));
+    const bool is_handle = variable_is_meant(&c->in, typed(c));
     if (is_handle)
         offer_handles(c);
     return is_handle;
@@ -112,7 +112,7 @@ static void offer_keys(completion *c) {
     const td_bundle *bundle;
     td_status st;
     const td_code code = operand_find(&value, &c->in, word + (is_source && *word == '@'), false, &st);
-    held_settle(c->in.held, false);
+    variables_settle(c->in.variables, false);
     if (code == TD_OK && td_bundle_contents(&bundle, value.handle, NULL) == TD_OK)
         for (size_t i = 0; i < bundle->n_entries; i++)
             offer(c, bundle->entries[i]->name);
@@ -157,7 +157,7 @@ static void offer_value(completion *c, flag f) {
 
 static void offer_flags(completion *c) {
     for (flag f = 0; f < N_FLAGS; f++)
-        if (flag_is_in(f, c->in.command->flags | (c->in.held ? FLAG(JSON) | FLAG(HELP) : COMMON_FLAGS)) &&
+        if (flag_is_in(f, c->in.command->flags | (c->in.variables ? FLAG(JSON) | FLAG(HELP) : COMMON_FLAGS)) &&
             !c->in.flags[f])
             offer(c, flag_rows[f].name);
 }
@@ -211,7 +211,7 @@ static void complete(completion *c, line *l, size_t n_skipped) {
         offer_flags(c);
     } else if (c->in.command->members) {
         for (const command *const *member = c->in.command->members; *member; member++)
-            if (command_is_offered(*member, c->in.held))
+            if (command_is_offered(*member, c->in.variables))
                 offer(c, command_word(*member));
         if (c->in.command == &command_root)
             offer(c, "help");
@@ -241,7 +241,7 @@ static void offer_files(completion *c) {
 
 int complete_for_shell(const invocation *shell, const char *text, completer to) {
     __attribute__((cleanup(line_deinit))) line l = {0};
-    completion c = {.in = {.client = shell->client, .held = shell->held}, .to = to};
+    completion c = {.in = {.client = shell->client, .variables = shell->variables}, .to = to};
     if (line_split(&l, text, NULL) == TD_OK)
         complete(&c, &l, 0);
     if (c.wants_files)

@@ -1,8 +1,14 @@
-/* From words to a command. Flags may come anywhere before "--", and are never abbreviated. */
+/* From words to a command, and running it. Flags may come anywhere before "--", and are never abbreviated. */
 #include "client/cli/cli.h"
+#include "client/cli/print/json.h"
+#include "client/cli/print/terminal.h"
 #include "client/cli/suggestion.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <unistd.h>
+
+/* ---- Parsing ---- */
 
 /* What other tools call our commands. */
 static const char *const synonyms[][2] = {
@@ -19,7 +25,7 @@ static td_code fail_unknown_command(const invocation *in, const char *word, td_s
         if (strcmp(word, synonyms[i][0]) == 0 && command_find(group, synonyms[i][1]))
             s.typed = synonyms[i][1];
     for (const command *const *c = group->members; *c; c++)
-        if (command_is_offered(*c, in->held))
+        if (command_is_offered(*c, in->variables))
             suggestion_consider(&s, command_word(*c));
     td_status_set(st, CLI_USAGE, "unknown command '%s%s%s'", group->name, *group->name ? " " : "", TD_QUOTED(word));
     char advice[48];
@@ -70,7 +76,7 @@ static td_code take_word(invocation *in, char *word, td_status *st) {
     } else if (strcmp(word, "version") == 0) {
         in->flags[FLAG_VERSION] = "";
     } else {
-        const command *c = command_find(in->command, in->held && strcmp(word, "quit") == 0 ? "exit" : word);
+        const command *c = command_find(in->command, in->variables && strcmp(word, "quit") == 0 ? "exit" : word);
         if (!c)
             return fail_unknown_command(in, word, st);
         in->command = c;
@@ -121,7 +127,7 @@ static td_code check_flags(const invocation *in, td_status *st) {
         return td_fail(st, CLI_USAGE, "--format needs --output; '-o -' is standard output");
     if (in->flags[FLAG_TTL] && flag_is_in(FLAG_AS, in->command->flags) && !in->flags[FLAG_AS])
         return td_fail(st, CLI_USAGE, "--ttl needs --as");
-    if (in->held && in->flags[FLAG_SOCKET])
+    if (in->variables && in->flags[FLAG_SOCKET])
         return td_fail(st, CLI_USAGE, "the shell keeps one connection, so it does not take --socket");
     return TD_OK;
 }
@@ -130,17 +136,94 @@ td_code invocation_parse(invocation *in, char **arguments, td_status *st) {
     in->command = &command_root;
     TD_TRY(separate(in, arguments, st));
     const command *c = in->command;
-    const char *program = in->held ? "" : "tensorctl ";
+    const char *program = in->variables ? "" : "tensorctl ";
     if (in->flags[FLAG_HELP] || in->flags[FLAG_VERSION])
         return TD_OK;
     if (c->members)
         return TD_OK;
-    if (!command_is_offered(c, in->held))
-        return td_fail(st, CLI_USAGE, "%s works only %s 'tensorctl shell'", c->name, in->held ? "outside" : "inside");
+    if (!command_is_offered(c, in->variables))
+        return td_fail(st, CLI_USAGE, "%s works only %s 'tensorctl shell'", c->name,
+                       in->variables ? "outside" : "inside");
     TD_TRY(check_flags(in, st));
     /* A prefix stands in for the names. */
     if (in->flags[FLAG_PREFIX] ? in->n_words > 0 : in->n_words < c->min_words || in->n_words > c->max_words)
         return td_fail(st, CLI_USAGE, "usage: %s%s%s%s; see '%shelp %s'", program, c->name, c->usage ? " " : "",
                        c->usage ? c->usage : "", program, c->name);
     return TD_OK;
+}
+
+/* ---- Running ---- */
+
+td_code output_flush(td_status *st) {
+    json_flush();
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return td_fail(st, TD_UNKNOWN, "standard output: cannot write: %s", strerror(errno));
+    return TD_OK;
+}
+
+void invocation_report(const invocation *in, const td_status *st) {
+    fflush(stdout);
+    fprintf(stderr, "%s%s:%s %s\n", terminal_style(stderr, STYLE_ERROR), in->variables ? "error" : "tensorctl",
+            terminal_style(stderr, STYLE_PLAIN), st->message);
+    json_discard();
+    if (!in->json)
+        return;
+    json_open(NULL, '{');
+    json_open("error", '{');
+    json_text("code", td_code_name(st->code == CLI_USAGE ? TD_INVALID_ARGUMENT : st->code));
+    json_text("message", st->message);
+    json_bool("outcome_unknown", st->outcome_unknown);
+    json_close('}');
+    json_close('}');
+    json_flush();
+}
+
+static void print_version(const invocation *in) {
+    if (in->json) {
+        json_open(NULL, '{');
+        json_text("version", td_version());
+        json_close('}');
+    } else {
+        printf("tensorctl %s\n", td_version());
+    }
+}
+
+static td_code run_connected(invocation *in, td_status *st) {
+    /* A timeout holds for a daemon that is stopped too. Of the option's values, 0 is the default. */
+    const int64_t timeout_ms = in->numbers[FLAG_TIMEOUT];
+    char label[32];
+    snprintf(label, sizeof label, "tensorctl %s", in->command->name);
+    td_connect_options options = {.size = sizeof options,
+                                  .address = in->flags[FLAG_SOCKET],
+                                  .label = label,
+                                  .answer_ms = in->flags[FLAG_TIMEOUT] && !timeout_ms ? 1 : timeout_ms};
+    if (in->command->adjust_connection)
+        in->command->adjust_connection(in, &options);
+    TD_TRY(td_connect(&in->client, &options, st));
+    const td_code code = in->command->run(in, st);
+    td_close(in->client);
+    return code;
+}
+
+static td_code fail_incomplete(const invocation *in, td_status *st) {
+    const char *group = in->command->name;
+    if (in->json || !isatty(STDOUT_FILENO))
+        return td_fail(st, CLI_USAGE, "expected a command; see 'tensorctl help%s%s'", *group ? " " : "", group);
+    command_print_help(in->command, in->variables);
+    return td_fail(st, CLI_USAGE, "expected one of these commands");
+}
+
+td_code invocation_run(invocation *in, char **arguments, td_status *st) {
+    TD_TRY(invocation_parse(in, arguments, st));
+    /* Help on one op comes from the daemon. */
+    const bool asks_daemon = in->command == &command_op && in->n_words;
+    if (in->flags[FLAG_VERSION])
+        print_version(in);
+    else if (in->flags[FLAG_HELP] && !asks_daemon)
+        command_print_help(in->command, in->variables);
+    else if (in->command->members)
+        return fail_incomplete(in, st);
+    else
+        TD_TRY(in->client || in->command->offline ? in->command->run(in, st) : run_connected(in, st));
+    return output_flush(st);
 }

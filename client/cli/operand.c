@@ -1,10 +1,10 @@
 #include "client/cli/operand.h"
 
-#include "client/cli/held.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/progress.h"
 #include "client/cli/request.h"
 #include "client/cli/suggestion.h"
+#include "client/cli/variable.h"
 #include "client/formats/literal.h"
 #include "proto/protocol.h"
 
@@ -66,17 +66,17 @@ static td_code get_name(operand *out, const invocation *in, const char *name, bo
 }
 
 td_code operand_find(operand *out, const invocation *in, const char *word, bool waits, td_status *st) {
-    if (!held_is_meant(in, word))
+    if (!variable_is_meant(in, word))
         return get_name(out, in, word, waits, st);
-    held_handle *entry;
-    TD_TRY(held_find(&entry, in->held, word, st));
+    variable *entry;
+    TD_TRY(variables_find(&entry, in->variables, word, st));
     *out = (operand){.handle = entry->handle, .borrowed = true, .moved = *word != '%'};
     return td_handle_info(&out->info, out->handle, st);
 }
 
 td_code operand_find_kind(operand *out, const invocation *in, const char *word, td_kind kind, td_status *st) {
     const td_code code = operand_find(out, in, word, false, st);
-    if (code == TD_NOT_FOUND && !held_is_meant(in, word) && !strstr(st->message, "did you mean"))
+    if (code == TD_NOT_FOUND && !variable_is_meant(in, word) && !strstr(st->message, "did you mean"))
         td_status_set(st, code, "%s; '%s create' makes one", st->message, describe_kind(kind));
     TD_TRY(code);
     if (out->info->kind != kind)
@@ -102,7 +102,9 @@ td_code operand_pick_key(operand *o, const invocation *in, td_status *st) {
 
 /* ---- Sources ---- */
 
-bool operand_is_reference(const invocation *in, const char *word) { return *word == '@' || held_is_meant(in, word); }
+bool operand_is_reference(const invocation *in, const char *word) {
+    return *word == '@' || variable_is_meant(in, word);
+}
 
 td_code operand_dereference(operand *out, const invocation *in, const char *word, td_status *st) {
     return *word == '@' ? get_name(out, in, word + 1, false, st) : operand_find(out, in, word, false, st);

@@ -1,7 +1,7 @@
 #include "client/cli/request.h"
 
-#include "client/cli/held.h"
-#include "client/cli/interrupt.h"
+#include "client/cli/print/terminal.h"
+#include "client/cli/variable.h"
 #include "client/lib/deadline.h"
 
 /* The library's waits go on through a signal, so the shell takes them in slices. */
@@ -25,7 +25,7 @@ static td_code fail_silent(const invocation *in, bool writes, td_status *st) {
 static td_code await_end(td_request *r, const invocation *in, int64_t timeout_ms, bool writes, td_status *st) {
     const int64_t deadline = timeout_ms < 0 ? TD_NEVER : td_deadline(timeout_ms, TD_GRACE_MS);
     bool cancelled = false;
-    while (!td_request_wait(r, in->held ? SLICE_MS : timeout_ms < 0 ? TD_FOREVER : TD_GRACE_MS)) {
+    while (!td_request_wait(r, in->variables ? SLICE_MS : timeout_ms < 0 ? TD_FOREVER : TD_GRACE_MS)) {
         if (td_now() >= deadline)
             return fail_silent(in, writes, st);
         if (interrupt_is_pending() && !cancelled) {
@@ -44,7 +44,7 @@ td_code request_await(td_request *r, const invocation *in, int64_t timeout_ms, t
     TD_TRY(await_end(r, in, timeout_ms, n_outputs == 0, st));
     const td_info *info;
     TD_TRY(n_outputs ? td_handle_info(&info, outputs[0], st) : td_request_result(r, st));
-    held_settle(in->held, true);
+    variables_settle(in->variables, true);
     return TD_OK;
 }
 

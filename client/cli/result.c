@@ -1,22 +1,22 @@
 #include "client/cli/result.h"
 
-#include "client/cli/held.h"
 #include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/progress.h"
 #include "client/cli/request.h"
+#include "client/cli/variable.h"
 #include "client/formats/cleanup.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
 td_code result_check_word(const invocation *in, const char *word, td_status *st) {
-    if (!held_is_meant(in, word))
+    if (!variable_is_meant(in, word))
         return name_check(word, st);
     if (in->flags[FLAG_TTL] || in->flags[FLAG_IF_VERSION])
         return td_fail(st, CLI_USAGE, "--ttl and --if-version are for names, and %s is a handle", TD_QUOTED(word));
-    return held_check_word(word, st);
+    return variable_check_word(word, st);
 }
 
 td_code result_keep(const invocation *in, td_handle **handle, const char *word, td_status *st) {
@@ -27,8 +27,8 @@ td_code result_keep(const invocation *in, td_handle **handle, const char *word, 
                                         .conditional = in->flags[FLAG_IF_VERSION],
                                         .if_version = (uint64_t)in->numbers[FLAG_IF_VERSION],
                                         .ttl_ms = in->numbers[FLAG_TTL]};
-    TD_TRY(held_is_meant(in, word) ? held_take(in->held, word, handle, st)
-                                   : td_publish(&kept.version, *handle, word, &options, st));
+    TD_TRY(variable_is_meant(in, word) ? variables_set(in->variables, word, handle, st)
+                                       : td_publish(&kept.version, *handle, word, &options, st));
     describe_entry(word, &kept, in->json);
     return TD_OK;
 }
@@ -41,7 +41,7 @@ static td_code save(const invocation *in, td_handle *handle, const char *label, 
     TD_TRY(output_flush(st));
     __attribute__((cleanup(progress_deinit))) progress bar;
     const formats_save_options options = {.format = format,
-                                          .key = label + held_is_meant(in, label),
+                                          .key = label + variable_is_meant(in, label),
                                           .progress = progress_init(&bar, is_on_screen ? NULL : "Saving")};
     return formats_save(is_output ? NULL : path, handle, &options, st);
 }

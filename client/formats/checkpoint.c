@@ -1,13 +1,12 @@
 /* Every shard's header is checked before any data is read. Only one shard is open at a time, since there may be more of
  * them than a process has descriptors. */
-#include "client/formats/checkpoint.h"
 
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
 #include "client/formats/identify.h"
+#include "client/formats/json_object.h"
 #include "client/formats/path.h"
 #include "client/formats/safetensors.h"
-#include "client/formats/text.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -113,7 +112,7 @@ static td_code add_shard(checkpoint *c, const char *name, td_status *st) {
 
 td_code checkpoint_load_index(td_handle **out, loader *l, const char *text, const char *path, td_status *st) {
     json_auto_t *index = NULL;
-    TD_TRY(text_parse_object(&index, text, strlen(text), JSON_DECODE_INT_AS_REAL, "the JSON", st));
+    TD_TRY(object_parse(&index, text, strlen(text), JSON_DECODE_INT_AS_REAL, "the JSON", st));
     __attribute__((cleanup(checkpoint_deinit))) checkpoint c = {
         .loader = l, .sibling = path, .shards = json_object(), .weight_map = json_object_get(index, "weight_map")};
     if (!c.weight_map)

@@ -9,9 +9,9 @@
 
 /* Declares a pointer of any type that is freed at the end of its scope. */
 #define FREED __attribute__((cleanup(cleanup_pointer)))
-static inline void cleanup_pointer(void *variable) {
+static inline void cleanup_pointer(void *address) {
     void *pointer;
-    memcpy(&pointer, variable, sizeof pointer);
+    memcpy(&pointer, address, sizeof pointer);
     free(pointer);
 }
 

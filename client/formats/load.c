@@ -1,5 +1,4 @@
 /* A reader may leave a handle in its output even when it fails. */
-#include "client/formats/checkpoint.h"
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
 #include "client/formats/identify.h"

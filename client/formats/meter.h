@@ -6,7 +6,7 @@
 #include "proto/status.h"
 
 /* Between reports: while bytes flow, and while a pipe keeps them waiting. */
-enum { METER_STEP_BYTES = 4 << 20, METER_PATIENCE_MS = 100 };
+enum { METER_STEP_BYTES = 4 << 20, METER_POLL_MS = 100 };
 
 typedef struct {
     formats_progress progress;

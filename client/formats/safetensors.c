@@ -4,7 +4,7 @@
 
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
-#include "client/formats/text.h"
+#include "client/formats/json_object.h"
 
 enum { ALIGNMENT = 8 };
 
@@ -129,7 +129,7 @@ static td_code write_header(const saver *s, td_status *st) {
     if (!text)
         return td_fail_memory(st, "a header");
     const uint64_t length = strlen(text), padded = (length + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    TD_TRY(text_check_size(text, length, "the header", st));
+    TD_TRY(object_check_size(text, length, "the header", st));
     TD_TRY(sink_write(s->to, &padded, sizeof padded, st));
     TD_TRY(sink_write(s->to, text, length, st));
     return sink_write(s->to, "       ", padded - length, st);

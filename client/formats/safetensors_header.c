@@ -1,8 +1,8 @@
 /* The checks are the reference reader's: the tensors cover the rest of the file exactly, with no gap or overlap. */
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
+#include "client/formats/json_object.h"
 #include "client/formats/safetensors.h"
-#include "client/formats/text.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>
@@ -120,7 +120,7 @@ static td_code check_cover(const safetensors_header *h, const source *from, td_s
 static td_code read_document(json_t **out, source *from, td_status *st) {
     uint64_t length;
     TD_TRY(source_read(&length, from, sizeof length, "header", st));
-    if (length > TEXT_MAX_OBJECT_BYTES)
+    if (length > OBJECT_MAX_BYTES)
         return fail_invalid(st, "expected the header to be at most 100 MB, but it claims %" PRIu64 " bytes", length);
     TD_TRY(source_expect(from, length, "header", st));
     FREED char *text = cleanup_alloc(length, 1);
@@ -130,7 +130,7 @@ static td_code read_document(json_t **out, source *from, td_status *st) {
     /* The padding should be spaces, but not every writer knows that. */
     while (length && text[length - 1] == '\0')
         length--;
-    return text_parse_object(out, text, length, 0, "the header", st);
+    return object_parse(out, text, length, 0, "the header", st);
 }
 
 td_code safetensors_header_read(safetensors_header *h, source *from, td_status *st) {

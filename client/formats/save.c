@@ -52,10 +52,10 @@ static td_code write_file(const char *path, saver *s, const formats_save_options
         total_bytes += s->contents.entries[i]->info->size_bytes;
     meter m = {.progress = options->progress};
 
-    for (sink_way way = SINK_UNNAMED;;) {
+    for (sink_method method = SINK_UNNAMED;;) {
         TD_TRY(meter_start(&m, total_bytes, st));
         __attribute__((cleanup(file_sink_deinit))) file_sink file;
-        TD_TRY(file_sink_init(&file, path, way, &m, st));
+        TD_TRY(file_sink_init(&file, path, method, &m, st));
         s->to = &file.sink;
         td_code code = w->save(s, st);
         s->to = NULL;
@@ -63,7 +63,7 @@ static td_code write_file(const char *path, saver *s, const formats_save_options
         TD_TRY(meter_finish(&m, st));
         if ((code = file_sink_commit(&file, st)) != TD_UNIMPLEMENTED)
             return code;
-        way = file.way + 1;
+        method = file.method + 1;
     }
 }
 

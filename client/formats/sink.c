@@ -75,13 +75,13 @@ static td_code create_beside(file_sink *s, const char *path, td_status *st) {
     char folder[PATH_MAX];
     if (!follow_links(s->path, path) || !path_beside(folder, s->path, "."))
         return fail_errno(st, "write");
-    if (s->way == SINK_UNNAMED && access("/proc/self/fd", X_OK) == 0 &&
+    if (s->method == SINK_UNNAMED && access("/proc/self/fd", X_OK) == 0 &&
         (s->fd = open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666)) >= 0)
         return TD_OK;
     /* A file that replaces another always tries its own rename, since some mounts refuse only those of folders. */
-    const bool is_in_place = !s->replaces && (s->way == SINK_IN_PLACE || is_unsupported(try_rename(s->path)));
-    s->way = is_in_place ? SINK_IN_PLACE : SINK_HIDDEN;
-    return s->way == SINK_IN_PLACE || take_hidden_name(s) ? TD_OK : fail_errno(st, "write");
+    const bool is_in_place = !s->replaces && (s->method == SINK_IN_PLACE || is_unsupported(try_rename(s->path)));
+    s->method = is_in_place ? SINK_IN_PLACE : SINK_HIDDEN;
+    return s->method == SINK_IN_PLACE || take_hidden_name(s) ? TD_OK : fail_errno(st, "write");
 }
 
 static td_code open_sink(file_sink *s, const char *path, td_status *st) {
@@ -112,7 +112,7 @@ static td_code push_to_file(sink *to, const void *bytes, size_t n, td_status *st
         const size_t wanted = n - at < METER_STEP_BYTES ? n - at : METER_STEP_BYTES;
         const ssize_t written = write(s->fd, (const char *)bytes + at, wanted);
         if (written < 0 && errno == EAGAIN) /* Whoever shares standard output may have made it non-blocking. */
-            poll(&(struct pollfd){.fd = s->fd, .events = POLLOUT}, 1, METER_PATIENCE_MS);
+            poll(&(struct pollfd){.fd = s->fd, .events = POLLOUT}, 1, METER_POLL_MS);
         else if (written < 0 && errno != EINTR)
             return fail_errno(st, "write");
         const size_t n_written = written > 0 ? (size_t)written : 0;
@@ -127,8 +127,8 @@ static td_code push_to_file(sink *to, const void *bytes, size_t n, td_status *st
     return TD_OK;
 }
 
-td_code file_sink_init(file_sink *s, const char *path, sink_way way, meter *m, td_status *st) {
-    *s = (file_sink){.sink.push = push_to_file, .fd = -1, .meter = m, .way = way};
+td_code file_sink_init(file_sink *s, const char *path, sink_method method, meter *m, td_status *st) {
+    *s = (file_sink){.sink.push = push_to_file, .fd = -1, .meter = m, .method = method};
     return open_sink(s, path, st);
 }
 
@@ -174,8 +174,9 @@ td_code file_sink_commit(file_sink *s, td_status *st) {
     if (fsync(s->fd) < 0 && errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
         return fail_errno(st, "write");
     /* A new file needs no rename, unless another has just taken its path. */
-    const bool has_path = s->way == SINK_IN_PLACE || (s->way == SINK_UNNAMED && !s->replaces && take_name(s, s->path));
-    if (!has_path && s->way == SINK_UNNAMED && !take_hidden_name(s))
+    const bool has_path =
+        s->method == SINK_IN_PLACE || (s->method == SINK_UNNAMED && !s->replaces && take_name(s, s->path));
+    if (!has_path && s->method == SINK_UNNAMED && !take_hidden_name(s))
         return is_unsupported(errno) ? TD_UNIMPLEMENTED : fail_errno(st, "write");
     if (!close_file(s))
         return fail_errno(st, "write");

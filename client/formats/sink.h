@@ -23,13 +23,13 @@ typedef enum {
     SINK_UNNAMED,  /* Leaves nothing behind if this process is killed, but not every file system has such files. */
     SINK_HIDDEN,   /* Has a temporary name. */
     SINK_IN_PLACE, /* For a file system without rename, and only if the file is new. */
-} sink_way;
+} sink_method;
 
 typedef struct {
     sink sink;
     int fd;
     meter *meter;
-    sink_way way;
+    sink_method method;
     bool replaces;            /* The path has a file already. */
     char path[PATH_MAX];      /* With links followed. Empty for a pipe or a device, which is written as it is. */
     char temporary[PATH_MAX]; /* The name to remove unless the file is committed, or empty. */
@@ -37,7 +37,7 @@ typedef struct {
 
 /* Takes this way, or a later one if it is seen not to work. A NULL path is standard output. It can be deinitialised
  * even if this fails. */
-td_code file_sink_init(file_sink *s, const char *path, sink_way way, meter *m, td_status *st);
+td_code file_sink_init(file_sink *s, const char *path, sink_method method, meter *m, td_status *st);
 /* Discards what was not committed. */
 void file_sink_deinit(file_sink *s);
 /* TD_UNIMPLEMENTED means that the file has to be written again, in the next way. */

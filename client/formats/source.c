@@ -28,7 +28,7 @@ static uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
 static td_code pull_from_pipe(size_t *n_got, source *s, void *out, size_t n, td_status *st) {
     for (;;) {
-        if (poll(&(struct pollfd){.fd = s->fd, .events = POLLIN}, 1, METER_PATIENCE_MS) > 0) {
+        if (poll(&(struct pollfd){.fd = s->fd, .events = POLLIN}, 1, METER_POLL_MS) > 0) {
             const ssize_t got = read(s->fd, out, n);
             *n_got = (size_t)got;
             if (got >= 0)

@@ -17,7 +17,7 @@ static const struct {
               {"leases", "(closed or forked)"}};
 enum { N_OTHERS = sizeof others / sizeof *others };
 
-static const td_holder *find_other(const survey *s, const char *kind) {
+static const td_holder *find_other(const listing *s, const char *kind) {
     static const td_holder nobody;
     for (size_t i = s->n_holders; i-- > 0;)
         if (strcmp(s->holders[i].kind, kind) == 0)
@@ -26,7 +26,7 @@ static const td_holder *find_other(const survey *s, const char *kind) {
 }
 
 /* In another container, the daemon's numbers for processes and users are not ours. */
-static bool shares_numbers(const survey *s) {
+static bool shares_numbers(const listing *s) {
     for (const td_holder *h = s->holders; h < s->holders + s->n_holders; h++)
         if (holder_is_client(h) && h->pid == getpid() && h->uid == geteuid())
             return true;
@@ -59,7 +59,7 @@ static void holdings_json(const td_holder *h) {
     json_number("gpu_bytes", h->gpu_bytes);
 }
 
-void clients_json(const survey *s) {
+void clients_json(const listing *s) {
     const bool is_local = shares_numbers(s);
     json_open("clients", '[');
     for (const td_holder *h = s->holders; h < s->holders + s->n_holders && holder_is_client(h); h++) {
@@ -114,7 +114,7 @@ static void add_holder(table *t, const td_holder *h, const char *title, bool is_
     table_add_format(t, h->n_waiters ? "%" PRIu64 : "-", h->n_waiters);
 }
 
-td_code clients_print(const survey *s, size_t most_clients, bool brief, FILE *to, td_status *st) {
+td_code clients_print(const listing *s, size_t most_clients, bool brief, FILE *to, td_status *st) {
     __attribute__((cleanup(table_deinit))) table t =
         table_with_headings(brief ? ">PID PROGRAM LABEL >HELD >UNNAMED >VIEWS"
                                   : ">PID USER PROGRAM LABEL >HELD >UNNAMED >VIEWS >DRAFTS >HANDLES >GPU >WAITS");
@@ -128,8 +128,8 @@ td_code clients_print(const survey *s, size_t most_clients, bool brief, FILE *to
 }
 
 static td_code clients(const invocation *in, td_status *st) {
-    __attribute__((cleanup(survey_deinit))) survey s = {0};
-    TD_TRY(survey_holders(&s, in->client, st));
+    __attribute__((cleanup(listing_deinit))) listing s = {0};
+    TD_TRY(listing_fetch_holders(&s, in->client, st));
     if (!in->json)
         return clients_print(&s, SIZE_MAX, false, stdout, st);
     json_open(NULL, '{');

@@ -1,8 +1,12 @@
-/* put, get and rm. */
-#include "client/cli/held.h"
+/* put, get, rm and ls. */
+#include "client/cli/listing.h"
 #include "client/cli/operand.h"
+#include "client/cli/print/describe.h"
+#include "client/cli/print/json.h"
 #include "client/cli/request.h"
 #include "client/cli/result.h"
+#include "client/cli/variable.h"
+#include "proto/protocol.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -39,10 +43,10 @@ static td_code put(const invocation *in, td_status *st) {
     if (operand_load(&value, in, in->words[1], (td_dtype)in->numbers[FLAG_DTYPE], st) != TD_OK)
         return advise(in, st);
     TD_TRY(operand_pick_key(&value, in, st));
-    if (value.borrowed && held_is_meant(in, name))
+    if (value.borrowed && variable_is_meant(in, name))
         TD_TRY(take_own_handle(&value, in, st));
     TD_TRY(result_keep(in, &value.handle, name, st));
-    held_settle(in->held, true);
+    variables_settle(in->variables, true);
     return TD_OK;
 }
 
@@ -99,7 +103,7 @@ static td_code drop_in_transit(uint64_t *n_dropped, const invocation *in, const 
 static td_code remove_one(const invocation *in, const char *word, td_status *st) {
     if (in->flags[FLAG_TRANSIT])
         return drop_in_transit(&(uint64_t){0}, in, "name", word, st);
-    return held_is_meant(in, word) ? held_release(in->held, word, st) : td_delete(in->client, word, st);
+    return variable_is_meant(in, word) ? variables_release(in->variables, word, st) : td_delete(in->client, word, st);
 }
 
 /* Like rm(1), it goes on after a failure. The first is the one reported, unless a later one may have deleted. */
@@ -120,7 +124,7 @@ static td_code remove_all(uint64_t *n_deleted, const invocation *in, td_status *
         return td_fail(st, TD_NOT_FOUND, "%s; rm takes no patterns, but has --prefix", st->message);
     if (!failed)
         return TD_OK;
-    return held_is_meant(in, failed) || in->flags[FLAG_TRANSIT] ? st->code : name_suggest(in->client, failed, st);
+    return variable_is_meant(in, failed) || in->flags[FLAG_TRANSIT] ? st->code : name_suggest(in->client, failed, st);
 }
 
 static td_code rm(const invocation *in, td_status *st) {
@@ -149,4 +153,67 @@ const command command_rm = {
     .max_words = SIZE_MAX,
     .kinds = {WORD_NAME},
     .run = rm,
+};
+
+/* ---- ls ---- */
+
+static td_code print_table(const td_entry *entries, size_t n, bool in_transit, td_status *st) {
+    __attribute__((cleanup(table_deinit))) table t =
+        table_with_headings(in_transit ? "ID KIND DTYPE SHAPE >SIZE DEVICE >AGE >EXPIRES"
+                                       : "NAME KIND DTYPE SHAPE >SIZE DEVICE >AGE >EXPIRES");
+    for (const td_entry *e = entries; e < entries + n; e++) {
+        describe_row(&t, e->name, e->info);
+        table_add_duration(&t, e->age_ms);
+        if (e->ttl_ms)
+            table_add_duration(&t, e->ttl_ms);
+        else
+            table_add(&t, "-");
+    }
+    if (n == 0 && isatty(STDOUT_FILENO))
+        puts(in_transit ? "No references in transit." : "No names.");
+    return n ? table_print(&t, stdout, st) : TD_OK;
+}
+
+static void print_json(const td_entry *entries, size_t n) {
+    json_open(NULL, '{');
+    json_open("entries", '[');
+    for (const td_entry *e = entries; e < entries + n; e++) {
+        json_open(NULL, '{');
+        describe_listed_json(e);
+        json_close('}');
+    }
+    json_close(']');
+    json_close('}');
+}
+
+static td_code ls(const invocation *in, td_status *st) {
+    const char *word = in->n_words ? in->words[0] : "";
+    const bool is_pattern = strpbrk(word, "*?[");
+    char prefix[TD_MAX_NAME_BYTES + 2];
+    snprintf(prefix, sizeof prefix, "%.*s", (int)strcspn(word, is_pattern ? "*?[\\" : ""), word);
+    __attribute__((cleanup(listing_deinit))) listing s = {.in_transit = in->flags[FLAG_TRANSIT]};
+    TD_TRY(
+        listing_fetch_names(&s, in->client, prefix, is_pattern ? word : NULL, (name_order)in->numbers[FLAG_SORT], st));
+    if (in->json)
+        print_json(s.names, s.n_names);
+    else if (!in->flags[FLAG_QUIET])
+        return print_table(s.names, s.n_names, s.in_transit, st);
+    for (size_t i = 0; !in->json && i < s.n_names; i++) {
+        print_escaped(stdout, s.names[i].name, strlen(s.names[i].name));
+        putchar('\n');
+    }
+    return TD_OK;
+}
+
+const command command_ls = {
+    .name = "ls",
+    .usage = "[PREFIX|PATTERN]",
+    .summary = "List names, with their sizes, devices, ages and expiry",
+    .details = "A word with *, ? or [ in it is a shell pattern for the whole name.\n"
+               "A reference is in transit from its sending until a process loads it.\n\n"
+               "  tensorctl ls 'run-*/loss' --sort size\n",
+    .flags = FLAG(SORT) | FLAG(QUIET) | FLAG(TRANSIT),
+    .max_words = 1,
+    .kinds = {WORD_NAME},
+    .run = ls,
 };

@@ -7,7 +7,7 @@
 /* The library allows a second more. */
 enum { ANSWER_MS = 2000 };
 
-static void set_patience(const invocation *in, td_connect_options *options) {
+static void set_timeouts(const invocation *in, td_connect_options *options) {
     if (in->flags[FLAG_TIMEOUT])
         options->timeout_ms = in->numbers[FLAG_TIMEOUT];
     else
@@ -32,6 +32,6 @@ const command command_ping = {
     .summary = "Succeed only if a daemon answers",
     .details = "It has 3 seconds. With --timeout it has that long, and need not have started.\n",
     .flags = FLAG(TIMEOUT),
-    .adjust_connection = set_patience,
+    .adjust_connection = set_timeouts,
     .run = ping,
 };

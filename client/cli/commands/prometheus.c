@@ -69,7 +69,7 @@ static void print_sample(const char *metric, const char *label, const char *text
     printf("} %" PRIu64 "\n", value);
 }
 
-static void print_devices(const survey *s) {
+static void print_devices(const listing *s) {
     const td_device *end = s->devices + s->n_devices;
     print_family("tensord_device_available", "gauge", "Whether the device can be used.");
     for (const td_device *d = s->devices; d < end; d++)
@@ -99,7 +99,7 @@ static void print_histogram(const td_op *op) {
     print_sample("tensord_op_duration_seconds_count", "op", op->name, op->n_calls);
 }
 
-static void print_ops(const survey *s) {
+static void print_ops(const listing *s) {
     print_family("tensord_op_failures_total", "counter", "Requests that ended in an error.");
     for (size_t i = 0; i < s->n_ops; i++)
         print_sample("tensord_op_failures_total", "op", s->ops[i].name, s->ops[i].n_failures);
@@ -125,7 +125,7 @@ static void print_sums(const char *metric, const char *help, const td_holder *cl
     }
 }
 
-td_code prometheus_print(const survey *s, td_status *st) {
+td_code prometheus_print(const listing *s, td_status *st) {
     td_holder *clients = calloc(s->n_holders + 1, sizeof *clients);
     if (!clients)
         return td_fail_memory(st, "the clients");

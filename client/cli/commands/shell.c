@@ -1,10 +1,10 @@
 /* shell, and the commands that only it has. */
 #include "client/cli/editor.h"
-#include "client/cli/held.h"
-#include "client/cli/interrupt.h"
 #include "client/cli/line.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
+#include "client/cli/print/terminal.h"
+#include "client/cli/variable.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -24,8 +24,10 @@ typedef struct {
 
 static td_code run_line(shell *s, const char *text, td_status *st) {
     const invocation *outer = s->outer;
-    s->line = (invocation){
-        .json = outer->json, .client = outer->client, .held = outer->held, .input_is_script = outer->input_is_script};
+    s->line = (invocation){.json = outer->json,
+                           .client = outer->client,
+                           .variables = outer->variables,
+                           .input_is_script = outer->input_is_script};
     const uint8_t bad_byte = (uint8_t)text[td_text_valid_bytes(text, strlen(text))];
     if (bad_byte)
         return td_fail(st, TD_INVALID_ARGUMENT, TD_NOT_UTF8, bad_byte);
@@ -39,7 +41,7 @@ static td_code run_line(shell *s, const char *text, td_status *st) {
     if (l.n_words == 0)
         return TD_OK;
     const td_code code = invocation_run(&s->line, l.words + has_program, st);
-    held_settle(outer->held, false);
+    variables_settle(outer->variables, false);
     s->has_ended = code == TD_OK && s->line.command == &command_exit && !s->line.flags[FLAG_HELP];
     return code;
 }
@@ -134,11 +136,11 @@ static void converse(shell *s) {
 }
 
 static td_code run(const invocation *in, td_status *st) {
-    __attribute__((cleanup(held_deinit))) held handles = {0};
+    __attribute__((cleanup(variables_deinit))) variable_list handles = {0};
     invocation outer = *in;
     shell s = {.outer = &outer, .input = stdin};
     const bool has_file = in->n_words && strcmp(in->words[0], "-") != 0, has_person = !has_file && isatty(STDIN_FILENO);
-    outer.held = &handles;
+    outer.variables = &handles;
     outer.input_is_script = !has_file && !has_person;
     td_code code = TD_OK;
     if (has_person)
@@ -171,19 +173,19 @@ static td_code list_handles(const invocation *in, td_status *st) {
         json_open(NULL, '{');
         json_open("entries", '[');
     }
-    for (const held_handle *h = in->held->first; h; h = h->next) {
+    for (const variable *h = in->variables->first; h; h = h->next) {
         const td_info *info;
         TD_TRY(td_handle_info(&info, h->handle, st));
         if (in->json)
             describe_entry(h->word, info, true);
         else
-            describe_cells(&t, h->word, info);
+            describe_row(&t, h->word, info);
     }
     if (in->json) {
         json_close(']');
         json_close('}');
     }
-    return !in->json && in->held->first ? table_print(&t, stdout, st) : TD_OK;
+    return !in->json && in->variables->first ? table_print(&t, stdout, st) : TD_OK;
 }
 
 const command command_handles = {

@@ -35,7 +35,7 @@ static void op_json(const td_op *op) {
     json_close('}');
 }
 
-void stats_json(const survey *s) {
+void stats_json(const listing *s) {
     counters_json(s->counters, s->n_counters);
     json_open("devices", '[');
     for (size_t i = 0; i < s->n_devices; i++)
@@ -56,7 +56,7 @@ static void print_counters(int indent, const td_counter *counters, size_t n) {
     }
 }
 
-static td_code print_text(const survey *s, td_status *st) {
+static td_code print_text(const listing *s, td_status *st) {
     print_counters(0, s->counters, s->n_counters);
     for (const td_device *d = s->devices; d < s->devices + s->n_devices; d++) {
         printf("\n%s: %s", TD_QUOTED(d->name), d->available ? "" : "unavailable: ");
@@ -107,10 +107,10 @@ static td_code print_one(const invocation *in, td_status *st) {
 static td_code stats(const invocation *in, td_status *st) {
     if (in->n_words)
         return print_one(in, st);
-    __attribute__((cleanup(survey_deinit))) survey s = {0};
-    TD_TRY(survey_statistics(&s, in->client, st));
+    __attribute__((cleanup(listing_deinit))) listing s = {0};
+    TD_TRY(listing_fetch_statistics(&s, in->client, st));
     if (in->flags[FLAG_PROMETHEUS]) {
-        TD_TRY(survey_holders(&s, in->client, st));
+        TD_TRY(listing_fetch_holders(&s, in->client, st));
         return prometheus_print(&s, st);
     }
     if (!in->json)

@@ -1,10 +1,9 @@
 /* top: memory, its holders, and the busiest ops, again and again. */
 #include "client/cli/commands/monitor.h"
-#include "client/cli/interrupt.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/progress.h"
-#include "client/cli/print/screen.h"
+#include "client/cli/print/terminal.h"
 #include "client/cli/request.h"
 
 #include <inttypes.h>
@@ -16,29 +15,29 @@ enum { DEFAULT_INTERVAL_MS = 1000, BAR_COLUMNS = 30, WIDE_COLUMNS = 120, PLAIN_R
 typedef struct {
     const invocation *in;
     bool is_live; /* It has the screen. */
-    survey now, before;
-    int64_t now_ms, before_ms; /* The second is 0 until there is an earlier survey. */
+    listing now, before;
+    int64_t now_ms, before_ms; /* The second is 0 until there is an earlier listing. */
 } monitor;
 
 static void monitor_deinit(monitor *m) {
     if (m->is_live)
         screen_leave();
-    survey_deinit(&m->now);
-    survey_deinit(&m->before);
+    listing_deinit(&m->now);
+    listing_deinit(&m->before);
 }
 
 static td_code look(monitor *m, td_status *st) {
-    survey_deinit(&m->before);
+    listing_deinit(&m->before);
     m->before = m->now;
     m->before_ms = m->now_ms;
-    m->now = (survey){0};
+    m->now = (listing){0};
     m->now_ms = now_ms();
-    TD_TRY(survey_statistics(&m->now, m->in->client, st));
-    TD_TRY(survey_holders(&m->now, m->in->client, st));
-    return m->in->json ? TD_OK : survey_names(&m->now, m->in->client, NULL, NULL, BY_SIZE, st);
+    TD_TRY(listing_fetch_statistics(&m->now, m->in->client, st));
+    TD_TRY(listing_fetch_holders(&m->now, m->in->client, st));
+    return m->in->json ? TD_OK : listing_fetch_names(&m->now, m->in->client, NULL, NULL, BY_SIZE, st);
 }
 
-static uint64_t counter(const survey *s, const char *name) { return counters_value(s->counters, s->n_counters, name); }
+static uint64_t counter(const listing *s, const char *name) { return counters_value(s->counters, s->n_counters, name); }
 
 /* A count that has fallen began again in a new daemon. */
 static uint64_t growth(uint64_t now, uint64_t before) { return now >= before ? now - before : now; }
@@ -49,7 +48,7 @@ static double per_second(const monitor *m, uint64_t n) {
 
 /* Returns the number of lines. */
 static size_t print_summary(const monitor *m, FILE *to) {
-    const survey *s = &m->now;
+    const listing *s = &m->now;
     size_t n_lines = 2;
     fprintf(to, "tensord at %s%s\n", TD_QUOTED(td_client_address(m->in->client)), m->is_live ? "   (q quits)" : "");
     static const char *const nouns[][2] = {

@@ -41,7 +41,7 @@ static const char *format_shape(char out[TD_SHAPE_TEXT_BYTES], const td_info *in
     return td_shape_init(&shape, info->shape, info->rank, NULL) == TD_OK ? td_shape_format(out, &shape) : "unknown";
 }
 
-void describe_cells(table *t, const char *name, const td_info *info) {
+void describe_row(table *t, const char *name, const td_info *info) {
     char shape[TD_SHAPE_TEXT_BYTES];
     table_add(t, name);
     table_add(t, describe_kind(info->kind));

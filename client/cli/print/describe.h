@@ -10,7 +10,7 @@ const char *describe_kind(td_kind kind);
 const char *describe_kind_in_prose(td_kind kind);
 
 /* The cells NAME, KIND, DTYPE, SHAPE, SIZE and DEVICE. */
-void describe_cells(table *t, const char *name, const td_info *info);
+void describe_row(table *t, const char *name, const td_info *info);
 /* One line, "x: float32 [2, 3], 24 B on cpu", or one object. */
 void describe_entry(const char *name, const td_info *info, bool json);
 /* Members for the open object. */

@@ -7,31 +7,31 @@
 #include <string.h>
 
 static struct {
-    char held[1 << 20];
-    size_t n_held;
+    char pending[1 << 20];
+    size_t n_pending;
     int depth;
     bool needs_comma, printed;
 } document;
 
 void json_flush(void) {
-    fwrite(document.held, 1, document.n_held, stdout);
-    document.printed = document.depth > 0 && (document.printed || document.n_held > 0);
-    document.n_held = 0;
+    fwrite(document.pending, 1, document.n_pending, stdout);
+    document.printed = document.depth > 0 && (document.printed || document.n_pending > 0);
+    document.n_pending = 0;
 }
 
 void json_discard(void) {
     if (document.printed)
         putchar('\n');
-    document.n_held = 0;
+    document.n_pending = 0;
     document.depth = 0;
     document.needs_comma = document.printed = false;
 }
 
 static void append(const char *text, size_t length) {
     for (size_t i = 0; i < length; i++) {
-        if (document.n_held == sizeof document.held)
+        if (document.n_pending == sizeof document.pending)
             json_flush();
-        document.held[document.n_held++] = text[i];
+        document.pending[document.n_pending++] = text[i];
     }
 }
 

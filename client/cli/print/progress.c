@@ -1,6 +1,5 @@
 #include "client/cli/print/progress.h"
 
-#include "client/cli/interrupt.h"
 #include "client/cli/print/terminal.h"
 #include "client/cli/request.h"
 

@@ -106,7 +106,7 @@ void real_format(char out[REAL_TEXT_BYTES], td_dtype dtype, double value, bool i
 
 static int larger(int a, int b) { return a > b ? a : b; }
 
-void real_column_survey(real_column *c, double value) {
+void real_column_add_range(real_column *c, double value) {
     c->has_special |= !isfinite(value);
     c->has_minus_infinity |= value == -INFINITY;
     if (isfinite(value) && value != 0) {

@@ -8,8 +8,8 @@
 
 enum { REAL_TEXT_BYTES = 48 };
 
-/* One notation and width for the elements of an array. Set the first two fields, survey every element, and then
- * measure every element. */
+/* One notation and width for the elements of an array. Set the first two fields, add the range of every element, and
+ * then measure every element. */
 typedef struct {
     td_dtype dtype;
     bool has_plus;
@@ -19,7 +19,7 @@ typedef struct {
     int n_before, n_after, n_exponent; /* Characters around the point, and the exponent's digits. */
 } real_column;
 
-void real_column_survey(real_column *c, double value);
+void real_column_add_range(real_column *c, double value);
 void real_column_measure(real_column *c, double value);
 /* Padded to the column's width. */
 void real_column_format(char out[REAL_TEXT_BYTES], const real_column *c, double value);

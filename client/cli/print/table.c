@@ -23,8 +23,8 @@ void table_deinit(table *t) { td_stream_deinit(&t->cells); }
 void table_add_clipped(table *t, const char *text, size_t n_columns) {
     const size_t length = strlen(text), capacity = 4 * length + 8;
     size_t *widest = &t->widths[t->n_cells++ % t->n_columns];
-    t->starved |= !td_stream_reserve(&t->cells, capacity);
-    if (t->starved)
+    t->out_of_memory |= !td_stream_reserve(&t->cells, capacity);
+    if (t->out_of_memory)
         return;
     char *cell = (char *)t->cells.data + t->cells.end;
     if (text_width(td_text_escape(cell, capacity, text, length)) > n_columns)
@@ -87,7 +87,7 @@ static const char *print_row(const table *t, const char *cell, FILE *to) {
 }
 
 td_code table_print(const table *t, FILE *to, td_status *st) {
-    if (t->starved)
+    if (t->out_of_memory)
         return td_fail_memory(st, "a table");
     const char *row = (const char *)t->cells.data;
     for (size_t i = 0; i < t->n_cells / t->n_columns; i++) {

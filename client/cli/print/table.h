@@ -16,7 +16,7 @@ typedef struct {
 
     td_stream cells; /* Each ends in a NUL. */
     size_t n_cells, widths[TABLE_MAX_COLUMNS];
-    bool starved;
+    bool out_of_memory;
 } table;
 
 /* Such as "NAME >SIZE", where > aligns a column to the right. */

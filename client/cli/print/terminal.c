@@ -2,9 +2,15 @@
 
 #include "proto/text.h"
 
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <termios.h>
+#include <time.h>
 #include <unistd.h>
 #include <wchar.h>
 
@@ -56,4 +62,108 @@ void print_escaped(FILE *to, const char *text, size_t length) {
         n += n == 0;
         fputs(td_text_escape(escaped, sizeof escaped, text + at, n), to);
     }
+}
+
+/* ---- Ctrl-C ---- */
+
+static volatile sig_atomic_t pending;
+
+static void note(int number) {
+    static struct timespec first;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (!pending) {
+        first = now;
+    } else if ((now.tv_sec - first.tv_sec) * 1000 + (now.tv_nsec - first.tv_nsec) / 1000000 >= 1000) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    pending = true;
+}
+
+void interrupt_arm(void) {
+    pending = false;
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = note}, NULL);
+}
+
+bool interrupt_is_pending(void) { return pending; }
+
+/* ---- The whole screen ---- */
+
+#define ENTER "\033[?1049h\033[?25l" /* The alternate screen, without a cursor. */
+#define LEAVE "\033[0m\033[?25h\033[?1049l"
+
+static const int signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
+enum { N_SIGNALS = sizeof signals / sizeof *signals };
+
+static struct {
+    bool has_keyboard;
+    struct termios cooked, raw;
+    struct sigaction before[N_SIGNALS];
+} screen;
+
+/* Safe in a signal handler. */
+static void switch_to(const struct termios *mode, const char *sequence) {
+    if (screen.has_keyboard)
+        tcsetattr(STDIN_FILENO, TCSANOW, mode);
+    const ssize_t written = write(STDOUT_FILENO, sequence, strlen(sequence));
+    (void)written;
+}
+
+/* Lets the signal do what it would have done, with the terminal in order meanwhile. */
+static void step_aside(int number) {
+    const int error = errno;
+    for (size_t i = 0; i < N_SIGNALS && number != SIGWINCH; i++) {
+        if (signals[i] != number)
+            continue;
+        struct sigaction ours;
+        switch_to(&screen.cooked, LEAVE);
+        sigaction(number, &screen.before[i], &ours);
+        raise(number);
+        sigaction(number, &ours, NULL);
+        switch_to(&screen.raw, ENTER);
+    }
+    errno = error;
+}
+
+void screen_enter(void) {
+    fflush(stdout);
+    screen.has_keyboard = tcgetattr(STDIN_FILENO, &screen.cooked) == 0;
+    screen.raw = screen.cooked;
+    screen.raw.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
+    screen.raw.c_cc[VMIN] = 1;
+    screen.raw.c_cc[VTIME] = 0;
+    const struct sigaction ours = {.sa_handler = step_aside, .sa_flags = SA_NODEFER | SA_RESTART};
+    for (size_t i = 0; i < N_SIGNALS; i++)
+        sigaction(signals[i], &ours, &screen.before[i]);
+    switch_to(&screen.raw, ENTER);
+}
+
+void screen_leave(void) {
+    fflush(stdout);
+    switch_to(&screen.cooked, LEAVE);
+    for (size_t i = 0; i < N_SIGNALS; i++)
+        sigaction(signals[i], &screen.before[i], NULL);
+}
+
+void screen_show(char *text) {
+    const terminal_size size = terminal_measure(stdout);
+    for (size_t row = 1; row <= size.n_rows; row++) {
+        const char *line = text ? strsep(&text, "\n") : "";
+        const bool is_heading = *line == '\f';
+        line += is_heading;
+        /* The last column stays empty, since terminals differ in what erasing does once it is filled. */
+        printf("\033[%zuH%s%.*s%s\033[K", row, is_heading ? terminal_style(stdout, STYLE_HEADING) : "",
+               (int)text_fit(line, size.n_columns - 1), line, is_heading ? terminal_style(stdout, STYLE_PLAIN) : "");
+    }
+    fflush(stdout);
+}
+
+int screen_await_key(int64_t timeout_ms) {
+    struct pollfd keyboard = {.fd = screen.has_keyboard ? STDIN_FILENO : -1, .events = POLLIN};
+    unsigned char key;
+    if (poll(&keyboard, 1, timeout_ms < INT_MAX ? (int)timeout_ms : INT_MAX) <= 0)
+        return SCREEN_NO_KEY;
+    /* A terminal that has gone is as good as a request to quit. */
+    return read(STDIN_FILENO, &key, 1) == 1 ? key : 'q';
 }

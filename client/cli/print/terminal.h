@@ -1,8 +1,9 @@
-/* What differs when output goes to a terminal. */
+/* The terminal: styles, the width of text, Ctrl-C, and the whole screen. */
 #ifndef CLI_PRINT_TERMINAL_H
 #define CLI_PRINT_TERMINAL_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 typedef enum { STYLE_PLAIN, STYLE_HEADING, STYLE_ERROR } style;
@@ -24,5 +25,22 @@ size_t text_width(const char *text);
 size_t text_fit(const char *text, size_t n_columns);
 /* Prints anyone's text with its control characters escaped. */
 void print_escaped(FILE *to, const char *text, size_t length);
+
+/* ---- Ctrl-C. In the interactive shell it ends one command, and anywhere else the process ---- */
+
+/* Catches Ctrl-C, and forgets the last. If one has gone unheeded for a second, another ends the process. */
+void interrupt_arm(void);
+bool interrupt_is_pending(void);
+
+/* ---- The whole screen, for a live display. A signal that ends or stops the process first puts it back ---- */
+
+void screen_enter(void);
+void screen_leave(void);
+/* Shows as much of the text as fits, and changes it. A line that starts with a form feed is a heading. */
+void screen_show(char *text);
+
+enum { SCREEN_NO_KEY = -1 };
+/* Returns a key, or SCREEN_NO_KEY after the timeout or a signal, such as that of a new size. */
+int screen_await_key(int64_t timeout_ms);
 
 #endif

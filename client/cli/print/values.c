@@ -1,14 +1,65 @@
 #include "client/cli/print/values.h"
 
-#include "client/cli/interrupt.h"
-#include "client/cli/print/cursor.h"
+#include "client/cli/print/json.h"
 #include "client/cli/print/real.h"
 #include "client/cli/print/terminal.h"
+#include "client/formats/element.h"
+#include "client/lib/tensord.h"
+#include "proto/shape.h"
 #include "proto/text.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+
+/* Visits a tensor's elements in order, leaving out the middle of each long axis if `shortened`. */
+typedef struct {
+    const td_data *data;
+    td_shape shape;
+    bool shortened;
+    int64_t index[TD_MAX_RANK];
+    int n_closed; /* How many lists ended in the last step. */
+    bool skipped; /* Whether that step left items out. */
+    const char *at;
+} cursor;
+
+static element_string cursor_string(const cursor *c) { return element_next_string(&(const char *){c->at}); }
+
+enum { EDGE_ITEMS = 3 }; /* NumPy's default. */
+
+td_code values_check(td_shape *out, const td_data *data, td_status *st) {
+    if (!td_dtype_name(data->dtype))
+        return td_fail(st, TD_UNIMPLEMENTED, "this tensorctl does not know dtype %d", (int)data->dtype);
+    return td_shape_init(out, data->shape, data->rank, st);
+}
+
+static td_code cursor_init(cursor *c, const td_data *data, td_status *st) {
+    *c = (cursor){.data = data, .at = data->bytes};
+    return values_check(&c->shape, data, st);
+}
+
+static void pass_elements(cursor *c, int64_t n) {
+    c->at += (size_t)n * td_dtype_size(c->data->dtype);
+    for (; c->data->dtype == TD_STRING && n > 0; n--)
+        element_next_string(&c->at);
+}
+
+/* False at the end. */
+static bool cursor_step(cursor *c) {
+    int axis = c->shape.rank - 1;
+    for (c->n_closed = 0; axis >= 0 && ++c->index[axis] == c->shape.dims[axis]; c->n_closed++)
+        c->index[axis--] = 0;
+    if (axis < 0)
+        return false;
+    const int64_t n_middle = c->shape.dims[axis] - 2 * EDGE_ITEMS;
+    c->skipped = c->shortened && c->index[axis] == EDGE_ITEMS && n_middle > 0;
+    c->index[axis] += c->skipped ? n_middle : 0;
+    if (c->data->size_bytes)
+        pass_elements(c, 1 + (c->skipped ? n_middle * td_shape_product(&c->shape, axis + 1, c->shape.rank) : 0));
+    return true;
+}
+
+/* ---- Single elements ---- */
 
 enum {
     NUMBER_BYTES = 2 * REAL_TEXT_BYTES + 4,
@@ -67,7 +118,7 @@ static columns measure(const cursor *start) {
         cursor c = *start;
         do {
             for (size_t i = 0; i < count_parts(dtype); i++)
-                (pass == 0 ? real_column_survey : real_column_measure)(&all.parts[i], part_of(&c, i));
+                (pass == 0 ? real_column_add_range : real_column_measure)(&all.parts[i], part_of(&c, i));
             const int width = count_parts(dtype) ? 0 : (int)strlen(format_whole((char[INTEGER_TEXT_BYTES]){0}, &c));
             all.whole_width = width > all.whole_width ? width : all.whole_width;
         } while (cursor_step(&c) && !interrupt_is_pending());
@@ -206,4 +257,61 @@ td_code values_print(const td_data *data, bool in_full, td_status *st) {
         print_array(&c);
     putchar('\n');
     return interrupt_is_pending() ? td_fail(st, TD_CANCELLED, "interrupted") : TD_OK;
+}
+
+/* ---- JSON ---- */
+
+/* An empty tensor can have any number of empty rows at no cost to the daemon. */
+enum { MAX_EMPTY_ROWS = 1 << 20 };
+
+void values_json_real(const char *key, td_dtype dtype, double value) {
+    char text[REAL_TEXT_BYTES];
+    /* A whole number is spelled exactly, so that 65504 does not become 65500.0. */
+    real_format(text, value == trunc(value) && fabs(value) < 1e16 ? TD_FLOAT64 : dtype, value, false);
+    if (isfinite(value))
+        json_raw(key, text);
+    else
+        json_text(key, isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
+}
+
+static void json_element(const char *key, const cursor *c) {
+    const td_dtype dtype = c->data->dtype, part = element_part(dtype);
+    if (dtype == TD_STRING) {
+        json_bytes(key, cursor_string(c).text, cursor_string(c).length);
+    } else if (dtype == TD_BOOL) {
+        json_bool(key, *c->at);
+    } else if (part != dtype) {
+        json_open(key, '[');
+        values_json_real(NULL, part, element_get_real(part, c->at));
+        values_json_real(NULL, part, element_get_real(part, c->at + td_dtype_size(part)));
+        json_close(']');
+    } else if (element_class_of(dtype) == CLASS_REAL) {
+        values_json_real(key, dtype, element_get_real(dtype, c->at));
+    } else {
+        json_raw(key, INTEGER_TEXT(element_get_integer(dtype, c->at)));
+    }
+}
+
+td_code values_json(const char *key, const td_data *data, td_status *st) {
+    cursor c;
+    TD_TRY(cursor_init(&c, data, st));
+    /* The first empty axis is walked as if its lists were the elements. */
+    for (int axis = 0; axis < c.shape.rank; axis++)
+        if (c.shape.dims[axis] == 0)
+            c.shape.rank = axis;
+    if (data->size_bytes == 0 && td_shape_count(&c.shape) > MAX_EMPTY_ROWS)
+        c.shape.rank = 0;
+    c.n_closed = c.shape.rank;
+    for (bool more = true; more; key = NULL) {
+        for (int i = 0; i < c.n_closed; i++, key = NULL)
+            json_open(key, '[');
+        if (data->size_bytes)
+            json_element(key, &c);
+        else
+            json_raw(key, "[]");
+        more = cursor_step(&c);
+        for (int i = 0; i < c.n_closed; i++)
+            json_close(']');
+    }
+    return TD_OK;
 }

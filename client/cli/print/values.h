@@ -4,7 +4,10 @@
 
 #include "client/formats/element.h"
 #include "client/lib/tensord.h"
+#include "proto/shape.h"
 
+/* Gives the tensor's shape, and refuses a dtype that this program does not know. */
+td_code values_check(td_shape *out, const td_data *data, td_status *st);
 /* As NumPy's str() would, which shortens a large tensor. */
 td_code values_print(const td_data *data, bool in_full, td_status *st);
 /* All of them, as nested arrays. */

@@ -1,4 +1,4 @@
-#include "client/cli/held.h"
+#include "client/cli/variable.h"
 
 #include "client/cli/suggestion.h"
 
@@ -12,9 +12,11 @@ enum { MAX_WORD_BYTES = 64 };
 static bool starts_move(const char *word) { return strncmp(word, MOVE "%", strlen(MOVE "%")) == 0; }
 static bool is_move(const char *word) { return starts_move(word) && word[strlen(word) - 1] == ')'; }
 
-bool held_is_meant(const invocation *in, const char *word) { return in->held && (*word == '%' || starts_move(word)); }
+bool variable_is_meant(const invocation *in, const char *word) {
+    return in->variables && (*word == '%' || starts_move(word));
+}
 
-td_code held_check_word(const char *word, td_status *st) {
+td_code variable_check_word(const char *word, td_status *st) {
     size_t length = 1;
     while (isalnum((unsigned char)word[length]) || word[length] == '_')
         length++;
@@ -24,62 +26,62 @@ td_code held_check_word(const char *word, td_status *st) {
     return TD_OK;
 }
 
-static held_handle **place_of(held *h, const char *word) {
-    held_handle **at = &h->first;
+static variable **place_of(variable_list *list, const char *word) {
+    variable **at = &list->first;
     while (*at && strcmp((*at)->word, word) < 0)
         at = &(*at)->next;
     return at;
 }
 
-static void drop(held_handle **at) {
-    held_handle *entry = *at;
-    *at = entry->next;
-    td_release(entry->handle);
-    free(entry);
+static void drop(variable **at) {
+    variable *v = *at;
+    *at = v->next;
+    td_release(v->handle);
+    free(v);
 }
 
-td_code held_find(held_handle **out, held *h, const char *word, td_status *st) {
+td_code variables_find(variable **out, variable_list *list, const char *word, td_status *st) {
     char plain[MAX_WORD_BYTES + 2];
     const size_t skipped = is_move(word) ? strlen(MOVE) : 0;
     snprintf(plain, sizeof plain, "%.*s", (int)(strlen(word) - skipped - is_move(word)), word + skipped);
-    held_handle *entry = *place_of(h, plain);
-    if (entry && strcmp(entry->word, plain) == 0) {
-        entry->moving |= is_move(word);
-        *out = entry;
+    variable *v = *place_of(list, plain);
+    if (v && strcmp(v->word, plain) == 0) {
+        v->moving |= is_move(word);
+        *out = v;
         return TD_OK;
     }
     suggestion s = {.typed = plain};
-    for (entry = h->first; entry && strlen(plain) > strlen("%a"); entry = entry->next)
-        suggestion_consider(&s, entry->word);
+    for (v = list->first; v && strlen(plain) > strlen("%a"); v = v->next)
+        suggestion_consider(&s, v->word);
     td_status_set(st, TD_NOT_FOUND, "there is no handle %s", TD_QUOTED(plain));
     (void)suggestion_offer(&s, "'handles' lists them", st);
     return TD_NOT_FOUND;
 }
 
-td_code held_take(held *h, const char *word, td_handle **handle, td_status *st) {
-    TD_TRY(held_check_word(word, st));
-    held_handle *entry = malloc(sizeof *entry + strlen(word) + 1), **at = place_of(h, word);
-    if (!entry)
+td_code variables_set(variable_list *list, const char *word, td_handle **handle, td_status *st) {
+    TD_TRY(variable_check_word(word, st));
+    variable *v = malloc(sizeof *v + strlen(word) + 1), **at = place_of(list, word);
+    if (!v)
         return td_fail_memory(st, "a handle");
     if (*at && strcmp((*at)->word, word) == 0)
         drop(at);
-    *entry = (held_handle){.next = *at, .handle = *handle};
-    memcpy(entry->word, word, strlen(word) + 1);
-    *at = entry;
+    *v = (variable){.next = *at, .handle = *handle};
+    memcpy(v->word, word, strlen(word) + 1);
+    *at = v;
     *handle = NULL;
     return TD_OK;
 }
 
-td_code held_release(held *h, const char *word, td_status *st) {
-    held_handle *entry;
-    TD_TRY(held_find(&entry, h, word, st));
-    entry->moving = true;
-    held_settle(h, true);
+td_code variables_release(variable_list *list, const char *word, td_status *st) {
+    variable *v;
+    TD_TRY(variables_find(&v, list, word, st));
+    v->moving = true;
+    variables_settle(list, true);
     return TD_OK;
 }
 
-void held_settle(held *h, bool moved) {
-    for (held_handle **at = h ? &h->first : NULL; at && *at;) {
+void variables_settle(variable_list *list, bool moved) {
+    for (variable **at = list ? &list->first : NULL; at && *at;) {
         if ((*at)->moving && moved) {
             drop(at);
         } else {
@@ -89,7 +91,7 @@ void held_settle(held *h, bool moved) {
     }
 }
 
-void held_deinit(held *h) {
-    while (h->first)
-        drop(&h->first);
+void variables_deinit(variable_list *list) {
+    while (list->first)
+        drop(&list->first);
 }

@@ -1,4 +1,4 @@
-#include "client/formats/text.h"
+#include "client/formats/json_object.h"
 
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
@@ -11,7 +11,7 @@ enum { MAX_VALUES = 1 << 22 }; /* Jansson takes up to about 200 bytes for each. 
 
 /* Refuses JSON that is too large, and finds the length of its longest string, number or word. */
 static td_code measure(size_t *longest_bytes, const char *text, size_t length, const char *what, td_status *st) {
-    if (length > TEXT_MAX_OBJECT_BYTES)
+    if (length > OBJECT_MAX_BYTES)
         return fail_invalid(st, "expected %s to be at most 100 MB, got %zu bytes", what, length);
     size_t n_values = 0;
     bool quoted = false;
@@ -27,7 +27,7 @@ static td_code measure(size_t *longest_bytes, const char *text, size_t length, c
     return TD_OK;
 }
 
-td_code text_check_size(const char *text, size_t length, const char *what, td_status *st) {
+td_code object_check_size(const char *text, size_t length, const char *what, td_status *st) {
     return measure(&(size_t){0}, text, length, what, st);
 }
 
@@ -50,8 +50,7 @@ static size_t feed_parser(void *out, size_t n, void *context) {
     return n;
 }
 
-td_code text_parse_object(json_t **out, const char *text, size_t length, size_t flags, const char *what,
-                          td_status *st) {
+td_code object_parse(json_t **out, const char *text, size_t length, size_t flags, const char *what, td_status *st) {
     const size_t brace = strspn(text, BLANKS);
     size_t key_bytes = 0;
     if (text[brace] != '{')

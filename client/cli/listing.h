@@ -1,6 +1,6 @@
 /* Copies of the daemon's listings, for commands that sort them or go over them more than once. */
-#ifndef CLI_SURVEY_H
-#define CLI_SURVEY_H
+#ifndef CLI_LISTING_H
+#define CLI_LISTING_H
 
 #include "client/cli/cli.h"
 #include "proto/frame.h"
@@ -18,19 +18,19 @@ typedef struct {
     td_stream gathered;
     const char *pattern;
     td_arena arena;
-    bool starved;
-} survey;
+    bool out_of_memory;
+} listing;
 
 /* As --sort lists them. */
 typedef enum { BY_NAME, BY_SIZE, BY_AGE } name_order;
 
 /* The pattern may be NULL. */
-td_code survey_names(survey *s, td_client *client, const char *prefix, const char *pattern, name_order order,
-                     td_status *st);
+td_code listing_fetch_names(listing *s, td_client *client, const char *prefix, const char *pattern, name_order order,
+                            td_status *st);
 /* The counters, the devices and the ops. */
-td_code survey_statistics(survey *s, td_client *client, td_status *st);
-td_code survey_holders(survey *s, td_client *client, td_status *st);
-void survey_deinit(survey *s);
+td_code listing_fetch_statistics(listing *s, td_client *client, td_status *st);
+td_code listing_fetch_holders(listing *s, td_client *client, td_status *st);
+void listing_deinit(listing *s);
 
 /* 0 if there is no such counter. */
 uint64_t counters_value(const td_counter *counters, size_t n, const char *name);

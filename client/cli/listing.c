@@ -1,4 +1,4 @@
-#include "client/cli/survey.h"
+#include "client/cli/listing.h"
 
 #include "client/lib/listing.h"
 
@@ -6,37 +6,39 @@
 #include <stdlib.h>
 
 /* NULL if memory ran out. */
-static void *keep(survey *s, const void *bytes, size_t size) {
+static void *keep(listing *s, const void *bytes, size_t size) {
     s->arena.max_heap_bytes = SIZE_MAX;
     void *copy = td_arena_alloc(&s->arena, size + 1, 1);
-    s->starved |= !copy;
+    s->out_of_memory |= !copy;
     return copy && size ? memcpy(copy, bytes, size) : copy;
 }
 
-static const char *keep_text(survey *s, const char *text) { return keep(s, text, strlen(text) + 1); }
+static const char *keep_text(listing *s, const char *text) { return keep(s, text, strlen(text) + 1); }
 
-static void gather(survey *s, const void *item, size_t size) {
-    s->starved |= !td_stream_reserve(&s->gathered, size);
-    if (s->starved)
+static void gather(listing *s, const void *item, size_t size) {
+    s->out_of_memory |= !td_stream_reserve(&s->gathered, size);
+    if (s->out_of_memory)
         return;
     memcpy(s->gathered.data + s->gathered.end, item, size);
     s->gathered.end += size;
 }
 
 /* Makes an array of what has been gathered. `compare` may be NULL. */
-static const void *collect(size_t *n, survey *s, size_t size, int (*compare)(const void *, const void *)) {
+static const void *collect(size_t *n, listing *s, size_t size, int (*compare)(const void *, const void *)) {
     void *items = keep(s, s->gathered.data, s->gathered.end);
-    *n = s->starved ? 0 : s->gathered.end / size;
+    *n = s->out_of_memory ? 0 : s->gathered.end / size;
     s->gathered.end = 0;
     if (compare && *n)
         qsort(items, *n, size, compare);
     return items;
 }
 
-static td_code outcome(const survey *s, td_status *st) { return s->starved ? td_fail_memory(st, "a listing") : TD_OK; }
+static td_code outcome(const listing *s, td_status *st) {
+    return s->out_of_memory ? td_fail_memory(st, "a listing") : TD_OK;
+}
 static int ascending(uint64_t a, uint64_t b) { return (a > b) - (a < b); }
 
-void survey_deinit(survey *s) {
+void listing_deinit(listing *s) {
     td_stream_deinit(&s->gathered);
     td_arena_deinit(&s->arena);
 }
@@ -44,7 +46,7 @@ void survey_deinit(survey *s) {
 /* ---- Names ---- */
 
 static void gather_entry(void *context, const td_entry *entry) {
-    survey *s = context;
+    listing *s = context;
     if (s->pattern && fnmatch(s->pattern, entry->name, 0) != 0)
         return;
     td_info info = *entry->info;
@@ -67,8 +69,8 @@ static int by_age(const void *a, const void *b) {
     return ascending(((const td_entry *)b)->info->version, ((const td_entry *)a)->info->version);
 }
 
-td_code survey_names(survey *s, td_client *client, const char *prefix, const char *pattern, name_order order,
-                     td_status *st) {
+td_code listing_fetch_names(listing *s, td_client *client, const char *prefix, const char *pattern, name_order order,
+                            td_status *st) {
     s->pattern = pattern;
     td_request *r = td_request_new(client, "List");
     if (prefix)
@@ -108,7 +110,7 @@ static void gather_op(void *s, const td_op *op) {
     gather(s, &copy, sizeof copy);
 }
 
-td_code survey_statistics(survey *s, td_client *client, td_status *st) {
+td_code listing_fetch_statistics(listing *s, td_client *client, td_status *st) {
     TD_TRY(td_stats(client, gather_counter, s, st));
     s->counters = collect(&s->n_counters, s, sizeof *s->counters, NULL);
     TD_TRY(td_devices(client, gather_device, s, st));
@@ -150,7 +152,7 @@ static int by_holdings(const void *a, const void *b) {
                                           : ascending((uint64_t)x->pid, (uint64_t)y->pid);
 }
 
-td_code survey_holders(survey *s, td_client *client, td_status *st) {
+td_code listing_fetch_holders(listing *s, td_client *client, td_status *st) {
     TD_TRY(td_holders(client, gather_holder, s, st));
     s->holders = collect(&s->n_holders, s, sizeof *s->holders, by_holdings);
     return outcome(s, st);
