@@ -39,25 +39,16 @@ static bool take(const char **at, const char *token) {
     return found;
 }
 
-static td_code add_int(builder *b, const char *text, td_status *st) {
+static td_code parse_bool(int64_t *out, const char *text, td_status *st) {
+    *out = strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
+    return *out || strcasecmp(text, "false") == 0 || strcmp(text, "0") == 0 ? TD_OK : refuse("true or false", text, st);
+}
+
+static td_code add_number(builder *b, td_code (*parse)(int64_t *out, const char *text, td_status *st), const char *text,
+                          td_status *st) {
     int64_t value;
-    TD_TRY(parse_integer(&value, text, st));
+    TD_TRY(parse(&value, text, st));
     td_request_add_int(b->request, b->parameter->name, value);
-    return TD_OK;
-}
-
-static td_code add_bool(builder *b, const char *text, td_status *st) {
-    const bool value = strcasecmp(text, "true") == 0 || strcmp(text, "1") == 0;
-    if (!value && strcasecmp(text, "false") != 0 && strcmp(text, "0") != 0)
-        return refuse("true or false", text, st);
-    td_request_add_int(b->request, b->parameter->name, value);
-    return TD_OK;
-}
-
-static td_code add_dtype(builder *b, const char *text, td_status *st) {
-    int64_t dtype;
-    TD_TRY(parse_dtype(&dtype, text, st));
-    td_request_add_int(b->request, b->parameter->name, dtype);
     return TD_OK;
 }
 
@@ -73,12 +64,6 @@ static td_code add_shape(builder *b, const char *text, td_status *st) {
     if (!good || *at)
         return refuse("a shape such as [2,null]", text, st);
     td_request_add_ints(b->request, b->parameter->name, shape.dims, (size_t)shape.rank);
-    return TD_OK;
-}
-
-static td_code add_text(builder *b, const char *text, td_status *st) {
-    (void)st;
-    td_request_add_text(b->request, b->parameter->name, text, strlen(text));
     return TD_OK;
 }
 
@@ -139,15 +124,19 @@ static td_code add_tensor(builder *b, const char *text, td_status *st) {
 }
 
 static td_code add(builder *b, const char *text, td_status *st) {
-    static const struct {
-        const char *type;
-        td_code (*add)(builder *b, const char *text, td_status *st);
-    } attributes[] = {{"int", add_int},     {"bool", add_bool}, {"dtype", add_dtype},
-                      {"shape", add_shape}, {"text", add_text}, {"texts", add_text}};
-    for (size_t i = 0; i < sizeof attributes / sizeof *attributes; i++)
-        if (has_type(b->parameter, attributes[i].type))
-            return attributes[i].add(b, text, st);
-    return add_tensor(b, text, st);
+    const td_parameter *p = b->parameter;
+    if (has_type(p, "int"))
+        return add_number(b, parse_integer, text, st);
+    if (has_type(p, "bool"))
+        return add_number(b, parse_bool, text, st);
+    if (has_type(p, "dtype"))
+        return add_number(b, parse_dtype, text, st);
+    if (has_type(p, "shape"))
+        return add_shape(b, text, st);
+    if (!has_type(p, "text") && !has_type(p, "texts"))
+        return add_tensor(b, text, st);
+    td_request_add_text(b->request, p->name, text, strlen(text));
+    return TD_OK;
 }
 
 static const char *value_for(const char *word, const char *name) {

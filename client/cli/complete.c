@@ -143,7 +143,7 @@ static void offer_argument(completion *c) {
 static void offer_value(completion *c, flag f) {
     const flag_row *row = &flag_rows[f];
     c->wants_files = row->kind == VALUE_PATH;
-    for (const char *const *choice = row->choices; choice && *choice; choice++)
+    for (const char *const *choice = flag_choices(f); *choice; choice++)
         offer(c, *choice);
     if (row->kind == VALUE_DTYPE)
         dtypes_visit(offer, c);

@@ -7,48 +7,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-#define CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
-#define SWITCH(name, letter, help)                                                                                     \
-    { name, letter, VALUE_NONE, NULL, help, NULL }
-#define VALUE(name, kind, placeholder, help)                                                                           \
-    { name, NULL, VALUE_##kind, placeholder, help, NULL }
-
 const flag_row flag_rows[N_FLAGS] = {
-    [FLAG_KEY] = VALUE("--key", TEXT, "KEY", "Take this tensor out of a bundle"),
-    [FLAG_OUTPUT] = {"--output", "-o", VALUE_PATH, "FILE", "Save to a file; - is standard output", NULL},
-    [FLAG_FORMAT] = {"--format", NULL, VALUE_CHOICE, "FORMAT", "npy, npz, safetensors or json (default: by extension)",
-                     CHOICES("npy", "npz", "safetensors", "json")},
-    [FLAG_FULL] = SWITCH("--full", NULL, "Print all of a large tensor, or of long metadata"),
-    [FLAG_AS] = VALUE("--as", NAME, "NAME", "Publish the result instead of printing it"),
-    [FLAG_DTYPE] = VALUE("--dtype", DTYPE, "DTYPE", "The type of the elements, such as float32"),
-    [FLAG_DEVICE] = VALUE("--device", DEVICE, "DEVICE", "cpu, gpu:N or opencl:N (default: the daemon's)"),
-    [FLAG_TTL] = VALUE("--ttl", PERIOD, "TIME", "Let the name expire after this long, such as 90 or 2h"),
-    [FLAG_IF_VERSION] = VALUE("--if-version", NATURAL, "N", "Only if the name has this version; 0 if it must be new"),
-    [FLAG_NEWER_THAN] = VALUE("--newer-than", NATURAL, "N", "Wait for a version above this one"),
-    [FLAG_SORT] = {"--sort", NULL, VALUE_CHOICE, "ORDER", "name, size (largest first) or age (newest first)",
-                   CHOICES("name", "size", "age")},
-    [FLAG_QUIET] = SWITCH("--quiet", "-q", "Print only the names"),
-    [FLAG_PREFIX] = VALUE("--prefix", NAME, "PREFIX", "Delete every name that starts with this"),
-    [FLAG_FORCE] = SWITCH("--force", "-f", "Ignore names that do not exist"),
-    [FLAG_TRANSIT] = SWITCH("--transit", NULL, "The references in transit, by their ids, in place of names"),
-    [FLAG_SIZE] = VALUE("--size", NATURAL, "N", "The number of slots (default: it grows)"),
-    [FLAG_AGGREGATE] = SWITCH("--aggregate", NULL, "A write to a written slot adds to it"),
-    [FLAG_WRITERS] = VALUE("--writers", POSITIVE, "N", "A slot is the sum of one write from each of N ranks"),
-    [FLAG_CLEAR_AFTER_READS] = VALUE("--clear-after-reads", POSITIVE, "N", "Free a slot once it has been read N times"),
-    [FLAG_KEEP_LAST] = VALUE("--keep-last", POSITIVE, "N", "Drop all but the last N slots as it grows"),
-    [FLAG_RANK] = VALUE("--rank", NATURAL, "N", "Which of the array's --writers this is, from 0"),
-    [FLAG_WRITES] = VALUE("--writes", POSITIVE, "N", "Wait until the slot has had N writes"),
-    [FLAG_CAPACITY] = VALUE("--capacity", POSITIVE, "N", "How many items it holds (default: 16)"),
-    [FLAG_DROP_OLDEST] = SWITCH("--drop-oldest", NULL, "Make room by dropping the oldest item, and never wait"),
-    [FLAG_PROMETHEUS] = SWITCH("--prometheus", NULL, "Print Prometheus's text format"),
-    [FLAG_INTERVAL] = VALUE("--interval", PERIOD, "TIME", "The time between updates (default: 1 second)"),
-    [FLAG_COUNT] = {"--count", "-n", VALUE_POSITIVE, "N", "Stop after N updates", NULL},
-    [FLAG_TIMEOUT] = VALUE("--timeout", TIMEOUT, "TIME", "How long to wait, such as 5, 200ms, 2m or inf"),
-    [FLAG_SOCKET] = VALUE("--socket", PATH, "PATH", "The daemon's (default: $TENSORD_SOCKET, or the service's)"),
-    [FLAG_JSON] = SWITCH("--json", NULL, "Print JSON, for a program to read"),
-    [FLAG_HELP] = SWITCH("--help", "-h", "Print help"),
-    [FLAG_VERSION] = SWITCH("--version", NULL, "Print the version"),
+#define FLAG_ROW(id, name, letter, kind, placeholder, help) {name, letter, VALUE_##kind, placeholder, help},
+#include "client/cli/flags.def"
+#undef FLAG_ROW
 };
+
+const char *const *flag_choices(flag f) {
+    static const char *const choices[N_FLAGS][5] = {
+        [FLAG_FORMAT] = {"npy", "npz", "safetensors", "json"}, [FLAG_SORT] = {"name", "size", "age"}};
+    return choices[f];
+}
 
 bool flag_is_meant(const char *word) {
     return word[0] == '-' && (word[1] == '-' || (isalpha((unsigned char)word[1]) && strncasecmp(word, "-inf", 4) != 0));
@@ -105,12 +74,12 @@ static td_code parse_at_least(int64_t *out, int64_t least, const char *text, td_
     return TD_OK;
 }
 
-static td_code parse_choice(int64_t *out, const flag_row *row, const char *text, td_status *st) {
-    for (*out = 0; row->choices[*out]; ++*out)
-        if (strcmp(text, row->choices[*out]) == 0)
+static td_code parse_choice(int64_t *out, const char *const *choices, const char *text, td_status *st) {
+    for (*out = 0; choices[*out]; ++*out)
+        if (strcmp(text, choices[*out]) == 0)
             return TD_OK;
-    td_status_set(st, TD_INVALID_ARGUMENT, "expected %s", row->choices[0]);
-    for (const char *const *choice = row->choices + 1; *choice; choice++)
+    td_status_set(st, TD_INVALID_ARGUMENT, "expected %s", choices[0]);
+    for (const char *const *choice = choices + 1; *choice; choice++)
         td_status_set(st, st->code, "%s%s%s", st->message, choice[1] ? ", " : " or ", *choice);
     return td_fail(st, TD_INVALID_ARGUMENT, "%s, got '%s'", st->message, TD_QUOTED(text));
 }
@@ -138,7 +107,7 @@ td_code flag_convert(int64_t *out, flag f, const char *value, td_status *st) {
     const flag_row *row = &flag_rows[f];
     switch (row->kind) {
     case VALUE_CHOICE:
-        return parse_choice(out, row, value, st);
+        return parse_choice(out, flag_choices(f), value, st);
     case VALUE_DTYPE:
         return parse_dtype(out, value, st);
     case VALUE_NATURAL:

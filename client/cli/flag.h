@@ -7,40 +7,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* In the order that help lists them. */
 typedef enum {
-    FLAG_KEY,
-    FLAG_OUTPUT,
-    FLAG_FORMAT,
-    FLAG_FULL,
-    FLAG_AS,
-    FLAG_DTYPE,
-    FLAG_DEVICE,
-    FLAG_TTL,
-    FLAG_IF_VERSION,
-    FLAG_NEWER_THAN,
-    FLAG_SORT,
-    FLAG_QUIET,
-    FLAG_PREFIX,
-    FLAG_FORCE,
-    FLAG_TRANSIT,
-    FLAG_SIZE,
-    FLAG_AGGREGATE,
-    FLAG_WRITERS,
-    FLAG_CLEAR_AFTER_READS,
-    FLAG_KEEP_LAST,
-    FLAG_RANK,
-    FLAG_WRITES,
-    FLAG_CAPACITY,
-    FLAG_DROP_OLDEST,
-    FLAG_PROMETHEUS,
-    FLAG_INTERVAL,
-    FLAG_COUNT,
-    FLAG_TIMEOUT,
-    FLAG_SOCKET,
-    FLAG_JSON,
-    FLAG_HELP,
-    FLAG_VERSION,
+#define FLAG_ROW(id, ...) FLAG_##id,
+#include "client/cli/flags.def"
+#undef FLAG_ROW
     N_FLAGS
 } flag;
 
@@ -67,10 +37,11 @@ typedef struct {
     const char *name, *letter;
     value_kind kind;
     const char *placeholder, *help;
-    const char *const *choices; /* Ends with NULL. */
 } flag_row;
 
 extern const flag_row flag_rows[N_FLAGS];
+/* The values that a VALUE_CHOICE accepts, ending with NULL. Any other flag has none. */
+const char *const *flag_choices(flag f);
 
 /* A lone dash and a negative number are not flags. */
 bool flag_is_meant(const char *word);

@@ -137,9 +137,7 @@ td_code invocation_parse(invocation *in, char **arguments, td_status *st) {
     TD_TRY(separate(in, arguments, st));
     const command *c = in->command;
     const char *program = in->variables ? "" : "tensorctl ";
-    if (in->flags[FLAG_HELP] || in->flags[FLAG_VERSION])
-        return TD_OK;
-    if (c->members)
+    if (in->flags[FLAG_HELP] || in->flags[FLAG_VERSION] || c->members)
         return TD_OK;
     if (!command_is_offered(c, in->variables))
         return td_fail(st, CLI_USAGE, "%s works only %s 'tensorctl shell'", c->name,
@@ -179,13 +177,10 @@ void invocation_report(const invocation *in, const td_status *st) {
 }
 
 static void print_version(const invocation *in) {
-    if (in->json) {
-        json_open(NULL, '{');
-        json_text("version", td_version());
-        json_close('}');
-    } else {
+    if (in->json)
+        json_object_of_text("version", td_version());
+    else
         printf("tensorctl %s\n", td_version());
-    }
 }
 
 static td_code run_connected(invocation *in, td_status *st) {

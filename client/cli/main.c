@@ -9,28 +9,15 @@
 
 /* docs/cli.md and the manual page list these. */
 static int exit_status(td_code code) {
-    switch ((int)code) {
-    case TD_OK:
-        return 0;
-    case CLI_USAGE:
-        return 2;
-    case TD_NOT_FOUND:
-        return 3;
-    case TD_UNAVAILABLE:
-        return 4;
-    case TD_DEADLINE_EXCEEDED:
-        return 5;
-    case TD_RESOURCE_EXHAUSTED:
-        return 6;
-    case TD_PERMISSION_DENIED:
-        return 7;
-    case TD_ABORTED:
-        return 8;
-    case TD_OUT_OF_RANGE:
-        return 9;
-    default:
-        return 1;
-    }
+    static const uint8_t statuses[CLI_USAGE + 1] = {[CLI_USAGE] = 2,
+                                                    [TD_NOT_FOUND] = 3,
+                                                    [TD_UNAVAILABLE] = 4,
+                                                    [TD_DEADLINE_EXCEEDED] = 5,
+                                                    [TD_RESOURCE_EXHAUSTED] = 6,
+                                                    [TD_PERMISSION_DENIED] = 7,
+                                                    [TD_ABORTED] = 8,
+                                                    [TD_OUT_OF_RANGE] = 9};
+    return code == TD_OK ? 0 : (size_t)code < sizeof statuses && statuses[code] ? statuses[code] : 1;
 }
 
 /* Otherwise the socket would take a closed standard descriptor's number, and be printed to. Each stand-in is open the

@@ -23,10 +23,10 @@ static td_code name_the_line(td_code code, const char *text, const char *at, td_
 
 td_code lists_load(td_handle **out, loader *l, const char *text, td_status *st) {
     literal value = {.dtype = l->options.dtype};
-    literal_file file = {.text = text, .meter = &l->meter};
+    literal_source file = {.text = text, .meter = &l->meter};
     const size_t length = strlen(text);
     TD_TRY(meter_start(&l->meter, length, st));
-    td_code code = literal_measure_file(&value, &file, st);
+    td_code code = literal_measure(&value, &file, st);
     TD_TRY(name_the_line(code, text, file.stop, st));
 
     loader_need need = {.file_bytes = length};
@@ -35,7 +35,7 @@ td_code lists_load(td_handle **out, loader *l, const char *text, td_status *st) 
     TD_TRY(loader_expect(l, &need, st));
     TD_TRY(td_draft_new(&draft, l->client, value.size_bytes, st));
     value.bytes = td_draft_bytes(draft);
-    code = literal_fill_from_file(&value, &file, st);
+    code = literal_fill(&value, &file, st);
     TD_TRY(name_the_line(code, text, file.stop, st));
     return loader_commit(out, l, &draft, value.dtype, &value.shape, st);
 }

@@ -331,38 +331,34 @@ static td_dtype natural_dtype(const walk *w) {
     return w->kind == SCALAR_INTEGER && w->needs_uint64 ? TD_UINT64 : dtypes[w->kind];
 }
 
-static td_code measure(literal *l, walk *w, td_status *st) {
-    TD_TRY(walk_text(w, st));
-    l->is_guessed = !w->dtype;
-    l->dtype = w->dtype ? w->dtype : natural_dtype(w);
-    l->shape = w->shape;
-    l->size_bytes = l->dtype == TD_STRING ? w->n_scalars * sizeof(uint32_t) + w->string_bytes
-                                          : w->n_scalars * td_dtype_size(l->dtype);
+td_code literal_measure(literal *l, literal_source *from, td_status *st) {
+    walk w = {.at = from->text, .dtype = l->dtype, .meter = from->meter};
+    const td_code code = walk_text(&w, st);
+    from->stop = w.at;
+    TD_TRY(code);
+    l->is_guessed = !w.dtype;
+    l->dtype = w.dtype ? w.dtype : natural_dtype(&w);
+    l->shape = w.shape;
+    l->size_bytes =
+        l->dtype == TD_STRING ? w.n_scalars * sizeof(uint32_t) + w.string_bytes : w.n_scalars * td_dtype_size(l->dtype);
     return TD_OK;
 }
 
-td_code literal_measure_file(literal *l, literal_file *file, td_status *st) {
-    walk w = {.at = file->text, .dtype = l->dtype, .meter = file->meter};
-    const td_code code = measure(l, &w, st);
-    file->stop = w.at;
-    return code;
-}
-
-td_code literal_fill_from_file(const literal *l, literal_file *file, td_status *st) {
-    walk w = {.at = file->text, .dtype = l->dtype, .is_guessed = l->is_guessed, .to = l->bytes, .meter = file->meter};
+td_code literal_fill(const literal *l, literal_source *from, td_status *st) {
+    walk w = {.at = from->text, .dtype = l->dtype, .is_guessed = l->is_guessed, .to = l->bytes, .meter = from->meter};
     const td_code code = walk_text(&w, st);
-    file->stop = w.at;
+    from->stop = w.at;
     return code;
 }
 
 td_code literal_parse(literal *out, const char *text, td_dtype dtype, td_status *st) {
-    literal l;
-    TD_TRY(measure(&l, &(walk){.at = text, .dtype = dtype}, st));
+    literal l = {.dtype = dtype};
+    literal_source from = {.text = text};
+    TD_TRY(literal_measure(&l, &from, st));
     l.bytes = malloc(l.size_bytes + 1);
     if (!l.bytes)
         return td_fail_memory(st, "a literal");
-    const td_code code =
-        walk_text(&(walk){.at = text, .dtype = l.dtype, .is_guessed = l.is_guessed, .to = l.bytes}, st);
+    const td_code code = literal_fill(&l, &from, st);
     if (code == TD_OK)
         *out = l;
     else

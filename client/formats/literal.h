@@ -23,14 +23,14 @@ void literal_deinit(literal *l);
  * leading zero, as the second half of 1,000 has, and a string may have no \xNN. */
 typedef struct {
     const char *text;
-    meter *meter;
+    meter *meter;     /* NULL unless the text is a file's. */
     const char *stop; /* Where a step ended, or found a fault. */
-} literal_file;
+} literal_source;
 
 /* Fills in all but `bytes`. The dtype is the caller's, unless that is TD_DTYPE_NONE. */
-td_code literal_measure_file(literal *l, literal_file *file, td_status *st);
+td_code literal_measure(literal *l, literal_source *from, td_status *st);
 /* Writes the elements to `bytes`, which is the caller's. */
-td_code literal_fill_from_file(const literal *l, literal_file *file, td_status *st);
+td_code literal_fill(const literal *l, literal_source *from, td_status *st);
 
 static inline td_data literal_data(const literal *l) {
     return (td_data){l->dtype, (size_t)l->shape.rank, l->shape.dims, l->bytes, l->size_bytes};

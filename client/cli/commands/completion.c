@@ -15,13 +15,10 @@ static td_code completion(const invocation *in, td_status *st) {
     const char *name = in->words[0], *script = strcmp(name, "bash") == 0 ? bash : strcmp(name, "zsh") == 0 ? zsh : NULL;
     if (!script)
         return td_fail(st, CLI_USAGE, "expected bash or zsh, got '%s'", TD_QUOTED(name));
-    if (in->json) {
-        json_open(NULL, '{');
-        json_text("script", script);
-        json_close('}');
-    } else {
+    if (in->json)
+        json_object_of_text("script", script);
+    else
         fputs(script, stdout);
-    }
     return TD_OK;
 }
 

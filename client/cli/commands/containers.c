@@ -11,6 +11,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static td_kind kind_of(const invocation *in) {
+    return in->command->kinds[0] == WORD_QUEUE ? TD_KIND_QUEUE : TD_KIND_ARRAY;
+}
+
 /* Runs an OpenQueue or an OpenArray that has its options. */
 static td_code container_create(td_request *r, const invocation *in, td_status *st) {
     const char *word = in->words[0];
@@ -29,28 +33,28 @@ static td_code container_create(td_request *r, const invocation *in, td_status *
 }
 
 /* Adds the container to the request. `dtype` may be NULL. */
-static td_code container_add(td_dtype *dtype, td_request *r, const invocation *in, td_kind kind, td_status *st) {
+static td_code container_add(td_dtype *dtype, td_request *r, const invocation *in, td_status *st) {
     __attribute__((cleanup(operand_deinit))) operand container = {0};
-    TD_TRY(operand_find_kind(&container, in, in->words[0], kind, st));
-    operand_add(r, kind == TD_KIND_QUEUE ? "queue" : "handle", &container);
+    TD_TRY(operand_find_kind(&container, in, in->words[0], kind_of(in), st));
+    operand_add(r, kind_of(in) == TD_KIND_QUEUE ? "queue" : "handle", &container);
     if (dtype)
         *dtype = container.info->dtype;
     return TD_OK;
 }
 
-static td_code container_length(const invocation *in, td_kind kind, td_status *st) {
+static td_code container_length(const invocation *in, td_status *st) {
     __attribute__((cleanup(operand_deinit))) operand container = {0};
     uint64_t length;
-    TD_TRY(operand_find_kind(&container, in, in->words[0], kind, st));
+    TD_TRY(operand_find_kind(&container, in, in->words[0], kind_of(in), st));
     TD_TRY(td_length(&length, NULL, container.handle, st));
     result_print_number(in, "length", length);
     return TD_OK;
 }
 
-static td_code container_close(const invocation *in, td_kind kind, td_status *st) {
+static td_code container_close(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r =
-        td_request_new(in->client, kind == TD_KIND_QUEUE ? "QueueClose" : "TensorArrayCloseV3");
-    TD_TRY(container_add(NULL, r, in, kind, st));
+        td_request_new(in->client, kind_of(in) == TD_KIND_QUEUE ? "QueueClose" : "TensorArrayCloseV3");
+    TD_TRY(container_add(NULL, r, in, st));
     TD_TRY(request_await(r, in, TD_NO_WAIT, NULL, 0, st));
     result_print_nothing(in);
     return TD_OK;
@@ -83,7 +87,7 @@ static td_code add_index(td_request *r, const invocation *in, td_status *st) {
 /* The source is the last word, and a literal takes the array's dtype. */
 static td_code store(td_request *r, const invocation *in, td_status *st) {
     td_dtype dtype;
-    TD_TRY(container_add(&dtype, r, in, TD_KIND_ARRAY, st));
+    TD_TRY(container_add(&dtype, r, in, st));
     TD_TRY(operand_add_source(r, "value", in, in->words[in->n_words - 1], dtype, st));
     return request_await(r, in, invocation_number(in, FLAG_TIMEOUT, TD_NO_WAIT), NULL, 0, st);
 }
@@ -107,7 +111,7 @@ static td_code run_array_append(const invocation *in, td_status *st) {
 static td_code run_array_read(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "TensorArrayReadV3");
     TD_TRY(add_index(r, in, st));
-    TD_TRY(container_add(NULL, r, in, TD_KIND_ARRAY, st));
+    TD_TRY(container_add(NULL, r, in, st));
     request_add_flag(r, "writes", in, FLAG_WRITES);
     const int64_t otherwise = in->flags[FLAG_WRITES] ? TD_FOREVER : TD_NO_WAIT;
     return result_of_request(r, in, invocation_number(in, FLAG_TIMEOUT, otherwise), "value", st);
@@ -130,9 +134,6 @@ static td_code run_array_stack(const invocation *in, td_status *st) {
     free(indices);
     return result_of_request(r, in, TD_NO_WAIT, "value", st);
 }
-
-static td_code run_array_length(const invocation *in, td_status *st) { return container_length(in, TD_KIND_ARRAY, st); }
-static td_code run_array_close(const invocation *in, td_status *st) { return container_close(in, TD_KIND_ARRAY, st); }
 
 static const command array_create = {
     .name = "array create",
@@ -199,7 +200,7 @@ static const command array_length = {
     .min_words = 1,
     .max_words = 1,
     .kinds = {WORD_ARRAY},
-    .run = run_array_length,
+    .run = container_length,
 };
 
 static const command array_close = {
@@ -209,7 +210,7 @@ static const command array_close = {
     .min_words = 1,
     .max_words = 1,
     .kinds = {WORD_ARRAY},
-    .run = run_array_close,
+    .run = container_close,
 };
 
 const command command_array = {
@@ -230,7 +231,7 @@ static td_code run_queue_create(const invocation *in, td_status *st) {
 
 static td_code run_queue_put(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "QueuePut");
-    TD_TRY(container_add(NULL, r, in, TD_KIND_QUEUE, st));
+    TD_TRY(container_add(NULL, r, in, st));
     TD_TRY(operand_add_source(r, "value", in, in->words[1], (td_dtype)in->numbers[FLAG_DTYPE], st));
     request_add_flag(r, "drop_oldest", in, FLAG_DROP_OLDEST);
     TD_TRY(request_await(r, in, invocation_number(in, FLAG_TIMEOUT, TD_FOREVER), NULL, 0, st));
@@ -244,12 +245,9 @@ static td_code run_queue_put(const invocation *in, td_status *st) {
 
 static td_code run_queue_get(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "QueueGet");
-    TD_TRY(container_add(NULL, r, in, TD_KIND_QUEUE, st));
+    TD_TRY(container_add(NULL, r, in, st));
     return result_of_request(r, in, invocation_number(in, FLAG_TIMEOUT, TD_FOREVER), "item", st);
 }
-
-static td_code run_queue_length(const invocation *in, td_status *st) { return container_length(in, TD_KIND_QUEUE, st); }
-static td_code run_queue_close(const invocation *in, td_status *st) { return container_close(in, TD_KIND_QUEUE, st); }
 
 static const command queue_create = {
     .name = "queue create",
@@ -295,7 +293,7 @@ static const command queue_length = {
     .min_words = 1,
     .max_words = 1,
     .kinds = {WORD_QUEUE},
-    .run = run_queue_length,
+    .run = container_length,
 };
 
 static const command queue_close = {
@@ -306,7 +304,7 @@ static const command queue_close = {
     .min_words = 1,
     .max_words = 1,
     .kinds = {WORD_QUEUE},
-    .run = run_queue_close,
+    .run = container_close,
 };
 
 const command command_queue = {

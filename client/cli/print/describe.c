@@ -76,15 +76,9 @@ static void members_json(const char *name, const td_info *info, bool knows_size)
     for (size_t i = 0; i < info->rank; i++)
         json_number(NULL, (uint64_t)info->shape[i]);
     json_close(']');
-    if (knows_size)
-        json_number("size_bytes", info->size_bytes);
-    else
-        json_text("size_bytes", NULL);
+    json_number_or_null("size_bytes", info->size_bytes, knows_size);
     json_text("device", device_name(info));
-    if (info->version)
-        json_number("version", info->version);
-    else
-        json_text("version", NULL);
+    json_number_or_null("version", info->version, info->version);
 }
 
 /* Only a listing says how much an array or a queue holds. */
@@ -93,10 +87,7 @@ void describe_json(const char *name, const td_info *info) { members_json(name, i
 void describe_listed_json(const td_entry *entry) {
     members_json(entry->name, entry->info, true);
     json_number("age_ms", entry->age_ms);
-    if (entry->ttl_ms)
-        json_number("ttl_ms", entry->ttl_ms);
-    else
-        json_text("ttl_ms", NULL);
+    json_number_or_null("ttl_ms", entry->ttl_ms, entry->ttl_ms);
 }
 
 void describe_entry(const char *name, const td_info *info, bool json) {

@@ -97,11 +97,24 @@ void json_number(const char *key, uint64_t value) {
     json_raw(key, text);
 }
 
+void json_number_or_null(const char *key, uint64_t value, bool is_known) {
+    if (is_known)
+        json_number(key, value);
+    else
+        json_raw(key, "null");
+}
+
 void json_text(const char *key, const char *text) {
     if (text)
         json_bytes(key, text, strlen(text));
     else
         json_raw(key, "null");
+}
+
+void json_object_of_text(const char *key, const char *text) {
+    json_open(NULL, '{');
+    json_text(key, text);
+    json_close('}');
 }
 
 void json_bytes(const char *key, const char *bytes, size_t length) {

@@ -14,8 +14,11 @@ void json_close(char bracket);
 void json_raw(const char *key, const char *text);
 void json_bool(const char *key, bool value);
 void json_number(const char *key, uint64_t value);
-/* NULL is null. */
+void json_number_or_null(const char *key, uint64_t value, bool is_known);
+/* A NULL text is null. */
 void json_text(const char *key, const char *text);
+/* A whole document: an object with one member. */
+void json_object_of_text(const char *key, const char *text);
 /* A byte that is not UTF-8 becomes \udcNN, which Python's surrogateescape turns back. */
 void json_bytes(const char *key, const char *bytes, size_t length);
 
