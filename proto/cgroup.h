@@ -9,7 +9,7 @@ typedef struct {
     char membership[4096]; /* The text of /proc/self/cgroup. */
 } td_cgroup;
 
-/* This process's. */
+/* Describes this process's cgroup. */
 void td_cgroup_init(td_cgroup *group);
 /* These two give SIZE_MAX if there is no limit. */
 size_t td_cgroup_memory_bytes(const td_cgroup *group);

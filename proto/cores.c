@@ -9,7 +9,7 @@
 
 enum { KNOWN_FOR_S = 10 };
 
-/* Reading the quota takes several files, which is too slow for every spin. Threads that race here store the same. */
+/* Reading the quota takes several files, which is too slow for every spin. Threads that race store equal values. */
 static struct {
     atomic_size_t millicores;
     atomic_bool is_rationed;

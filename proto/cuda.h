@@ -18,19 +18,18 @@ typedef struct {
 
 extern td_cuda_driver td_cuda;
 
-/* Fills in td_cuda, initialises the driver and counts its devices, which may be none. Any thread, any number of times.
- */
+/* Fills in td_cuda, initialises the driver and counts its devices, which may be none. Any thread may call it again. */
 td_code td_cuda_start(int *n_devices, td_status *st);
 
 td_code td_cuda_check(CUresult result, const char *function, td_status *st);
 /* Calls the driver, and yields a td_code. */
 #define TD_CUDA(st, function, ...) td_cuda_check(td_cuda.function(__VA_ARGS__), #function, (st))
 
-/* Maps a whole allocation for a device, with a CU_MEM_ACCESS_FLAGS_ value. The mapping keeps it alive, as its handle
- * does. */
+/* Maps a whole allocation for a device, with a CU_MEM_ACCESS_FLAGS_ value. The mapping keeps the allocation alive, as
+ * its handle does. */
 td_code td_cuda_map_whole(CUdeviceptr *out, CUmemGenericAllocationHandle handle, size_t size, CUdevice device,
                           unsigned protection, td_status *st);
-/* This does not wait for commands that use the memory. Returns whether it is out of reach. */
+/* Does not wait for commands that use the memory. Returns whether the memory is now unmapped. */
 bool td_cuda_unmap(CUdeviceptr address, size_t size);
 
 #endif

@@ -81,7 +81,7 @@ td_code td_frame_append(td_stream *s, const ProtobufCMessage *message, td_status
 
 typedef struct {
     td_arena *arena;
-    bool was_refused; /* By the system, not by the arena's cap. protobuf-c does not say why it fails. */
+    bool was_refused; /* The system refused memory, and not the arena's cap. protobuf-c does not say why it fails. */
 } unpacking;
 
 static void *arena_alloc(void *context, size_t size) {

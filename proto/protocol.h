@@ -15,7 +15,7 @@ enum {
     TD_MAX_NAME_BYTES = 1024,
     TD_MAX_PIECE_BYTES = 512 << 10,   /* Of tensor data or metadata in one frame. */
     TD_MAX_METADATA_BYTES = 16 << 20, /* Of a bundle's keys and values together. */
-    TD_MAX_GRANT_BYTES = 4 << 20,     /* Of a draft ahead of need. Filling a larger one dwarfs a round trip. */
+    TD_MAX_GRANT_BYTES = 4 << 20,     /* Of a prefetched draft. Filling a larger one dwarfs a round trip. */
 };
 
 /* Locks on a segment below this offset lease those bytes. Those from it up are the daemon's marks for connections. */

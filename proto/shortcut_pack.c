@@ -1,4 +1,6 @@
-/* Each function takes the place to write at, and returns the place after it, or NULL for want of room. Only fields of
+/* The fast path of packing, whose reason shortcut.h gives.
+ *
+ * Each function takes the place to write at, and returns the place after it, or NULL for want of room. Only fields of
  * unbounded size check for that, and leave enough for the bounded ones up to the next check. */
 #include "proto/shortcut.h"
 
@@ -29,7 +31,7 @@ static inline uint8_t *put_number(uint8_t *at, uint8_t field, uint64_t value) {
 
 static inline uint64_t zigzag(int64_t value) { return (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0); }
 
-/* Even if there are none, as a member of a oneof must. */
+/* Writes the field even if it has no bytes, as a member of a oneof requires. */
 static inline uint8_t *put_all_bytes(uint8_t *at, const uint8_t *end, uint8_t field, ProtobufCBinaryData bytes) {
     if (!fits(at, end, bytes.len))
         return NULL;

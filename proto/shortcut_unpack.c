@@ -1,4 +1,6 @@
-/* Fields are expected once each and in order, as every encoder writes them. A field that cannot be taken stays where it
+/* The fast path of unpacking, whose reason shortcut.h gives.
+ *
+ * Fields are expected once each and in order, as every encoder writes them. A field that cannot be taken stays where it
  * is, and so does all that follows, so the only check is whether a message has been read to its end. */
 #include "proto/shortcut.h"
 

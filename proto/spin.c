@@ -8,7 +8,7 @@ enum {
     MAX_CREDIT_NS = 2000000,
     /* The credit also grows by this fraction of the time that passes, which bounds the loss where spins never pay. */
     TIME_PER_CREDIT = 1024,
-    /* A stop of the whole process is not held against it for long. */
+    /* The debt is bounded, so that spinning soon resumes after the whole process has been stopped. */
     MAX_DEBT_NS = 2000000,
 };
 
@@ -25,8 +25,8 @@ bool td_spin_begin(td_spin *s, int64_t now_ns) {
 
 bool td_spin_may_go_on(const td_spin *s, int64_t now_ns) { return now_ns - s->start_ns < SPIN_NS; }
 
-/* One that merely runs out has used an idle core, and delayed nothing. The time past that, it spent without its core.
- */
+/* A spin that merely runs out has used an idle core, and costs little. Any time past SPIN_NS means that it lost its
+ * core, and is charged in full. */
 void td_spin_end(td_spin *s, int64_t now_ns) {
     add_credit(s, td_spin_may_go_on(s, now_ns) ? WAKE_NS : -WAKE_NS - (now_ns - s->start_ns - SPIN_NS));
 }

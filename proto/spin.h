@@ -13,7 +13,7 @@ typedef struct {
     int64_t start_ns, credit_ns;
 } td_spin;
 
-/* Whether a spin can be afforded. If so, it has begun. */
+/* Begins a spin if the credit allows one, and returns whether it did. */
 bool td_spin_begin(td_spin *s, int64_t now_ns);
 bool td_spin_may_go_on(const td_spin *s, int64_t now_ns);
 /* A spin that ends while it may go on has found what it looked for. */

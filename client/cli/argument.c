@@ -169,7 +169,7 @@ static td_code check_word(const char *word, const td_op *op, td_status *st) {
     return suggestion_offer(strchr(word, '=') ? &s : &(suggestion){0}, op->n_parameters ? advice : "it takes none", st);
 }
 
-/* In the table's order, where an array comes before the literals that take its dtype. */
+/* Arguments are added in the op table's order, where an array comes before the literals that take its dtype. */
 td_code argument_add_all(td_request *r, const invocation *in, const td_op *op, td_status *st) {
     for (size_t i = 1; i < in->n_words; i++)
         TD_TRY(check_word(in->words[i], op, st));

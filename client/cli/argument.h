@@ -6,7 +6,7 @@
 
 /* Adds the words after the op's name to the request. */
 td_code argument_add_all(td_request *r, const invocation *in, const td_op *op, td_status *st);
-/* The text given for a parameter, or NULL. */
+/* Returns the text that was given for a parameter, or NULL. */
 const char *argument_find(const invocation *in, const char *name);
 
 #endif

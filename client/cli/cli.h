@@ -21,13 +21,13 @@ typedef struct {
     size_t n_words;
     bool json;
     td_client *client;
-    struct variable_list *variables; /* The shell's handles, or NULL outside it. */
+    struct variable_list *variables; /* The shell's variables, or NULL outside it. */
     bool input_is_script;
 } invocation;
 
-/* What a word is, for completion. */
+/* What a command expects a word to be, which completion needs to know. */
 typedef enum {
-    WORD_SAME, /* As the one before. */
+    WORD_SAME, /* The same kind as the word before. */
     WORD_OTHER,
     WORD_NAME,
     WORD_ARRAY,
@@ -45,12 +45,12 @@ enum { COMMAND_MAX_KINDS = 3 };
 typedef struct command {
     const char *name; /* "ls", or in a group, "queue get". */
     const char *usage, *summary;
-    const char *details;                  /* Lines, for its own help. May be NULL. */
-    const struct command *const *members; /* Of a group, ending with NULL. */
-    flag_set flags;                       /* Those that it takes beyond the common ones. */
+    const char *details;                  /* Whole lines for the command's help, or NULL. */
+    const struct command *const *members; /* A group's commands, ending with NULL. */
+    flag_set flags;                       /* The flags that it takes beyond COMMON_FLAGS. */
     size_t min_words, max_words;
     word_kind kinds[COMMAND_MAX_KINDS];
-    bool offline;     /* It is given no connection. */
+    bool offline;     /* The command needs no connection. */
     bool passes_rest; /* All that follows its name is words, "--" included. */
     enum { ANYWHERE, ONLY_IN_SHELL, NOT_IN_SHELL } place;
     void (*adjust_connection)(const invocation *in, td_connect_options *options); /* May be NULL. */
@@ -60,10 +60,10 @@ typedef struct command {
 extern const command command_put, command_get, command_ls, command_info, command_rm, command_op, command_ops,
     command_array, command_queue, command_stats, command_clients, command_top, command_ping, command_shell, command_run,
     command_completion, command_handles, command_exit;
-/* The group of them all. */
+/* The group of all commands. */
 extern const command command_root;
 
-/* The last word of its name. */
+/* The last word of the command's name. */
 const char *command_word(const command *c);
 bool command_is_offered(const command *c, bool in_shell);
 /* NULL if the group has no such member. */

@@ -14,11 +14,11 @@
 enum { CANDIDATE_BYTES = PATH_MAX + NAME_MAX + 2 };
 
 typedef struct {
-    invocation in;    /* The words before the last. */
-    const char *word; /* The last. */
-    size_t n_settled; /* The bytes of it that come before a candidate, such as "value=@". */
+    invocation in;    /* The line without its last word. */
+    const char *word; /* The last word, which is being completed. */
+    size_t n_settled; /* The bytes of that word that come before a candidate, such as "value=@". */
     char quote;
-    td_kind kind; /* That names must have, or TD_KIND_LOST for any. */
+    td_kind kind; /* The kind that a name must have, or TD_KIND_LOST for any. */
     completer to;
     bool wants_files;
 } completion;
@@ -44,7 +44,7 @@ static void offer(void *context, const char *candidate) {
     c->to.offer(c->to.context, candidate, rest);
 }
 
-/* NULL if no daemon answers promptly. */
+/* Connects on first use. Returns NULL if no daemon answers promptly. */
 static td_client *client_of(completion *c) {
     const char *address = c->in.flags[FLAG_SOCKET];
     if (c->in.client)

@@ -27,14 +27,14 @@ static struct {
     History *past;
     const invocation *shell;
     const char *prompt;
-    char history_path[PATH_MAX]; /* Empty if there is nowhere to keep it. */
+    char history_path[PATH_MAX]; /* Empty if the user has no home folder. */
 } editor;
 
 /* ---- Completion ---- */
 
 typedef struct {
     size_t n;
-    char common[REST_BYTES]; /* Of what each candidate would add. */
+    char common[REST_BYTES]; /* The common start of what the candidates would add. */
     bool is_open;            /* The first candidate is not a whole word yet. */
     char *listed[MOST_LISTED];
 } candidates;
@@ -48,7 +48,7 @@ static void note_candidate(void *context, const char *word, const char *rest) {
     size_t n = 0;
     while (rest[n] && rest[n] == c->common[n])
         n++;
-    /* It must not end within a character, or between a backslash and what that quotes. */
+    /* The common start must not end within a character, or between a backslash and what that quotes. */
     while (n > 0 && ((rest[n] & 0xc0) == 0x80 || rest[n - 1] == '\\'))
         n--;
     c->common[n] = '\0';
@@ -102,7 +102,7 @@ static unsigned char complete(EditLine *state, int key) {
 
 /* ---- History ---- */
 
-/* Makes its folders, for this user alone. libedit gives the file that mode too. */
+/* Makes the history file's folders, for this user alone. libedit keeps the file private too. */
 static void find_history(void) {
     const char *state = getenv("XDG_STATE_HOME"), *home = getenv("HOME");
     const bool has_state = state && *state == '/';
@@ -130,7 +130,7 @@ static void remember(const char *text) {
     HistEvent event;
     if (text[strspn(text, " \t\r\n")] == '\0')
         return;
-    /* Read again each time, so that shells which run side by side keep each other's lines. */
+    /* The file is read again each time, so that shells which run side by side keep each other's lines. */
     History *saved = *editor.history_path ? lib.history_init() : NULL;
     char *line = strndup(text, strcspn(text, "\n"));
     if (line)

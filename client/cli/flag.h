@@ -1,4 +1,4 @@
-/* Every flag. One means the same for each command that takes it. */
+/* Flags and their values. A flag means the same for each command that takes it. */
 #ifndef CLI_FLAG_H
 #define CLI_FLAG_H
 
@@ -25,7 +25,7 @@ typedef enum {
     VALUE_PATH,
     VALUE_NAME,
     VALUE_DEVICE,
-    VALUE_CHOICE,   /* Its number is its place among the choices. */
+    VALUE_CHOICE,   /* The number is the value's index among the choices. */
     VALUE_DTYPE,    /* A td_dtype. */
     VALUE_NATURAL,  /* 0 or more. */
     VALUE_POSITIVE, /* 1 or more. */
@@ -47,7 +47,7 @@ const char *const *flag_choices(flag f);
 bool flag_is_meant(const char *word);
 /* N_FLAGS if the word is no flag. */
 flag flag_find(const char *word);
-/* Of a word that is a flag: what follows in --output=FILE or -oFILE, or NULL. */
+/* Returns the FILE of a word such as --output=FILE or -oFILE, or NULL. */
 const char *flag_attached_value(const char *word);
 td_code flag_convert(int64_t *out, flag f, const char *value, td_status *st);
 

@@ -184,7 +184,7 @@ static void print_version(const invocation *in) {
 }
 
 static td_code run_connected(invocation *in, td_status *st) {
-    /* A timeout holds for a daemon that is stopped too. Of the option's values, 0 is the default. */
+    /* A timeout holds for a daemon that is stopped too. An answer_ms of 0 would mean the default. */
     const int64_t timeout_ms = in->numbers[FLAG_TIMEOUT];
     char label[32];
     snprintf(label, sizeof label, "tensorctl %s", in->command->name);

@@ -11,7 +11,7 @@ typedef struct {
     char **words; /* Ends with NULL. */
     size_t n_words;
     char unclosed;    /* A quote, a bracket or a backslash that the line ends inside of; or 0. */
-    bool ends_in_gap; /* So whatever is typed next starts a word. */
+    bool ends_in_gap; /* Whatever is typed next starts a new word. */
     char *storage;
 } line;
 

@@ -5,7 +5,7 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 
-/* NULL if memory ran out. */
+/* Copies bytes into the listing's arena. Returns NULL if memory ran out. */
 static void *keep(listing *s, const void *bytes, size_t size) {
     s->arena.max_heap_bytes = SIZE_MAX;
     void *copy = td_arena_alloc(&s->arena, size + 1, 1);

@@ -11,7 +11,7 @@ typedef struct {
     const td_entry *names;
     const td_counter *counters;
     const td_device *devices;
-    const td_op *ops;         /* Those that have been called, without their parameters. */
+    const td_op *ops;         /* The ops that have been called, without their parameters. */
     const td_holder *holders; /* Clients first, and of those the largest first. */
     size_t n_names, n_counters, n_devices, n_ops, n_holders;
 
@@ -21,7 +21,7 @@ typedef struct {
     bool out_of_memory;
 } listing;
 
-/* As --sort lists them. */
+/* In the order of the choices of --sort. */
 typedef enum { BY_NAME, BY_SIZE, BY_AGE } name_order;
 
 /* The pattern may be NULL. */

@@ -116,7 +116,7 @@ static bool is_literal(const char *word) {
         literal_deinit(&parsed);
         return true;
     }
-    /* For the sake of the message: is it a mistyped literal, or a missing file? */
+    /* The word is a mistyped literal or a missing file. The guess only decides which error is reported. */
     const char *start = word + strspn(word, " \t\r\n");
     const bool is_number = start[strspn(start, "+-0123456789.e, ")] == '\0' && strpbrk(start, "0123456789");
     return (is_number || (*start && strchr("[(\"'", *start))) && access(word, F_OK) != 0;

@@ -4,12 +4,12 @@
 
 #include "client/cli/cli.h"
 
-/* All zeros is none. It needs operand_deinit even after a failure. */
+/* All zeros is an empty operand. An operand needs operand_deinit even after a failure. */
 typedef struct {
     td_handle *handle;
     const td_info *info;
-    bool borrowed; /* From the shell. */
-    bool moved;    /* It is to be given up, so an op may reuse its memory. */
+    bool borrowed; /* A variable of the shell owns the handle. */
+    bool moved;    /* The handle is to be given up, so an op may reuse its memory. */
 } operand;
 
 void operand_deinit(operand *o);
@@ -19,7 +19,7 @@ td_code name_check(const char *name, td_status *st);
 /* If the failure is that the name is missing, adds one like it to the message. Returns the failure's code. */
 td_code name_suggest(td_client *client, const char *name, td_status *st);
 
-/* A word that is a name or a handle. With `waits`, it heeds --timeout and --newer-than. */
+/* Looks up a name or a variable. With `waits`, it heeds --timeout and --newer-than. */
 td_code operand_find(operand *out, const invocation *in, const char *word, bool waits, td_status *st);
 /* The same, for a command that needs a queue or an array. */
 td_code operand_find_kind(operand *out, const invocation *in, const char *word, td_kind kind, td_status *st);
@@ -29,7 +29,7 @@ td_code operand_pick_key(operand *o, const invocation *in, td_status *st);
 /* Whether the word is @NAME or a handle. */
 bool operand_is_reference(const invocation *in, const char *word);
 td_code operand_dereference(operand *out, const invocation *in, const char *word, td_status *st);
-/* A source is such a word, a literal, a file or "-". It goes to --device. The dtype may be TD_DTYPE_NONE. */
+/* Loads @NAME, a variable, a literal, a file or "-" onto --device. The dtype may be TD_DTYPE_NONE. */
 td_code operand_load(operand *out, const invocation *in, const char *source, td_dtype dtype, td_status *st);
 
 void operand_add(td_request *r, const char *parameter, const operand *o);

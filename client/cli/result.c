@@ -64,7 +64,7 @@ td_code result_of_request(td_request *r, const invocation *in, int64_t timeout_m
         TD_TRY(result_check_word(in, word, st));
     TD_TRY(request_await(r, in, timeout_ms, &output, 1, st));
     TD_TRY(word ? result_keep(in, &output, word, st) : result_show(in, output, label, st));
-    /* Once published or saved, it has arrived whatever becomes of the report. */
+    /* A result that is published or saved has arrived, even if printing its entry fails. */
     if (!word && !in->flags[FLAG_OUTPUT])
         TD_TRY(output_flush(st));
     return td_request_result(r, st);

@@ -1,4 +1,4 @@
-/* The handles that the shell keeps from one command to the next, under words such as %a. */
+/* The shell's variables: handles that it keeps from one command to the next, under words such as %a. */
 #ifndef CLI_VARIABLE_H
 #define CLI_VARIABLE_H
 
@@ -19,7 +19,7 @@ typedef struct variable_list {
 /* Whether the word stands for a handle, as %a and move(%a) do in the shell. */
 bool variable_is_meant(const invocation *in, const char *word);
 td_code variable_check_word(const char *word, td_status *st);
-/* For either form of the word. */
+/* Accepts both %a and move(%a). */
 td_code variables_find(variable **out, variable_list *list, const char *word, td_status *st);
 /* Takes the handle on success, and releases any that had the word. */
 td_code variables_set(variable_list *list, const char *word, td_handle **handle, td_status *st);

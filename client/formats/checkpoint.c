@@ -19,9 +19,9 @@
 typedef struct {
     loader *loader;
     const char *sibling; /* A path in the shards' folder. */
-    json_t *shards;      /* Their names are its keys. */
+    json_t *shards;      /* An object whose keys are the shards' names. */
     json_t *weight_map;  /* The index's shard for each key, or NULL. */
-    json_t *owners;      /* The same, for the keys that have been found. */
+    json_t *owners;      /* The shard in which each key has been found. */
     json_t *metadata;
     loader_need need;
 } checkpoint;
@@ -34,8 +34,8 @@ static void checkpoint_deinit(checkpoint *c) {
 
 /* ---- Shards ---- */
 
-/* As in transformers, a tensor that the index does not list is loaded too. One that it puts elsewhere is a stale copy.
- */
+/* As in transformers, a tensor that the index does not list is loaded too. One that the index puts in another
+ * shard is a stale copy. */
 static td_code claim_items(checkpoint *c, safetensors_header *h, const char *shard, td_status *st) {
     for (safetensors_item *item = h->items; item < h->items + h->n_items; item++) {
         const char *listed = json_string_value(json_object_get(c->weight_map, item->key));
@@ -185,7 +185,7 @@ td_code checkpoint_load_numbered(td_handle **out, loader *l, const char *path, t
 /* ---- Folders ---- */
 
 typedef struct {
-    const char *usual; /* Wins over any others. */
+    const char *usual; /* The name that is chosen if the folder has it. */
     bool has_usual, are_unrelated;
     size_t count;
     char first[NAME_MAX + 1], second[NAME_MAX + 1]; /* By name, whatever order the folder has. */

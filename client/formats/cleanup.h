@@ -1,4 +1,4 @@
-/* Releases for __attribute__((cleanup)). */
+/* Functions for __attribute__((cleanup)), which release a variable at the end of its scope. */
 #ifndef FORMATS_CLEANUP_H
 #define FORMATS_CLEANUP_H
 
@@ -15,8 +15,8 @@ static inline void cleanup_pointer(void *address) {
     free(pointer);
 }
 
-/* n items of zeros and one more, which ends a text or a list and makes none no special case. For a FREED pointer, where
- * clang's analyser would take a visible calloc for a leak. */
+/* Allocates n + 1 items of zeros, so that a text or a list has its end and n may be 0. It is not inline, because
+ * clang's analyser would take a visible calloc of a FREED pointer for a leak. */
 void *cleanup_alloc(size_t n, size_t item_bytes);
 
 static inline void cleanup_draft(td_draft **draft) { td_draft_abort(*draft); }

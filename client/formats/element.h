@@ -20,7 +20,7 @@ typedef struct {
 } element_integer;
 
 element_integer element_get_integer(td_dtype dtype, const void *at);
-/* For bool too. False if the value is out of the dtype's range. */
+/* Also sets a bool. Returns false if the value is out of the dtype's range. */
 bool element_set_integer(td_dtype dtype, void *at, element_integer value);
 
 double element_get_real(td_dtype dtype, const void *at);

@@ -21,11 +21,11 @@ typedef enum { SCALAR_BOOL, SCALAR_INTEGER, SCALAR_REAL, SCALAR_COMPLEX, SCALAR_
 typedef struct {
     scalar_kind kind;
     const char *start, *end; /* Its text. */
-    bool is_whole;           /* `integer` is its exact value. */
+    bool is_integer;         /* `integer` is its exact value. */
     element_integer integer;
     double real, imaginary;
-    size_t length;           /* Of a string, in bytes, once its escapes are read. */
-    const char *byte_escape; /* Its first \xNN, or NULL. */
+    size_t length;           /* A string's bytes, once its escapes are read. */
+    const char *byte_escape; /* A string's first \xNN, or NULL. */
 } scalar;
 
 #define DIGITS "0123456789"
@@ -152,10 +152,10 @@ static bool parse_number(scalar *s) {
     if (s->kind == SCALAR_INTEGER) {
         errno = 0;
         s->integer.magnitude = strtoull(digits, NULL, is_hex ? 16 : 10);
-        s->is_whole = errno == 0;
+        s->is_integer = errno == 0;
     } else if (s->imaginary == 0 && fabs(s->real) < 0x1p53 && s->real == trunc(s->real) && is_exact(s->start)) {
         s->integer.magnitude = (uint64_t)fabs(s->real);
-        s->is_whole = true;
+        s->is_integer = true;
     }
     s->integer.negative = s->real < 0;
     return at + (s->kind == SCALAR_COMPLEX) == s->end;
@@ -169,7 +169,7 @@ static td_code scalar_parse(scalar *out, const char *text, td_status *st) {
     out->end = text + strcspn(text, WORD_ENDS);
     const bool is_true = is_word(out, "true") || is_word(out, "True");
     if (is_true || is_word(out, "false") || is_word(out, "False")) {
-        out->is_whole = true;
+        out->is_integer = true;
         out->real = is_true;
         out->integer.magnitude = is_true;
     } else if (!parse_number(out)) {
@@ -180,7 +180,7 @@ static td_code scalar_parse(scalar *out, const char *text, td_status *st) {
     return TD_OK;
 }
 
-/* Whether it is written as an integer that a double does not hold. */
+/* Whether the scalar is written as an integer that a double does not hold. */
 static bool scalar_is_rounded_integer(const scalar *s) {
     return s->kind == SCALAR_INTEGER && fabs(s->real) >= 0x1p53 && !is_exact(s->start);
 }
@@ -195,11 +195,11 @@ static bool store_number(char *to, const scalar *s, td_dtype dtype) {
     case CLASS_REAL:
         return s->imaginary == 0 && element_set_real(dtype, to, s->real);
     default:
-        return s->is_whole && element_set_integer(dtype, to, s->integer);
+        return s->is_integer && element_set_integer(dtype, to, s->integer);
     }
 }
 
-/* Writes it as an element at *to, and moves past that. */
+/* Writes the scalar as an element at *to, and moves *to past it. */
 static td_code scalar_store(char **to, const scalar *s, td_dtype dtype, td_status *st) {
     if (s->kind == SCALAR_STRING && dtype == TD_STRING && s->length <= UINT32_MAX) {
         memcpy(*to, &(uint32_t){(uint32_t)s->length}, sizeof(uint32_t));
@@ -217,10 +217,10 @@ static td_code scalar_store(char **to, const scalar *s, td_dtype dtype, td_statu
 
 typedef struct {
     const char *at;
-    td_shape shape; /* What is known of it so far. */
-    td_shape index; /* Of the next item. Its rank is the number of open lists. */
+    td_shape shape; /* As much of the shape as is known so far. */
+    td_shape index; /* The next item's index, whose rank is the number of open lists. */
 
-    scalar_kind kind; /* The widest. */
+    scalar_kind kind; /* The widest kind so far. */
     size_t n_scalars, string_bytes;
     bool needs_uint64;
 
@@ -267,12 +267,12 @@ static td_code parse_in_file(scalar *out, const walk *w, td_status *st) {
     const char *digits = w->at + (*w->at == '-');
     if (digits[0] == '0' && digits[1] >= '0' && digits[1] <= '9')
         return fail_expecting("a number without a leading zero or a thousands separator", w->at, st);
-    /* JavaScript and pandas write it for NaN, but for infinities and missing values too. */
+    /* JavaScript and pandas write null for NaN, but for infinities and missing values too. */
     if (strncmp(w->at, "null", 4) == 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "the value at %s is null; a tensor has none, so write NaN or a number",
                        TD_SHAPE_TEXT(&w->index));
     TD_TRY(scalar_parse(out, w->at, st));
-    /* Its writer may have meant a character, as Python's repr does. */
+    /* By \xNN the file's writer may have meant a character and not a byte, as Python's repr does. */
     return out->byte_escape ? fail_expecting("one of JSON's escapes", out->byte_escape, st) : TD_OK;
 }
 
@@ -288,7 +288,7 @@ static td_code take_scalar(walk *w, td_status *st) {
     w->kind = s.kind > w->kind ? s.kind : w->kind;
     w->n_scalars++;
     w->string_bytes += s.length;
-    w->needs_uint64 |= s.is_whole && !s.integer.negative && s.integer.magnitude > INT64_MAX;
+    w->needs_uint64 |= s.is_integer && !s.integer.negative && s.integer.magnitude > INT64_MAX;
     if (w->to && w->is_guessed && element_class_of(w->dtype) >= CLASS_REAL && scalar_is_rounded_integer(&s))
         return td_fail(st, TD_INVALID_ARGUMENT, "the numbers fit no one dtype: %s would change %s; give a dtype",
                        td_dtype_name(w->dtype), TD_ESCAPED(s.start, (size_t)(s.end - s.start)));

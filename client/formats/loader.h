@@ -20,7 +20,7 @@ typedef struct {
     size_t n_tensors, capacity;
 } loader;
 
-/* It can be deinitialised even if this fails. */
+/* Deinitialise it even if this fails. */
 td_code loader_init(loader *l, td_client *client, const formats_load_options *options, td_status *st);
 void loader_deinit(loader *l);
 
@@ -34,8 +34,7 @@ td_code loader_plan(loader_need *need, const loader *l, const char *key, const s
 /* Refuses what there is no room for. */
 td_code loader_expect(loader *l, const loader_need *need, td_status *st);
 
-/* The size of the draft that a tensor is read into: 0 for strings, for one that travels in its request, and for NULL.
- */
+/* The size of the draft that a tensor is read into: 0 for strings, for a tensor that is sent inline, and for NULL. */
 size_t loader_draft_bytes(const loader *l, const stored_tensor *t);
 /* Reads a tensor that was planned. `next` is the next that needs a draft, if that is known: the daemon gets its pages
  * ready meanwhile. The handle may yet carry an error. */

@@ -1,5 +1,4 @@
-/* NumPy's .npy: a magic string, a version, a Python dict as text, and the elements. And .npz, a zip archive of those.
- */
+/* NumPy's .npy is a magic string, a version, a Python dict as text, and the elements. A .npz is a zip of those. */
 #ifndef FORMATS_NPY_H
 #define FORMATS_NPY_H
 
@@ -11,7 +10,7 @@ bool npy_matches(const char *start, size_t n);
 td_code npy_header_read(stored_tensor *out, source *from, td_status *st);
 /* Refuses a dtype that NumPy does not have. */
 td_code npy_check_dtype(td_dtype dtype, td_status *st);
-/* Says little-endian and C order. */
+/* Writes the header of a tensor that is little-endian and in C order. */
 td_code npy_header_write(sink *to, const stored_tensor *t, td_status *st);
 td_code npy_write(sink *to, const td_data *data, td_status *st);
 

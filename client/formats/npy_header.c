@@ -193,7 +193,7 @@ td_code npy_header_read(stored_tensor *out, source *from, td_status *st) {
     /* The header would still parse, and every element would be read from one byte too early. */
     if (length && text[length - 1] == '\r')
         return fail_invalid(st, "the file was damaged by having its line endings changed to CRLF");
-    /* Nor would the parser see the data that a wrong length has taken in. */
+    /* The parser stops at a NUL, so it would not see the data that a wrong length has taken in. */
     if (memchr(text, '\0', length))
         return fail_invalid(st, "the .npy header is malformed: it has a NUL");
     *out = (stored_tensor){0};

@@ -1,5 +1,4 @@
-/* A member's key is its name without ".npy". Names are never used as paths here, but may be by whoever unpacks a file.
- */
+/* A member's key is its name without ".npy". Names are not paths here, but are to whoever unpacks the file. */
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
 #include "client/formats/identify.h"

@@ -11,9 +11,9 @@
 bool path_beside(char out[PATH_MAX], const char *sibling, const char *name);
 /* Whether a name cannot lead out of its folder, with either kind of slash. */
 bool path_stays_inside(const char *name);
-/* In any letter case. */
+/* Ignores letter case. */
 bool path_ends_with(const char *path, const char *ending);
-/* Refuses an empty one, as an unset variable leaves. NULL, for a standard stream, passes. */
+/* Refuses an empty path, as an unset variable leaves. NULL, for a standard stream, passes. */
 td_code path_check(const char *path, td_status *st);
 
 #endif

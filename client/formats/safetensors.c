@@ -41,7 +41,7 @@ td_code safetensors_read(loader *l, source *from, const safetensors_header *h, t
             source_skip(from, item->end - item->begin);
             continue;
         }
-        /* Past the biases, to the next weights. */
+        /* Look past small tensors, such as biases, for the next one that needs a draft. */
         while (next < h->n_items &&
                (next <= i || h->items[next].skipped || !loader_draft_bytes(l, &h->items[next].tensor)))
             next++;

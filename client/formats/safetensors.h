@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     json_t *document;
-    json_t *metadata;        /* Borrowed from it: an object of strings, or NULL. */
+    json_t *metadata;        /* Borrowed from the document: an object of strings, or NULL. */
     safetensors_item *items; /* In the order of their data. */
     size_t n_items;
 } safetensors_header;

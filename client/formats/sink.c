@@ -118,7 +118,7 @@ static td_code push_to_file(sink *to, const void *bytes, size_t n, td_status *st
         const size_t n_written = written > 0 ? (size_t)written : 0;
         at += n_written;
         TD_TRY(meter_advance(s->meter, n_written, st));
-        if (n_written < wanted) /* A signal may be why. */
+        if (n_written < wanted) /* A signal may have cut the write short. */
             TD_TRY(meter_report(s->meter, st));
         /* The disk works meanwhile, which leaves little for the final fsync. */
         if (*s->path && wanted == METER_STEP_BYTES)
@@ -139,8 +139,7 @@ void file_sink_deinit(file_sink *s) {
         unlink(s->temporary);
 }
 
-/* So that the new name outlasts a power cut. The file has been replaced by now, so a failure is no reason to say not.
- */
+/* Makes the new name outlast a power cut. A failure is not reported, since the file has been replaced by now. */
 static void sync_folder(const char *path) {
     char folder[PATH_MAX];
     const int fd = path_beside(folder, path, ".") ? open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;

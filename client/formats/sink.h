@@ -17,8 +17,7 @@ static inline td_code sink_write(sink *to, const void *bytes, size_t n, td_statu
     return n ? to->push(to, bytes, n, st) : TD_OK;
 }
 
-/* How a regular file is made, best first. The first two are written beside the path, and take it only when committed.
- */
+/* How a regular file is made, best first. The first two write beside the path, and take it only at the commit. */
 typedef enum {
     SINK_UNNAMED,  /* Leaves nothing behind if this process is killed, but not every file system has such files. */
     SINK_HIDDEN,   /* Has a temporary name. */
@@ -35,12 +34,12 @@ typedef struct {
     char temporary[PATH_MAX]; /* The name to remove unless the file is committed, or empty. */
 } file_sink;
 
-/* Takes this way, or a later one if it is seen not to work. A NULL path is standard output. It can be deinitialised
+/* Uses this method, or a later one if this is seen not to work. A NULL path is standard output. It can be deinitialised
  * even if this fails. */
 td_code file_sink_init(file_sink *s, const char *path, sink_method method, meter *m, td_status *st);
 /* Discards what was not committed. */
 void file_sink_deinit(file_sink *s);
-/* TD_UNIMPLEMENTED means that the file has to be written again, in the next way. */
+/* TD_UNIMPLEMENTED means that the file has to be written again, by the next method. */
 td_code file_sink_commit(file_sink *s, td_status *st);
 
 #endif

@@ -93,7 +93,7 @@ typedef struct {
     size_t size_bytes;
     atomic_size_t next, done_bytes;
     atomic_bool failed;
-    td_status failure; /* The first. */
+    td_status failure; /* The first failure. */
 } shared_read;
 
 static void fail_read(shared_read *r, const td_status *st) {
@@ -119,7 +119,7 @@ static void *read_chunks(void *r) {
     return NULL;
 }
 
-/* Returns how many it started. The program's signals are not for them. */
+/* Returns how many threads it started. They block all signals, which are for the program's own threads. */
 static size_t start_readers(pthread_t threads[MAX_THREADS - 1], shared_read *r) {
     const size_t n_wanted = least(least(td_cores_count(), MAX_THREADS), r->size_bytes / THREAD_BYTES);
     sigset_t all, old;

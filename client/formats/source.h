@@ -13,14 +13,14 @@ struct source {
     /* Gives from 1 to n bytes, or none at the end. */
     td_code (*pull)(size_t *n_got, source *s, void *out, size_t n, td_status *st);
     int fd;
-    uint64_t offset;     /* Of the next pull, unless this is a pipe. */
+    uint64_t offset;     /* Where the next pull reads, unless this is a pipe. */
     uint64_t left_bytes; /* Peeked ones included. SOURCE_UNKNOWN_BYTES for a pipe. */
     meter *meter;
     char peeked[SOURCE_PEEK_BYTES + 1]; /* source_peek puts a NUL after them. */
     size_t n_peeked;
 };
 
-/* A NULL path is standard input. It can be deinitialised even if this fails. */
+/* A NULL path is standard input. Deinitialise it even if this fails. */
 td_code source_init(source *s, const char *path, meter *m, td_status *st);
 void source_deinit(source *s);
 
@@ -29,7 +29,7 @@ td_code source_peek(source *s, td_status *st);
 /* Fails if n more bytes are known not to be there. `what` names them for the message. */
 td_code source_expect(const source *s, uint64_t n, const char *what, td_status *st);
 td_code source_read(void *out, source *s, size_t n, const char *what, td_status *st);
-/* The rest, with a NUL after it, for the caller to free. */
+/* Reads all that is left, and puts a NUL after it. The caller frees *out. */
 td_code source_read_all(char **out, size_t *length, source *s, size_t most_bytes, const char *what, td_status *st);
 
 /* Makes a pipe into a file by copying the rest of it to a temporary one, which may take most_bytes. */

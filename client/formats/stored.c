@@ -23,8 +23,7 @@ static inline void swap_words(char *bytes, size_t size_bytes, size_t word_bytes)
     }
 }
 
-/* Here and below, a constant width lets the compiler turn each memcpy into a move. */
-/* Reverses each word of 2, 4 or 8 bytes. */
+/* Reverses each word. Here and below, a constant width lets the compiler turn each memcpy into a move. */
 static void swap_bytes(void *bytes, size_t size_bytes, size_t word_bytes) {
     if (word_bytes == 2)
         swap_words(bytes, size_bytes, 2);

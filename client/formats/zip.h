@@ -95,7 +95,7 @@ typedef struct {
     uint8_t input[32 << 10];
 } zip_member;
 
-/* It can be deinitialised even if this fails. */
+/* Deinitialise it even if this fails. */
 td_code zip_member_init(zip_member *m, const source *archive, const zip_entry *entry, td_status *st);
 void zip_member_deinit(zip_member *m);
 /* Reads the little that may be left, and checks the checksum. */

@@ -30,7 +30,7 @@ typedef struct __attribute__((packed)) {
 
 static uint32_t narrow(uint64_t number) { return number < UINT32_MAX ? (uint32_t)number : UINT32_MAX; }
 
-/* Writes a local header, or the entry's record in the directory. Only that has the offset. */
+/* Writes a local header, or the entry's record in the directory. Only the directory has the offset. */
 static td_code write_header(sink *to, const zip_entry *e, bool is_central, td_status *st) {
     const bool wide = e->size_bytes >= UINT32_MAX || e->offset >= UINT32_MAX;
     const uint16_t extra_bytes = !wide ? 0 : is_central ? sizeof(extra64) : offsetof(extra64, offset);

@@ -13,7 +13,7 @@
 
 typedef struct {
     const char *name, *placeholder, *help;
-    enum { LIVE, AT_START, FLAG_ONLY } scope; /* A reload changes those that are live. */
+    enum { LIVE, AT_START, FLAG_ONLY } scope; /* A reload changes the LIVE settings. */
     size_t offset, size;
     setting_type type;
 } setting;
@@ -114,7 +114,7 @@ static td_code take_flag(config *c, char *const **argv, char *const *end, td_sta
 
 typedef struct {
     config values, scratch;
-    size_t lines[N_SETTINGS]; /* Where each was set, or 0. */
+    size_t lines[N_SETTINGS]; /* The line that set each setting, or 0. */
 } reading;
 
 static td_code take_entry(void *context, const keyfile_entry *entry, td_status *st) {

@@ -39,7 +39,7 @@ bool config_is_given(const config *c, const char *key);
 void config_print(FILE *to, const config *c);
 void config_print_help(FILE *to);
 
-/* Keys, with commas between. */
+/* The keys that a reload has changed, with commas between. */
 typedef struct {
     char applied[CONFIG_KEYS_BYTES], deferred[CONFIG_KEYS_BYTES];
 } config_changes;

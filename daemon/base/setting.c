@@ -18,7 +18,7 @@ static bool consists_of(const char *string, const char *characters) {
     return string[0] != '\0' && string[strspn(string, characters)] == '\0';
 }
 
-/* 0 if the text is no unit. */
+/* Returns the bytes in one unit, or 0 if the text is no unit. */
 static long double unit_bytes(const char *unit, size_t whole_bytes) {
     static const char prefixes[] = "kmgt";
     if (strcmp(unit, "%") == 0)
@@ -95,7 +95,7 @@ static bool is_numbered(const char *given, const char *prefix) {
     return strncasecmp(given, prefix, strlen(prefix)) == 0 && consists_of(given + strlen(prefix), DIGITS);
 }
 
-/* Only the spelling: whether the device exists takes a driver to find out. */
+/* Checks only the spelling: whether the device exists takes a driver to find out. */
 static td_code parse_device(char out[CONFIG_TEXT_BYTES], const char *given, td_status *st) {
     if (strlen(given) >= CONFIG_TEXT_BYTES ||
         (strcasecmp(given, "cpu") != 0 && !is_numbered(given, "gpu:") && !is_numbered(given, "opencl:")))
@@ -158,7 +158,7 @@ td_code setting_parse(void *out, setting_type type, const char *given, td_status
     }
 }
 
-/* Exactly, unlike td_size_format. */
+/* Prints the exact size, where td_size_format would round. */
 static void print_size(FILE *to, size_t count) {
     static const char *const units[] = {"", "K", "M", "G", "T"};
     size_t unit = 0;

@@ -25,7 +25,7 @@ typedef struct {
 
 /* Equal values get equal bytes. `given` is NULL for a switch that has, as it should, no value. */
 td_code setting_parse(void *out, setting_type type, const char *given, td_status *st);
-/* For the kinds that a file can hold. */
+/* Prints a value of one of the kinds that a file can hold. */
 void setting_print(FILE *to, setting_type type, const void *value);
 
 /* "4096", "1.5G", "8 GiB", or a share of whole_bytes such as "50%" if that is not 0. Units are powers of 1024. */

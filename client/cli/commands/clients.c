@@ -33,7 +33,7 @@ static bool shares_numbers(const listing *s) {
     return false;
 }
 
-/* NULL if there is no telling. */
+/* Returns the name of a process's program, or NULL if /proc does not give it. */
 static const char *find_program(char out[PROGRAM_BYTES], int64_t pid) {
     char path[48];
     snprintf(path, sizeof path, "/proc/%" PRId64 "/comm", pid);

@@ -25,9 +25,9 @@ enum { SUMMARY_BINS = 10 };
 typedef struct {
     uint64_t n_finite, n_nan, n_infinite;
 
-    /* The rest is about the finite values, and is there only if there are any. */
-    bool is_whole;
-    element_integer whole_min, whole_max; /* Exact, if is_whole. */
+    /* The other members describe the finite values, and are set only if there are any. */
+    bool is_integer;
+    element_integer integer_min, integer_max; /* Exact, if is_integer. */
     double min, max, mean, deviation;
     /* As numpy.histogram has them, except that a narrow range of integers has a bin for each. */
     size_t n_bins;
@@ -45,22 +45,22 @@ typedef struct {
     int64_t n_left;
     double values[BLOCK];
     element_integer min, max;
-    bool has_whole;
+    bool has_integer;
 } reader;
 
 static bool is_less(element_integer a, element_integer b) {
     return a.negative != b.negative ? a.negative : a.negative ? a.magnitude > b.magnitude : a.magnitude < b.magnitude;
 }
 
-static double next_whole(reader *r) {
+static double next_integer(reader *r) {
     element_integer n = {0};
     if (r->dtype == TD_STRING)
         n.magnitude = element_next_string(&r->at).length;
     else
         n = element_get_integer(r->dtype, r->at);
-    r->min = !r->has_whole || is_less(n, r->min) ? n : r->min;
-    r->max = !r->has_whole || is_less(r->max, n) ? n : r->max;
-    r->has_whole = true;
+    r->min = !r->has_integer || is_less(n, r->min) ? n : r->min;
+    r->max = !r->has_integer || is_less(r->max, n) ? n : r->max;
+    r->has_integer = true;
     return n.negative ? -(double)n.magnitude : (double)n.magnitude;
 }
 
@@ -84,7 +84,7 @@ static size_t read_block(reader *r) {
             r->values[i] =
                 cabs(__builtin_complex(element_get_real(part, r->at), element_get_real(part, r->at + size / 2)));
         } else {
-            r->values[i] = class == CLASS_REAL ? element_get_real(r->dtype, r->at) : next_whole(r);
+            r->values[i] = class == CLASS_REAL ? element_get_real(r->dtype, r->at) : next_integer(r);
         }
     }
     return interrupt_is_pending() ? 0 : n;
@@ -112,13 +112,13 @@ static void find_range(summary *s, reader r) {
     s->min = min;
     s->max = max;
     s->mean = n_finite ? (double)(sum / n_finite) : 0;
-    s->whole_min = r.min;
-    s->whole_max = r.max;
+    s->integer_min = r.min;
+    s->integer_max = r.max;
 }
 
 static void choose_bins(summary *s) {
     const double range = s->max - s->min, exact = 0x1p53;
-    s->bins_are_values = s->is_whole && range < SUMMARY_BINS && s->min > -exact && s->max < exact;
+    s->bins_are_values = s->is_integer && range < SUMMARY_BINS && s->min > -exact && s->max < exact;
     s->n_bins = s->bins_are_values ? (size_t)range + 1 : range > 0 ? SUMMARY_BINS : 1;
     for (size_t i = 0; i <= s->n_bins; i++) {
         const double share = (double)i / SUMMARY_BINS;
@@ -129,7 +129,7 @@ static void choose_bins(summary *s) {
     }
 }
 
-static void find_spread(summary *s, reader r) {
+static void find_deviation_and_bins(summary *s, reader r) {
     const size_t last = s->n_bins - 1;
     const double mean = s->mean, half_min = s->min / 2, scale = (double)s->n_bins / (s->edges[last + 1] / 2 - half_min);
     long double squares = 0;
@@ -155,11 +155,11 @@ static td_code summary_take(summary *out, const td_data *data, td_status *st) {
     TD_TRY(values_check(&shape, data, st));
     const reader r = {.dtype = data->dtype, .at = data->bytes, .n_left = td_shape_count(&shape)};
     const element_class class = element_class_of(data->dtype);
-    summary s = {.is_whole = class != CLASS_REAL && class != CLASS_COMPLEX};
+    summary s = {.is_integer = class != CLASS_REAL && class != CLASS_COMPLEX};
     find_range(&s, r);
     if (s.n_finite) {
         choose_bins(&s);
-        find_spread(&s, r);
+        find_deviation_and_bins(&s, r);
     }
     if (interrupt_is_pending())
         return td_fail(st, TD_CANCELLED, "interrupted");
@@ -195,9 +195,9 @@ static void summary_json(const summary *s) {
     json_number("count", s->n_finite + s->n_nan + s->n_infinite);
     json_number("nans", s->n_nan);
     json_number("infinities", s->n_infinite);
-    if (s->n_finite && s->is_whole) {
-        json_raw("min", INTEGER_TEXT(s->whole_min));
-        json_raw("max", INTEGER_TEXT(s->whole_max));
+    if (s->n_finite && s->is_integer) {
+        json_raw("min", INTEGER_TEXT(s->integer_min));
+        json_raw("max", INTEGER_TEXT(s->integer_max));
     } else {
         real_json("min", s, s->min);
         real_json("max", s, s->max);
@@ -251,14 +251,14 @@ static td_code print_json(const td_entry *entry, bool is_listed, td_handle *hand
 
 /* ---- Text ---- */
 
-/* Four cells: the minimum, the maximum, the mean and the standard deviation. */
+/* Formats four numbers: the minimum, the maximum, the mean and the standard deviation. */
 static void format_moments(char out[4][REAL_TEXT_BYTES], const summary *s, int n_digits) {
     const double values[] = {s->min, s->max, s->mean, s->deviation};
     for (size_t i = 0; i < 4; i++) {
         if (!s->n_finite)
             memcpy(out[i], "-", sizeof "-");
-        else if (i < 2 && s->is_whole)
-            values_format_integer(out[i], i ? s->whole_max : s->whole_min);
+        else if (i < 2 && s->is_integer)
+            values_format_integer(out[i], i ? s->integer_max : s->integer_min);
         else
             snprintf(out[i], REAL_TEXT_BYTES, "%.*g", n_digits, values[i]);
     }
@@ -301,7 +301,7 @@ static td_code print_tensor(table *facts, td_handle *handle, td_dtype dtype, td_
     TD_TRY(summarize(&s, handle, st));
     format_moments(moments, &s, 6);
     add_count(facts, "elements", s.n_finite + s.n_nan + s.n_infinite);
-    if (!s.is_whole) {
+    if (!s.is_integer) {
         add_count(facts, "NaNs", s.n_nan);
         add_count(facts, "infinities", s.n_infinite);
     }

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-/* Members for the open object. */
+/* These add members to the JSON object that is open. */
 void stats_json(const listing *s);
 void clients_json(const listing *s);
 

@@ -243,7 +243,7 @@ static td_code deliver(const outputs *o, uint64_t number, const invocation *in, 
         json_close(']');
         json_close('}');
     }
-    /* Once published or saved, they have arrived whatever becomes of the report. */
+    /* Outputs that are published or saved have arrived, even if printing their entries fails. */
     return o->names || in->flags[FLAG_OUTPUT] ? TD_OK : output_flush(st);
 }
 

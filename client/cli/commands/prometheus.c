@@ -34,11 +34,11 @@ static const struct {
     {"jobs_threaded", "counter", "Kernel jobs that went to the host's workers."},
 };
 
-static void print_family(const char *metric, const char *type, const char *help) {
+static void print_help_and_type(const char *metric, const char *type, const char *help) {
     printf("# HELP %s %s\n# TYPE %s %s\n", metric, help, metric, type);
 }
 
-/* Prints the lines that open a counter's family. Units go last in Prometheus, so bytes_limit becomes limit_bytes. */
+/* Prints a counter's HELP and TYPE. Units go last in Prometheus, so bytes_limit becomes limit_bytes. */
 static void start_counter(char metric[METRIC_BYTES], const char *scope, const char *name) {
     const char *type = "untyped", *help = "One of the daemon's counters.";
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
@@ -52,7 +52,7 @@ static void start_counter(char metric[METRIC_BYTES], const char *scope, const ch
              is_size ? "_bytes" : "", strcmp(type, "counter") == 0 ? "_total" : "");
     for (char *at = metric; *at; at++)
         *at = (char)(isascii(*at) && isalnum(*at) ? *at : '_');
-    print_family(metric, type, help);
+    print_help_and_type(metric, type, help);
 }
 
 /* Prints `metric{label="text"`, with the text as a terminal would be shown it. */
@@ -71,7 +71,7 @@ static void print_sample(const char *metric, const char *label, const char *text
 
 static void print_devices(const listing *s) {
     const td_device *end = s->devices + s->n_devices;
-    print_family("tensord_device_available", "gauge", "Whether the device can be used.");
+    print_help_and_type("tensord_device_available", "gauge", "Whether the device can be used.");
     for (const td_device *d = s->devices; d < end; d++)
         print_sample("tensord_device_available", "device", d->name, d->available);
     /* Every device that is there has the counters of the first, which is the host. */
@@ -100,10 +100,11 @@ static void print_histogram(const td_op *op) {
 }
 
 static void print_ops(const listing *s) {
-    print_family("tensord_op_failures_total", "counter", "Requests that ended in an error.");
+    print_help_and_type("tensord_op_failures_total", "counter", "Requests that ended in an error.");
     for (size_t i = 0; i < s->n_ops; i++)
         print_sample("tensord_op_failures_total", "op", s->ops[i].name, s->ops[i].n_failures);
-    print_family("tensord_op_duration_seconds", "histogram", "From a request's start to its reply, waits included.");
+    print_help_and_type("tensord_op_duration_seconds", "histogram",
+                        "From a request's start to its reply, waits included.");
     for (size_t i = 0; i < s->n_ops; i++)
         print_histogram(&s->ops[i]);
 }
@@ -114,7 +115,7 @@ static int by_label(const void *a, const void *b) {
 
 /* By label rather than by process, which would make a new series for every run of a program. */
 static void print_sums(const char *metric, const char *help, const td_holder *clients, size_t n, bool only_unnamed) {
-    print_family(metric, "gauge", help);
+    print_help_and_type(metric, "gauge", help);
     uint64_t sum = 0;
     for (size_t i = 0; i < n; i++) {
         sum += only_unnamed ? clients[i].unnamed_bytes : clients[i].size_bytes;

@@ -13,7 +13,7 @@
 
 enum { EXIT_NO_DAEMON = 125, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127, EXIT_SIGNALLED = 128 };
 
-/* Empty if /proc does not say. */
+/* Gives an empty path if /proc is not mounted. */
 static void find_own_folder(char out[PATH_MAX]) {
     const ssize_t length = readlink("/proc/self/exe", out, PATH_MAX - 1);
     out[length > 0 ? length : 0] = '\0';
@@ -114,7 +114,7 @@ static td_code run(const invocation *in, td_status *st) {
     flags[n_flags] = in->flags[FLAG_SOCKET] ? "--socket" : NULL;
     flags[n_flags + 1] = in->flags[FLAG_SOCKET];
 
-    /* If it were ignored, the kernel would discard the command's status. */
+    /* If SIGCHLD were ignored, the kernel would discard the command's status. */
     signal(SIGCHLD, SIG_DFL);
     char folder[PATH_MAX];
     td_client *client = NULL;

@@ -16,7 +16,7 @@ enum { MAX_LINE_BYTES = 16 << 20 };
 
 typedef struct {
     invocation *outer; /* Has the connection and the handles. */
-    invocation line;   /* The last one. */
+    invocation line;   /* The command of the latest line. */
     FILE *input;
     td_stream text;
     bool has_ended;
@@ -36,7 +36,7 @@ static td_code run_line(shell *s, const char *text, td_status *st) {
     if (l.unclosed)
         return td_fail(st, CLI_USAGE, "the line ends %s %c", l.unclosed == '\\' ? "with" : "before closing its",
                        l.unclosed);
-    /* So that a line from the manual can be pasted. */
+    /* A leading "tensorctl" is skipped, so that a line from the manual can be pasted. */
     const bool has_program = l.n_words && strcmp(*l.words, "tensorctl") == 0;
     if (l.n_words == 0)
         return TD_OK;
@@ -107,7 +107,7 @@ static const char *prompt_plainly(shell *s) {
     return text;
 }
 
-static void converse(shell *s) {
+static void run_interactively(shell *s) {
     td_status st;
     const bool has_screen = isatty(STDOUT_FILENO),
                has_editor = has_screen && editor_open(s->outer, PROMPT, &st) == TD_OK;
@@ -139,12 +139,13 @@ static td_code run(const invocation *in, td_status *st) {
     __attribute__((cleanup(variables_deinit))) variable_list handles = {0};
     invocation outer = *in;
     shell s = {.outer = &outer, .input = stdin};
-    const bool has_file = in->n_words && strcmp(in->words[0], "-") != 0, has_person = !has_file && isatty(STDIN_FILENO);
+    const bool has_file = in->n_words && strcmp(in->words[0], "-") != 0,
+               is_interactive = !has_file && isatty(STDIN_FILENO);
     outer.variables = &handles;
-    outer.input_is_script = !has_file && !has_person;
+    outer.input_is_script = !has_file && !is_interactive;
     td_code code = TD_OK;
-    if (has_person)
-        converse(&s);
+    if (is_interactive)
+        run_interactively(&s);
     else
         code = has_file ? run_file(&s, in->words[0], st) : run_script(&s, "standard input", st);
     td_stream_deinit(&s.text);

@@ -14,7 +14,7 @@ enum { DEFAULT_INTERVAL_MS = 1000, BAR_COLUMNS = 30, WIDE_COLUMNS = 120, PLAIN_R
 
 typedef struct {
     const invocation *in;
-    bool is_live; /* It has the screen. */
+    bool is_live; /* The display has the whole screen. */
     listing now, before;
     int64_t now_ms, before_ms; /* The second is 0 until there is an earlier listing. */
 } monitor;
@@ -26,7 +26,7 @@ static void monitor_deinit(monitor *m) {
     listing_deinit(&m->before);
 }
 
-static td_code look(monitor *m, td_status *st) {
+static td_code update(monitor *m, td_status *st) {
     listing_deinit(&m->before);
     m->before = m->now;
     m->before_ms = m->now_ms;
@@ -88,7 +88,7 @@ static td_code print_names(const monitor *m, size_t n, FILE *to, td_status *st) 
 
 typedef struct {
     const td_op *op;
-    uint64_t n_calls, total_ns; /* Since the last look. */
+    uint64_t n_calls, total_ns; /* Since the last update. */
 } activity;
 
 static int by_calls(const void *a, const void *b) {
@@ -140,7 +140,7 @@ static td_code print_ops(const monitor *m, size_t most, FILE *to, td_status *st)
 }
 
 /* Takes a table's two opening lines and its rows, up to a share of what is left, and returns how many rows. */
-static size_t allot(size_t *n_left, size_t n_wanted, size_t divisor) {
+static size_t allot_rows(size_t *n_left, size_t n_wanted, size_t divisor) {
     const size_t room = *n_left / divisor > 2 ? *n_left / divisor - 2 : 0, n = n_wanted < room ? n_wanted : room;
     *n_left -= n ? n + 2 : 0;
     return n;
@@ -153,9 +153,9 @@ static td_code print_frame(const monitor *m, terminal_size size, FILE *to, td_st
         n_fixed += !holder_is_client(h) && h->size_bytes;
     }
     size_t n_left = size.n_rows > n_fixed ? size.n_rows - n_fixed : 0;
-    size_t n_ops = allot(&n_left, m->now.n_ops, 3);
-    size_t most_clients = allot(&n_left, n_clients, m->now.n_names && n_left > 8 ? 2 : 1);
-    const size_t n_names = allot(&n_left, m->now.n_names, 1);
+    size_t n_ops = allot_rows(&n_left, m->now.n_ops, 3);
+    size_t most_clients = allot_rows(&n_left, n_clients, m->now.n_names && n_left > 8 ? 2 : 1);
+    const size_t n_names = allot_rows(&n_left, m->now.n_names, 1);
     /* Any rows that are left go to the clients, and then to the ops. */
     most_clients += n_left;
     n_ops += n_ops && most_clients > n_clients ? most_clients - n_clients : 0;
@@ -197,7 +197,7 @@ static td_code show(const monitor *m, td_status *st) {
 }
 
 /* False if the user has had enough. Any other key, or a new size, ends the pause early. */
-static bool rest(const monitor *m) {
+static bool pause_between_updates(const monitor *m) {
     const int64_t ms = invocation_number(m->in, FLAG_INTERVAL, DEFAULT_INTERVAL_MS);
     if (!m->is_live && !interrupt_is_pending())
         nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
@@ -212,9 +212,9 @@ static td_code top(const invocation *in, td_status *st) {
         screen_enter();
     int64_t n_shown = 0;
     do {
-        TD_TRY(look(&m, st));
+        TD_TRY(update(&m, st));
         TD_TRY(show(&m, st));
-    } while (++n_shown != in->numbers[FLAG_COUNT] && rest(&m));
+    } while (++n_shown != in->numbers[FLAG_COUNT] && pause_between_updates(&m));
     return TD_OK;
 }
 

@@ -31,7 +31,7 @@ static const char *dtype_name(td_dtype dtype) {
     return td_dtype_name(dtype) ? td_dtype_name(dtype) : dtype ? "unknown" : "-";
 }
 
-/* NULL for what may span devices. */
+/* Returns NULL for a kind of value that may span devices. */
 static const char *device_name(const td_info *info) {
     return info->kind == TD_KIND_TENSOR || info->kind == TD_KIND_ARRAY ? info->device : NULL;
 }
@@ -100,7 +100,7 @@ void describe_entry(const char *name, const td_info *info, bool json) {
     }
 }
 
-/* Trainers keep megabytes in one value. */
+/* A long value is cut short, because trainers keep megabytes in one. */
 static void print_value(const char *value, bool in_full) {
     enum { SHOWN_BYTES = 200 };
     size_t n = in_full ? strlen(value) : strnlen(value, SHOWN_BYTES);

@@ -1,6 +1,7 @@
 /* The JSON document that a command prints. It is pure ASCII, so no name in it can disturb a terminal.
  *
- * Its first mebibyte is held back, so that a failure can take its place. A key is NULL for an item of an array. */
+ * The document's first mebibyte is held back, so that a failure can take its place. A key is NULL for an item of an
+ * array. */
 #ifndef CLI_PRINT_JSON_H
 #define CLI_PRINT_JSON_H
 
@@ -24,7 +25,7 @@ void json_bytes(const char *key, const char *bytes, size_t length);
 
 /* Hands what is held to stdout. */
 void json_flush(void);
-/* Starts again, on a new line. */
+/* Drops what has been held back, and starts a new document on a new line. */
 void json_discard(void);
 
 #endif

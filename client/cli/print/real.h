@@ -1,4 +1,5 @@
-/* Floats as NumPy prints them: with the fewest digits that tell a value from its dtype's others. */
+/* Floats as NumPy prints them: with the fewest digits that tell a value from its dtype's others. printf cannot do that,
+ * and the libraries that can know neither float16 and bfloat16 nor NumPy's columns. */
 #ifndef CLI_PRINT_REAL_H
 #define CLI_PRINT_REAL_H
 

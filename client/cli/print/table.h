@@ -26,7 +26,7 @@ void table_deinit(table *t);
 void table_add(table *t, const char *text);
 /* Text that is wider ends in "...". */
 void table_add_clipped(table *t, const char *text, size_t n_columns);
-/* For a short result. */
+/* The text may have up to 95 bytes. */
 void table_add_format(table *t, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void table_add_size(table *t, uint64_t bytes);
 void table_add_duration(table *t, uint64_t ms);

@@ -8,7 +8,7 @@
 
 typedef enum { STYLE_PLAIN, STYLE_HEADING, STYLE_ERROR } style;
 
-/* Whether it is a terminal that understands escape sequences. */
+/* Whether the stream is a terminal that understands escape sequences. */
 bool terminal_is_capable(FILE *stream);
 /* The sequence that starts a style. It is empty unless the stream is such a terminal, and when $NO_COLOR is set. */
 const char *terminal_style(FILE *stream, style s);
@@ -21,14 +21,14 @@ terminal_size terminal_measure(FILE *stream);
 
 /* The columns that printable UTF-8 takes. */
 size_t text_width(const char *text);
-/* How many bytes of it fit in so many columns. */
+/* Counts the bytes of the text that fit in n_columns. */
 size_t text_fit(const char *text, size_t n_columns);
 /* Prints anyone's text with its control characters escaped. */
 void print_escaped(FILE *to, const char *text, size_t length);
 
 /* ---- Ctrl-C. In the interactive shell it ends one command, and anywhere else the process ---- */
 
-/* Catches Ctrl-C, and forgets the last. If one has gone unheeded for a second, another ends the process. */
+/* Starts to catch Ctrl-C, and forgets any earlier one. After one has gone unheeded for a second, the next is fatal. */
 void interrupt_arm(void);
 bool interrupt_is_pending(void);
 

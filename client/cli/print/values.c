@@ -73,7 +73,7 @@ const char *values_format_integer(char out[INTEGER_TEXT_BYTES], element_integer 
     return out;
 }
 
-static const char *format_whole(char out[INTEGER_TEXT_BYTES], const cursor *c) {
+static const char *format_integer(char out[INTEGER_TEXT_BYTES], const cursor *c) {
     if (c->data->dtype == TD_BOOL)
         return *c->at ? "True" : "False";
     return values_format_integer(out, element_get_integer(c->data->dtype, c->at));
@@ -97,7 +97,7 @@ static void print_scalar(const cursor *c) {
     if (dtype == TD_STRING)
         print_escaped(stdout, cursor_string(c).text, cursor_string(c).length);
     else if (count_parts(dtype) < 2)
-        fputs(count_parts(dtype) ? parts[0] : format_whole(parts[0], c), stdout);
+        fputs(count_parts(dtype) ? parts[0] : format_integer(parts[0], c), stdout);
     else if (strcmp(parts[0], "0") == 0)
         printf("%sj", parts[1]);
     else
@@ -108,7 +108,7 @@ static void print_scalar(const cursor *c) {
 
 typedef struct {
     real_column parts[2];
-    int whole_width;
+    int integer_width;
 } columns;
 
 static columns measure(const cursor *start) {
@@ -119,8 +119,8 @@ static columns measure(const cursor *start) {
         do {
             for (size_t i = 0; i < count_parts(dtype); i++)
                 (pass == 0 ? real_column_add_range : real_column_measure)(&all.parts[i], part_of(&c, i));
-            const int width = count_parts(dtype) ? 0 : (int)strlen(format_whole((char[INTEGER_TEXT_BYTES]){0}, &c));
-            all.whole_width = width > all.whole_width ? width : all.whole_width;
+            const int width = count_parts(dtype) ? 0 : (int)strlen(format_integer((char[INTEGER_TEXT_BYTES]){0}, &c));
+            all.integer_width = width > all.integer_width ? width : all.integer_width;
         } while (cursor_step(&c) && !interrupt_is_pending());
     }
     return all;
@@ -142,7 +142,7 @@ static void format_number(char out[NUMBER_BYTES], const columns *all, const curs
         snprintf(out, NUMBER_BYTES, "%s%.*sj%s", parts[0], (int)trimmed_length(parts[1]), parts[1],
                  parts[1] + trimmed_length(parts[1]));
     else
-        snprintf(out, NUMBER_BYTES, "%*s", all->whole_width, n_parts ? parts[0] : format_whole(parts[0], c));
+        snprintf(out, NUMBER_BYTES, "%*s", all->integer_width, n_parts ? parts[0] : format_integer(parts[0], c));
 }
 
 /* Spells a string as Python's repr does. Prints it unless `to` is NULL, and returns its length in characters. */

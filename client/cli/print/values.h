@@ -8,9 +8,9 @@
 
 /* Gives the tensor's shape, and refuses a dtype that this program does not know. */
 td_code values_check(td_shape *out, const td_data *data, td_status *st);
-/* As NumPy's str() would, which shortens a large tensor. */
+/* Prints as NumPy's str() would, which shortens a large tensor. */
 td_code values_print(const td_data *data, bool in_full, td_status *st);
-/* All of them, as nested arrays. */
+/* Adds all the elements to the JSON document, as nested arrays. */
 td_code values_json(const char *key, const td_data *data, td_status *st);
 void values_json_real(const char *key, td_dtype dtype, double value);
 
