@@ -6,7 +6,7 @@ PACKAGE := $(BUILD)/python/tensord
 PYTHON_OBJECTS := $(call objects,$(wildcard client/python/core/*.c))
 PYTHON_CPPFLAGS = -DPy_LIMITED_API=0x030b0000 \
 	-isystem $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
-PYTHON_SOURCES := $(wildcard $(addprefix client/python/tensord/,*.py torch/*.py *.pyi py.typed))
+PYTHON_SOURCES := $(wildcard $(addprefix client/python/tensord/,*.py */*.py *.pyi py.typed))
 
 python: ## Lay out the Python package in build/python
 python: $(PACKAGE)/_core.abi3.so $(PYTHON_SOURCES:client/python/tensord/%=$(PACKAGE)/%)

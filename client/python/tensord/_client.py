@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, TypeVar
 
 from . import _drafts, _files, _writes
-from ._connection import Connection
-from ._convert import FOREVER, milliseconds, text
+from ._arguments import text
+from ._connection import Connection, Requests
+from ._deadlines import FOREVER, Deadline, milliseconds
 from ._drafts import Draft
 from ._error import Error, invalid
 from ._objects import Bundle, Item, Object, PartialShape, Queue, Tensor, TensorArray, TensorLike
-from ._ops import RawOps
-from ._pipeline import Requests
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -35,6 +34,40 @@ class Device(TypedDict):
     description: str  # What it is, or why it cannot be used.
     available: bool
     counters: dict[str, int]
+
+
+class UnknownOpError(Error, AttributeError):
+    """Also an AttributeError, so that `hasattr` works on `raw_ops`."""
+
+
+class RawOps:
+    """The daemon's ops, with the names, keyword arguments and results of `tf.raw_ops`. `dir()` lists them."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if not name.isidentifier() or name.startswith("_"):
+            raise AttributeError(name)
+        op = self._connection.table.get(name)
+        if op is None or not op.raw:
+            raise UnknownOpError("NOT_FOUND", self._why_unknown(name))
+        function = self._connection.function(name)
+        vars(function).update(__name__=name, __doc__=op.documentation())
+        setattr(self, name, function)
+        return function
+
+    def __dir__(self) -> list[str]:
+        return [name for name, op in self._connection.table.items() if op.raw]
+
+    def _why_unknown(self, name: str) -> str:
+        if name not in self._connection.table:
+            try:
+                self._connection.call((name.encode(), {}, ()))
+            except Error as error:
+                if error.code == "NOT_FOUND":
+                    return error.message
+        return f"{name} is not one of the raw ops"
 
 
 class BaseClient:
@@ -233,7 +266,7 @@ def _list_devices(connection: Connection) -> list[Device]:
     ]
 
 
-class Dialling:
+class Connector:
     """Tries to connect for a short while at a time, so that the wait for a daemon can be interrupted."""
 
     def __init__(self, address: Address | None, label: str | None, timeout: float | None) -> None:
@@ -241,11 +274,11 @@ class Dialling:
         if self._path and b"\0" in self._path:
             raise invalid(f"address: expected a path without a NUL, got {address!r:.60}")
         self._label = label
-        self._patience = _writes.Patience(timeout, for_room=False)
+        self._deadline = Deadline(timeout, for_room=False)
         self._waits = timeout is not None
 
     def attempt(self, kind: type[C]) -> C | None:
-        left_ms = self._patience.left_ms()
+        left_ms = self._deadline.left_ms()
         last = not self._waits or 0 <= left_ms <= _CONNECT_SLICE_MS
         slice_ms = (max(left_ms, 1) if last else _CONNECT_SLICE_MS) if self._waits else 0
         try:
@@ -273,9 +306,9 @@ def connect(address: Address | None = None, *, label: str | None = None, timeout
 
     `label` names this client in the daemon's log. With a `timeout` in seconds, waits for the daemon to start.
     """
-    dialling, connection = Dialling(address, label, timeout), None
+    connector, connection = Connector(address, label, timeout), None
     while connection is None:
-        connection = dialling.attempt(Connection)
+        connection = connector.attempt(Connection)
     return Client(connection)
 
 

@@ -11,11 +11,11 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from . import _core
-from ._convert import FOREVER
+from ._arguments import Op
+from ._deadlines import FOREVER
 from ._drafts import BaseDraft, Draft
 from ._error import Error
 from ._objects import Bundle, Object, Queue, Tensor, TensorArray, Unresolved
-from ._ops import Op
 
 if TYPE_CHECKING:
     from ._core import _Classes, _Signature
@@ -26,9 +26,9 @@ _MOST_TRIES = 5  # An input that a restart put back is ABORTED every time.
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 # By socket: the connection that unpickled objects share.
-_guests: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDictionary()
+_shared: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDictionary()
 # These stay open between objects, or each array that outlived its handle would cost a mapping and a descriptor.
-_latest_guests: collections.deque[Connection] = collections.deque(maxlen=4)
+_latest_shared: collections.deque[Connection] = collections.deque(maxlen=4)
 
 
 def ready_to_repeat(error: Error, arguments: dict[str, object], started: float, n_tries: int) -> bool:
@@ -38,6 +38,33 @@ def ready_to_repeat(error: Error, arguments: dict[str, object], started: float, 
     if isinstance(timeout_ms := arguments.get("timeout_ms"), int) and timeout_ms > 0:
         arguments["timeout_ms"] = max(0, timeout_ms - int(1000 * (time.monotonic() - started)))
     return True
+
+
+class Requests(list[_core.Request]):
+    """Those whose outcome has not been looked at. core/pipeline.c appends to it, and calls its methods."""
+
+    def __init__(self) -> None:
+        # An op passes its error to the ops that use its outputs, so equal errors stand for one cause.
+        self._failed: dict[tuple[str, str, bool], list[_core.Request]] = {}
+
+    def trim(self) -> None:
+        n_ended = 0
+        for request in self:
+            if not request.poll():
+                break
+            n_ended += 1
+            if failure := request.failure:
+                self._failed.setdefault(failure, []).append(request)
+        del self[:n_ended]
+
+    def finish(self) -> None:
+        while self:
+            self[-1].wait()  # Once the last has ended, most of the others have too.
+            self[0].wait()
+            self.trim()
+        for failure, requests in self._failed.items():
+            if not any(request.raised for request in requests):
+                raise Error(*failure)
 
 
 class _Signatures(dict[str, "_Signature"]):
@@ -55,7 +82,7 @@ class Connection(_core.Connection):
 
     classes: ClassVar[_Classes] = (Unresolved, Tensor, TensorArray, Object, Object, Bundle, Queue)
     draft_class: ClassVar[type[BaseDraft]] = Draft
-    is_guest = False
+    is_shared_by_pickles = False
 
     def prepare(self, label: str | None) -> Self:
         self.label = label
@@ -135,29 +162,31 @@ class Connection(_core.Connection):
     def borrow(self, value: _core.Handle) -> Any:
         """The extension calls this with another connection's handle. Unpickled objects mix with those of any client."""
         other = value._connection
-        if (self.is_guest or other.is_guest) and os.path.realpath(self.path) == os.path.realpath(other.path):
+        if (self.is_shared_by_pickles or other.is_shared_by_pickles) and os.path.realpath(
+            self.path
+        ) == os.path.realpath(other.path):
             return self.redeem(value._export())
         return value
 
 
-def _guest_at(path: str) -> Connection:
-    connection = _guests.get(path)
+def _shared_at(path: str) -> Connection:
+    connection = _shared.get(path)
     if connection is None:
         connection = Connection.connect(os.fsencode(path), "unpickled", 0).prepare(None)
-        connection.is_guest = True
-        _guests[path] = connection
-        _latest_guests.append(connection)
+        connection.is_shared_by_pickles = True
+        _shared[path] = connection
+        _latest_shared.append(connection)
     return connection
 
 
 def _restore(path: str, ticket: str, version: int | None) -> Object:
-    value: Object = _guest_at(path).redeem(ticket)
+    value: Object = _shared_at(path).redeem(ticket)
     value._pickled_version = version
     return value
 
 
 def _open_named(path: str, name: str, kind: int) -> Object:
-    value: Object = _guest_at(path).run_at_once("Get", name=name)
+    value: Object = _shared_at(path).run_at_once("Get", name=name)
     if not isinstance(value, expected := Connection.classes[kind]):
         raise Error("FAILED_PRECONDITION", f"expected {name!r:.200} to be a {expected.__name__} still, got {value}")
     return value

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from . import _core, _frameworks, _writes
-from ._arrays import Literal, bytes_of, over
-from ._dtypes import Array, DType, dtype_name, public_dtype, storage_of
+from . import _core, _writes
+from ._deadlines import Deadline, room_within
+from ._dtypes import Array, DType, bytes_of, dtype_name, over, public_dtype, storage_of
 from ._error import Error, invalid
+from ._frameworks import export
+from ._literals import Literal
 
 if TYPE_CHECKING:
     from ._connection import Connection
@@ -60,7 +62,7 @@ class BaseDraft:
 
     def torch(self) -> Any:
         """The memory, as a torch.Tensor."""
-        return _frameworks.torch_over(self._bytes(), self._shape, self._dtype)
+        return export.torch_over(self._bytes(), self._shape, self._dtype)
 
     def abort(self) -> None:
         """Gives the memory back, as soon as its last alias goes. Garbage collection does the same."""
@@ -88,27 +90,27 @@ class BaseDraft:
     def _literal(self, content: Array | _core.Draft) -> Literal:
         return Literal(_core.DTYPES[self._dtype], self._shape, content)
 
-    async def _seal_unless_aliased(self, memory: _core.Draft, patience: _writes.Patience) -> None:
+    async def _seal_unless_aliased(self, memory: _core.Draft, deadline: Deadline) -> None:
         root = weakref.ref(self._bytes())
         self._root = None
         self._root = root()
         if self._root is None:
             self._memory = None
             arguments: dict[str, object] = {"value": self._literal(memory), "device": "cpu"}
-            self._sealed = (await self._connection.step("Put", arguments, patience.left_ms())).accepted
+            self._sealed = (await self._connection.step("Put", arguments, deadline.left_ms())).accepted
 
     async def _commit(self, name: object, device: object, timeout: float | None) -> Any:
-        patience = _writes.room_within(timeout)
+        deadline = room_within(timeout)
         self._check()
         if self._memory is not None and not self._memory.is_shared():
-            await self._seal_unless_aliased(self._memory, patience)
+            await self._seal_unless_aliased(self._memory, deadline)
         if (sealed := self._sealed) is not None and name is None and device is None and self._connection.prefers_host():
             self._sealed = None
             return sealed
         # An alias or a forked child could change the tensor, which is then made of a copy.
         value = self._literal(self._bytes()) if self._sealed is None else self._sealed
         try:
-            tensor = await _writes.place(self._connection, value, name, device, patience)
+            tensor = await _writes.place(self._connection, value, name, device, deadline)
         except BaseException as error:
             del value
             traceback.clear_frames(error.__traceback__)  # Their variables would count as aliases.
@@ -140,7 +142,7 @@ def _sizes(shape: Any, element: np.dtype[Any]) -> tuple[int, ...]:
 
 
 async def empty(connection: Connection, shape: Any, dtype: Any, timeout: float | None) -> BaseDraft:
-    name, patience = dtype_name(dtype), _writes.room_within(timeout)
+    name, deadline = dtype_name(dtype), room_within(timeout)
     if name == "string":
         raise invalid("a draft's elements have one size, so expected another dtype than string")
     element = storage_of(name)
@@ -149,6 +151,6 @@ async def empty(connection: Connection, shape: Any, dtype: Any, timeout: float |
         raise invalid(f"shape: expected a rank of at most {_core.MAX_RANK}, got {len(sizes)}")
     memory = None
     if size_bytes := math.prod(sizes) * element.itemsize:
-        allocated = await _writes.allocate(connection, size_bytes, patience)
+        allocated = await _writes.allocate(connection, size_bytes, deadline)
         memory = await connection.work(allocated._open_draft, size_bytes)
     return connection.draft_class(connection, memory, sizes, name)

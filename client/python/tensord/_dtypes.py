@@ -80,3 +80,13 @@ class DType(str):
 def public_dtype(name: str) -> DType:
     storage_of(name)  # NumPy parses the name of an ml_dtypes type only once that package is loaded.
     return DType(name)
+
+
+def over(memory: Any, shape: tuple[int, ...], name: str) -> Array:
+    """An array whose base is `memory`, and which can be written only if that can."""
+    return np.ndarray(shape, storage_of(name), memory)
+
+
+def bytes_of(memory: Any) -> Array:
+    """The same, for all its bytes."""
+    return np.frombuffer(memory, np.uint8)

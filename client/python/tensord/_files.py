@@ -8,9 +8,10 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _tables, _writes
+from . import _core, _writes
 from ._dtypes import dtype_name
 from ._error import invalid
+from ._frameworks import tables
 
 if TYPE_CHECKING:
     from ._connection import Connection
@@ -58,7 +59,7 @@ async def save(connection: Connection, value: object, path: object, format_name:
     where = _path(path), _word("format", format_name)
     with contextlib.ExitStack() as temporaries:
         if not isinstance(value, _core.Handle):
-            if isinstance(value := _tables.as_mapping(value), Mapping):
+            if isinstance(value := tables.as_mapping(value), Mapping):
                 made = await _writes.bundle(connection, value, None, None)
             else:
                 made = await _writes.put(connection, value, None, None, None, None)

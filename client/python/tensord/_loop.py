@@ -10,8 +10,9 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Self, TypeVar
 
 from . import _core, _writes
+from ._arguments import element_dtype
 from ._connection import Connection, ready_to_repeat
-from ._convert import FOREVER, element_dtype
+from ._deadlines import FOREVER, Deadline
 from ._error import Error
 from ._objects import Unresolved
 
@@ -25,7 +26,7 @@ def _closed() -> Error:
     return Error("UNAVAILABLE", "the client is closed")
 
 
-class _Watch:
+class _Poller:
     """Sends and receives for a connection for as long as a task awaits one of its requests."""
 
     def __init__(self, connection: Connection) -> None:
@@ -55,7 +56,7 @@ class _Watch:
 
     def _serve(self) -> None:
         self._soon = None
-        if self._fd < 0:  # The endings are the next watch's.
+        if self._fd < 0:  # The endings are the next poller's.
             return
         self._connection.flush()
         keys = self._connection.take_endings()
@@ -70,7 +71,7 @@ class _Watch:
 class AwaitedConnection(Connection):
     """Waits take no thread. Copies, and libtensord's blocking calls, go to the loop's executor."""
 
-    _watch: _Watch | None = None
+    _poller: _Poller | None = None
     _closing = False
 
     def prepare(self, label: str | None) -> Self:
@@ -126,43 +127,41 @@ class AwaitedConnection(Connection):
         try:
             return await asyncio.to_thread(function, *args)
         finally:
-            if self._watch:
-                self._watch.serve_soon()
+            if self._poller:
+                self._poller.serve_soon()
 
     async def aclose(self) -> None:
         self._closing = True
-        if self._watch:
-            self._watch.stop()  # Before the descriptor's number can be reused.
-            for _, future in self._watch.waiters.values():
+        if self._poller:
+            self._poller.stop()  # Before the descriptor's number can be reused.
+            for _, future in self._poller.waiters.values():
                 if not future.done():
                     future.set_exception(_closed())
         await asyncio.shield(asyncio.to_thread(self.close))
 
     async def _await(self, request: _core.Request) -> None:
-        watch = self._watch
-        if watch is None or watch.loop is not asyncio.get_running_loop():
-            watch = self._watch = _Watch(self)
-        key, future = request.key, watch.loop.create_future()
-        waiter = watch.waiters[key] = request, future
-        watch.serve_soon()
+        poller = self._poller
+        if poller is None or poller.loop is not asyncio.get_running_loop():
+            poller = self._poller = _Poller(self)
+        key, future = request.key, poller.loop.create_future()
+        waiter = poller.waiters[key] = request, future
+        poller.serve_soon()
         try:
             await future
         finally:
-            if watch.waiters.get(key) is waiter:  # An overdue request has given up its key already.
-                del watch.waiters[key]
-            if not watch.waiters:
-                watch.stop()
-                if self._watch is watch:
-                    self._watch = None
+            if poller.waiters.get(key) is waiter:  # An overdue request has given up its key already.
+                del poller.waiters[key]
+            if not poller.waiters:
+                poller.stop()
+                if self._poller is poller:
+                    self._poller = None
 
     async def _stage_and_step(self, op: str, arguments: dict[str, object]) -> _core.Receipt:
         timeout_ms = arguments.get("timeout_ms")
-        patience = _writes.Patience(
-            timeout_ms / 1000 if type(timeout_ms) is int and timeout_ms >= 0 else None, for_room=False
-        )
+        deadline = Deadline(timeout_ms / 1000 if type(timeout_ms) is int and timeout_ms >= 0 else None, for_room=False)
 
         async def stage(value: object) -> object:
-            return await _writes.stage(self, value, element_dtype(arguments.get("handle"), value), patience)
+            return await _writes.stage(self, value, element_dtype(arguments.get("handle"), value), deadline)
 
         for name, kind, _, _ in self.table[op].parameters:
             value = arguments.get(name)

@@ -14,17 +14,18 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from . import _core, _frameworks, _mixing, _pickles, _writes
-from ._arrays import from_view
-from ._convert import FOREVER, milliseconds
+from . import _core, _pickles, _writes
+from ._deadlines import FOREVER, milliseconds
 from ._dtypes import Array, DType, public_dtype
 from ._error import Error
-from ._operators import MovedTensor, Operand, R, is_comparable
+from ._frameworks import export, mixing
+from ._literals import from_view
+from ._numpy.operators import MovedTensor, Operand, R, is_comparable
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ._dlpack import SupportsDLPack
+    from ._frameworks.dlpack import SupportsDLPack
 
 TensorLike: TypeAlias = "BaseTensor[Any] | _core.Moved | ArrayLike | SupportsDLPack"
 Item: TypeAlias = "TensorLike | Mapping[str, TensorLike]"
@@ -41,8 +42,8 @@ class Object(_core.Handle):
     """One client's reference to something in the daemon. In a pipeline, its properties wait for its op."""
 
     # Every kind has the same slots, so that an Unresolved can turn into any.
-    __slots__ = ("__weakref__", "_foreseen_dtype", "_last_array", "_listing", "_pickled_version")
-    _foreseen_dtype: str
+    __slots__ = ("__weakref__", "_expected_dtype", "_last_array", "_listing", "_pickled_version")
+    _expected_dtype: str
     _last_array: weakref.ref[Array]
     _listing: tuple[dict[str, None], dict[str, str]]
     _pickled_version: int | None
@@ -161,7 +162,7 @@ class BaseTensor(Typed, Operand[R]):
     if np.lib.NumpyVersion(np.__version__) < "2.4.0":  # These versions do not look for `__numpy_dtype__`.
 
         def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
-            return _mixing.call_numpy(function, types, args, keywords)
+            return mixing.call_numpy(function, types, args, keywords)
 
     def __dlpack__(
         self,
@@ -172,10 +173,10 @@ class BaseTensor(Typed, Operand[R]):
         copy: bool | None = None,
     ) -> Any:
         """The same memory as `torch()` gives, since a consumer may ignore DLPack's read-only flag."""
-        return _frameworks.to_dlpack(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+        return export.to_dlpack(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _frameworks.dlpack_device(self)
+        return export.dlpack_device(self)
 
     def _numpy(self) -> Array:
         return from_view(self._view())
@@ -209,7 +210,7 @@ class Tensor(BaseTensor["Tensor"]):
 
         `copy=True` is faster for one who will write most of it.
         """
-        return self._connection.compute(_frameworks.to_torch, self, copy)
+        return self._connection.compute(export.to_torch, self, copy)
 
     def to(self, device: str) -> Tensor:
         """The same values on a device."""

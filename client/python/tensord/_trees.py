@@ -24,7 +24,7 @@ from . import _core
 from ._error import Error
 
 
-class _Marker:
+class _TreePipe:
     """Our own pipe, of which only the writing end is kept."""
 
     def __init__(self) -> None:
@@ -41,7 +41,7 @@ class _Marker:
             return False
 
 
-_marker = _Marker()
+_pipe = _TreePipe()
 # By a daemon's socket: this process and its tracker's pipe when it last named the members, and the tree's number.
 _watched: dict[str, tuple[tuple[int, int | None], int]] = {}
 
@@ -84,8 +84,8 @@ def _relatives() -> set[int]:
 
 def _members() -> Iterator[tuple[int, int]]:
     """A key and a new descriptor for each. Pipes have even keys, and processes odd ones."""
-    yield 2 * os.fstat(_marker.fd).st_ino, os.open(f"/proc/self/fd/{_marker.fd}", os.O_RDONLY | os.O_NONBLOCK)
-    pids = set() if _marker.covers_tree else _relatives()
+    yield 2 * os.fstat(_pipe.fd).st_ino, os.open(f"/proc/self/fd/{_pipe.fd}", os.O_RDONLY | os.O_NONBLOCK)
+    pids = set() if _pipe.covers_tree else _relatives()
     if (fd := _tracker_fd()) is not None:
         pids.add(_tracker_pid(fd))
     for pid in pids:
@@ -95,13 +95,13 @@ def _members() -> Iterator[tuple[int, int]]:
 
 def _watch(connection: _core.Connection) -> int:
     """The tree's number, or 0 if not all of it can be watched. Then its tickets last for `--transit-seconds`."""
-    global _marker
+    global _pipe
     # The whole tree has one authentication key.
     digest = hashlib.sha256(b"tensord" + multiprocessing.current_process().authkey).digest()
     tree = int.from_bytes(digest[:5]) or 1
     try:
-        if not _marker.is_open():
-            _marker = _Marker()
+        if not _pipe.is_open():
+            _pipe = _TreePipe()
         if multiprocessing.parent_process() is None:
             resource_tracker.ensure_running()  # For the sake of processes that it has yet to spawn.
         for key, fd in _members():

@@ -14,8 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _core, _dlpack, _tables
+from . import _core
 from ._dtypes import STORED_AS, Array, name_of, storage_of
+from ._frameworks import dlpack, tables
 
 _LISTS = frozenset({list, tuple, range})
 _SCALARS = (int, float, complex, str, bytes)
@@ -206,14 +207,14 @@ def _from_list(value: Sequence[Any], dtype: str | None, depth: int) -> Array:
 
 
 def _from_foreign(value: Any) -> Array:
-    value = _tables.exact(value)
+    value = tables.exact(value)
     if hasattr(value, "__dlpack__") and not isinstance(value, _core.Handle):
         try:
-            name, elements = _dlpack.read(value)
+            name, elements = dlpack.read(value)
             return elements.view(storage_of(name))
         except (BufferError, TypeError):
             # DLPack has no text, for example, where the object's other protocols may.
-            if not hasattr(value, "__array__") or _dlpack.is_torch(value):
+            if not hasattr(value, "__array__") or dlpack.is_torch(value):
                 raise
     array: Array = np.asanyarray(value)
     if array.dtype.kind == "O" and array.ndim == 0 and array.item() is value:
@@ -229,7 +230,7 @@ def _read(value: Any, dtype: str | None, depth: int) -> Array:
         return _from_items([value], {type(value)}, dtype, depth).reshape(())
     elif _is_list(value):
         return _from_list(value, dtype, depth)
-    elif columns := _tables.columns_of(value):
+    elif columns := tables.columns_of(value):
         return _stack([_read(column, dtype, depth + 1) for _, column in columns], dtype, axis=1)
     else:
         array = _from_foreign(value)

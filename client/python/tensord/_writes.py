@@ -7,23 +7,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import numbers
-import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeGuard
 
-from . import _core, _frameworks, _tables
-from ._arrays import Literal, fill, size_to_upload, to_literal
-from ._convert import FOREVER, boolean, element_dtype, milliseconds, text
+from . import _core
+from ._arguments import boolean, element_dtype, text
+from ._deadlines import FOREVER, Deadline, milliseconds, room_within
 from ._dtypes import dtype_name
 from ._error import Error, invalid
+from ._frameworks import export, tables
+from ._literals import Literal, fill, size_to_upload, to_literal
 
 if TYPE_CHECKING:
     from ._connection import Connection
 
 _REFERENCES = (_core.Handle, _core.Moved)
-_BATCH_BYTES = 256 << 10  # A request that has this much takes no more. The largest piece of metadata still fits.
+_FRAME_BYTES = 256 << 10  # A request that has this much takes no more. The largest piece of metadata still fits.
 _PIECE_BYTES = 512 << 10
 _MOST_METADATA_BYTES = 16 << 20
 _ENTRY_BYTES = 256  # On the wire, at most, beyond an entry's key and data.
@@ -31,47 +31,25 @@ _PAGE_BYTES = 4096
 _MOST_TRIES = 5  # At making a value, which may be what crashes the daemon.
 
 
-class Patience:
-    """What is left of a call's timeout, and whether the call waits for room."""
-
-    def __init__(self, timeout: float | None, *, for_room: bool) -> None:
-        timeout_ms = FOREVER if timeout is None else milliseconds(timeout)
-        self._deadline = None if timeout_ms == FOREVER else time.monotonic() + timeout_ms / 1000
-        self.for_room = for_room
-
-    def left_ms(self) -> int:
-        return FOREVER if self._deadline is None else max(0, math.ceil((self._deadline - time.monotonic()) * 1000))
-
-    def room_ms(self) -> int | None:
-        return self.left_ms() if self.for_room else None
-
-
-IMPATIENT = Patience(None, for_room=False)
-
-
-def room_within(timeout: float | None) -> Patience:
-    return IMPATIENT if timeout is None else Patience(timeout, for_room=True)
-
-
-async def allocate(connection: Connection, size_bytes: int, patience: Patience, **hints: object) -> Any:
+async def allocate(connection: Connection, size_bytes: int, deadline: Deadline, **hints: object) -> Any:
     # The daemon needs a waiter's hints to keep sums and bundles from starving each other.
-    if not (patience.for_room and hints) and (granted := connection.take_grant(size_bytes)) is not None:
+    if not (deadline.for_room and hints) and (granted := connection.take_grant(size_bytes)) is not None:
         return granted
-    arguments = {"size_bytes": size_bytes, "timeout_ms": patience.room_ms(), **hints}
-    return (await connection.step("Allocate", arguments, patience.left_ms())).accepted
+    arguments = {"size_bytes": size_bytes, "timeout_ms": deadline.room_ms(), **hints}
+    return (await connection.step("Allocate", arguments, deadline.left_ms())).accepted
 
 
 async def stage(
-    connection: Connection, value: object, dtype: str | None, patience: Patience, **hints: object
+    connection: Connection, value: object, dtype: str | None, deadline: Deadline, **hints: object
 ) -> object:
     """An argument that can be sent without blocking. One that waits for room needs a draft, however small it is."""
     if value is None or isinstance(value, _REFERENCES):
         return value
     literal = value if isinstance(value, Literal) else to_literal(value, dtype)
     size_bytes = size_to_upload(literal)
-    if size_bytes <= (0 if patience.for_room else connection.inline_limit):
+    if size_bytes <= (0 if deadline.for_room else connection.inline_limit):
         return literal
-    return await connection.work(fill, await allocate(connection, size_bytes, patience, **hints), literal)
+    return await connection.work(fill, await allocate(connection, size_bytes, deadline, **hints), literal)
 
 
 # ---- Restarts, which take with them what has no name yet. The caller still has the original ----
@@ -81,7 +59,7 @@ def _is_loss(error: BaseException) -> bool:
     return isinstance(error, Error) and error.code == "DATA_LOSS"
 
 
-async def _insist(make: Callable[[], Awaitable[Any]]) -> Any:
+async def _retry(make: Callable[[], Awaitable[Any]]) -> Any:
     for _ in range(_MOST_TRIES - 1):
         try:
             return await make()
@@ -107,7 +85,7 @@ async def _make_and_use(
     make: Callable[[], Awaitable[Any]], use: Callable[[Any], Awaitable[int]], *, once: bool = False
 ) -> tuple[Any, int]:
     while True:
-        made = await _insist(make)
+        made = await _retry(make)
         try:
             return made, await use(made)
         except BaseException as error:
@@ -120,51 +98,51 @@ async def _make_and_use(
 # ---- Tensors ----
 
 
-async def _make_tensor(connection: Connection, value: object, device: object, patience: Patience) -> Any:
-    if not patience.for_room and (upload := _frameworks.cuda_upload(connection, value, device)):
+async def _make_tensor(connection: Connection, value: object, device: object, deadline: Deadline) -> Any:
+    if not deadline.for_room and (upload := export.cuda_upload(connection, value, device)):
         value = (await connection.work(upload)).move()
-    arguments = {"value": await stage(connection, value, None, patience), "device": device}
-    return (await connection.step("Put", arguments | {"timeout_ms": patience.room_ms()})).accepted
+    arguments = {"value": await stage(connection, value, None, deadline), "device": device}
+    return (await connection.step("Put", arguments | {"timeout_ms": deadline.room_ms()})).accepted
 
 
-async def place(connection: Connection, value: object, name: object, device: object, patience: Patience) -> Any:
-    make = functools.partial(_make_tensor, connection, value, device, patience)
+async def place(connection: Connection, value: object, name: object, device: object, deadline: Deadline) -> Any:
+    make = functools.partial(_make_tensor, connection, value, device, deadline)
     if name is None:
-        return await _insist(make)
+        return await _retry(make)
 
     async def use(tensor: object) -> int:
-        return (await connection.step("Publish", {"name": name, "value": tensor}, patience.left_ms())).accepted or 0
+        return (await connection.step("Publish", {"name": name, "value": tensor}, deadline.left_ms())).accepted or 0
 
     return (await _make_and_use(make, use, once=isinstance(value, _core.Moved)))[0]
 
 
 def put(connection: Connection, value: object, name: object, dtype: Any, device: object, timeout: float | None) -> Any:
-    patience = room_within(timeout)
+    deadline = room_within(timeout)
     if dtype is not None:
         handle = value._handle if isinstance(value, _core.Moved) else value
         if not isinstance(handle, _core.Handle):
             value = to_literal(value, dtype_name(dtype))
         elif (actual := handle._describe()[1]) != dtype_name(dtype):
             raise invalid(f"put does not convert a tensor of {actual} in the daemon to {dtype_name(dtype)}")
-    return place(connection, value, name, device, patience)
+    return place(connection, value, name, device, deadline)
 
 
 # ---- TensorArrays ----
 
 
 async def write(array: _core.Handle, index: object, value: object, rank: object, timeout: float | None) -> None:
-    connection, patience = array._connection, room_within(timeout)
+    connection, deadline = array._connection, room_within(timeout)
     slot = index if isinstance(index, numbers.Integral) else None
-    value = await stage(connection, value, element_dtype(array, value), patience, handle=array, index=slot)
-    arguments = {"handle": array, "index": index, "value": value, "rank": rank, "timeout_ms": patience.room_ms()}
+    value = await stage(connection, value, element_dtype(array, value), deadline, handle=array, index=slot)
+    arguments = {"handle": array, "index": index, "value": value, "rank": rank, "timeout_ms": deadline.room_ms()}
     _ = (await connection.step("TensorArrayWriteV3", arguments)).accepted
 
 
 async def append(array: _core.Handle, value: object, timeout: float | None) -> int:
     connection: Connection = array._connection
-    patience = room_within(timeout)
-    value = await stage(connection, value, element_dtype(array, value), patience)
-    arguments = {"handle": array, "value": value, "timeout_ms": patience.room_ms()}
+    deadline = room_within(timeout)
+    value = await stage(connection, value, element_dtype(array, value), deadline)
+    arguments = {"handle": array, "value": value, "timeout_ms": deadline.room_ms()}
     return (await connection.step("ArrayAppend", arguments)).number
 
 
@@ -192,27 +170,27 @@ def _pairs(name: str, mapping: object) -> list[tuple[bytes, object]]:
     return [(text(f"a key of {name}", key), value) for key, value in mapping.items()]
 
 
-async def _reserve(connection: Connection, sizes: list[int], patience: Patience) -> list[Any]:
+async def _allocate_all(connection: Connection, sizes: list[int], deadline: Deadline) -> list[Any]:
     """A draft for each size. Only the first is waited for, along with the rest, so two writers never each hold half."""
     margin_bytes = 0  # For the daemon's rounding.
     while True:
-        spare_bytes = sum(sizes[1:]) + margin_bytes if patience.for_room else None
-        drafts = [await allocate(connection, sizes[0], patience, spare_bytes=spare_bytes)]
+        spare_bytes = sum(sizes[1:]) + margin_bytes if deadline.for_room else None
+        drafts = [await allocate(connection, sizes[0], deadline, spare_bytes=spare_bytes)]
         try:
             for size_bytes in sizes[1:]:
                 draft = connection.take_grant(size_bytes)
                 if draft is None:
-                    draft = (await connection.step("Allocate", {"size_bytes": size_bytes}, patience.left_ms())).accepted
+                    draft = (await connection.step("Allocate", {"size_bytes": size_bytes}, deadline.left_ms())).accepted
                 drafts.append(draft)
                 drafts[-1]._describe()  # Even in a pipeline, a refusal is needed now.
             return drafts
         except BaseException as error:
             for draft in drafts:
                 draft.release()
-            if not (patience.for_room and isinstance(error, Error) and error.code == "RESOURCE_EXHAUSTED"):
+            if not (deadline.for_room and isinstance(error, Error) and error.code == "RESOURCE_EXHAUSTED"):
                 raise
             most_bytes = 2 * _PAGE_BYTES * len(sizes)
-            if margin_bytes == most_bytes and patience.left_ms() == 0:
+            if margin_bytes == most_bytes and deadline.left_ms() == 0:
                 raise
             margin_bytes = min(2 * margin_bytes + _PAGE_BYTES, most_bytes)
 
@@ -233,47 +211,47 @@ def _pieces(value: bytes) -> Iterator[bytes]:
     yield value[start:]
 
 
-def _batches(keys: list[bytes], values: list[Any], metadata: list[tuple[bytes, bytes]]) -> Iterator[dict[str, Any]]:
+def _frames(keys: list[bytes], values: list[Any], metadata: list[tuple[bytes, bytes]]) -> Iterator[dict[str, Any]]:
     """The arguments of MakeBundle, a frame at a time."""
     rows = [("keys", key, "values", value) for key, value in zip(keys, values, strict=True)]
     rows += [("metadata_keys", key, "metadata_values", value) for key, value in metadata]
-    batch: dict[str, Any] = {}
+    frame: dict[str, Any] = {}
     size_bytes = 0
     for key_name, key, value_name, whole in rows:
-        if size_bytes >= _BATCH_BYTES:
-            yield batch | {"more": True}
-            batch, size_bytes = {}, 0
+        if size_bytes >= _FRAME_BYTES:
+            yield frame | {"more": True}
+            frame, size_bytes = {}, 0
         value, *rest = _pieces(whole) if isinstance(whole, bytes) else [whole]
-        batch.setdefault(key_name, []).append(key)
-        batch.setdefault(value_name, []).append(value)
+        frame.setdefault(key_name, []).append(key)
+        frame.setdefault(value_name, []).append(value)
         size_bytes += _ENTRY_BYTES + len(key)
         size_bytes += size_to_upload(value) if isinstance(value, Literal) else 0
         size_bytes += len(value) if isinstance(value, bytes) else 0
         # The later pieces go alone, so that a key given twice is still refused. The first has filled `size_bytes`.
         for piece in rest:
-            yield batch | {"more": True}
-            batch = {key_name: [key], value_name: [piece], "append_metadata": True}
-    yield batch
+            yield frame | {"more": True}
+            frame = {key_name: [key], value_name: [piece], "append_metadata": True}
+    yield frame
 
 
-async def _make_bundle(connection: Connection, tensors: object, metadata: object, patience: Patience) -> Any:
-    pairs = _pairs("tensors", _tables.as_mapping(tensors))
+async def _make_bundle(connection: Connection, tensors: object, metadata: object, deadline: Deadline) -> Any:
+    pairs = _pairs("tensors", tables.as_mapping(tensors))
     texts = [] if metadata is None else _pairs("metadata", metadata)
-    notes = [(key, text(f"metadata {key.decode(errors='replace')!r:.60}", value)) for key, value in texts]
-    if (size_bytes := sum(len(key) + len(value) for key, value in notes)) > _MOST_METADATA_BYTES:
+    encoded = [(key, text(f"metadata {key.decode(errors='replace')!r:.60}", value)) for key, value in texts]
+    if (size_bytes := sum(len(key) + len(value) for key, value in encoded)) > _MOST_METADATA_BYTES:
         raise invalid(f"expected at most {_MOST_METADATA_BYTES} bytes of metadata, got {size_bytes}")
     values = [_entry(key.decode(errors="replace"), value) for key, value in pairs]
-    inline_limit = 0 if patience.for_room else connection.inline_limit
+    inline_limit = 0 if deadline.for_room else connection.inline_limit
     sizes = {i: size_to_upload(value) for i, value in enumerate(values) if isinstance(value, Literal)}
     sizes = {i: size_bytes for i, size_bytes in sizes.items() if size_bytes > inline_limit}
     if sizes:
-        drafts = await _reserve(connection, list(sizes.values()), patience)
+        drafts = await _allocate_all(connection, list(sizes.values()), deadline)
         await connection.work(_fill_all, values, dict(zip(sizes, drafts, strict=True)))
     made = None
     try:
-        for batch in _batches([key for key, _ in pairs], values, notes):
-            batch["base"] = None if made is None else made.move()
-            made = (await connection.step("MakeBundle", batch, patience.left_ms())).accepted
+        for frame in _frames([key for key, _ in pairs], values, encoded):
+            frame["base"] = None if made is None else made.move()
+            made = (await connection.step("MakeBundle", frame, deadline.left_ms())).accepted
     except BaseException:
         values.clear()
         if made is not None:
@@ -290,7 +268,7 @@ def _give_up_moved(value: object) -> None:
 
 
 async def bundle(connection: Connection, tensors: object, metadata: object, timeout: float | None) -> Any:
-    made = await _insist(functools.partial(_make_bundle, connection, tensors, metadata, room_within(timeout)))
+    made = await _retry(functools.partial(_make_bundle, connection, tensors, metadata, room_within(timeout)))
     _give_up_moved(tensors)
     return made
 
@@ -299,27 +277,27 @@ async def bundle(connection: Connection, tensors: object, metadata: object, time
 
 
 async def _deliver(
-    connection: Connection, op: str, arguments: dict[str, object], value: object, metadata: object, patience: Patience
+    connection: Connection, op: str, arguments: dict[str, object], value: object, metadata: object, deadline: Deadline
 ) -> int:
     """Runs Publish or QueuePut on any kind of value. Returns its number, unless that is sure to be 0."""
 
     async def use(item: object) -> int:
         arguments["value"] = item
         if op == "QueuePut":
-            arguments["timeout_ms"] = patience.left_ms()
-        receipt = await connection.step(op, arguments, patience.left_ms())
+            arguments["timeout_ms"] = deadline.left_ms()
+        receipt = await connection.step(op, arguments, deadline.left_ms())
         return receipt.number if op == "Publish" or arguments["drop_oldest"] else receipt.accepted or 0
 
     is_reference = isinstance(value, _REFERENCES)
-    value = value if is_reference else _tables.as_mapping(value)
+    value = value if is_reference else tables.as_mapping(value)
     if (metadata is not None or not is_reference) and _is_mapping(value):
-        make = functools.partial(_make_bundle, connection, value, metadata, patience)
+        make = functools.partial(_make_bundle, connection, value, metadata, deadline)
     elif metadata is not None:
         raise invalid(f"metadata: only a bundle has it, so expected a dict of tensors, got {type(value).__name__}")
-    elif patience.for_room and not is_reference:  # Only Put can wait for room on a GPU.
-        make = functools.partial(_make_tensor, connection, value, None, patience)
+    elif deadline.for_room and not is_reference:  # Only Put can wait for room on a GPU.
+        make = functools.partial(_make_tensor, connection, value, None, deadline)
     else:
-        return await use(await stage(connection, value, None, patience))
+        return await use(await stage(connection, value, None, deadline))
     made, number = await _make_and_use(make, use)
     made.release()
     _give_up_moved(value)
@@ -345,6 +323,6 @@ def publish(
 def enqueue(
     queue: _core.Handle, value: object, metadata: object, timeout: float | None, drop_oldest: object, for_room: object
 ) -> Any:
-    patience = Patience(timeout, for_room=bool(boolean("wait_for_room", for_room)))
+    deadline = Deadline(timeout, for_room=bool(boolean("wait_for_room", for_room)))
     arguments = {"queue": queue, "drop_oldest": boolean("drop_oldest", drop_oldest)}
-    return _deliver(queue._connection, "QueuePut", arguments, value, metadata, patience)
+    return _deliver(queue._connection, "QueuePut", arguments, value, metadata, deadline)

@@ -12,10 +12,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from . import _client, _drafts, _objects
-from ._convert import FOREVER
+from ._deadlines import FOREVER, Deadline
 from ._error import Error
 from ._loop import AwaitedConnection
-from ._writes import Patience
 
 __all__ = ["Bundle", "Client", "Draft", "Queue", "Tensor", "TensorArray", "connect", "spawn"]
 
@@ -102,15 +101,15 @@ class Queue(_objects.Object):
 
     async def get(self, *, timeout: float | None = None) -> Any:
         """Takes the oldest Tensor or Bundle, waiting for ever unless there is a `timeout` in seconds."""
-        patience = Patience(timeout, for_room=False)
+        deadline = Deadline(timeout, for_room=False)
         # Gets take turns, or a cancelled one could put its item back behind one that another task already has.
         turn = self._connection.turn_at(self)
-        left_ms, has_turn = patience.left_ms(), False
+        left_ms, has_turn = deadline.left_ms(), False
         try:
             with contextlib.suppress(TimeoutError):  # The daemon has the last word: there may be items for both.
                 async with asyncio.timeout(None if left_ms == FOREVER else left_ms / 1000):
                     has_turn = await turn.acquire()
-            return await self._connection.run("QueueGet", queue=self, timeout_ms=patience.left_ms())
+            return await self._connection.run("QueueGet", queue=self, timeout_ms=deadline.left_ms())
         finally:
             if has_turn:
                 turn.release()
@@ -200,9 +199,9 @@ def connect(
     """As `tensord.connect`, for `await` or `async with`."""
 
     async def dial() -> Client:
-        dialling, connection = _client.Dialling(address, label, timeout), None
+        connector, connection = _client.Connector(address, label, timeout), None
         while connection is None:
-            connection = await asyncio.to_thread(dialling.attempt, _Connection)
+            connection = await asyncio.to_thread(connector.attempt, _Connection)
         return Client(connection)
 
     return _Opening(dial())

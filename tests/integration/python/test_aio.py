@@ -125,7 +125,7 @@ async def test_a_watch_that_has_stopped_leaves_replies_to_the_next(daemon, clien
         wait_for_stats(other, waiters=0)
         for stopped in watches:
             stopped._serve()  # As when a copy ended just before its last request did.
-        watches.append(client._connection._watch)
+        watches.append(client._connection._poller)
         await asyncio.wait_for(get, PATIENCE_S)
 
 

@@ -6,27 +6,33 @@ blocks: the large ones in the daemon, and the small ones in the pickle's own mes
 
 from __future__ import annotations
 
+import collections
 import io
+import mmap
 import pickle
+import weakref
 from collections.abc import Mapping, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate_tensor_fn
 
+from .._frameworks.export import torch_over
 from .._objects import Tensor
 from .._pickles import dumps, loads
 
 if TYPE_CHECKING:
     from .._client import Client
     from .._drafts import Draft
-    from ._landing import Landing
 
 # Up to here a pipe is quicker than a mapping. And labels that are kept for a whole epoch hold nothing in the daemon.
 _MOST_PIPED_BYTES = 64 << 10
 _ALIGNMENT = 64
 _PICKLING = ("__reduce_ex__", "__getstate__", "__setstate__", "__torch_dispatch__")
+_MOST_WATCHED = 64  # Batches that come early wait for their turn, so a write may be seen many batches later.
+_MOST_FREE_BUFFERS = 2
 
 
 class _Leaf(NamedTuple):
@@ -196,12 +202,56 @@ class Packer:
         ]
 
 
-def assemble(outline: Outline, stored: Mapping[str, Tensor], landing: Landing) -> Any:
+class BatchBuffers:
+    """Memory for the large blocks of a loader's batches, in the process that iterates. A block is known by its index.
+
+    A copy-on-write view costs next to nothing to read, but each page that is written costs a fault and a fresh page:
+    five times as much as copying the block into memory that is already mapped. A loop that writes to one batch will
+    write to the next, so from then on that block is copied, into memory that earlier batches have finished with.
+    """
+
+    def __init__(self) -> None:
+        self._watched: collections.deque[tuple[int, torch.Tensor, int]] = collections.deque(maxlen=_MOST_WATCHED)
+        self._free_lists: dict[int, collections.deque[mmap.mmap]] = {}  # For each block that has been written.
+
+    def watch(self, index: int, tensor: torch.Tensor) -> None:
+        """Notes a tensor over a block, without keeping its memory. The witness shares only its count of writes."""
+        if index not in self._free_lists and tensor.is_cpu:
+            witness = tensor.detach()
+            witness.data = tensor.new_empty(0)
+            self._watched.append((index, witness, witness._version))
+
+    def look_for_writes(self) -> None:
+        for index, witness, version in list(self._watched):
+            if witness._version != version and index not in self._free_lists:
+                self._free_lists[index] = collections.deque(maxlen=_MOST_FREE_BUFFERS)
+
+    def load(self, index: int, block: Tensor) -> torch.Tensor:
+        free_list = self._free_lists.get(index)
+        if free_list is None or block.device != "cpu" or block.size == 0:
+            return block.torch()
+        source = block.numpy().reshape(-1).view(np.uint8)
+        memory = _take(free_list, source.size)
+        copy = np.frombuffer(memory, np.uint8, source.size)
+        np.copyto(copy, source)
+        weakref.finalize(copy, free_list.append, memory)
+        return torch_over(copy, block.shape, block.dtype)
+
+
+def _take(free_list: collections.deque[mmap.mmap], size_bytes: int) -> mmap.mmap:
+    while free_list:
+        memory = free_list.pop()
+        if size_bytes <= len(memory) <= 2 * size_bytes:
+            return memory
+    return mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
+
+
+def assemble(outline: Outline, stored: Mapping[str, Tensor], buffers: BatchBuffers) -> Any:
     """The batch, given what `Packer.commit` gave."""
 
     def load(i: int, block: bytearray | None) -> torch.Tensor:
         if block is None:
-            return landing.load(i, stored[str(i)])
+            return buffers.load(i, stored[str(i)])
         if not block:
             return torch.empty(0, dtype=torch.uint8, device="cpu")
         return torch.frombuffer(block, dtype=torch.uint8).clone()  # For its alignment.
@@ -214,10 +264,10 @@ def assemble(outline: Outline, stored: Mapping[str, Tensor], landing: Landing) -
             tensor = block.new_empty(0, dtype=leaf.dtype)
             tensor.set_(block.untyped_storage(), leaf.offset, leaf.shape, leaf.strides)
         if outline.blocks[leaf.block] is None:
-            landing.watch(leaf.block, tensor)
+            buffers.watch(leaf.block, tensor)
         return tensor
 
-    landing.look_for_writes()
+    buffers.look_for_writes()
     with torch.inference_mode(False):  # Its tensors do not count their writes.
         blocks = [load(i, block) for i, block in enumerate(outline.blocks)]
         leaves = [make(leaf) for leaf in outline.leaves]

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays import bytes_of
 from .._client import Client
-from .._dtypes import storage_of
+from .._deadlines import Deadline
+from .._dtypes import bytes_of, storage_of
 from .._error import Error, invalid
-from .._frameworks import torch_over
+from .._frameworks.export import torch_over
 from .._objects import Bundle, Tensor
-from .._writes import Patience
 from ._link import Link
 from ._upload import Upload
 
@@ -26,17 +25,17 @@ def find(client: Client, name: str) -> Tensor | Bundle:
     return value
 
 
-def _send_manifest(link: Link, manifest: dict[str, Any], patience: Patience) -> None:
+def _send_manifest(link: Link, manifest: dict[str, Any], deadline: Deadline) -> None:
     encoded = np.frombuffer(bytearray(json.dumps(manifest).encode()), np.uint8)
     for message in np.array([encoded.size], np.int64), encoded:
-        link.broadcast(torch.from_numpy(message), link.rank, patience)
+        link.broadcast(torch.from_numpy(message), link.rank, deadline)
 
 
-def _receive_manifest(link: Link, source: int, patience: Patience) -> Any:
+def _receive_manifest(link: Link, source: int, deadline: Deadline) -> Any:
     size = np.empty(1, np.int64)
-    link.broadcast(torch.from_numpy(size), source, patience)
+    link.broadcast(torch.from_numpy(size), source, deadline)
     encoded = np.empty(size, np.uint8)
-    link.broadcast(torch.from_numpy(encoded), source, patience)
+    link.broadcast(torch.from_numpy(encoded), source, deadline)
     return json.loads(encoded.tobytes())
 
 
@@ -46,29 +45,29 @@ def _size_bytes(tensor: Tensor) -> int:
     )
 
 
-def send(client: Client, link: Link, name: str, patience: Patience) -> Tensor | Bundle:
+def send(client: Client, link: Link, name: str, deadline: Deadline) -> Tensor | Bundle:
     try:
         value = find(client, name)
     except Error as error:
-        _send_manifest(link, {"failure": [error.code, f"on the source's host: {error.message}"]}, patience)
+        _send_manifest(link, {"failure": [error.code, f"on the source's host: {error.message}"]}, deadline)
         raise
     tensors, metadata = (dict(value), value.metadata) if isinstance(value, Bundle) else ({"": value}, None)
     entries = [(key, tensor.dtype, tensor.shape, _size_bytes(tensor)) for key, tensor in tensors.items()]
-    _send_manifest(link, {"entries": entries, "metadata": metadata}, patience)
+    _send_manifest(link, {"entries": entries, "metadata": metadata}, deadline)
     for tensor in tensors.values():
         content = bytes_of(tensor._private_view())
-        link.broadcast(torch_over(content, content.shape, "uint8"), link.rank, patience)
+        link.broadcast(torch_over(content, content.shape, "uint8"), link.rank, deadline)
     return value
 
 
-def receive(client: Client, link: Link, source: int, patience: Patience) -> Tensor | Bundle:
+def receive(client: Client, link: Link, source: int, deadline: Deadline) -> Tensor | Bundle:
     """The network writes straight into the daemon's memory. The value has no name yet."""
-    manifest = _receive_manifest(link, source, patience)
+    manifest = _receive_manifest(link, source, deadline)
     if "failure" in manifest:
         raise Error(*manifest["failure"])
     tensors = {}
     for key, dtype, shape, size_bytes in manifest["entries"]:
-        upload = Upload(client._connection, dtype, tuple(shape), size_bytes, patience)
-        link.broadcast(upload.bytes(), source, patience)
+        upload = Upload(client._connection, dtype, tuple(shape), size_bytes, deadline)
+        link.broadcast(upload.bytes(), source, deadline)
         tensors[key] = client._connection.run("Put", value=upload.literal)
     return tensors[""] if manifest["metadata"] is None else client.bundle(tensors, metadata=manifest["metadata"])

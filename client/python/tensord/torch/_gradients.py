@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .._deadlines import Deadline
 from .._error import invalid
-from .._writes import Patience
 from ._group import Group
 from ._terms import to_keep, to_read, write_share
 
@@ -80,9 +80,9 @@ def _pack(bucket: list[Any], divisor: int, flat: Any, base: Any) -> None:
             write_share(source, by, term, below)
 
 
-def _sum_bucket(group: Group, what: str, bucket: list[Any], divisor: int, patience: Patience) -> list[tuple[Any, Any]]:
+def _sum_bucket(group: Group, what: str, bucket: list[Any], divisor: int, deadline: Deadline) -> list[tuple[Any, Any]]:
     size = sum(parameter.numel() for parameter in bucket) + len(bucket)
-    flat = group._add_up(what, (size,), _dtype_of(bucket[0]), functools.partial(_pack, bucket, divisor), patience)
+    flat = group._add_up(what, (size,), _dtype_of(bucket[0]), functools.partial(_pack, bucket, divisor), deadline)
     *totals, counts = _cut(to_keep(flat).to(bucket[0].device), bucket)
     return [(each, total) for each, total, count in zip(bucket, totals, counts.tolist(), strict=True) if count]
 
@@ -93,7 +93,7 @@ def sum_gradients(parameters: Iterable[Any], group: Group, *, average: bool = Fa
     A gradient that is None counts as zeros, and stays None if it is so on every rank. A failure changes none of them.
     """
     _check_group(group)
-    with group._turn() as patience:
+    with group._turn() as deadline:
         listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
         if strangers := [each for each in listed if not isinstance(each, torch.Tensor)]:
             raise invalid(f"parameters: expected torch.Tensors, got {type(strangers[0]).__name__}")
@@ -106,7 +106,7 @@ def sum_gradients(parameters: Iterable[Any], group: Group, *, average: bool = Fa
             f"sum_gradients(average={bool(average)}) for {len(trained)} parameters "
             f"(hash of their order, shapes and dtypes: {_fingerprint(listed)}), in a bucket"
         )
-        totals = [pair for each in _buckets(trained) for pair in _sum_bucket(group, what, each, divisor, patience)]
+        totals = [pair for each in _buckets(trained) for pair in _sum_bucket(group, what, each, divisor, deadline)]
         for parameter, total in totals:
             parameter.grad = total
 
@@ -123,15 +123,15 @@ def allreduce_hook(group: Group, bucket: dist.GradBucket) -> torch.futures.Futur
     first = bucket.parameters()[0].grad
     in_place = not gradients.is_cpu or (first is not None and first.data_ptr() == gradients.data_ptr())
 
-    def average(patience: Patience) -> Any:
+    def average(deadline: Deadline) -> Any:
         fill = functools.partial(write_share, gradients, group._size)
-        total = group._add_up(what, gradients.shape, gradients.dtype, fill, patience)
+        total = group._add_up(what, gradients.shape, gradients.dtype, fill, deadline)
         return gradients.copy_(to_read(total)) if in_place else to_keep(total)
 
     # The backward pass goes on meanwhile, unless it is over or the gradients belong to this thread's stream.
     if gradients.is_cpu and not bucket.is_last():
         return group._in_background(average)
     outcome = torch.futures.Future(devices=None if gradients.is_cpu else [gradients.device])
-    with group._turn() as patience:
-        outcome.set_result(average(patience))
+    with group._turn() as deadline:
+        outcome.set_result(average(deadline))
     return outcome

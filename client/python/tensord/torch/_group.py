@@ -18,10 +18,9 @@ import torch.distributed as dist
 
 from .. import _core
 from .._client import Client
-from .._convert import FOREVER
+from .._deadlines import FOREVER, Deadline
 from .._error import Error, invalid
 from .._objects import Tensor
-from .._writes import Patience
 from . import _broadcast
 from ._host import Host, in_words
 from ._link import Link
@@ -38,10 +37,10 @@ def _digest(call: str) -> int:
 
 
 @contextlib.contextmanager
-def _bounded_by(patience: Patience) -> Iterator[None]:
+def _bounded_by(deadline: Deadline) -> Iterator[None]:
     """Gives up on a daemon that is stuck, even in a request that takes no timeout, such as for a view."""
     try:
-        _core.limit_thread(patience.left_ms())
+        _core.limit_thread(deadline.left_ms())
         yield
     finally:
         _core.limit_thread(FOREVER)
@@ -64,7 +63,7 @@ class Group:
         self._process_group = dist.group.WORLD if process_group is None else process_group
         if not isinstance(self._process_group, dist.ProcessGroup):
             raise invalid(f"process_group: expected one that has this process, got {process_group!r:.60}")
-        patience = Patience(timeout, for_room=False)
+        deadline = Deadline(timeout, for_room=False)
         self._client, self._timeout = client, timeout
         self._end: Error | None = None
         self._leaders: Link | None = None  # Only a leader has it, and only if there are several hosts.
@@ -73,16 +72,16 @@ class Group:
         everyone = Link.over(self._process_group)
         self._size = everyone.size
         token = secrets.randbits(63)  # Ranks often share their seeds.
-        with _bounded_by(patience):
+        with _bounded_by(deadline):
             self._host = Host(client, everyone.rank, token)
-        with self._call() as patience:
-            tokens = everyone.exchange(token, patience)
+        with self._call() as deadline:
+            tokens = everyone.exchange(token, deadline)
             self._host.meet(tokens)
-            self._leader_of = everyone.exchange(self._host.leader, patience)
+            self._leader_of = everyone.exchange(self._host.leader, deadline)
             self._all_leaders = sorted(set(self._leader_of))
             if len(self._all_leaders) > 1 and everyone.rank == self._host.leader:
-                self._leaders = everyone.among(self._all_leaders, tokens[0], patience)
-                self._agree("a new group", patience)  # Or a leader that left at once would fail one still connecting.
+                self._leaders = everyone.among(self._all_leaders, tokens[0], deadline)
+                self._agree("a new group", deadline)  # Or a leader that left at once would fail one still connecting.
 
     def __enter__(self) -> Self:
         return self
@@ -103,28 +102,28 @@ class Group:
 
     def sum(self, tensor: Any) -> Any:
         """The sum of every rank's torch.Tensor, on the same device. On the host it is a copy-on-write view."""
-        with self._turn() as patience:
+        with self._turn() as deadline:
             if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
                 raise invalid(f"expected a dense torch.Tensor, got {getattr(tensor, 'layout', type(tensor).__name__)}")
             fill = functools.partial(write_share, tensor, 1)
             # The sum is in no variable, since a traceback would keep this frame's.
-            return to_keep(self._add_up("a sum", tensor.shape, tensor.dtype, fill, patience)).to(tensor.device)
+            return to_keep(self._add_up("a sum", tensor.shape, tensor.dtype, fill, deadline)).to(tensor.device)
 
     def broadcast(self, name: str, src: int = 0) -> Any:
         """Publishes the tensor or bundle that has this name on the host of rank `src` on every other host.
 
         Every rank returns that Tensor or Bundle. No host publishes it until all have the whole of it.
         """
-        with self._turn() as patience:
+        with self._turn() as deadline:
             if not (isinstance(src, int) and 0 <= src < self._size):
                 raise invalid(f"src: expected a rank from 0 to {self._size - 1}, got {src!r:.60}")
             host, call = self._host, f"a broadcast of {name!r} from rank {src}"
-            with self._agreeing(call, patience):
+            with self._agreeing(call, deadline):
                 pass  # The leader waits for its followers, since one may be publishing the value.
             if host.rank != host.leader:
-                return host.take_from_leader(patience)
-            value = self._fetch(name, self._all_leaders.index(self._leader_of[src]), call, patience)
-            host.hand_to_followers(value, patience)
+                return host.take_from_leader(deadline)
+            value = self._fetch(name, self._all_leaders.index(self._leader_of[src]), call, deadline)
+            host.hand_to_followers(value, deadline)
             return value
 
     def close(self) -> None:
@@ -143,37 +142,37 @@ class Group:
         self._host.leave(failure)
 
     @contextlib.contextmanager
-    def _call(self) -> Iterator[Patience]:
+    def _call(self) -> Iterator[Deadline]:
         """After any failure the ranks may be at different calls, and would add up terms that do not belong together."""
         if self._end:
             raise Error(self._end.code, self._end.message)
-        patience = Patience(self._timeout, for_room=False)
+        deadline = Deadline(self._timeout, for_room=False)
         try:
             if threading.get_ident() in self._client._connection.pipelines:
                 raise Error("FAILED_PRECONDITION", "a Group's calls wait for other ranks, so cannot be in a pipeline")
-            with torch.no_grad(), _bounded_by(patience):
-                yield patience
+            with torch.no_grad(), _bounded_by(deadline):
+                yield deadline
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # Their variables hold the daemon's memory.
             is_ours = isinstance(error, Error)
             self._leave(Error(*error.args[:2]) if is_ours else Error("ABORTED", f"a call ended in {error!r}"))
             raise
 
-    def _turn(self) -> contextlib.AbstractContextManager[Patience]:
+    def _turn(self) -> contextlib.AbstractContextManager[Deadline]:
         """A call that comes after those in the background."""
         if self._begun:
             self._begun.result()
             self._begun = None
         return self._call()
 
-    def _in_background(self, work: Callable[[Patience], Any]) -> Any:
+    def _in_background(self, work: Callable[[Deadline], Any]) -> Any:
         """Starts a call, and gives a torch.futures.Future."""
         outcome = torch.futures.Future()
 
         def run() -> None:
             try:
-                with self._call() as patience:
-                    result = work(patience)
+                with self._call() as deadline:
+                    result = work(deadline)
             except Exception as error:
                 outcome.set_exception(error)
             else:
@@ -185,7 +184,7 @@ class Group:
         return outcome.then(lambda ended: ended.wait())  # C++ would take the exception for a result.
 
     @contextlib.contextmanager
-    def _agreeing(self, call: str, patience: Patience) -> Iterator[None]:
+    def _agreeing(self, call: str, deadline: Deadline) -> Iterator[None]:
         """Ends once this host's ranks, and for a leader the other leaders, are known to be making the same call.
 
         Otherwise unlike terms of one size would be added, and those of two dtypes would wait for each other.
@@ -193,24 +192,24 @@ class Group:
         host = self._host
         calls = host.next_on("calls", "int64", host.ranks, len(host.ranks)) if host.followers else None
         if calls:
-            calls.write(_digest(call), patience)
+            calls.write(_digest(call), deadline)
         yield
-        if calls and calls.read(patience).item() != len(host.ranks) * _digest(call):
+        if calls and calls.read(deadline).item() != len(host.ranks) * _digest(call):
             raise invalid(f"expected {call} from every rank, got another call among {in_words(host.ranks)}")
         if self._leaders:
-            self._agree(call, patience)
+            self._agree(call, deadline)
 
-    def _agree(self, call: str, patience: Patience) -> None:
+    def _agree(self, call: str, deadline: Deadline) -> None:
         """Among the leaders. Gloo would abort the process if their sizes differed."""
         assert self._leaders
-        digests = self._leaders.exchange(_digest(call), patience)
+        digests = self._leaders.exchange(_digest(call), deadline)
         if others := [rank for rank, each in zip(self._all_leaders, digests, strict=True) if each != _digest(call)]:
             raise invalid(f"expected {call} from every rank, got another call from {in_words(others)}")
 
     # ---- Sums ----
 
     def _add_up(
-        self, what: str, shape: tuple[int, ...], element: Any, fill: Callable[[Any, Any], None], patience: Patience
+        self, what: str, shape: tuple[int, ...], element: Any, fill: Callable[[Any, Any], None], deadline: Deadline
     ) -> Tensor:
         """The sum of the ranks' terms. `fill(term, base)` writes this one's, plus `base` unless that is None."""
         host, shape, dtype = self._host, tuple(shape), str(element).removeprefix("torch.")
@@ -218,39 +217,39 @@ class Group:
             raise invalid(f"cannot sum {dtype}; expected one of {', '.join(_SUMMED)}")
 
         def own_term(base: Tensor | None = None) -> Upload:
-            term = Upload(self._client._connection, dtype, shape, math.prod(shape) * element.itemsize, patience)
+            term = Upload(self._client._connection, dtype, shape, math.prod(shape) * element.itemsize, deadline)
             fill(term.elements(), None if base is None else to_read(base))
             return term
 
         call = f"{what} of {dtype} {shape}"
         if len(self._all_leaders) == 1:
             totals = host.next_on("sums", dtype, host.ranks, len(host.ranks))
-            with self._agreeing(call, patience):
-                totals.write(own_term().literal, patience)
-            return totals.read(patience)
+            with self._agreeing(call, deadline):
+                totals.write(own_term().literal, deadline)
+            return totals.read(deadline)
 
         totals = host.next_on("totals", dtype, [host.leader], len(host.ranks))
         sums = host.next_on("sums", dtype, host.followers, 1) if host.followers else None
-        with self._agreeing(call, patience):
+        with self._agreeing(call, deadline):
             if sums and not self._leaders:
-                sums.write(own_term().literal, patience)
+                sums.write(own_term().literal, deadline)
         if self._leaders:
             # The leader's term is where the rest are added, first its own host's and then the others'.
-            total = own_term(sums.read(patience) if sums else None)
-            self._leaders.add_up(total.elements(), patience)
-            totals.write(total.literal, patience)
-        return totals.read(patience)
+            total = own_term(sums.read(deadline) if sums else None)
+            self._leaders.add_up(total.elements(), deadline)
+            totals.write(total.literal, deadline)
+        return totals.read(deadline)
 
     # ---- Broadcasts ----
 
-    def _fetch(self, name: str, source: int, call: str, patience: Patience) -> Any:
+    def _fetch(self, name: str, source: int, call: str, deadline: Deadline) -> Any:
         if not self._leaders:
             return _broadcast.find(self._client, name)
         if self._leaders.rank == source:
-            value = _broadcast.send(self._client, self._leaders, name, patience)
+            value = _broadcast.send(self._client, self._leaders, name, deadline)
         else:
-            value = _broadcast.receive(self._client, self._leaders, source, patience)
-        self._agree(f"the end of {call}", patience)
+            value = _broadcast.receive(self._client, self._leaders, source, deadline)
+        self._agree(f"the end of {call}", deadline)
         if self._leaders.rank != source:
             self._client.publish(name, value)
         return value

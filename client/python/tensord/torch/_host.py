@@ -11,16 +11,16 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._arrays import Literal
 from .._client import Client
+from .._deadlines import Deadline
 from .._error import Error
+from .._literals import Literal
 from .._objects import Queue, Tensor, TensorArray
-from .._writes import Patience
 
 _PREFIX = "tensord.torch/group/"
 _SLICE_S = 0.1  # A wait looks this often for ranks that have gone.
-_FAREWELL_MS = 1000  # For the requests about a failure, whose cause may be the daemon.
-_SILENCE = "did not answer"  # The client's words for a daemon that is stuck, where no rank is to blame.
+_FAILURE_TIMEOUT_MS = 1000  # For the requests about a failure, whose cause may be the daemon.
+_NO_ANSWER = "did not answer"  # The client's words for a daemon that is stuck, where no rank is to blame.
 
 
 def _name(token: int) -> str:
@@ -41,15 +41,15 @@ class Channel:
     def advance(self) -> None:
         self._slot += 1
 
-    def write(self, term: Literal | int, patience: Patience) -> None:
+    def write(self, term: Literal | int, deadline: Deadline) -> None:
         rank = self._writers.index(self._host.rank)
         self._host.request(
-            "TensorArrayWriteV3", patience.left_ms(), handle=self._array, index=self._slot, value=term, rank=rank
+            "TensorArrayWriteV3", deadline.left_ms(), handle=self._array, index=self._slot, value=term, rank=rank
         )
 
-    def read(self, patience: Patience) -> Tensor:
+    def read(self, deadline: Deadline) -> Tensor:
         attempt = functools.partial(self._array.read, self._slot)
-        total: Tensor = self._host.wait(attempt, self._writers, patience)
+        total: Tensor = self._host.wait(attempt, self._writers, deadline)
         return total
 
     def release(self) -> None:
@@ -93,18 +93,18 @@ class Host:
         self._channels[name].advance()
         return self._channels[name]
 
-    def hand_to_followers(self, value: Any, patience: Patience) -> None:
+    def hand_to_followers(self, value: Any, deadline: Deadline) -> None:
         for _ in self.followers:
-            self.request("QueuePut", patience.left_ms(), queue=self._values, value=value)
+            self.request("QueuePut", deadline.left_ms(), queue=self._values, value=value)
 
-    def take_from_leader(self, patience: Patience) -> Any:
-        return self.wait(self._values.get, [self.leader], patience)
+    def take_from_leader(self, deadline: Deadline) -> Any:
+        return self.wait(self._values.get, [self.leader], deadline)
 
-    def wait(self, attempt: Callable[..., Any], awaited: list[int], patience: Patience) -> Any:
+    def wait(self, attempt: Callable[..., Any], awaited: list[int], deadline: Deadline) -> Any:
         """Repeats `attempt(timeout=)` until the awaited ranks have done their part, or one of them has gone."""
         departure = None
         while True:
-            left_ms = patience.left_ms()
+            left_ms = deadline.left_ms()
             slice_s = _SLICE_S if left_ms < 0 else min(_SLICE_S, left_ms / 1000)
             try:
                 # A rank may have done its part just before it left, so there is one more look.
@@ -112,15 +112,15 @@ class Host:
             except Error as error:
                 if error.code != "DEADLINE_EXCEEDED":
                     raise
-                if _SILENCE in error.message:
-                    if patience.left_ms() == 0:
+                if _NO_ANSWER in error.message:
+                    if deadline.left_ms() == 0:
                         raise
                     continue
                 if departure:
                     raise departure from None
                 missing = _missing(error, awaited)
             departure = self._find_departure(missing)
-            if not departure and patience.left_ms() == 0:
+            if not departure and deadline.left_ms() == 0:
                 raise Error("DEADLINE_EXCEEDED", f"timed out waiting for {in_words(missing)}")
 
     def _find_departure(self, awaited: list[int]) -> Error | None:
@@ -137,7 +137,7 @@ class Host:
 
     def _is_present(self, rank: int) -> bool:
         try:
-            self.request("Get", _FAREWELL_MS, name=self._names[rank]).release()
+            self.request("Get", _FAILURE_TIMEOUT_MS, name=self._names[rank]).release()
         except Error as error:
             if error.code != "NOT_FOUND":
                 raise
@@ -159,7 +159,7 @@ class Host:
         if failure and self._failures is not None:
             with contextlib.suppress(Error):
                 note = [failure.code, f"rank {self.rank}: {failure.message[:1000]}"]
-                self.request("ArrayAppend", _FAREWELL_MS, handle=self._failures, value=note)
+                self.request("ArrayAppend", _FAILURE_TIMEOUT_MS, handle=self._failures, value=note)
         for held in *self._channels.values(), *self._held:
             held.release()
         self._channels.clear()

@@ -10,23 +10,23 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .._deadlines import Deadline
 from .._error import Error
-from .._writes import Patience
 
 _LONGEST_MS = 1000 * 86400 * 365  # Gloo has no way to wait for ever.
 # Gloo has two threads, and each all-reduce often waits for its peer. So a large tensor goes as two halves.
 _HALVED_BYTES = 2 << 20
 
 
-def _left(patience: Patience) -> datetime.timedelta:
-    left_ms = patience.left_ms()
+def _left(deadline: Deadline) -> datetime.timedelta:
+    left_ms = deadline.left_ms()
     return datetime.timedelta(milliseconds=_LONGEST_MS if left_ms < 0 else min(max(left_ms, 1), _LONGEST_MS))
 
 
-def _failure(problem: str, patience: Patience) -> Error:
+def _failure(problem: str, deadline: Deadline) -> Error:
     # Gloo starts with the place in its source, and ends with advice.
     problem = re.sub(r"^\[.*?\] |\. This is typically.*", "", problem, flags=re.DOTALL)
-    if patience.left_ms() == 0 or "timed out" in problem.lower():
+    if deadline.left_ms() == 0 or "timed out" in problem.lower():
         return Error("DEADLINE_EXCEEDED", f"timed out waiting for the rest of the group: {problem}")
     return Error("UNAVAILABLE", f"lost the rest of the group: {problem}")
 
@@ -44,7 +44,7 @@ class Link:
         is_on_host = "cpu:" in dist.get_backend_config(process_group)
         return cls(process_group, None if is_on_host else torch.device("cuda", torch.cuda.current_device()))
 
-    def among(self, ranks: list[int], token: int, patience: Patience) -> Link:
+    def among(self, ranks: list[int], token: int, deadline: Deadline) -> Link:
         """A link with connections of its own, for which only those ranks call.
 
         `dist.new_group` would need every process of the job, and its connections would outlast a failure.
@@ -52,26 +52,26 @@ class Link:
         store = dist.PrefixStore(f"tensord/{token:016x}", self._backend.get_group_store())
         try:
             if self._device is None:
-                return Link(dist.ProcessGroupGloo(store, ranks.index(self.rank), len(ranks), _left(patience)), None)
+                return Link(dist.ProcessGroupGloo(store, ranks.index(self.rank), len(ranks), _left(deadline)), None)
             return Link(dist.ProcessGroupNCCL(store, ranks.index(self.rank), len(ranks)), self._device)
         except RuntimeError as error:
-            raise _failure(str(error), patience) from None
+            raise _failure(str(error), deadline) from None
 
-    def add_up(self, tensor: Any, patience: Patience) -> None:
+    def add_up(self, tensor: Any, deadline: Deadline) -> None:
         real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         is_halved = self._device is None and real.nbytes >= _HALVED_BYTES
-        self._run("allreduce", dist.AllreduceOptions(), real.view(-1).chunk(2 if is_halved else 1), patience)
+        self._run("allreduce", dist.AllreduceOptions(), real.view(-1).chunk(2 if is_halved else 1), deadline)
 
-    def broadcast(self, tensor: Any, source: int, patience: Patience) -> None:
+    def broadcast(self, tensor: Any, source: int, deadline: Deadline) -> None:
         options = dist.BroadcastOptions()
         options.rootRank = source
-        self._run("broadcast", options, [tensor], patience)
+        self._run("broadcast", options, [tensor], deadline)
 
-    def exchange(self, number: int, patience: Patience) -> list[int]:
+    def exchange(self, number: int, deadline: Deadline) -> list[int]:
         """Everyone's number."""
         numbers = torch.zeros(self.size, dtype=torch.int64, device="cpu")
         numbers[self.rank] = number
-        self.add_up(numbers, patience)
+        self.add_up(numbers, deadline)
         return list(numbers.tolist())
 
     def close(self) -> None:
@@ -80,11 +80,11 @@ class Link:
             self._backend.abort()
         self._backend = None
 
-    def _run(self, collective: str, options: Any, pieces: Sequence[Any], patience: Patience) -> None:
+    def _run(self, collective: str, options: Any, pieces: Sequence[Any], deadline: Deadline) -> None:
         """No variable keeps the backend or its work, since a traceback would keep the connections open."""
         if pieces[0].numel() == 0:
             return
-        options.timeout = _left(patience)
+        options.timeout = _left(deadline)
         begun = []
         try:
             if self._device is None:
@@ -97,6 +97,6 @@ class Link:
                 getattr(self._backend, collective)([staged], options).wait(options.timeout)
                 tensor.copy_(staged)
         except RuntimeError as error:
-            raise _failure(str(error), patience) from None
+            raise _failure(str(error), deadline) from None
         finally:
             begun.clear()

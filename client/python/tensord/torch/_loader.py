@@ -23,8 +23,7 @@ from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_f
 from .._client import Client, connect, spawn
 from .._error import Error, invalid
 from .._objects import Tensor
-from ._batches import Outline, Packer, assemble
-from ._landing import Landing
+from ._batches import BatchBuffers, Outline, Packer, assemble
 
 if TYPE_CHECKING:
     from .._objects import Bundle, Queue
@@ -38,7 +37,7 @@ class _Inbox:
     """The end of a loader at which its batches arrive."""
 
     def __init__(self, client: Client) -> None:
-        self.client, self.landing = client, Landing()
+        self.client, self.buffers = client, BatchBuffers()
 
 
 # By the token on a parcel. The copies of a loader in one process share theirs.
@@ -56,7 +55,7 @@ class _Parcel:
 def _receive(token: str, outline: Outline, queue_name: str | None, number: str) -> Any:
     inbox = _inboxes[token]
     try:
-        return assemble(outline, {} if queue_name is None else _take(inbox.client, queue_name, number), inbox.landing)
+        return assemble(outline, {} if queue_name is None else _take(inbox.client, queue_name, number), inbox.buffers)
     except Error:
         # Raised here, it would end the thread that pins memory, or leave the loader waiting for this batch for ever.
         return ExceptionWrapper(where="while receiving a batch from tensord")
@@ -103,7 +102,7 @@ def _stacking_with(packer: Packer) -> Iterator[None]:
         default_collate_fn_map[torch.Tensor] = usual
 
 
-class _Courier:
+class _DeliveringCollate:
     """The collate_fn that `deliver` installs. A loader without workers has no `client`."""
 
     _is_packing = False  # The collate_fn of one may call another, which must then give its batch and not a parcel.
@@ -115,19 +114,19 @@ class _Courier:
         self._n_sent = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Courier, (self.collate_fn, self.client, self.token)
+        return _DeliveringCollate, (self.collate_fn, self.client, self.token)
 
     def __call__(self, samples: Any) -> Any:
-        if self.client is None or _Courier._is_packing or torch.utils.data.get_worker_info() is None:
+        if self.client is None or _DeliveringCollate._is_packing or torch.utils.data.get_worker_info() is None:
             batch = self.collate_fn(samples)
             return tree_map_only(Tensor, Tensor.torch, batch) if tree_any_only(Tensor, _always, batch) else batch
         packer = Packer(self.client)
-        _Courier._is_packing = True
+        _DeliveringCollate._is_packing = True
         try:
             with _stacking_with(packer):
                 outline = packer.outline(self.collate_fn(samples))
         finally:
-            _Courier._is_packing = False
+            _DeliveringCollate._is_packing = False
         stored, number = packer.commit(), str(self._n_sent)
         self._n_sent += 1
         return _Parcel(self.token, outline, self._send(self.client, stored, number) if stored else None, number)
@@ -160,7 +159,9 @@ def deliver(loader: Loader, client: Client | None = None) -> Loader:
     elif client is None:
         # Never the host's service unasked, since all its clients could read the batches.
         client = connect(label="loader") if os.environ.get("TENSORD_SOCKET") else spawn(label="loader")
-    collate_fn = loader.collate_fn.collate_fn if isinstance(loader.collate_fn, _Courier) else loader.collate_fn
-    loader.collate_fn = _Courier(collate_fn, client, uuid.uuid4().hex)
+    collate_fn = (
+        loader.collate_fn.collate_fn if isinstance(loader.collate_fn, _DeliveringCollate) else loader.collate_fn
+    )
+    loader.collate_fn = _DeliveringCollate(collate_fn, client, uuid.uuid4().hex)
     loader._iterator = None  # Persistent workers would go on with the old function.
     return loader

@@ -32,7 +32,7 @@ def _tensors_of(module: torch.nn.Module) -> dict[str, Any]:
     return {key: value for key, value in module.named_buffers(remove_duplicate=False) if id(value) not in saved} | state
 
 
-def _why_unfit(value: object) -> str | None:
+def _why_unpublishable(value: object) -> str | None:
     if not isinstance(value, torch.Tensor):
         return f"expected a tensor, got {type(value).__name__}"
     if torch.nn.parameter.is_lazy(value) or value.is_meta:
@@ -70,7 +70,7 @@ def publish(
         source = _tensors_of(source)
     elif not isinstance(source, Mapping):
         raise invalid(f"expected a module or a state_dict, got {type(source).__name__}")
-    if problems := [f"{key}: {why}" for key, value in source.items() if (why := _why_unfit(value))]:
+    if problems := [f"{key}: {why}" for key, value in source.items() if (why := _why_unpublishable(value))]:
         raise invalid(f"cannot publish {name!r:.60}:{_listed(problems)}")
 
     ties: dict[object, list[str]] = {}
@@ -120,7 +120,7 @@ def _unreachable(module: torch.nn.Module, weights: list[_Weight]) -> Iterator[st
                 yield f"{prefix}.{attribute}" if prefix else attribute
 
 
-def _survey(module: torch.nn.Module) -> tuple[list[_Weight], list[str]]:
+def _list_weights(module: torch.nn.Module) -> tuple[list[_Weight], list[str]]:
     """The module's tensors, and the keys of its state_dict that are something else."""
     weights: dict[int, _Weight] = {}
     paths: dict[int, list[str]] = {}
@@ -227,7 +227,7 @@ def attach(module: torch.nn.Module, bundle: Mapping[str, Tensor], *, strict: boo
     """
     if not isinstance(module, torch.nn.Module) or not hasattr(bundle, "keys"):  # In a pipeline it is no Mapping yet.
         raise invalid(f"expected a module and a bundle, got {type(module).__name__} and {type(bundle).__name__}")
-    weights, others = _survey(module)
+    weights, others = _list_weights(module)
     problems, fills = [], []
     for weight in weights:
         offered = {key: bundle[key] for key in weight.keys if key in bundle}

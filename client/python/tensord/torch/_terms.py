@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays import bytes_of
-from .._frameworks import torch_over
+from .._dtypes import bytes_of
+from .._frameworks.export import torch_over
 from .._objects import Tensor
 
 

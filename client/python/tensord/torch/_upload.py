@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import _core, _writes
-from .._arrays import Literal, bytes_of
 from .._connection import Connection
-from .._frameworks import torch_over
+from .._deadlines import Deadline
+from .._dtypes import bytes_of
+from .._frameworks.export import torch_over
+from .._literals import Literal
 
 
 class Upload:
@@ -19,13 +21,13 @@ class Upload:
     """
 
     def __init__(
-        self, connection: Connection, dtype: str, shape: tuple[int, ...], size_bytes: int, patience: _writes.Patience
+        self, connection: Connection, dtype: str, shape: tuple[int, ...], size_bytes: int, deadline: Deadline
     ) -> None:
         content: Any
         if size_bytes <= connection.inline_limit:
             content = np.empty(size_bytes, np.uint8)
         else:
-            content = connection.finish(_writes.allocate(connection, size_bytes, patience))._open_draft(size_bytes)
+            content = connection.finish(_writes.allocate(connection, size_bytes, deadline))._open_draft(size_bytes)
         self.literal = Literal(_core.DTYPES[dtype], shape, content)
         self._dtype, self._bytes = dtype, bytes_of(content)
 

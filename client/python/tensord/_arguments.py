@@ -6,30 +6,26 @@ list of ints, bytes or a literal.
 
 from __future__ import annotations
 
-import math
-import numbers
+import functools
 import operator
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from . import _core
-from ._arrays import Literal, fill, packed, size_to_upload, to_literal
+from ._deadlines import FOREVER
 from ._dtypes import dtype_name
 from ._error import invalid
+from ._literals import Literal, fill, packed, size_to_upload, to_literal
 from ._values import has_dtype
+
+if TYPE_CHECKING:
+    from ._core import _Classes, _Parameter, _Signature
 
 # What a parameter takes as it is. core/call.c has the same numbers.
 _INT, _INTS, _TEXT, _MANY, _ARRAY = 1, 2, 4, 8, 16
-
-FOREVER = -1
-
-
-def milliseconds(seconds: float, name: str = "timeout") -> int:
-    if not isinstance(seconds, (float, int, numbers.Real)) or not seconds >= 0:
-        raise invalid(f"{name}: expected 0 or more seconds, got {seconds!r:.60}")
-    return FOREVER if seconds > 1e12 else math.ceil(float(seconds) * 1000)
 
 
 def text(name: str, value: object, *_: object) -> bytes:
@@ -121,3 +117,30 @@ BY_TYPE: dict[str, tuple[int, Callable[..., object]]] = {
     "text": (_TEXT, text),
     "texts": (_TEXT | _MANY, text),
 }
+
+# An output's td_kind by its type, where that tells.
+_KINDS = {"tensor": 1, "tensors": 1, "array": 2, "draft": 3, "bundle": 5, "queue": 6}
+
+
+class Op(NamedTuple):
+    name: str
+    summary: str
+    parameters: list[_Parameter]
+    outputs: list[_Parameter]
+    raw: bool
+
+    def signature(self, classes: _Classes) -> _Signature:
+        on_array = any(kind == "array" for _, kind, _, _ in self.parameters)
+        parameters: dict[str, tuple[int, Callable[..., object]]] = {}
+        for name, kind, _, _ in self.parameters:
+            takes, convert = BY_TYPE.get(kind, BY_TYPE["object"])
+            if on_array and kind == "tensor":
+                convert = element
+            parameters[sys.intern(name)] = takes, functools.partial(convert, name)
+        outputs = tuple((classes[_KINDS[kind]] if kind in _KINDS else classes, n) for _, kind, _, n in self.outputs)
+        return self.name.encode(), parameters, outputs
+
+    def documentation(self) -> str:
+        parameters = [f"{name}: {kind}{' = None' if optional else ''}" for name, kind, optional, _ in self.parameters]
+        outputs = [f"{name}: {count or ''}{' ' if count else ''}{kind}" for name, kind, _, count in self.outputs]
+        return f"{self.name}(*, {', '.join(parameters)}) -> ({', '.join(outputs)})\n\n{self.summary}"

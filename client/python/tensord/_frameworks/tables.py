@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ._error import invalid
+from .._error import invalid
 
 
 def _is_a(value: object, package: str, *classes: str) -> bool:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _frameworks
-from ._error import invalid
-from ._math import give_up, handle_of, is_reference
+from .._error import invalid
+from .._numpy.arithmetic import give_up, handle_of, is_reference
+from . import export
 
 _OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
 
@@ -50,7 +50,7 @@ def _call_torch(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
 
     def convert(tensor: Any) -> object:
         with sys.modules["torch"].inference_mode(False):  # Its tensors do not count their writes.
-            views.append(_frameworks.to_torch(handle_of(tensor), False))
+            views.append(export.to_torch(handle_of(tensor), False))
         return views[-1]
 
     result = function(*_replace(args, convert), **_replace(keywords, convert))

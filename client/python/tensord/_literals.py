@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _core
-from ._dtypes import DTYPE_NAMES, Array, storage_of
+from ._dtypes import DTYPE_NAMES, Array, bytes_of, storage_of
 from ._error import invalid
 from ._values import to_array
 
@@ -22,16 +22,6 @@ class Literal(NamedTuple):
     dtype: int
     shape: tuple[int, ...]
     content: Array | _core.Draft  # An array may have any strides and byte order. That of strings has their encoding.
-
-
-def over(memory: Any, shape: tuple[int, ...], name: str) -> Array:
-    """An array whose base is `memory`, and which can be written only if that can."""
-    return np.ndarray(shape, storage_of(name), memory)
-
-
-def bytes_of(memory: Any) -> Array:
-    """The same, for all its bytes."""
-    return np.frombuffer(memory, np.uint8)
 
 
 def _encode_strings(array: Array) -> bytes:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from . import _writes
-from ._dtypes import Array
-from ._error import Error
-from ._math import Step, chain, dtype_of, give_up, handle_of, is_reference
-from ._values import to_array
+from .. import _writes
+from .._deadlines import NO_DEADLINE
+from .._dtypes import Array
+from .._error import Error
+from .._values import to_array
+from .arithmetic import Step, chain, dtype_of, give_up, handle_of, is_reference
 
 _ALL = slice(None)
 
@@ -48,7 +49,7 @@ def _axes_taken(item: Any) -> int:
     return 0 if item is None or item is Ellipsis else 1
 
 
-def _spell_out(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
+def _expand(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
     """One item for each axis, and the Nones. A mask becomes arrays of integers."""
     n_ellipses = sum(item is Ellipsis for item in items)
     n_left = len(shape) - sum(map(_axes_taken, items))
@@ -56,18 +57,18 @@ def _spell_out(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
         raise _refuse("an index can have only one ellipsis")
     if n_left < 0:
         raise _refuse(f"{len(shape) - n_left} indices are too many for the shape {shape}")
-    spelled: list[Any] = []
+    expanded: list[Any] = []
     for item in items if n_ellipses else [*items, ...]:
         if item is Ellipsis:
-            spelled += [_ALL] * n_left
+            expanded += [_ALL] * n_left
         elif isinstance(item, np.ndarray) and item.dtype.kind == "b":
-            axis = sum(earlier is not None for earlier in spelled)
+            axis = sum(earlier is not None for earlier in expanded)
             if item.shape != shape[axis : axis + item.ndim]:
                 raise _refuse(f"a mask of shape {item.shape} does not fit the shape {shape} from axis {axis}")
-            spelled += item.nonzero()
+            expanded += item.nonzero()
         else:
-            spelled.append(item)
-    return spelled
+            expanded.append(item)
+    return expanded
 
 
 def _check_bounds(least: int, most: int, axis: int, size: int) -> None:
@@ -142,7 +143,7 @@ async def _gathering(connection: Any, items: list[Any], shape: tuple[int, ...], 
     if len(positions) > 1:
         sizes[axis : axis + len(positions)] = [math.prod(sizes[axis : axis + len(positions)])]
         steps.append(("Reshape", "tensor", {"shape": sizes}))
-    indices = await _writes.stage(connection, flat, None, _writes.IMPATIENT)
+    indices = await _writes.stage(connection, flat, None, NO_DEADLINE)
     return [*steps, ("GatherV2", "params", {"indices": indices, "axis": axis})]
 
 
@@ -153,9 +154,9 @@ async def index(x: Any, key: Any) -> Any:
     if any(isinstance(item, np.ndarray) for item in items):
         positions = [i for i, item in enumerate(items) if isinstance(item, (int, np.ndarray))]
         together = positions[-1] - positions[0] < len(positions)
-        steps = await _gathering(connection, _spell_out(items, shape), shape, together)
+        steps = await _gathering(connection, _expand(items, shape), shape, together)
     else:
-        steps = [_slicing(_spell_out(items, shape), shape)[0]]
+        steps = [_slicing(_expand(items, shape), shape)[0]]
     result = await chain(x, steps, dtype_of(x))
     give_up(*given, after=result)
     return result

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import _core, _writes
-from ._arrays import Literal, to_literal
-from ._dtypes import DTYPE_NAMES, dtype_name, storage_of
-from ._error import invalid
+from .. import _core, _writes
+from .._deadlines import NO_DEADLINE
+from .._dtypes import DTYPE_NAMES, dtype_name, storage_of
+from .._error import invalid
+from .._literals import Literal, to_literal
 
 Axes: TypeAlias = int | Sequence[int] | None
 # An op, the parameter that takes the result so far, and its other arguments.
@@ -32,7 +33,7 @@ def handle_of(x: Any) -> Any:
 def dtype_of(x: Any) -> str:
     """Unlike the property, this does not wait in a pipeline for the result of an operator."""
     handle = handle_of(x)
-    dtype: str | None = getattr(handle, "_foreseen_dtype", None) or getattr(handle, "dtype", None)
+    dtype: str | None = getattr(handle, "_expected_dtype", None) or getattr(handle, "dtype", None)
     if dtype is None:
         raise invalid(f"expected a tensor, an array or a number, got a {type(handle).__name__}")
     return str(dtype)
@@ -44,7 +45,7 @@ def is_reference(x: object) -> bool:
 
 async def _call(connection: Any, op: str, arguments: dict[str, object], dtype: str) -> Any:
     result = (await connection.step(op, arguments)).accepted
-    result._foreseen_dtype = dtype
+    result._expected_dtype = dtype
     return result
 
 
@@ -84,7 +85,7 @@ def _promote(*dtypes: str) -> str:
     raise invalid(f"{' and '.join(dtypes)} have no common dtype; convert one with astype")
 
 
-def _beside_number(dtype: str, number: object) -> str:
+def _promote_with_number(dtype: str, number: object) -> str:
     """A Python number takes the dtype of the other operand, unless it is of a wider kind."""
     if type(number) is complex:
         return _promote(dtype, "complex128" if dtype in _INTEGERS else "complex64")
@@ -112,7 +113,7 @@ def _result_dtype(op: str, *operands: Any) -> str:
     typed = [v for v in operands if type(v) not in _PYTHON_NUMBERS]
     dtype = _promote(*(DTYPE_NAMES[v.dtype] if isinstance(v, Literal) else dtype_of(v) for v in typed))
     for operand in operands:
-        dtype = _beside_number(dtype, operand)
+        dtype = _promote_with_number(dtype, operand)
     return "float64" if op == "RealDiv" and dtype in _INTEGERS else dtype
 
 
@@ -125,7 +126,7 @@ async def _as_argument(connection: Any, value: Any, dtype: str) -> Any:
         assert isinstance(value.content, np.ndarray)
         if value.dtype != _core.DTYPES[dtype]:
             value = Literal(_core.DTYPES[dtype], value.shape, value.content.astype(storage_of(dtype)))
-    return await _writes.stage(connection, value, dtype, _writes.IMPATIENT)
+    return await _writes.stage(connection, value, dtype, NO_DEADLINE)
 
 
 async def binary(op: str, x: Any, y: Any, dtype: str | None = None) -> Any:
@@ -139,7 +140,7 @@ async def binary(op: str, x: Any, y: Any, dtype: str | None = None) -> Any:
     return result
 
 
-def _check_kept(own: str, dtype: str) -> None:
+def _check_keeps_dtype(own: str, dtype: str) -> None:
     if not np.can_cast(storage_of(dtype), storage_of(own), "same_kind"):
         raise invalid(f"an operator such as += keeps the dtype {own}, but the result is {dtype}; write x = x + y")
 
@@ -150,7 +151,7 @@ async def augmented(op: str, x: Any, y: Any) -> Any:
     own, dtype = dtype_of(x), _result_dtype(op, x, y)
     if dtype == own:
         return await binary(op, x, y, dtype)
-    _check_kept(own, dtype)
+    _check_keeps_dtype(own, dtype)
     result = await astype((await binary(op, handle_of(x), handle_of(y), dtype)).move(), own)
     give_up(x, y, after=result)
     return result
@@ -180,9 +181,9 @@ async def power(x: Any, exponent: object, keeps_dtype: bool = False) -> Any:
     if type(exponent) not in (int, float) or exponent not in (2, 0.5):
         raise invalid(f"the exponent of a tensor must be the Python number 2 or 0.5, got {exponent!r:.60}")
     # Versions of NumPy disagree on what the square of a bool is, so that is left for the daemon to refuse.
-    dtype = dtype_of(x) if type(exponent) is int else _beside_number(dtype_of(x), exponent)
+    dtype = dtype_of(x) if type(exponent) is int else _promote_with_number(dtype_of(x), exponent)
     if keeps_dtype:
-        _check_kept(dtype_of(x), dtype)
+        _check_keeps_dtype(dtype_of(x), dtype)
     if exponent == 0.5:
         return await sqrt(x, dtype)
     base = await _as_argument(handle_of(x)._connection, x, dtype)

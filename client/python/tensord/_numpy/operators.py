@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 
-from . import _core, _indexing, _math, _mixing
-from ._error import invalid
-from ._math import Axes, handle_of
+from .. import _core
+from .._error import invalid
+from .._frameworks import mixing
+from . import arithmetic, indexing
+from .arithmetic import Axes, handle_of
 
 if TYPE_CHECKING:
-    from ._objects import TensorLike
+    from .._objects import TensorLike
 
 # A Tensor, or in `aio` something to await for one.
 R = TypeVar("R")
@@ -33,7 +35,7 @@ _UNARY_UFUNCS: dict[np.ufunc, str] = {np.negative: "__neg__", np.absolute: "__ab
 
 def _one_or_many(name: str, values: tuple[Any, ...]) -> list[int]:
     """From `f(2, 3)` or `f((2, 3))`."""
-    return _math.integers(name, values[0] if len(values) == 1 else values)
+    return arithmetic.integers(name, values[0] if len(values) == 1 else values)
 
 
 def is_comparable(value: object) -> bool:
@@ -46,13 +48,13 @@ def _encoded(item: object) -> object:
 
 
 def _compare(compare: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
-    if framework := _mixing.framework_of(y):
-        return _mixing.call(framework, compare, (x, y))
-    left, right = (handle_of(v)._numpy() if _math.is_reference(v) else v for v in (x, y))
+    if framework := mixing.framework_of(y):
+        return mixing.call(framework, compare, (x, y))
+    left, right = (handle_of(v)._numpy() if arithmetic.is_reference(v) else v for v in (x, y))
     if left.dtype == object:  # Strings are bytes, and text is compared as `put` would store it.
         right = np.vectorize(_encoded, otypes=[object])(np.asarray(right, object))
     result = compare(left, right)
-    _math.give_up(x, y)
+    arithmetic.give_up(x, y)
     return result
 
 
@@ -64,23 +66,23 @@ class Operand(Generic[R]):
         return result
 
     def _rearrange(self, op: str, parameter: str, **arguments: object) -> R:
-        return self._finish(_math.chain(self, [(op, parameter, arguments)], _math.dtype_of(self)))
+        return self._finish(arithmetic.chain(self, [(op, parameter, arguments)], arithmetic.dtype_of(self)))
 
     def _in_framework(self, framework: str, function: Callable[..., Any], *operands: object) -> R:
         async def call() -> object:  # On the caller's thread, since autograd's modes and JAX's traces are a thread's.
-            return _mixing.call(framework, function, operands)
+            return mixing.call(framework, function, operands)
 
         return self._finish(call())
 
-    def _binary(self, name: str, x: object, y: object, procedure: Callable[..., Any] = _math.binary) -> R:
-        if framework := _mixing.framework_of(y if x is self else x):
-            return self._in_framework(framework, _mixing.counterpart(framework, name), x, y)
+    def _binary(self, name: str, x: object, y: object, procedure: Callable[..., Any] = arithmetic.binary) -> R:
+        if framework := mixing.framework_of(y if x is self else x):
+            return self._in_framework(framework, mixing.counterpart(framework, name), x, y)
         return self._finish(procedure(_BINARY_OPS[name], x, y))
 
     def _power(self, exponent: object, keeps_dtype: bool) -> R:
-        if framework := _mixing.framework_of(exponent):
+        if framework := mixing.framework_of(exponent):
             return self._in_framework(framework, operator.pow, self, exponent)
-        return self._finish(_math.power(self, exponent, keeps_dtype))
+        return self._finish(arithmetic.power(self, exponent, keeps_dtype))
 
     def __add__(self, other: TensorLike) -> R:
         return self._binary("add", self, other)
@@ -110,16 +112,16 @@ class Operand(Generic[R]):
         return self._power(exponent, keeps_dtype=False)
 
     def __iadd__(self, other: TensorLike) -> R:
-        return self._binary("add", self, other, _math.augmented)
+        return self._binary("add", self, other, arithmetic.augmented)
 
     def __isub__(self, other: TensorLike) -> R:
-        return self._binary("subtract", self, other, _math.augmented)
+        return self._binary("subtract", self, other, arithmetic.augmented)
 
     def __imul__(self, other: TensorLike) -> R:
-        return self._binary("multiply", self, other, _math.augmented)
+        return self._binary("multiply", self, other, arithmetic.augmented)
 
     def __itruediv__(self, other: TensorLike) -> R:
-        return self._binary("divide", self, other, _math.augmented)
+        return self._binary("divide", self, other, arithmetic.augmented)
 
     def __ipow__(self, exponent: float) -> R:
         return self._power(exponent, keeps_dtype=True)
@@ -128,10 +130,10 @@ class Operand(Generic[R]):
         return self._rearrange("Identity", "input")
 
     def __neg__(self) -> R:
-        return self._finish(_math.negative(self))
+        return self._finish(arithmetic.negative(self))
 
     def __abs__(self) -> R:
-        return self._finish(_math.absolute(self))
+        return self._finish(arithmetic.absolute(self))
 
     # The daemon has no comparisons, so these fetch the tensor and give NumPy's result.
 
@@ -156,7 +158,7 @@ class Operand(Generic[R]):
     __hash__ = object.__hash__
 
     def __getitem__(self, key: Any) -> R:
-        return self._finish(_indexing.index(self, key))
+        return self._finish(indexing.index(self, key))
 
     def __iter__(self) -> Iterator[R]:
         # Otherwise Python would count up through __getitem__, for ever if that only returns things to await.
@@ -169,26 +171,26 @@ class Operand(Generic[R]):
         if method == "__call__" and not keywords and ufunc in _UNARY_UFUNCS:
             return getattr(self, _UNARY_UFUNCS[ufunc])()
         written = inputs[:1] if method == "at" else keywords.get("out", ())
-        if any(map(_math.is_reference, written)):
+        if any(map(arithmetic.is_reference, written)):
             raise invalid(f"tensors are immutable, so numpy.{ufunc.__name__} cannot write to one")
 
         def fetch(value: Any) -> Any:
-            return np.asarray(handle_of(value)) if _math.is_reference(value) else value
+            return np.asarray(handle_of(value)) if arithmetic.is_reference(value) else value
 
         result = getattr(ufunc, method)(*map(fetch, inputs), **{name: fetch(v) for name, v in keywords.items()})
-        _math.give_up(*inputs)
+        arithmetic.give_up(*inputs)
         return result
 
     @classmethod
     def __torch_function__(cls, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:
         """Lets PyTorch take a tensor wherever it takes its own, so that `p -= x` changes `p`."""
-        return _mixing.call("torch", function, args, kwargs)
+        return mixing.call("torch", function, args, kwargs)
 
     def __jax_array__(self) -> Any:
-        return _mixing.to_jax(self)
+        return mixing.to_jax(self)
 
     def sqrt(self) -> R:
-        return self._finish(_math.sqrt(self))
+        return self._finish(arithmetic.sqrt(self))
 
     def maximum(self, other: TensorLike) -> R:
         """The greater of each pair of elements, or NaN if either is."""
@@ -200,26 +202,26 @@ class Operand(Generic[R]):
 
     def astype(self, dtype: object) -> R:
         """A float that an integer dtype cannot hold becomes the nearest that it can, and NaN becomes 0."""
-        return self._finish(_math.astype(self, dtype))
+        return self._finish(arithmetic.astype(self, dtype))
 
     # np.sum(x) and its like call these, and pass an `out`.
 
     def clip(self, min: TensorLike | None = None, max: TensorLike | None = None, out: None = None) -> R:
-        if out is None and (framework := _mixing.framework_of(min, max)):
-            return self._in_framework(framework, _mixing.clip, self, min, max)
-        return self._finish(_math.clip(self, min, max, out))
+        if out is None and (framework := mixing.framework_of(min, max)):
+            return self._in_framework(framework, mixing.clip, self, min, max)
+        return self._finish(arithmetic.clip(self, min, max, out))
 
     def sum(self, axis: Axes = None, dtype: object = None, out: None = None, keepdims: bool = False) -> R:
-        return self._finish(_math.reduce("Sum", self, axis, dtype, out, keepdims))
+        return self._finish(arithmetic.reduce("Sum", self, axis, dtype, out, keepdims))
 
     def mean(self, axis: Axes = None, dtype: object = None, out: None = None, keepdims: bool = False) -> R:
-        return self._finish(_math.reduce("Mean", self, axis, dtype, out, keepdims))
+        return self._finish(arithmetic.reduce("Mean", self, axis, dtype, out, keepdims))
 
     def max(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> R:
-        return self._finish(_math.reduce("Max", self, axis, None, out, keepdims))
+        return self._finish(arithmetic.reduce("Max", self, axis, None, out, keepdims))
 
     def min(self, axis: Axes = None, out: None = None, keepdims: bool = False) -> R:
-        return self._finish(_math.reduce("Min", self, axis, None, out, keepdims))
+        return self._finish(arithmetic.reduce("Min", self, axis, None, out, keepdims))
 
     def reshape(self, *shape: int | Sequence[int]) -> R:
         sizes = _one_or_many("shape", shape)
@@ -235,7 +237,7 @@ class Operand(Generic[R]):
     def squeeze(self, axis: Axes = None) -> R:
         shape = handle_of(self).shape
         ones = [i for i, size in enumerate(shape) if size == 1]
-        axes = ones if axis is None else [i + len(shape) if i < 0 else i for i in _math.integers("axis", axis)]
+        axes = ones if axis is None else [i + len(shape) if i < 0 else i for i in arithmetic.integers("axis", axis)]
         if len(set(axes) & set(ones)) < len(axes):
             raise invalid(f"axis: expected different axes of size 1 in the shape {shape}, got {axis}")
         return self.reshape([size for i, size in enumerate(shape) if i not in axes])

@@ -7,13 +7,13 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import _core, _dlpack
-from ._arrays import bytes_of
-from ._dtypes import Array
-from ._error import Error, invalid
+from .. import _core
+from .._dtypes import Array, bytes_of
+from .._error import Error, invalid
+from . import dlpack
 
 if TYPE_CHECKING:
-    from ._objects import BaseTensor
+    from .._objects import BaseTensor
 
 _MOST_COPIED_BYTES = 1 << 20  # libtensord maps no CUDA tensor of up to this size.
 
@@ -28,7 +28,7 @@ def _is_on_cuda(tensor: BaseTensor[Any]) -> bool:
 
 
 def dlpack_device(tensor: BaseTensor[Any]) -> tuple[int, int]:
-    return (_dlpack.CUDA, _core.cuda_ordinal(tensor)) if _is_on_cuda(tensor) else _dlpack.CPU
+    return (dlpack.CUDA, _core.cuda_ordinal(tensor)) if _is_on_cuda(tensor) else dlpack.CPU
 
 
 def _cuda_capsule(
@@ -36,8 +36,8 @@ def _cuda_capsule(
 ) -> Any:
     """The tensor is complete, so the consumer's stream has nothing to wait for."""
     view = _core.cuda_view(tensor, copy)
-    flags = _dlpack.IS_COPIED if copy else _dlpack.READ_ONLY
-    return _dlpack.capsule(view, view.address(), device, tensor.dtype, tensor.shape, max_version, flags)
+    flags = dlpack.IS_COPIED if copy else dlpack.READ_ONLY
+    return dlpack.capsule(view, view.address(), device, tensor.dtype, tensor.shape, max_version, flags)
 
 
 def to_dlpack(
@@ -50,11 +50,11 @@ def to_dlpack(
 ) -> Any:
     if tensor.dtype == "string":
         raise BufferError("DLPack has no strings")
-    if dl_device is None or tuple(dl_device) != _dlpack.CPU:
+    if dl_device is None or tuple(dl_device) != dlpack.CPU:
         device = dlpack_device(tensor)
         if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"a tensor on {tensor.device} cannot be given to DLPack's device {dl_device}")
-        if device != _dlpack.CPU:
+        if device != dlpack.CPU:
             return _cuda_capsule(tensor, device, max_version, bool(copy))
     if stream not in (None, -1):
         raise BufferError(f"expected no stream for memory on the host, got {stream!r}")
@@ -62,8 +62,8 @@ def to_dlpack(
         raise BufferError(f"a tensor on {tensor.device} reaches the host only by a copy")
     memory = _own_bytes(tensor, bool(copy))
     address = memory.__array_interface__["data"][0]
-    flags = _dlpack.IS_COPIED if copy or tensor.device != "cpu" else 0
-    return _dlpack.capsule(memory, address, _dlpack.CPU, tensor.dtype, tensor.shape, max_version, flags)
+    flags = dlpack.IS_COPIED if copy or tensor.device != "cpu" else 0
+    return dlpack.capsule(memory, address, dlpack.CPU, tensor.dtype, tensor.shape, max_version, flags)
 
 
 def cuda_upload(connection: Any, value: object, device: object) -> Callable[[], Any] | None:
@@ -75,7 +75,7 @@ def cuda_upload(connection: Any, value: object, device: object) -> Callable[[], 
         return None
     if not (device is None or (isinstance(device, str) and device.isprintable())):
         return None  # The usual way says what is wrong with it.
-    if (found := _dlpack.find_on_cuda(value)) is None:
+    if (found := dlpack.find_on_cuda(value)) is None:
         return None
     kind, dtype = connection.classes[1], _core.DTYPES[found.dtype]
     return lambda: _core.cuda_put(
@@ -112,7 +112,7 @@ def _torch_on_cuda(tensor: BaseTensor[Any], copy: bool) -> Any:
     torch.cuda.init()  # Not every version of from_dlpack does this.
     view = _core.cuda_view(tensor, False)
     # As bytes, in the old kind of capsule, because every version takes those.
-    memory = torch.from_dlpack(_dlpack.capsule(view, view.address(), device, "uint8", (size_bytes,), None, 0))
+    memory = torch.from_dlpack(dlpack.capsule(view, view.address(), device, "uint8", (size_bytes,), None, 0))
     return (memory.clone() if copy else memory).view(element).reshape(tensor.shape)
 
 

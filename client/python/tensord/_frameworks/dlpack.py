@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from . import _core
+from .. import _core
 
 CPU = (1, 0)
 CUDA = 2  # A type of device.
