@@ -1,7 +1,7 @@
 """The Python client of tensord, a daemon that holds tensors for all the processes of a host and runs ops on them."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from . import _core
 from ._client import Client, Device, connect, spawn
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from . import torch as torch
 else:
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
         """Imports `tensord.aio` and `tensord.torch` when they are first used, since what they need is slow to load."""
         if name in ("aio", "torch"):
             return importlib.import_module(f"tensord.{name}")

@@ -1,4 +1,4 @@
-"""Arguments that the extension does not take as they are, by the type of their parameter.
+"""The daemon's op table as signatures for the extension, with converters for what that does not take as it is.
 
 A converter gets the parameter's name, the value, the connection and the call's other arguments. It returns an int, a
 list of ints, bytes or a literal.
@@ -10,7 +10,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,10 +19,8 @@ from ._deadlines import FOREVER
 from ._dtypes import dtype_name
 from ._error import invalid
 from ._literals import Literal, fill, packed, size_to_upload, to_literal
+from ._protocols import Arguments, External, Stepper, unmoved
 from ._values import has_dtype
-
-if TYPE_CHECKING:
-    from ._core import _Classes, _Parameter, _Signature
 
 # What a parameter takes as it is. core/call.c has the same numbers.
 _INT, _INTS, _TEXT, _MANY, _ARRAY = 1, 2, 4, 8, 16
@@ -36,7 +34,7 @@ def text(name: str, value: object, *_: object) -> bytes:
     return value.encode(errors="surrogatepass")  # The daemon refuses what is not UTF-8.
 
 
-def _integer(name: str, value: Any, *_: object) -> int:
+def _integer(name: str, value: External, *_: object) -> int:
     try:
         number = int(operator.index(value))
     except TypeError:
@@ -56,13 +54,13 @@ def _dtype(_name: str, value: object, *_: object) -> int:
     return _core.DTYPES[dtype_name(value)]
 
 
-def _shape(name: str, value: Any, *_: object) -> list[int]:
+def _shape(name: str, value: object, *_: object) -> list[int]:
     if not isinstance(value, (list, tuple)) and not (isinstance(value, np.ndarray) and value.ndim == 1):
         raise invalid(f"{name}: expected a list of sizes, with None for an unknown one, got {value!r:.60}")
     return [-1 if size is None else _integer(name, size) for size in value]
 
 
-def _send(literal: Literal, connection: Any, arguments: dict[str, object]) -> Literal:
+def _send(literal: Literal, connection: Stepper, arguments: Arguments) -> Literal:
     size_bytes = size_to_upload(literal)
     if size_bytes <= connection.inline_limit:
         return packed(literal)
@@ -73,37 +71,29 @@ def _send(literal: Literal, connection: Any, arguments: dict[str, object]) -> Li
     return fill(allocated, literal)
 
 
-def _tensor(_name: str, value: object, connection: _core.Connection, arguments: dict[str, object]) -> Literal:
-    return _send(value if isinstance(value, Literal) else to_literal(value), connection, arguments)
-
-
-def _indices(
-    name: str, value: object, connection: _core.Connection, arguments: dict[str, object]
-) -> Literal | list[int]:
-    if isinstance(value, (list, tuple, range)) and all(isinstance(i, np.integer) or type(i) is int for i in value):
-        return [_integer(name, index) for index in value]
-    return _tensor(name, value, connection, arguments)
-
-
 def element_dtype(array: object, value: object) -> str | None:
-    """Lists and scalars take the dtype of the TensorArray that they go into."""
-    if isinstance(array, _core.Moved):
-        array = array._handle
-    return None if has_dtype(value) or not isinstance(array, _core.Handle) else array._describe()[1]
+    """Lists and scalars take the dtype of the TensorArray that they go into, if there is one."""
+    array = unmoved(array)
+    return array._describe()[1] if isinstance(array, _core.Handle) and not has_dtype(value) else None
 
 
-def element(_name: str, value: object, connection: _core.Connection, arguments: dict[str, object]) -> Literal:
-    """A tensor that goes into the array `handle`."""
+def _tensor(_name: str, value: object, connection: Stepper, arguments: Arguments) -> Literal:
     if not isinstance(value, Literal):
         value = to_literal(value, element_dtype(arguments.get("handle"), value))
     return _send(value, connection, arguments)
+
+
+def _indices(name: str, value: object, connection: Stepper, arguments: Arguments) -> Literal | list[int]:
+    if isinstance(value, (list, tuple, range)) and all(isinstance(i, np.integer) or type(i) is int for i in value):
+        return [_integer(name, index) for index in value]
+    return _send(value if isinstance(value, Literal) else to_literal(value), connection, arguments)
 
 
 def _array(name: str, value: object, *_: object) -> None:
     raise invalid(f"{name}: expected a TensorArray, got {type(value).__name__}")
 
 
-BY_TYPE: dict[str, tuple[int, Callable[..., object]]] = {
+_BY_TYPE: dict[str, tuple[int, Callable[..., object]]] = {
     "tensor": (_ARRAY, _tensor),
     "tensors": (_ARRAY | _MANY, _tensor),
     "object": (_ARRAY, _tensor),
@@ -118,24 +108,21 @@ BY_TYPE: dict[str, tuple[int, Callable[..., object]]] = {
     "texts": (_TEXT | _MANY, text),
 }
 
-# An output's td_kind by its type, where that tells.
+# An output's td_kind by the output's type. Other types may be of any kind.
 _KINDS = {"tensor": 1, "tensors": 1, "array": 2, "draft": 3, "bundle": 5, "queue": 6}
 
 
 class Op(NamedTuple):
     name: str
     summary: str
-    parameters: list[_Parameter]
-    outputs: list[_Parameter]
+    parameters: list[_core._Parameter]
+    outputs: list[_core._Parameter]
     raw: bool
 
-    def signature(self, classes: _Classes) -> _Signature:
-        on_array = any(kind == "array" for _, kind, _, _ in self.parameters)
+    def signature(self, classes: _core._Classes) -> _core._Signature:
         parameters: dict[str, tuple[int, Callable[..., object]]] = {}
         for name, kind, _, _ in self.parameters:
-            takes, convert = BY_TYPE.get(kind, BY_TYPE["object"])
-            if on_array and kind == "tensor":
-                convert = element
+            takes, convert = _BY_TYPE.get(kind, _BY_TYPE["object"])
             parameters[sys.intern(name)] = takes, functools.partial(convert, name)
         outputs = tuple((classes[_KINDS[kind]] if kind in _KINDS else classes, n) for _, kind, _, n in self.outputs)
         return self.name.encode(), parameters, outputs

@@ -6,18 +6,16 @@ import builtins
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypedDict, TypeVar
+from typing import Self, TypeAlias, TypedDict, TypeVar
 
 from . import _drafts, _files, _writes
 from ._arguments import text
 from ._connection import Connection, Requests
-from ._deadlines import FOREVER, Deadline, milliseconds
+from ._deadlines import Deadline, milliseconds
 from ._drafts import Draft
 from ._error import Error, invalid
-from ._objects import Bundle, Item, Object, PartialShape, Queue, Tensor, TensorArray, TensorLike
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+from ._objects import Bundle, Object, PartialShape, Queue, Tensor, TensorArray
+from ._protocols import DTypeLike, Dynamic, Item, Reduction, TensorLike
 
 Address: TypeAlias = str | os.PathLike[str]
 Flag: TypeAlias = str | int | os.PathLike[str] | None
@@ -46,7 +44,7 @@ class RawOps:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Dynamic]:
         if not name.isidentifier() or name.startswith("_"):
             raise AttributeError(name)
         op = self._connection.table.get(name)
@@ -81,7 +79,7 @@ class BaseClient:
     def __repr__(self) -> str:
         return f"<{type(self).__module__}.Client {self._address!r}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduction:
         return _reconnect, (self._connection.path, self._connection.label)
 
     @property
@@ -124,7 +122,8 @@ class Client(BaseClient):
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike, *, timeout: float | None = None) -> Draft:
         """Uninitialised shared memory to fill in place, and then commit. A `timeout` in seconds waits for room."""
-        return self._connection.finish(_drafts.empty(self._connection, shape, dtype, timeout))
+        connection = self._connection
+        return connection.finish(_drafts.empty(connection, connection.draft_class, shape, dtype, timeout))
 
     def bundle(
         self,
@@ -154,13 +153,12 @@ class Client(BaseClient):
         publishing = _writes.publish(self._connection, name, value, metadata, if_version, ttl, timeout)
         return self._connection.finish(publishing)
 
-    def get(self, name: str, *, newer_than: int | None = None, timeout: float | None = None) -> Any:
+    def get(self, name: str, *, newer_than: int | None = None, timeout: float | None = None) -> Dynamic:
         """The Tensor, Bundle, TensorArray or Queue of this name. With a `timeout` in seconds, waits for the name.
 
         With `newer_than`, waits until its version is above that one: for ever, unless there is a `timeout`.
         """
-        untimed = None if newer_than is None else FOREVER
-        timeout_ms = untimed if timeout is None else milliseconds(timeout)
+        timeout_ms = None if timeout is None and newer_than is None else milliseconds(timeout)
         return self._connection.run("Get", name=name, newer_than=newer_than, timeout_ms=timeout_ms)
 
     def list(self, prefix: str = "") -> builtins.list[str]:
@@ -181,7 +179,7 @@ class Client(BaseClient):
         name: str | None = None,
         dtype: DTypeLike | None = None,
         device: str | None = None,
-    ) -> Any:
+    ) -> Dynamic:
         """Reads a file into the daemon, whole or not at all, and publishes it if there is a `name`.
 
         A .npy or JSON file gives a Tensor. A .npz or safetensors file, or a checkpoint's index or folder, gives a
@@ -274,7 +272,7 @@ class Connector:
         if self._path and b"\0" in self._path:
             raise invalid(f"address: expected a path without a NUL, got {address!r:.60}")
         self._label = label
-        self._deadline = Deadline(timeout, for_room=False)
+        self._deadline = Deadline(timeout)
         self._waits = timeout is not None
 
     def attempt(self, kind: type[C]) -> C | None:

@@ -7,8 +7,8 @@ import functools
 import os
 import time
 import weakref
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 from . import _core
 from ._arguments import Op
@@ -16,22 +16,18 @@ from ._deadlines import FOREVER
 from ._drafts import BaseDraft, Draft
 from ._error import Error
 from ._objects import Bundle, Object, Queue, Tensor, TensorArray, Unresolved
-
-if TYPE_CHECKING:
-    from ._core import _Classes, _Signature
-
-T = TypeVar("T")
+from ._protocols import Arguments, Dynamic, Procedure, Reduction, T, Ts
 
 _MOST_TRIES = 5  # An input that a restart put back is ABORTED every time.
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
-# By socket: the connection that unpickled objects share.
-_shared: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDictionary()
-# These stay open between objects, or each array that outlived its handle would cost a mapping and a descriptor.
-_latest_shared: collections.deque[Connection] = collections.deque(maxlen=4)
+# For each daemon's socket, the connection that unpickled objects share.
+_for_pickles: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDictionary()
+# The latest stay open between objects, or each array that outlived its handle would cost a mapping and a descriptor.
+_latest_for_pickles: collections.deque[Connection] = collections.deque(maxlen=4)
 
 
-def ready_to_repeat(error: Error, arguments: dict[str, object], started: float, n_tries: int) -> bool:
+def ready_to_repeat(error: Error, arguments: Arguments, started: float, n_tries: int) -> bool:
     """Whether the daemon restarted between a consuming reply and its acknowledgement. If so, shortens the timeout."""
     if error.code != "ABORTED" or n_tries == _MOST_TRIES:
         return False
@@ -41,7 +37,7 @@ def ready_to_repeat(error: Error, arguments: dict[str, object], started: float, 
 
 
 class Requests(list[_core.Request]):
-    """Those whose outcome has not been looked at. core/pipeline.c appends to it, and calls its methods."""
+    """A pipeline's requests whose outcomes are still unseen. core/pipeline.c appends them, and calls the methods."""
 
     def __init__(self) -> None:
         # An op passes its error to the ops that use its outputs, so equal errors stand for one cause.
@@ -67,77 +63,68 @@ class Requests(list[_core.Request]):
                 raise Error(*failure)
 
 
-class _Signatures(dict[str, "_Signature"]):
-    """By op. Each is made when it is first needed."""
-
-    def __init__(self, table: dict[str, Op], classes: _Classes) -> None:
-        self._table, self._classes = table, classes
-
-    def __missing__(self, op: str) -> _Signature:
-        return self.setdefault(op, self._table[op].signature(self._classes))
-
-
 class Connection(_core.Connection):
-    """Kept open by its client and by every handle. It refers to none of them, so the last one to go closes it."""
+    """A Runner that blocks. Its client and every handle keep it open, and the last of them to go closes it."""
 
-    classes: ClassVar[_Classes] = (Unresolved, Tensor, TensorArray, Object, Object, Bundle, Queue)
+    classes: ClassVar[_core._Classes] = (Unresolved, Tensor, TensorArray, Object, Object, Bundle, Queue)
     draft_class: ClassVar[type[BaseDraft]] = Draft
-    is_shared_by_pickles = False
+    is_for_pickles = False
 
     def prepare(self, label: str | None) -> Self:
         self.label = label
         self.path = os.path.abspath(self.address())
         self.inline_limit = self.inline_bytes()
         try:
-            self.table = {row[0]: Op(*row) for row in self.ops()}
+            self.table = table = {row[0]: Op(*row) for row in self.ops()}
         except BaseException:
-            self.close()  # The traceback would keep it open, and a spawned daemon running.
+            self.close()  # The traceback would keep the connection open, and a spawned daemon running.
             raise
-        self.signature: Callable[[str], _Signature] = _Signatures(self.table, self.classes).__getitem__
+        classes = self.classes  # A closure over `self` would be a cycle, which would keep the connection open.
+        self.signature: Callable[[str], _core._Signature] = functools.cache(lambda op: table[op].signature(classes))
         _connections.add(self)
         return self
 
-    # What public methods end in. Each has a version in `aio` that returns something to await.
+    # Public methods end in these calls. In `aio`, each returns something to await.
 
-    def function(self, op: str) -> Callable[..., Any]:
+    def function(self, op: str) -> Callable[..., Dynamic]:
         return functools.partial(self.call, self.signature(op))
 
-    def run(self, op: str, /, **arguments: object) -> Any:
+    def run(self, op: str, /, **arguments: object) -> Dynamic:
         return self._accept(self.perform, op, arguments)
 
-    def run_at_once(self, op: str, /, **arguments: object) -> Any:
+    def run_at_once(self, op: str, /, **arguments: object) -> Dynamic:
         """Waits even in a pipeline."""
         return self._accept(self.complete, op, arguments)
 
-    def run_for_first(self, op: str, /, **arguments: object) -> Any:
+    def run_for_first(self, op: str, /, **arguments: object) -> Dynamic:
         return self._accept(self.perform, op, arguments)[0]
 
-    def run_for_number(self, op: str, /, **arguments: object) -> Any:
+    def run_for_number(self, op: str, /, **arguments: object) -> Dynamic:
         return self.perform(self.signature(op), arguments).number
 
-    def send(self, op: str, arguments: dict[str, object], result: object = None) -> Any:
+    def send(self, op: str, arguments: Arguments, result: object = None) -> Dynamic:
         """For a write that is one request, and whose result is known beforehand."""
         return self.perform(self.signature(op), arguments).accepted or result
 
-    def compute(self, function: Callable[..., object], *args: object) -> Any:
+    def compute(self, function: Callable[[*Ts], object], *args: *Ts) -> Dynamic:
         """Calls a function that copies, or asks the daemon for something that it has at hand."""
         return function(*args)
 
-    def finish(self, procedure: Coroutine[Any, Any, object]) -> Any:
-        """Runs a procedure of several requests. It awaits only `step` and `work`, which here never suspend it."""
+    def finish(self, procedure: Procedure[object]) -> Dynamic:
+        """Runs a procedure of several requests. It awaits only `step` and `work`, which never suspend it here."""
         try:
             procedure.send(None)
         except StopIteration as end:
             return end.value
         raise AssertionError("a blocking call was suspended")
 
-    async def step(self, op: str, arguments: dict[str, object], limit_ms: int = FOREVER) -> _core.Receipt:
+    async def step(self, op: str, arguments: Arguments, limit_ms: int = FOREVER) -> _core.Receipt:
         return self.perform(self.signature(op), arguments, limit_ms)
 
-    async def work(self, function: Callable[..., T], *args: object) -> T:
+    async def work(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
         return function(*args)
 
-    def _accept(self, issue: Callable[..., _core.Receipt], op: str, arguments: dict[str, object]) -> Any:
+    def _accept(self, issue: Callable[..., _core.Receipt], op: str, arguments: Arguments) -> Dynamic:
         n_tries = 0
         while True:
             started, n_tries = time.monotonic(), n_tries + 1
@@ -149,45 +136,45 @@ class Connection(_core.Connection):
 
     # Pickling.
 
-    def reduce_ticket(self, value: Object, ticket: str) -> tuple[Any, ...]:
+    def reduce_ticket(self, value: Object, ticket: str) -> Reduction:
         return _restore, (self.path, ticket, value.version)
 
-    def reduce_name(self, value: Object, name: str) -> tuple[Any, ...]:
+    def reduce_name(self, value: _core.Handle, name: str) -> Reduction:
         return _open_named, (self.path, name, value._describe()[0])
 
-    def redeem(self, ticket: str) -> Any:
-        # Until its reply is accepted the ticket holds the object too, and a pipeline that fails would leave it so.
+    def redeem(self, ticket: str) -> Dynamic:
+        # The ticket holds the object until the reply is accepted, which a pipeline that fails would never do.
         return self.run_at_once("Import", ticket=ticket)
 
-    def borrow(self, value: _core.Handle) -> Any:
+    def borrow(self, value: _core.Handle) -> object:
         """The extension calls this with another connection's handle. Unpickled objects mix with those of any client."""
         other = value._connection
-        if (self.is_shared_by_pickles or other.is_shared_by_pickles) and os.path.realpath(
-            self.path
-        ) == os.path.realpath(other.path):
+        is_mixable = self.is_for_pickles or other.is_for_pickles
+        if is_mixable and os.path.realpath(self.path) == os.path.realpath(other.path):
             return self.redeem(value._export())
         return value
 
 
-def _shared_at(path: str) -> Connection:
-    connection = _shared.get(path)
+def _connect_for_pickles(path: str) -> Connection:
+    connection = _for_pickles.get(path)
     if connection is None:
         connection = Connection.connect(os.fsencode(path), "unpickled", 0).prepare(None)
-        connection.is_shared_by_pickles = True
-        _shared[path] = connection
-        _latest_shared.append(connection)
+        connection.is_for_pickles = True
+        _for_pickles[path] = connection
+        _latest_for_pickles.append(connection)
     return connection
 
 
 def _restore(path: str, ticket: str, version: int | None) -> Object:
-    value: Object = _shared_at(path).redeem(ticket)
+    value: Object = _connect_for_pickles(path).redeem(ticket)
     value._pickled_version = version
     return value
 
 
 def _open_named(path: str, name: str, kind: int) -> Object:
-    value: Object = _shared_at(path).run_at_once("Get", name=name)
-    if not isinstance(value, expected := Connection.classes[kind]):
+    value: Object = _connect_for_pickles(path).run_at_once("Get", name=name)
+    expected: type[Object] = Connection.classes[kind]
+    if not isinstance(value, expected):
         raise Error("FAILED_PRECONDITION", f"expected {name!r:.200} to be a {expected.__name__} still, got {value}")
     return value
 

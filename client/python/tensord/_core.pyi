@@ -1,15 +1,17 @@
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias, TypeVar, final
+from typing import Any, Self, TypeAlias, TypeVar, final  # noqa: TID251
 
 DTYPES: dict[str, int]
-PLAIN_DTYPES: dict[Any, int]
+PLAIN_DTYPES: dict[object, int]
 MAX_RANK: int
 VERSION: str
 
+# One of the package's own subclasses, which the extension is handed at run time. An op may give several.
+_Subclass: TypeAlias = Any
 # Name, type, whether it is optional, and the parameter that counts it.
 _Parameter: TypeAlias = tuple[str, str, bool, str | None]
 # By td_kind, and under 0 the class of a handle whose kind is not known yet.
-_Classes: TypeAlias = tuple[type[Handle], ...]
+_Classes: TypeAlias = tuple[type[_Subclass], ...]
 # The op; by parameter, what it takes as it is and its converter; by output, its class and the parameter that counts it.
 _Signature: TypeAlias = tuple[
     bytes, dict[str, tuple[int, Callable[..., object]]], tuple[tuple[type[Handle] | _Classes, str | None], ...]
@@ -18,7 +20,7 @@ _H = TypeVar("_H", bound=Handle)
 _M = TypeVar("_M", bound=Moved)
 
 def load(
-    connection: Connection,
+    connection: object,
     path: bytes,
     device: str | None,
     dtype: int,
@@ -26,7 +28,7 @@ def load(
     bundle_class: type[Handle],
     is_cancelled: Callable[[], bool],
     /,
-) -> Any: ...
+) -> Handle: ...
 def save(value: Handle, path: bytes, format: str | None, is_cancelled: Callable[[], bool], /) -> None: ...
 def limit_thread(timeout_ms: int, /) -> None: ...
 def to_dlpack(
@@ -38,7 +40,7 @@ def to_dlpack(
     versioned: bool,
     flags: int,
     /,
-) -> Any: ...
+) -> object: ...
 
 # The owner, the address, the type of device, the dtype's code, bits and lanes, the shape and the strides.
 def from_dlpack(
@@ -60,7 +62,7 @@ class Connection:
     def inline_bytes(self) -> int: ...
     def prefers_host(self) -> bool: ...
     def take_grant(self, size_bytes: int, /) -> Handle | None: ...
-    def call(self, signature: _Signature, /, **arguments: object) -> Any: ...
+    def call(self, signature: _Signature, /, **arguments: object) -> _Subclass: ...
     # The first waits for the request to end unless it is in a pipeline, the second always, and the third never.
     # A `timeout_ms` argument takes the place of `limit_ms`.
     def perform(self, signature: _Signature, arguments: dict[str, object], limit_ms: int = -1, /) -> Receipt: ...
@@ -94,7 +96,7 @@ class Pipeline:
 @final
 class Receipt:
     @property
-    def accepted(self) -> Any: ...
+    def accepted(self) -> _Subclass: ...
     @property
     def number(self) -> int: ...
     @property
@@ -102,7 +104,7 @@ class Receipt:
 
 class Handle:
     @property
-    def _connection(self) -> Any: ...
+    def _connection(self) -> _Subclass: ...
     @property
     def _settled(self) -> bool: ...
     def _describe(self) -> tuple[int, str, tuple[int, ...], str, int]: ...
@@ -120,7 +122,7 @@ class Handle:
 
 class Moved:
     @property
-    def _handle(self) -> Handle: ...
+    def _handle(self) -> _Subclass: ...
 
 @final
 class View:
@@ -140,9 +142,9 @@ class Draft:
     def is_shared(self) -> bool: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
-def cuda_ordinal(tensor: Handle, /) -> int: ...
+def cuda_ordinal(tensor: object, /) -> int: ...
 def cuda_put(
-    connection: Connection,
+    connection: object,
     kind: type[_H],
     ordinal: int,
     address: int,
@@ -152,4 +154,4 @@ def cuda_put(
     device: str | None,
     /,
 ) -> _H: ...
-def cuda_view(tensor: Handle, private: bool, /) -> CudaView: ...
+def cuda_view(tensor: object, private: bool, /) -> CudaView: ...

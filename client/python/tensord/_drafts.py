@@ -1,37 +1,35 @@
 """Shared memory that is filled in place, and then becomes a tensor."""
 
-from __future__ import annotations
-
 import math
 import mmap
 import os
 import traceback
 import weakref
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 
 from . import _core, _writes
 from ._deadlines import Deadline, room_within
-from ._dtypes import Array, DType, bytes_of, dtype_name, over, public_dtype, storage_of
+from ._dtypes import DType, bytes_of, dtype_name, over, public_dtype, storage_of
 from ._error import Error, invalid
-from ._frameworks import export
+from ._frameworks import pytorch
 from ._literals import Literal
-
-if TYPE_CHECKING:
-    from ._connection import Connection
-    from ._objects import Tensor
+from ._objects import Tensor
+from ._protocols import Arguments, Array, Dynamic, External, NumpyDType, Runner, TorchTensor
 
 
 class BaseDraft:
     """The parts of a Draft that are not awaited in `aio`."""
 
-    def __init__(self, connection: Connection, memory: _core.Draft | None, shape: tuple[int, ...], dtype: str) -> None:
+    def __init__(
+        self, connection: Runner[Dynamic], memory: _core.Draft | None, shape: tuple[int, ...], dtype: str
+    ) -> None:
         self._connection, self._memory, self._shape, self._dtype = connection, memory, shape, dtype
         self._pid = os.getpid()
-        # Every alias refers to this array, so there is none if it goes when the draft lets go of it.
+        # Every alias refers to this array. So if the array goes when the draft drops it, there is no alias.
         self._root: Array | None = np.empty(0, np.uint8) if memory is None else bytes_of(memory)
-        # Takes the place of both during a commit, so that one which fails has not lost the values.
+        # This tensor replaces the memory and the array during a commit, so that a failed commit keeps the values.
         self._sealed: _core.Handle | None = None
 
     def __enter__(self) -> Self:
@@ -60,9 +58,9 @@ class BaseDraft:
         """The memory, as a writable NumPy array."""
         return over(self._bytes(), self._shape, self._dtype)
 
-    def torch(self) -> Any:
+    def torch(self) -> TorchTensor:
         """The memory, as a torch.Tensor."""
-        return export.torch_over(self._bytes(), self._shape, self._dtype)
+        return pytorch.torch_over(self._bytes(), self._shape, self._dtype)
 
     def abort(self) -> None:
         """Gives the memory back, as soon as its last alias goes. Garbage collection does the same."""
@@ -82,7 +80,7 @@ class BaseDraft:
             self._check()
             assert self._sealed is not None
             sealed = bytes_of(self._sealed._private_view())
-            root = np.frombuffer(mmap.mmap(-1, sealed.size), np.uint8)  # Like the draft, it is shared with a fork.
+            root = np.frombuffer(mmap.mmap(-1, sealed.size), np.uint8)  # A fork shares this copy too.
             root[:] = sealed
             self._root, self._sealed = root, None
         return self._root
@@ -96,10 +94,10 @@ class BaseDraft:
         self._root = root()
         if self._root is None:
             self._memory = None
-            arguments: dict[str, object] = {"value": self._literal(memory), "device": "cpu"}
+            arguments: Arguments = {"value": self._literal(memory), "device": "cpu"}
             self._sealed = (await self._connection.step("Put", arguments, deadline.left_ms())).accepted
 
-    async def _commit(self, name: object, device: object, timeout: float | None) -> Any:
+    async def _commit(self, name: object, device: object, timeout: float | None) -> _core.Handle:
         deadline = room_within(timeout)
         self._check()
         if self._memory is not None and not self._memory.is_shared():
@@ -113,7 +111,7 @@ class BaseDraft:
             tensor = await _writes.place(self._connection, value, name, device, deadline)
         except BaseException as error:
             del value
-            traceback.clear_frames(error.__traceback__)  # Their variables would count as aliases.
+            traceback.clear_frames(error.__traceback__)  # The frames' variables would count as aliases.
             raise
         self.abort()
         return tensor
@@ -132,7 +130,7 @@ class Draft(BaseDraft):
         return self._connection.finish(self._commit(name, device, timeout))
 
 
-def _sizes(shape: Any, element: np.dtype[Any]) -> tuple[int, ...]:
+def _sizes(shape: External, element: NumpyDType) -> tuple[int, ...]:
     if type(shape) is tuple and all(type(size) is int and size > 0 for size in shape) and math.prod(shape) < 2**56:
         return shape
     try:
@@ -141,7 +139,9 @@ def _sizes(shape: Any, element: np.dtype[Any]) -> tuple[int, ...]:
         raise invalid(f"shape: expected sizes of 0 or more, got {shape!r:.60}: {error}") from None
 
 
-async def empty(connection: Connection, shape: Any, dtype: Any, timeout: float | None) -> BaseDraft:
+async def empty(
+    connection: Runner[Dynamic], kind: type[BaseDraft], shape: object, dtype: object, timeout: float | None
+) -> BaseDraft:
     name, deadline = dtype_name(dtype), room_within(timeout)
     if name == "string":
         raise invalid("a draft's elements have one size, so expected another dtype than string")
@@ -153,4 +153,4 @@ async def empty(connection: Connection, shape: Any, dtype: Any, timeout: float |
     if size_bytes := math.prod(sizes) * element.itemsize:
         allocated = await _writes.allocate(connection, size_bytes, deadline)
         memory = await connection.work(allocated._open_draft, size_bytes)
-    return connection.draft_class(connection, memory, sizes, name)
+    return kind(connection, memory, sizes, name)

@@ -1,16 +1,12 @@
-"""The names of dtypes, and their counterparts in NumPy."""
-
-from __future__ import annotations
+"""The names of dtypes, their counterparts in NumPy, and arrays over raw memory."""
 
 import functools
-from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import _core
 from ._error import invalid
-
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+from ._protocols import Array, Dynamic, External, NumpyDType, Reduction
 
 DTYPE_NAMES = {number: name for name, number in _core.DTYPES.items()}
 STORED_AS = {"quint8": "uint8", "qint8": "int8", "string": "object"}
@@ -18,7 +14,7 @@ _FROM_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 
 
 @functools.cache
-def storage_of(name: str) -> np.dtype[Any]:
+def storage_of(name: str) -> NumpyDType:
     if name in _FROM_ML_DTYPES:
         import ml_dtypes
 
@@ -28,7 +24,7 @@ def storage_of(name: str) -> np.dtype[Any]:
 
 
 @functools.lru_cache(maxsize=128)
-def name_of(dtype: np.dtype[Any]) -> str:
+def name_of(dtype: NumpyDType) -> str:
     name = "string" if dtype.kind in "OSUT" else dtype.name
     if name not in _core.DTYPES:
         raise invalid(f"NumPy's {dtype} is not one of the dtypes: {', '.join(_core.DTYPES)}")
@@ -37,7 +33,7 @@ def name_of(dtype: np.dtype[Any]) -> str:
     return name
 
 
-def dtype_name(dtype: Any) -> str:
+def dtype_name(dtype: External) -> str:
     """The name of a dtype that is given by name, or as a torch.dtype, or as anything that `np.dtype` accepts."""
     if type(dtype) is not str and (type(dtype) is DType or type(dtype).__module__ == "torch"):
         dtype = str(dtype).removeprefix("torch.")
@@ -56,7 +52,7 @@ class DType(str):
     __hash__ = str.__hash__
 
     @property
-    def __numpy_dtype__(self) -> np.dtype[Any]:
+    def __numpy_dtype__(self) -> NumpyDType:
         return storage_of(str(self))
 
     def __eq__(self, other: object) -> bool:
@@ -67,12 +63,12 @@ class DType(str):
     def __ne__(self, other: object) -> bool:
         return not self == other
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Dynamic:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.__numpy_dtype__, name)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduction:
         return str, (str(self),)  # A saved dtype loads without this package.
 
 
@@ -82,11 +78,11 @@ def public_dtype(name: str) -> DType:
     return DType(name)
 
 
-def over(memory: Any, shape: tuple[int, ...], name: str) -> Array:
-    """An array whose base is `memory`, and which can be written only if that can."""
+def over(memory: External, shape: tuple[int, ...], name: str) -> Array:
+    """An array whose base is `memory`, and which can be written only if `memory` can."""
     return np.ndarray(shape, storage_of(name), memory)
 
 
-def bytes_of(memory: Any) -> Array:
-    """The same, for all its bytes."""
+def bytes_of(memory: External) -> Array:
+    """An array of all the bytes of `memory`, which is its base."""
     return np.frombuffer(memory, np.uint8)

@@ -1,5 +1,8 @@
 """The one exception that tensord raises."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class Error(Exception):
     """A call failed. `code` is a gRPC status name, such as "INVALID_ARGUMENT".
@@ -21,3 +24,13 @@ class Error(Exception):
 
 def invalid(message: str) -> Error:
     return Error("INVALID_ARGUMENT", message)
+
+
+@contextlib.contextmanager
+def suppress_code(code: str) -> Iterator[None]:
+    """Like `contextlib.suppress`, for an Error with this code."""
+    try:
+        yield
+    except Error as error:
+        if error.code != code:
+            raise

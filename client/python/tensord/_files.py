@@ -1,23 +1,18 @@
 """Loading and saving. The formats are in C, shared with tensorctl."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
 
 from . import _core, _writes
 from ._dtypes import dtype_name
 from ._error import invalid
 from ._frameworks import tables
-
-if TYPE_CHECKING:
-    from ._connection import Connection
+from ._protocols import External, Stepper, T
 
 
-def _path(path: Any) -> bytes:
+def _path(path: External) -> bytes:
     try:
         encoded = os.fsencode(path)
     except (TypeError, UnicodeError):
@@ -33,16 +28,16 @@ def _word(name: str, value: object) -> str | None:
     return value
 
 
-async def _transfer(connection: Connection, function: Callable[..., Any], *args: object) -> Any:
+async def _transfer(connection: Stepper, function: Callable[..., T], *args: object) -> T:
     """In `aio` the function runs on a thread, which has to be told when its task is cancelled."""
     cancelled = threading.Event()
     try:
-        return await connection.work(function, *args, cancelled.is_set)
+        return await connection.work(lambda: function(*args, cancelled.is_set))
     finally:
         cancelled.set()
 
 
-async def load(connection: Connection, path: object, name: object, dtype: Any, device: object) -> Any:
+async def load(connection: Stepper, path: object, name: object, dtype: object, device: object) -> _core.Handle:
     number = 0 if dtype is None else _core.DTYPES[dtype_name(dtype)]
     classes = connection.classes[1], connection.classes[5]
     value = await _transfer(connection, _core.load, connection, _path(path), _word("device", device), number, *classes)
@@ -50,12 +45,12 @@ async def load(connection: Connection, path: object, name: object, dtype: Any, d
         try:
             await _writes.publish(connection, name, value, None, None, None, None)
         except BaseException:
-            value.release()  # The traceback would keep it.
+            value.release()  # The traceback would keep the value.
             raise
     return value
 
 
-async def save(connection: Connection, value: object, path: object, format_name: object) -> None:
+async def save(connection: Stepper, value: object, path: object, format_name: object) -> None:
     where = _path(path), _word("format", format_name)
     with contextlib.ExitStack() as temporaries:
         if not isinstance(value, _core.Handle):

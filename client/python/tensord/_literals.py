@@ -1,27 +1,24 @@
-"""NumPy arrays to and from the daemon's bytes."""
-
-from __future__ import annotations
+"""Literals, which are tensors on their way to the daemon, and NumPy arrays over the views that come back."""
 
 import math
 import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from . import _core
-from ._dtypes import DTYPE_NAMES, Array, bytes_of, storage_of
+from ._dtypes import DTYPE_NAMES, bytes_of, storage_of
 from ._error import invalid
+from ._protocols import Array, External
 from ._values import to_array
 
 _LENGTH = struct.Struct("<I")
 
 
 class Literal(NamedTuple):
-    """A tensor in this process."""
-
     dtype: int
     shape: tuple[int, ...]
-    content: Array | _core.Draft  # An array may have any strides and byte order. That of strings has their encoding.
+    content: Array | _core.Draft  # An array may have any strides and byte order. Strings are already encoded.
 
 
 def _encode_strings(array: Array) -> bytes:
@@ -47,7 +44,7 @@ def _decode_strings(data: memoryview, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def to_literal(value: Any, dtype: str | None = None) -> Literal:
+def to_literal(value: object, dtype: str | None = None) -> Literal:
     """A value as the daemon takes it, converted to `dtype` if that is given."""
     try:
         array, name = to_array(value, dtype)
@@ -66,7 +63,7 @@ def _is_packed(array: Array) -> bool:
 
 
 def packed(literal: Literal) -> Literal:
-    """The same, in C order and this machine's byte order."""
+    """The literal in C order and this machine's byte order."""
     array = literal.content
     if not isinstance(array, np.ndarray) or _is_packed(array):
         return literal
@@ -74,11 +71,11 @@ def packed(literal: Literal) -> Literal:
 
 
 def fill(allocated: _core.Handle, literal: Literal) -> Literal:
-    """Packs a literal into the output of an Allocate, which this takes."""
+    """Packs a literal into the output of an Allocate, and releases that handle."""
     array = literal.content
     assert isinstance(array, np.ndarray)
     try:
-        draft: Any = allocated._open_draft(array.nbytes)
+        draft: External = allocated._open_draft(array.nbytes)
     finally:
         allocated.release()
     if array.dtype.kind == "V":  # NumPy would copy the elements of ml_dtypes one by one.
@@ -95,5 +92,5 @@ def from_view(view: _core.View) -> Array:
     name = DTYPE_NAMES[number]
     if name == "string":
         return _decode_strings(memoryview(view), shape)
-    memory: Any = view
+    memory: External = view  # Before Python 3.12, NumPy's stubs know no buffers but its own and the built-in ones.
     return np.ndarray(shape, storage_of(name), memory)

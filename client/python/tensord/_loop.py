@@ -1,13 +1,11 @@
 """A connection whose requests are awaited on an asyncio event loop."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import time
 import weakref
-from collections.abc import Callable, Coroutine, Iterable
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Self
 
 from . import _core, _writes
 from ._arguments import element_dtype
@@ -15,8 +13,7 @@ from ._connection import Connection, ready_to_repeat
 from ._deadlines import FOREVER, Deadline
 from ._error import Error
 from ._objects import Unresolved
-
-T = TypeVar("T")
+from ._protocols import Arguments, Dynamic, Procedure, T, Ts
 
 # Another thread may receive a reply, which the descriptor does not show. Deadlines are looked at this often too.
 _TICK_S = 0.05
@@ -39,7 +36,7 @@ class _Poller:
         self.loop.add_reader(self._fd, self._serve)
 
     def serve_soon(self) -> None:
-        """Not at once, so that the requests of many tasks leave together."""
+        """Waits for the loop's next pass, so that the requests of many tasks leave together."""
         self._soon = self._soon or self.loop.call_soon(self._serve)
 
     def stop(self) -> None:
@@ -56,7 +53,7 @@ class _Poller:
 
     def _serve(self) -> None:
         self._soon = None
-        if self._fd < 0:  # The endings are the next poller's.
+        if self._fd < 0:  # The next poller takes the completions.
             return
         self._connection.flush()
         keys = self._connection.take_endings()
@@ -69,7 +66,7 @@ class _Poller:
 
 
 class AwaitedConnection(Connection):
-    """Waits take no thread. Copies, and libtensord's blocking calls, go to the loop's executor."""
+    """A Runner for `aio`. Waits take no thread; copies and libtensord's blocking calls go to the loop's executor."""
 
     _poller: _Poller | None = None
     _closing = False
@@ -82,10 +79,10 @@ class AwaitedConnection(Connection):
         """A lock that lasts only while gets use it, and so is never left tied to an old event loop."""
         return self._turns.setdefault(id(queue), asyncio.Lock())
 
-    def function(self, op: str) -> Callable[..., Any]:
+    def function(self, op: str) -> Callable[..., Procedure[Dynamic]]:
         return functools.partial(self.run, op)
 
-    async def run(self, op: str, /, **arguments: object) -> Any:
+    async def run(self, op: str, /, **arguments: object) -> Dynamic:
         n_tries = 0
         while True:
             started, n_tries = time.monotonic(), n_tries + 1
@@ -96,22 +93,22 @@ class AwaitedConnection(Connection):
                 if not ready_to_repeat(error, arguments, started, n_tries):
                     raise
 
-    async def run_for_first(self, op: str, /, **arguments: object) -> Any:
+    async def run_for_first(self, op: str, /, **arguments: object) -> Dynamic:
         return (await self.run(op, **arguments))[0]
 
-    async def run_for_number(self, op: str, /, **arguments: object) -> Any:
+    async def run_for_number(self, op: str, /, **arguments: object) -> int:
         return (await self._stage_and_step(op, arguments)).number
 
-    async def send(self, op: str, arguments: dict[str, object], result: object = None) -> Any:
+    async def send(self, op: str, arguments: Arguments, result: object = None) -> Dynamic:
         return (await self._stage_and_step(op, arguments)).accepted or result
 
-    def compute(self, function: Callable[..., object], *args: object) -> Any:
+    def compute(self, function: Callable[[*Ts], object], *args: *Ts) -> Procedure[Dynamic]:
         return self.work(function, *args)
 
-    def finish(self, procedure: Coroutine[Any, Any, object]) -> Any:
+    def finish(self, procedure: Procedure[object]) -> Procedure[Dynamic]:
         return procedure
 
-    async def step(self, op: str, arguments: dict[str, object], limit_ms: int = FOREVER) -> _core.Receipt:
+    async def step(self, op: str, arguments: Arguments, limit_ms: int = FOREVER) -> _core.Receipt:
         if self._closing:
             raise _closed()
         receipt = self.submit(self.signature(op), arguments, limit_ms)
@@ -119,11 +116,11 @@ class AwaitedConnection(Connection):
             await self._await(receipt.request)
         except BaseException:
             receipt.request.cancel()
-            del receipt  # The traceback would keep its outputs.
+            del receipt  # The traceback would keep the request's outputs.
             raise
         return receipt
 
-    async def work(self, function: Callable[..., T], *args: object) -> T:
+    async def work(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
         try:
             return await asyncio.to_thread(function, *args)
         finally:
@@ -133,7 +130,7 @@ class AwaitedConnection(Connection):
     async def aclose(self) -> None:
         self._closing = True
         if self._poller:
-            self._poller.stop()  # Before the descriptor's number can be reused.
+            self._poller.stop()  # A closed descriptor's number may be reused.
             for _, future in self._poller.waiters.values():
                 if not future.done():
                     future.set_exception(_closed())
@@ -156,9 +153,9 @@ class AwaitedConnection(Connection):
                 if self._poller is poller:
                     self._poller = None
 
-    async def _stage_and_step(self, op: str, arguments: dict[str, object]) -> _core.Receipt:
+    async def _stage_and_step(self, op: str, arguments: Arguments) -> _core.Receipt:
         timeout_ms = arguments.get("timeout_ms")
-        deadline = Deadline(timeout_ms / 1000 if type(timeout_ms) is int and timeout_ms >= 0 else None, for_room=False)
+        deadline = Deadline(timeout_ms / 1000 if type(timeout_ms) is int and timeout_ms >= 0 else None)
 
         async def stage(value: object) -> object:
             return await _writes.stage(self, value, element_dtype(arguments.get("handle"), value), deadline)

@@ -10,28 +10,22 @@ import collections
 import math
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from . import _core, _pickles, _writes
 from ._deadlines import FOREVER, milliseconds
-from ._dtypes import Array, DType, public_dtype
+from ._dtypes import DType, public_dtype
 from ._error import Error
-from ._frameworks import export, mixing
+from ._frameworks import dlpack, mixing, pytorch
 from ._literals import from_view
-from ._numpy.operators import MovedTensor, Operand, R, is_comparable
+from ._numpy.operators import MovedTensor, Operand, is_comparable
+from ._protocols import Array, Dynamic, External, Item, NumpyDType, R, Runner, TensorLike, TorchTensor
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from ._frameworks.dlpack import SupportsDLPack
-
-TensorLike: TypeAlias = "BaseTensor[Any] | _core.Moved | ArrayLike | SupportsDLPack"
-Item: TypeAlias = "TensorLike | Mapping[str, TensorLike]"
 PartialShape: TypeAlias = Sequence[int | None]
 
-T = TypeVar("T", bound="BaseTensor[Any]")
+_Member = TypeVar("_Member", bound="BaseTensor[object]")
 
 
 class UnnamedError(Error, TypeError):
@@ -43,6 +37,7 @@ class Object(_core.Handle):
 
     # Every kind has the same slots, so that an Unresolved can turn into any.
     __slots__ = ("__weakref__", "_expected_dtype", "_last_array", "_listing", "_pickled_version")
+    _connection: Runner[Dynamic]
     _expected_dtype: str
     _last_array: weakref.ref[Array]
     _listing: tuple[dict[str, None], dict[str, str]]
@@ -53,11 +48,16 @@ class Object(_core.Handle):
         _pickles.register(cls)
 
     @property
+    def _handle(self) -> Self:
+        """A moved value has this property too, so code that takes either need not ask which it has."""
+        return self
+
+    @property
     def version(self) -> int | None:
         """The version of the name that this was got from, if it was."""
         return self._describe()[4] or getattr(self, "_pickled_version", None)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """A queue or an array changes, so a pickle has its name and not its contents."""
         if not (name := self._find_name()):
             advice = "publish it, or send a reference to it with tensord.dumps"
@@ -121,7 +121,7 @@ class BaseTensor(Typed, Operand[R]):
         """Marks an input as given up if its op succeeds, which lets the op reuse the buffer."""
         return self._move_as(MovedTensor)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """A pickle has the values, and loads as a NumPy array."""
         return self._numpy().__reduce__()
 
@@ -131,7 +131,7 @@ class BaseTensor(Typed, Operand[R]):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        """As in NumPy: that of the only element."""
+        """The truth of the only element, as in NumPy."""
         return bool(self._numpy())
 
     def __int__(self) -> int:
@@ -143,7 +143,7 @@ class BaseTensor(Typed, Operand[R]):
     def __contains__(self, value: object) -> bool:
         return bool(np.any(self == value))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: External = None, copy: bool | None = None) -> Array:
         # While an array lasts, the next has the same memory: that is how scikit-learn knows that it must copy to write.
         if (array := getattr(self, "_last_array", lambda: None)()) is None or not self._settled:
             array = self._numpy()
@@ -156,27 +156,27 @@ class BaseTensor(Typed, Operand[R]):
         return array.astype(dtype)
 
     @property
-    def __numpy_dtype__(self) -> np.dtype[Any]:
+    def __numpy_dtype__(self) -> NumpyDType:
         return self.dtype.__numpy_dtype__
 
     if np.lib.NumpyVersion(np.__version__) < "2.4.0":  # These versions do not look for `__numpy_dtype__`.
 
-        def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
-            return mixing.call_numpy(function, types, args, keywords)
+        def __array_function__(self, *call: External) -> External:
+            return mixing.call_numpy(*call)
 
     def __dlpack__(
         self,
         *,
-        stream: Any = None,
+        stream: object = None,
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> Any:
+    ) -> External:
         """The same memory as `torch()` gives, since a consumer may ignore DLPack's read-only flag."""
-        return export.to_dlpack(self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+        return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return export.dlpack_device(self)
+        return dlpack.device_of(self)
 
     def _numpy(self) -> Array:
         return from_view(self._view())
@@ -198,19 +198,19 @@ class Tensor(BaseTensor["Tensor"]):
         """
         return self._connection.compute(self._numpy)
 
-    def item(self) -> Any:
+    def item(self) -> Dynamic:
         """The only element, as a Python value."""
         return self._connection.compute(lambda: self._numpy().item())
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
-    def torch(self, *, copy: bool = False) -> Any:
+    def torch(self, *, copy: bool = False) -> TorchTensor:
         """A torch.Tensor. On the host it is copy-on-write: it may be written, and nobody else sees that.
 
         `copy=True` is faster for one who will write most of it.
         """
-        return self._connection.compute(export.to_torch, self, copy)
+        return self._connection.compute(pytorch.to_torch, self, copy)
 
     def to(self, device: str) -> Tensor:
         """The same values on a device."""
@@ -221,9 +221,9 @@ class MissingKeyError(Error, KeyError):
     """Also a KeyError, as a Mapping's must be."""
 
 
-class BaseBundle(Object, Mapping[str, T]):
+class BaseBundle(Object, Mapping[str, _Member]):
     __slots__ = ()
-    # By identity, and not by their items.
+    # Bundles are compared by identity, and not by their items.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
@@ -231,11 +231,11 @@ class BaseBundle(Object, Mapping[str, T]):
     def metadata(self) -> dict[str, str]:
         return dict(self._list()[1])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[object, ...]:
         """A pickle loads as a dict of NumPy arrays. Only an OrderedDict can have `metadata` without this package."""
         return collections.OrderedDict, (), {"metadata": self.metadata}, None, iter(self.items())
 
-    def __getitem__(self, key: str) -> T:
+    def __getitem__(self, key: str) -> _Member:
         if key not in self:
             raise MissingKeyError("NOT_FOUND", f"the bundle has no key {key!r:.200}")
         return self._item(key, self._connection.classes[1])
@@ -294,10 +294,9 @@ class TensorArray(Typed):
         With `writes`, waits until the slot has had that many, for ever unless there is a `timeout` in seconds. A
         `timeout` alone waits for the first write.
         """
-        if timeout is None:
-            timeout_ms = None if writes is None else FOREVER
-        else:
-            timeout_ms, writes = milliseconds(timeout), 1 if writes is None else writes
+        if timeout is not None and writes is None:
+            writes = 1
+        timeout_ms = None if writes is None else milliseconds(timeout)
         return self._connection.run("TensorArrayReadV3", handle=self, index=index, writes=writes, timeout_ms=timeout_ms)
 
     def gather(self, indices: TensorLike, *, element_shape: PartialShape | None = None) -> Tensor:
@@ -365,7 +364,7 @@ class Queue(Object):
             return self._connection.send("QueuePut", {"queue": self, "value": value, "timeout_ms": timeout_ms}, 0)
         return self._connection.finish(_writes.enqueue(self, value, metadata, timeout, drop_oldest, wait_for_room))
 
-    def get(self, *, timeout: float | None = None) -> Any:
+    def get(self, *, timeout: float | None = None) -> Dynamic:
         """Takes the oldest Tensor or Bundle, waiting for ever unless there is a `timeout` in seconds.
 
         A get that fails or is interrupted takes nothing. One from a closed, empty queue is OUT_OF_RANGE.
@@ -385,17 +384,17 @@ class Queue(Object):
     def __len__(self) -> int:
         return self.size()
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Dynamic]:
         return _Items(self)
 
 
-class _Items(Iterator[Any]):
-    """Unlike a generator, it outlasts an interrupt and keeps no item alive."""
+class _Items(Iterator[Dynamic]):
+    """A queue's iterator. Unlike a generator, it outlasts an interrupt and keeps no item alive."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Dynamic:
         try:
             return self._queue.get()
         except Error as error:
@@ -409,52 +408,49 @@ class Unresolved(Object):
 
     __slots__ = ()
 
-    def resolve(self) -> Any:
+    def resolve(self) -> Dynamic:
         self.__class__ = self._connection.classes[self._describe()[0]]
         return self
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Dynamic:
         if name in Object.__slots__ or not any(hasattr(kind, name) for kind in self._connection.classes):
             raise AttributeError(name)
         return getattr(self.resolve(), name)
 
-    # Python looks these up on the class.
-    def __reduce__(self) -> Any:
-        return self.resolve().__reduce__()
-
+    # Python looks special methods up on the class, so they never reach `__getattr__`.
     def __bool__(self) -> bool:
         return bool(self.resolve())
 
     def __len__(self) -> int:
         return len(self.resolve())
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Dynamic]:
         return iter(self.resolve())
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Dynamic:
         return self.resolve()[key]
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> Dynamic:
         return self.resolve() == other if is_comparable(other) else NotImplemented
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object) -> Dynamic:
         return self.resolve() != other if is_comparable(other) else NotImplemented
 
     __hash__ = object.__hash__
     __torch_function__ = vars(Operand)["__torch_function__"]
 
-    def move(self) -> MovedTensor[Any]:
+    def move(self) -> MovedTensor[Tensor]:
         return self._move_as(MovedTensor)
 
 
-def _resolving(name: str) -> Callable[..., Any]:
+def _resolving(name: str) -> Callable[..., object]:
     return lambda self, *args, **keywords: getattr(self.resolve(), name)(*args, **keywords)
 
 
-_OPERATORS = (
+_FORWARDED = (
     """add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv pow ipow pos neg abs lt le gt ge
-    int float contains array_ufunc"""
+    int float contains reduce array_ufunc"""
     + " array_function" * hasattr(Tensor, "__array_function__")
 )
-for _name in _OPERATORS.split():
+for _name in _FORWARDED.split():
     setattr(Unresolved, f"__{_name}__", _resolving(f"__{_name}__"))

@@ -1,6 +1,4 @@
-"""Pickling by reference, for the picklers that carry objects between live processes. Any other gets their values."""
-
-from __future__ import annotations
+"""Pickling by reference, for the picklers that carry objects between live processes. Other picklers get values."""
 
 import contextlib
 import importlib.abc
@@ -11,21 +9,21 @@ import sys
 from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from types import ModuleType
-from typing import Any
 
 from . import _core, _trees
 from ._error import Error
+from ._protocols import Dynamic, Runner
 
 # loky, which is joblib's default backend, has a pickler of its own.
 _LOKY_MODULES = ("joblib.externals.loky.backend.reduction", "loky.backend.reduction")
-_classes: list[type] = []
+_classes: list[type[_core.Handle]] = []
 
 
-def _send(value: Any) -> Any:
+def _send(value: _core.Handle) -> Dynamic:
     return value._connection.reduce_ticket(value, _trees.export(value))
 
 
-def register(kind: type) -> None:
+def register(kind: type[_core.Handle]) -> None:
     """Makes a class's instances go to other processes of a `multiprocessing` tree by reference."""
     _classes.append(kind)
     ForkingPickler.register(kind, _send)
@@ -59,9 +57,9 @@ sys.meta_path.insert(0, _LokyFinder())
 class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.tickets: list[tuple[Any, str]] = []
+        self.tickets: list[tuple[Runner[object], str]] = []
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Dynamic:
         if not isinstance(value, _core.Handle):
             return NotImplemented
         self.tickets.append((value._connection, value._export()))
@@ -79,12 +77,12 @@ def dumps(value: object) -> bytes:
         pickler.dump(value)
     except BaseException:
         with contextlib.suppress(Error):
-            for connection, ticket in pickler.tickets:  # Nobody else could ever load these.
+            for connection, ticket in pickler.tickets:  # Nobody else could ever redeem these tickets.
                 connection.redeem(ticket)
         raise
     return file.getvalue()
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes) -> Dynamic:
     """Loads what `dumps` gave, in any process that can reach the daemon. Like `pickle.loads`, it trusts its input."""
     return pickle.loads(data)

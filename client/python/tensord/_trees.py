@@ -8,8 +8,6 @@ started later or never imports tensord:
 - a pidfd for each process that was forked before that.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import multiprocessing
@@ -18,10 +16,9 @@ import re
 from collections.abc import Iterator
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any
 
 from . import _core
-from ._error import Error
+from ._error import Error, suppress_code
 
 
 class _TreePipe:
@@ -52,7 +49,7 @@ def _tracker_fd() -> int | None:
 
 
 def _auxiliary_vector(pid: int) -> bytes | None:
-    """The kernel randomises the addresses in it at each exec, so only the forks of one program have the same."""
+    """The kernel randomises the vector's addresses at each exec, so only the forks of one program have the same."""
     try:
         return Path(f"/proc/{pid}/auxv").read_bytes() or None
     except OSError:
@@ -64,7 +61,7 @@ def _processes() -> Iterator[int]:
 
 
 def _tracker_pid(fd: int) -> int:
-    """Watching its pipe instead would hide its death from the processes that write to it, which would then block."""
+    """Watching the tracker's pipe instead would hide its death from the pipe's writers, which would then block."""
     known: int | None = vars(resource_tracker)["_resource_tracker"]._pid
     for pid in [known] if known else _processes():  # A spawned process is given only the pipe.
         with contextlib.suppress(OSError):
@@ -83,7 +80,7 @@ def _relatives() -> set[int]:
 
 
 def _members() -> Iterator[tuple[int, int]]:
-    """A key and a new descriptor for each. Pipes have even keys, and processes odd ones."""
+    """A key and a new descriptor for each member of the tree. Pipes have even keys, and processes odd ones."""
     yield 2 * os.fstat(_pipe.fd).st_ino, os.open(f"/proc/self/fd/{_pipe.fd}", os.O_RDONLY | os.O_NONBLOCK)
     pids = set() if _pipe.covers_tree else _relatives()
     if (fd := _tracker_fd()) is not None:
@@ -94,7 +91,7 @@ def _members() -> Iterator[tuple[int, int]]:
 
 
 def _watch(connection: _core.Connection) -> int:
-    """The tree's number, or 0 if not all of it can be watched. Then its tickets last for `--transit-seconds`."""
+    """The tree's number, or 0 if some of the tree cannot be watched, when tickets last for `--transit-seconds`."""
     global _pipe
     # The whole tree has one authentication key.
     digest = hashlib.sha256(b"tensord" + multiprocessing.current_process().authkey).digest()
@@ -103,7 +100,7 @@ def _watch(connection: _core.Connection) -> int:
         if not _pipe.is_open():
             _pipe = _TreePipe()
         if multiprocessing.parent_process() is None:
-            resource_tracker.ensure_running()  # For the sake of processes that it has yet to spawn.
+            resource_tracker.ensure_running()  # For the sake of processes that this one has yet to spawn.
         for key, fd in _members():
             try:
                 connection.watch_tree(tree, key, fd)
@@ -114,16 +111,13 @@ def _watch(connection: _core.Connection) -> int:
     return tree
 
 
-def export(value: Any) -> str:
+def export(value: _core.Handle) -> str:
     """A ticket for a handle, which ends with this tree at the latest."""
     connection = value._connection
     known, tree = _watched.get(connection.path, (None, 0))
     if known == (os.getpid(), _tracker_fd()):
-        try:
-            return str(value._export(tree))
-        except Error as error:
-            if error.code != "FAILED_PRECONDITION":  # The daemon has forgotten the tree, or is another one.
-                raise
+        with suppress_code("FAILED_PRECONDITION"):  # The daemon has forgotten the tree, or is another one.
+            return value._export(tree)
     tree = _watch(connection)
     _watched[connection.path] = (os.getpid(), _tracker_fd()), tree
-    return str(value._export(tree))
+    return value._export(tree)

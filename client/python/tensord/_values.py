@@ -1,22 +1,20 @@
-"""Any value as a NumPy array with the same elements.
+"""External value as a NumPy array with the same elements.
 
 NumPy's own conversion takes a mixed list through float64, and drops masks and nulls. Here each part is converted from
 its own dtype, and checked: it may round to a float dtype that the caller names, and any other change is a ValueError.
 """
 
-from __future__ import annotations
-
 import cmath
 import itertools
 import numbers
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from . import _core
-from ._dtypes import STORED_AS, Array, name_of, storage_of
-from ._frameworks import dlpack, tables
+from ._dtypes import STORED_AS, name_of, storage_of
+from ._frameworks import dlpack, is_torch, tables
+from ._protocols import Array, External, NumpyDType
 
 _LISTS = frozenset({list, tuple, range})
 _SCALARS = (int, float, complex, str, bytes)
@@ -58,7 +56,7 @@ def _refuse_changes(changed: Array, source: Array, name: str, is_named: bool) ->
         raise ValueError(f"expected numbers that fit one dtype, but {name} would change {value}; give a dtype")
 
 
-def _cast_number(number: Any, storage: np.dtype[Any]) -> object:
+def _cast_number(number: External, storage: NumpyDType) -> object:
     """A number that NumPy has no dtype for, such as a Fraction, as one that it has; or None if it would change."""
     try:
         if storage.kind in "biu":
@@ -96,7 +94,7 @@ def _cast(array: Array, name: str, is_named: bool) -> Array:
     with np.errstate(all="ignore"):
         result = source.astype(storage)
         if storage.kind in "biu" and source.dtype.kind in "biu":
-            # A wrapped sign survives the trip back, so it has a test of its own.
+            # A wrapped sign survives the trip back, so the sign has a test of its own.
             changed = (result.astype(source.dtype) != source) | ((result < 0) != (source < 0))
         elif is_named and storage.kind not in "biu":
             changed = (np.isfinite(result) != np.isfinite(source)) | (np.isnan(result) != np.isnan(source))
@@ -136,7 +134,7 @@ def _stack(parts: list[Array], dtype: str | None, axis: int = 0) -> Array:
     return np.stack([part.astype(object) if part.dtype.kind in "SUT" else part for part in parts], axis)
 
 
-def _of_one_type(items: list[Any], dtype: str | None) -> Array:
+def _of_one_type(items: list[External], dtype: str | None) -> Array:
     if isinstance(items[0], int):
         for storage in (None, np.uint64) if min(items) >= 0 else (None,):
             try:
@@ -153,7 +151,7 @@ def _of_one_type(items: list[Any], dtype: str | None) -> Array:
     return np.array(items, object)
 
 
-def _from_numbers(items: list[Any], kinds: set[type], dtype: str | None) -> Array:
+def _from_numbers(items: list[External], kinds: set[type], dtype: str | None) -> Array:
     if len(kinds) == 1:
         return _of_one_type(items, dtype)
     if kinds <= {bool, int, float}:
@@ -170,7 +168,7 @@ def _from_numbers(items: list[Any], kinds: set[type], dtype: str | None) -> Arra
     return array
 
 
-def _from_items(items: list[Any], kinds: set[type], dtype: str | None, depth: int) -> Array:
+def _from_items(items: list[External], kinds: set[type], dtype: str | None, depth: int) -> Array:
     """Gives the items along the first axis."""
     if not items:
         return np.empty(0)
@@ -187,7 +185,7 @@ def _from_items(items: list[Any], kinds: set[type], dtype: str | None, depth: in
     return _stack([_read(item, dtype, depth) for item in items], dtype)
 
 
-def _from_list(value: Sequence[Any], dtype: str | None, depth: int) -> Array:
+def _from_list(value: Sequence[External], dtype: str | None, depth: int) -> Array:
     first = items = list(value)
     for _ in range(depth, _core.MAX_RANK + 1):  # A list may contain itself, so its depth is checked before its items.
         if type(first) not in _LISTS or not first:
@@ -203,10 +201,10 @@ def _from_list(value: Sequence[Any], dtype: str | None, depth: int) -> Array:
     return array.reshape(*shape, *array.shape[1:])
 
 
-# ---- Any value ----
+# ---- External value ----
 
 
-def _from_foreign(value: Any) -> Array:
+def _from_foreign(value: External) -> Array:
     value = tables.exact(value)
     if hasattr(value, "__dlpack__") and not isinstance(value, _core.Handle):
         try:
@@ -214,7 +212,7 @@ def _from_foreign(value: Any) -> Array:
             return elements.view(storage_of(name))
         except (BufferError, TypeError):
             # DLPack has no text, for example, where the object's other protocols may.
-            if not hasattr(value, "__array__") or dlpack.is_torch(value):
+            if not hasattr(value, "__array__") or is_torch(value):
                 raise
     array: Array = np.asanyarray(value)
     if array.dtype.kind == "O" and array.ndim == 0 and array.item() is value:
@@ -222,7 +220,7 @@ def _from_foreign(value: Any) -> Array:
     return array
 
 
-def _read(value: Any, dtype: str | None, depth: int) -> Array:
+def _read(value: External, dtype: str | None, depth: int) -> Array:
     """The result may still have any dtype, unless its parts had to be given one."""
     if isinstance(value, (np.ndarray, np.generic)):
         array: Array = np.asanyarray(value)

@@ -3,45 +3,41 @@
 They are coroutines so that `aio` can share them. A blocking connection runs them to their end at once.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import numbers
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeGuard
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeGuard
 
 from . import _core
 from ._arguments import boolean, element_dtype, text
 from ._deadlines import FOREVER, Deadline, milliseconds, room_within
 from ._dtypes import dtype_name
 from ._error import Error, invalid
-from ._frameworks import export, tables
+from ._frameworks import dlpack, tables
 from ._literals import Literal, fill, size_to_upload, to_literal
-
-if TYPE_CHECKING:
-    from ._connection import Connection
+from ._protocols import Arguments, Dynamic, Procedure, Stepper, give_up, unmoved
 
 _REFERENCES = (_core.Handle, _core.Moved)
+_Make: TypeAlias = Callable[[], Awaitable[_core.Handle]]
 _FRAME_BYTES = 256 << 10  # A request that has this much takes no more. The largest piece of metadata still fits.
 _PIECE_BYTES = 512 << 10
 _MOST_METADATA_BYTES = 16 << 20
-_ENTRY_BYTES = 256  # On the wire, at most, beyond an entry's key and data.
+_ENTRY_BYTES = 256  # The most that an entry takes on the wire, beyond its key and data.
 _PAGE_BYTES = 4096
-_MOST_TRIES = 5  # At making a value, which may be what crashes the daemon.
+_MOST_TRIES = 5  # Making the value may be what crashes the daemon, so it is not tried for ever.
 
 
-async def allocate(connection: Connection, size_bytes: int, deadline: Deadline, **hints: object) -> Any:
+async def allocate(connection: Stepper, size_bytes: int, deadline: Deadline, **hints: object) -> _core.Handle:
     # The daemon needs a waiter's hints to keep sums and bundles from starving each other.
     if not (deadline.for_room and hints) and (granted := connection.take_grant(size_bytes)) is not None:
         return granted
     arguments = {"size_bytes": size_bytes, "timeout_ms": deadline.room_ms(), **hints}
-    return (await connection.step("Allocate", arguments, deadline.left_ms())).accepted
+    draft: _core.Handle = (await connection.step("Allocate", arguments, deadline.left_ms())).accepted
+    return draft
 
 
-async def stage(
-    connection: Connection, value: object, dtype: str | None, deadline: Deadline, **hints: object
-) -> object:
+async def stage(connection: Stepper, value: object, dtype: str | None, deadline: Deadline, **hints: object) -> object:
     """An argument that can be sent without blocking. One that waits for room needs a draft, however small it is."""
     if value is None or isinstance(value, _REFERENCES):
         return value
@@ -52,14 +48,14 @@ async def stage(
     return await connection.work(fill, await allocate(connection, size_bytes, deadline, **hints), literal)
 
 
-# ---- Restarts, which take with them what has no name yet. The caller still has the original ----
+# ---- Retrying after a restart, which loses what has no name yet. The caller still has the original ----
 
 
 def _is_loss(error: BaseException) -> bool:
     return isinstance(error, Error) and error.code == "DATA_LOSS"
 
 
-async def _retry(make: Callable[[], Awaitable[Any]]) -> Any:
+async def _retry(make: _Make) -> _core.Handle:
     for _ in range(_MOST_TRIES - 1):
         try:
             return await make()
@@ -72,7 +68,7 @@ async def _retry(make: Callable[[], Awaitable[Any]]) -> Any:
 async def _is_lost(made: _core.Handle) -> bool:
     try:
         made._describe()
-    except Error:  # In a pipeline, this is the first news that it was never made.
+    except Error:  # In a pipeline, this is the first news that the value was never made.
         return False
     try:
         _ = (await made._connection.step("Length", {"value": made})).number
@@ -82,15 +78,15 @@ async def _is_lost(made: _core.Handle) -> bool:
 
 
 async def _make_and_use(
-    make: Callable[[], Awaitable[Any]], use: Callable[[Any], Awaitable[int]], *, once: bool = False
-) -> tuple[Any, int]:
+    make: _Make, use: Callable[[_core.Handle], Awaitable[int]], *, once: bool = False
+) -> tuple[_core.Handle, int]:
     while True:
         made = await _retry(make)
         try:
             return made, await use(made)
         except BaseException as error:
             with contextlib.ExitStack() as stack:
-                stack.callback(made.release)  # The traceback would keep it.
+                stack.callback(made.release)  # The traceback would keep the value.
                 if once or not (_is_loss(error) and await _is_lost(made)):
                     raise
 
@@ -98,14 +94,15 @@ async def _make_and_use(
 # ---- Tensors ----
 
 
-async def _make_tensor(connection: Connection, value: object, device: object, deadline: Deadline) -> Any:
-    if not deadline.for_room and (upload := export.cuda_upload(connection, value, device)):
+async def _make_tensor(connection: Stepper, value: object, device: object, deadline: Deadline) -> _core.Handle:
+    if not deadline.for_room and (upload := dlpack.cuda_upload(connection, value, device)):
         value = (await connection.work(upload)).move()
     arguments = {"value": await stage(connection, value, None, deadline), "device": device}
-    return (await connection.step("Put", arguments | {"timeout_ms": deadline.room_ms()})).accepted
+    tensor: _core.Handle = (await connection.step("Put", arguments | {"timeout_ms": deadline.room_ms()})).accepted
+    return tensor
 
 
-async def place(connection: Connection, value: object, name: object, device: object, deadline: Deadline) -> Any:
+async def place(connection: Stepper, value: object, name: object, device: object, deadline: Deadline) -> _core.Handle:
     make = functools.partial(_make_tensor, connection, value, device, deadline)
     if name is None:
         return await _retry(make)
@@ -116,11 +113,12 @@ async def place(connection: Connection, value: object, name: object, device: obj
     return (await _make_and_use(make, use, once=isinstance(value, _core.Moved)))[0]
 
 
-def put(connection: Connection, value: object, name: object, dtype: Any, device: object, timeout: float | None) -> Any:
+def put(
+    connection: Stepper, value: object, name: object, dtype: object, device: object, timeout: float | None
+) -> Procedure[_core.Handle]:
     deadline = room_within(timeout)
     if dtype is not None:
-        handle = value._handle if isinstance(value, _core.Moved) else value
-        if not isinstance(handle, _core.Handle):
+        if not isinstance(handle := unmoved(value), _core.Handle):
             value = to_literal(value, dtype_name(dtype))
         elif (actual := handle._describe()[1]) != dtype_name(dtype):
             raise invalid(f"put does not convert a tensor of {actual} in the daemon to {dtype_name(dtype)}")
@@ -139,7 +137,7 @@ async def write(array: _core.Handle, index: object, value: object, rank: object,
 
 
 async def append(array: _core.Handle, value: object, timeout: float | None) -> int:
-    connection: Connection = array._connection
+    connection: Stepper = array._connection
     deadline = room_within(timeout)
     value = await stage(connection, value, element_dtype(array, value), deadline)
     arguments = {"handle": array, "value": value, "timeout_ms": deadline.room_ms()}
@@ -150,9 +148,8 @@ async def append(array: _core.Handle, value: object, timeout: float | None) -> i
 
 
 def _entry(key: object, value: object) -> _core.Handle | Literal:
-    if isinstance(value, _REFERENCES):
-        # A bundle may take several requests, so a moved tensor is given up only after them all.
-        return value._handle if isinstance(value, _core.Moved) else value
+    if isinstance(handle := unmoved(value), _core.Handle):
+        return handle  # A bundle may take several requests, so a moved tensor is given up only after them all.
     try:
         return to_literal(value)
     except Error as error:
@@ -170,7 +167,7 @@ def _pairs(name: str, mapping: object) -> list[tuple[bytes, object]]:
     return [(text(f"a key of {name}", key), value) for key, value in mapping.items()]
 
 
-async def _allocate_all(connection: Connection, sizes: list[int], deadline: Deadline) -> list[Any]:
+async def _allocate_all(connection: Stepper, sizes: list[int], deadline: Deadline) -> list[_core.Handle]:
     """A draft for each size. Only the first is waited for, along with the rest, so two writers never each hold half."""
     margin_bytes = 0  # For the daemon's rounding.
     while True:
@@ -195,13 +192,15 @@ async def _allocate_all(connection: Connection, sizes: list[int], deadline: Dead
             margin_bytes = min(2 * margin_bytes + _PAGE_BYTES, most_bytes)
 
 
-def _fill_all(values: list[Any], drafts: dict[int, Any]) -> None:
+def _fill_all(values: list[_core.Handle | Literal], drafts: dict[int, _core.Handle]) -> None:
     for i, draft in drafts.items():
-        values[i] = fill(draft, values[i])
+        literal = values[i]
+        assert isinstance(literal, Literal)
+        values[i] = fill(draft, literal)
 
 
 def _pieces(value: bytes) -> Iterator[bytes]:
-    """At least one. Each fits in a frame, and ends where a character does."""
+    """At least one piece. Each fits in a frame, and ends where a character does."""
     start = 0
     while len(value) - start > _PIECE_BYTES:
         most = start + _PIECE_BYTES
@@ -211,11 +210,11 @@ def _pieces(value: bytes) -> Iterator[bytes]:
     yield value[start:]
 
 
-def _frames(keys: list[bytes], values: list[Any], metadata: list[tuple[bytes, bytes]]) -> Iterator[dict[str, Any]]:
+def _frames(keys: list[bytes], values: Sequence[object], metadata: list[tuple[bytes, bytes]]) -> Iterator[Arguments]:
     """The arguments of MakeBundle, a frame at a time."""
     rows = [("keys", key, "values", value) for key, value in zip(keys, values, strict=True)]
     rows += [("metadata_keys", key, "metadata_values", value) for key, value in metadata]
-    frame: dict[str, Any] = {}
+    frame: dict[str, Dynamic] = {}
     size_bytes = 0
     for key_name, key, value_name, whole in rows:
         if size_bytes >= _FRAME_BYTES:
@@ -234,7 +233,7 @@ def _frames(keys: list[bytes], values: list[Any], metadata: list[tuple[bytes, by
     yield frame
 
 
-async def _make_bundle(connection: Connection, tensors: object, metadata: object, deadline: Deadline) -> Any:
+async def _make_bundle(connection: Stepper, tensors: object, metadata: object, deadline: Deadline) -> _core.Handle:
     pairs = _pairs("tensors", tables.as_mapping(tensors))
     texts = [] if metadata is None else _pairs("metadata", metadata)
     encoded = [(key, text(f"metadata {key.decode(errors='replace')!r:.60}", value)) for key, value in texts]
@@ -247,7 +246,7 @@ async def _make_bundle(connection: Connection, tensors: object, metadata: object
     if sizes:
         drafts = await _allocate_all(connection, list(sizes.values()), deadline)
         await connection.work(_fill_all, values, dict(zip(sizes, drafts, strict=True)))
-    made = None
+    made: _core.Handle | None = None
     try:
         for frame in _frames([key for key, _ in pairs], values, encoded):
             frame["base"] = None if made is None else made.move()
@@ -257,17 +256,16 @@ async def _make_bundle(connection: Connection, tensors: object, metadata: object
         if made is not None:
             made.release()
         raise
+    assert made is not None
     return made
 
 
 def _give_up_moved(value: object) -> None:
     if isinstance(value, Mapping) and not isinstance(value, _core.Handle):
-        for tensor in value.values():
-            if isinstance(tensor, _core.Moved):
-                tensor._handle.release()
+        give_up(*value.values())
 
 
-async def bundle(connection: Connection, tensors: object, metadata: object, timeout: float | None) -> Any:
+async def bundle(connection: Stepper, tensors: object, metadata: object, timeout: float | None) -> _core.Handle:
     made = await _retry(functools.partial(_make_bundle, connection, tensors, metadata, room_within(timeout)))
     _give_up_moved(tensors)
     return made
@@ -277,9 +275,9 @@ async def bundle(connection: Connection, tensors: object, metadata: object, time
 
 
 async def _deliver(
-    connection: Connection, op: str, arguments: dict[str, object], value: object, metadata: object, deadline: Deadline
+    connection: Stepper, op: str, arguments: Arguments, value: object, metadata: object, deadline: Deadline
 ) -> int:
-    """Runs Publish or QueuePut on any kind of value. Returns its number, unless that is sure to be 0."""
+    """Runs Publish or QueuePut on any kind of value. Returns the new version, or how many items were dropped."""
 
     async def use(item: object) -> int:
         arguments["value"] = item
@@ -305,15 +303,15 @@ async def _deliver(
 
 
 def publish(
-    connection: Connection,
+    connection: Stepper,
     name: object,
     value: object,
     metadata: object,
     if_version: object,
     ttl: float | None,
     timeout: float | None,
-) -> Any:
-    ttl_ms = FOREVER if ttl is None else milliseconds(ttl, "ttl")
+) -> Procedure[int]:
+    ttl_ms = milliseconds(ttl, "ttl")
     if ttl_ms == 0:
         raise invalid("ttl: expected more than 0 seconds")
     arguments = {"name": name, "if_version": if_version, "ttl_ms": None if ttl_ms == FOREVER else ttl_ms}
@@ -322,7 +320,7 @@ def publish(
 
 def enqueue(
     queue: _core.Handle, value: object, metadata: object, timeout: float | None, drop_oldest: object, for_room: object
-) -> Any:
+) -> Procedure[int]:
     deadline = Deadline(timeout, for_room=bool(boolean("wait_for_room", for_room)))
     arguments = {"queue": queue, "drop_oldest": boolean("drop_oldest", drop_oldest)}
     return _deliver(queue._connection, "QueuePut", arguments, value, metadata, deadline)

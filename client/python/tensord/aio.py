@@ -8,41 +8,38 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from collections.abc import AsyncIterator, Callable, Generator
+from typing import Concatenate, ParamSpec, Self
 
 from . import _client, _drafts, _objects
 from ._deadlines import FOREVER, Deadline
-from ._error import Error
+from ._error import suppress_code
 from ._loop import AwaitedConnection
+from ._protocols import Dynamic, External, Procedure, T
 
 __all__ = ["Bundle", "Client", "Draft", "Queue", "Tensor", "TensorArray", "connect", "spawn"]
 
 _P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
-def _awaited(method: Callable[Concatenate[Any, _P], _R]) -> Callable[Concatenate[Any, _P], Coroutine[Any, Any, _R]]:
+def _awaited(method: Callable[Concatenate[Dynamic, _P], T]) -> Callable[Concatenate[object, _P], Procedure[T]]:
     """A blocking class's method, which on this module's connection returns something to await."""
 
     @functools.wraps(method)
-    async def call(self: Any, /, *args: _P.args, **keywords: _P.kwargs) -> _R:
-        awaitable: Any = method(self, *args, **keywords)
-        result: _R = await awaitable
-        return result
+    async def call(self: object, /, *args: _P.args, **keywords: _P.kwargs) -> T:
+        return await method(self, *args, **keywords)  # type: ignore[misc, no-any-return]
 
     return call
 
 
 def _giving(
-    method: Callable[Concatenate[Any, _P], object], _result: Callable[[], type[_R]]
-) -> Callable[Concatenate[Any, _P], Coroutine[Any, Any, _R]]:
-    """The same, for a method whose result is of one of this module's classes."""
-    untyped: Callable[Concatenate[Any, _P], Any] = method
-    return _awaited(untyped)
+    method: Callable[Concatenate[Dynamic, _P], Dynamic], _result: Callable[[], type[T]]
+) -> Callable[Concatenate[object, _P], Procedure[T]]:
+    """Like `_awaited`, for a method whose result is of one of this module's classes."""
+    return _awaited(method)
 
 
-class Tensor(_objects.BaseTensor[Coroutine[Any, Any, "Tensor"]]):
+class Tensor(_objects.BaseTensor[Procedure["Tensor"]]):
     """An immutable tensor in the daemon. Operators and indexing are awaited too: `await (x + y)`."""
 
     __slots__ = ()
@@ -50,15 +47,11 @@ class Tensor(_objects.BaseTensor[Coroutine[Any, Any, "Tensor"]]):
     numpy = _awaited(_objects.Tensor.numpy)
     item = _awaited(_objects.Tensor.item)
     torch = _awaited(_objects.Tensor.torch)
+    to = _giving(_objects.Tensor.to, lambda: Tensor)
 
     async def __aiter__(self) -> AsyncIterator[Tensor]:
         for i in range(len(self)):
             yield await self[i]
-
-    async def to(self, device: str) -> Tensor:
-        """The same values on a device."""
-        tensor: Tensor = await self._connection.run("Put", value=self, device=device)
-        return tensor
 
 
 class Bundle(_objects.BaseBundle[Tensor]):
@@ -81,27 +74,23 @@ class TensorArray(_objects.Typed):
     split = _awaited(_objects.TensorArray.split)
     size = _awaited(_objects.TensorArray.size)
     indices = _awaited(_objects.TensorArray.indices)
+    grad = _giving(_objects.TensorArray.grad, lambda: TensorArray)
     close = _awaited(_objects.TensorArray.close)
-
-    async def grad(self, source: str, *, shape_to_prepend: _objects.TensorLike | None = None) -> TensorArray:
-        """The gradient array for `source`."""
-        array: Any = await _awaited(_objects.TensorArray.grad)(self, source, shape_to_prepend=shape_to_prepend)
-        result: TensorArray = array
-        return result
 
 
 class Queue(_objects.Object):
     """A bounded queue of tensors and bundles, first in first out. `async for` ends once it is closed and empty."""
 
     __slots__ = ()
+    _connection: AwaitedConnection
 
     put = _awaited(_objects.Queue.put)
     size = _awaited(_objects.Queue.size)
     close = _awaited(_objects.Queue.close)
 
-    async def get(self, *, timeout: float | None = None) -> Any:
+    async def get(self, *, timeout: float | None = None) -> Dynamic:
         """Takes the oldest Tensor or Bundle, waiting for ever unless there is a `timeout` in seconds."""
-        deadline = Deadline(timeout, for_room=False)
+        deadline = Deadline(timeout)
         # Gets take turns, or a cancelled one could put its item back behind one that another task already has.
         turn = self._connection.turn_at(self)
         left_ms, has_turn = deadline.left_ms(), False
@@ -114,16 +103,13 @@ class Queue(_objects.Object):
             if has_turn:
                 turn.release()
 
-    def __aiter__(self) -> AsyncIterator[Any]:
+    def __aiter__(self) -> AsyncIterator[Dynamic]:
         return self
 
-    async def __anext__(self) -> Any:
-        try:
+    async def __anext__(self) -> Dynamic:
+        with suppress_code("OUT_OF_RANGE"):
             return await self.get()
-        except Error as error:
-            if error.code == "OUT_OF_RANGE":
-                raise StopAsyncIteration from None
-            raise
+        raise StopAsyncIteration
 
 
 class Draft(_drafts.BaseDraft):
@@ -167,19 +153,19 @@ class Client(_client.BaseClient):
         await self._connection.aclose()
 
 
-class _Opening(Coroutine[Any, Any, Client]):
+class _Opening(Procedure[Client]):
     """A client to come, for `await` or `async with`."""
 
-    def __init__(self, opening: Coroutine[Any, Any, Client]) -> None:
+    def __init__(self, opening: Procedure[Client]) -> None:
         self._opening = opening
 
-    def __await__(self) -> Any:
+    def __await__(self) -> Generator[object, None, Client]:
         return self._opening.__await__()
 
-    def send(self, value: Any) -> Any:
+    def send(self, value: object) -> object:
         return self._opening.send(value)
 
-    def throw(self, *error: Any) -> Any:
+    def throw(self, *error: External) -> object:
         return self._opening.throw(*error)
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ from support import SANITIZED
 from tensord import _core
 
 PROGRAM = """
-from typing import assert_type
+from typing import Any, assert_type
 import numpy as np
 import tensord, tensord.aio
 
@@ -21,6 +21,9 @@ with tensord.connect() as client:
     assert_type((2 * x.move() - x)[0, ::2].T.sum(0), tensord.Tensor)
     assert_type(client.empty((2, 3), "int8").commit(), tensord.Tensor)
     assert_type(client.tensor_array(np.float32).indices(), range)
+    assert_type((x + x).numpy(), np.ndarray[Any, np.dtype[Any]])
+    np.from_dlpack(x), np.asarray(x), client.get("x").anything
+    client.put(object())  # type: ignore[arg-type]
     client.queue().get(timeout="soon")  # type: ignore[arg-type]
 
 async def main() -> None:
@@ -29,6 +32,8 @@ async def main() -> None:
         assert_type(await (await (x.move() + 1)).mean(), tensord.aio.Tensor)
         assert_type(await client.publish("x", x, ttl=1), int)
         assert_type(await (await client.tensor_array("int8")).read(0), tensord.aio.Tensor)
+        assert_type(await (await x.to("cpu")).numpy(), np.ndarray[Any, np.dtype[Any]])
+        assert_type(await (await client.tensor_array("int8")).grad("loss"), tensord.aio.TensorArray)
         await client.put([1], nmae="x")  # type: ignore[call-arg]
 """
 

@@ -3,18 +3,16 @@
 A result that depends on a torch or JAX operand is that framework's, because the daemon would drop its gradient.
 """
 
-from __future__ import annotations
-
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from .._dtypes import storage_of
 from .._error import invalid
-from .._numpy.arithmetic import give_up, handle_of, is_reference
-from . import export
+from .._protocols import Arguments, External, Reference, give_up, is_reference
+from . import pytorch
 
 _OPERATORS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
 
@@ -30,7 +28,7 @@ def framework_of(*operands: object) -> str | None:
     return None
 
 
-def _replace(value: Any, convert: Callable[[Any], object]) -> Any:
+def _replace(value: External, convert: Callable[[Reference], object]) -> External:
     """The same arguments, with each of our tensors converted."""
     if is_reference(value):
         return convert(value)
@@ -41,16 +39,16 @@ def _replace(value: Any, convert: Callable[[Any], object]) -> Any:
     return value
 
 
-def to_jax(tensor: Any) -> Any:
-    return sys.modules["jax"].numpy.asarray(handle_of(tensor)._numpy())
+def to_jax(tensor: Reference) -> External:
+    return sys.modules["jax"].numpy.asarray(tensor._handle._numpy())
 
 
-def _call_torch(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+def _call_torch(function: External, args: Iterable[object], keywords: Arguments) -> External:
     views = []
 
-    def convert(tensor: Any) -> object:
-        with sys.modules["torch"].inference_mode(False):  # Its tensors do not count their writes.
-            views.append(export.to_torch(handle_of(tensor), False))
+    def convert(tensor: Reference) -> object:
+        with sys.modules["torch"].inference_mode(False):  # Inference tensors do not count their writes.
+            views.append(pytorch.to_torch(tensor._handle, False))
         return views[-1]
 
     result = function(*_replace(args, convert), **_replace(keywords, convert))
@@ -61,28 +59,28 @@ def _call_torch(function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     return result
 
 
-def call(framework: str, function: Callable[..., Any], args: Any, keywords: Any = None) -> Any:
+def call(framework: str, function: External, args: Iterable[object], keywords: Arguments | None = None) -> External:
     """Calls a function with the framework's tensors in place of ours, and then gives up those that were moved."""
     result = _call_torch(function, args, keywords or {}) if framework == "torch" else function(*_replace(args, to_jax))
     _replace((args, keywords), give_up)
     return result
 
 
-def counterpart(framework: str, name: str) -> Any:
+def counterpart(framework: str, name: str) -> Callable[..., object]:
     """The framework's function for one of NumPy's. The operators take more kinds of operand than the functions do."""
     return _OPERATORS.get(name) or getattr(sys.modules[framework], name)
 
 
-def clip(x: Any, least: Any, most: Any) -> Any:
-    """A bound at a time, since PyTorch takes no number beside a tensor."""
+def clip(x: External, least: object, most: object) -> External:
+    """Applies one bound at a time, since PyTorch takes no number beside a tensor."""
     x = x if least is None else x.clip(min=least)
     return x if most is None else x.clip(max=most)
 
 
-def call_numpy(function: Callable[..., Any], types: Any, args: Any, keywords: Any) -> Any:
+def call_numpy(function: External, types: Iterable[type], args: Iterable[object], keywords: Arguments) -> External:
     """What NumPy would do for a tensor without `__array_function__`, except that it finds the tensor's dtype."""
     if function in (np.result_type, np.can_cast):
-        return function(*_replace(args, lambda tensor: np.dtype(handle_of(tensor).dtype.type)), **keywords)
+        return function(*_replace(args, lambda tensor: storage_of(str(tensor._handle.dtype))), **keywords)
     if any(not (issubclass(kind, np.ndarray) or kind.__module__.startswith("tensord")) for kind in types):
         return function(*_replace(args, np.asarray), **_replace(keywords, np.asarray))
     return np.empty(0).__array_function__(function, (), args, keywords)

@@ -1,29 +1,22 @@
 """The tables and columns of pandas, Arrow and Polars, whose own conversions to NumPy round values and hide nulls."""
 
-from __future__ import annotations
-
 import numbers
 import sys
-from typing import Any
 
 import numpy as np
 
 from .._error import invalid
+from .._protocols import External
+from . import is_instance
 
 
-def _is_a(value: object, package: str, *classes: str) -> bool:
-    """Imports nothing, since a package that is not loaded has no instances."""
-    module = sys.modules.get(package)
-    return module is not None and isinstance(value, tuple(getattr(module, name, ()) for name in classes))
-
-
-def columns_of(value: Any) -> list[tuple[object, Any]] | None:
+def columns_of(value: External) -> list[tuple[object, External]] | None:
     """The label and the values of each column, or None if the value is no table."""
-    if _is_a(value, "pandas", "DataFrame"):
+    if is_instance(value, "pandas", "DataFrame"):
         return list(value.items())
-    if _is_a(value, "pyarrow", "Table", "RecordBatch"):
+    if is_instance(value, "pyarrow", "Table", "RecordBatch"):
         return list(zip(value.schema.names, value.columns, strict=True))
-    if _is_a(value, "polars", "DataFrame"):
+    if is_instance(value, "polars", "DataFrame"):
         return [(column.name, column) for column in value.get_columns()]
     return None
 
@@ -41,7 +34,7 @@ def as_mapping(value: object) -> object:
     return mapping
 
 
-def _arrow_has_nulls(column: Any) -> bool:
+def _arrow_has_nulls(column: External) -> bool:
     arrow = sys.modules["pyarrow"]
     if isinstance(column, arrow.ChunkedArray):
         return any(map(_arrow_has_nulls, column.chunks))
@@ -56,7 +49,7 @@ def _arrow_has_nulls(column: Any) -> bool:
     return hasattr(column.type, "value_type") and _arrow_has_nulls(column.flatten())
 
 
-def _polars_has_nulls(column: Any) -> bool:
+def _polars_has_nulls(column: External) -> bool:
     while not column.null_count() and hasattr(column.dtype, "inner"):
         rows = column.arr if hasattr(column.dtype, "size") else column.list
         column = column.filter(rows.len() > 0).explode()  # An empty row would explode into a null.
@@ -66,21 +59,22 @@ def _polars_has_nulls(column: Any) -> bool:
 
 
 def _is_pandas_column(value: object) -> bool:
-    return _is_a(value, "pandas", "Series", "Index") or _is_a(value, "pandas.api.extensions", "ExtensionArray")
+    is_extension = is_instance(value, "pandas.api.extensions", "ExtensionArray")
+    return is_extension or is_instance(value, "pandas", "Series", "Index")
 
 
-def _pandas_has_nulls(column: Any) -> bool:
-    if _is_a(column.dtype, "pandas", "ArrowDtype"):
+def _pandas_has_nulls(column: External) -> bool:
+    if is_instance(column.dtype, "pandas", "ArrowDtype"):
         return _arrow_has_nulls(sys.modules["pyarrow"].array(column))
     # In NumPy's dtypes and in sparse floats, NaN is a value like any other.
     if isinstance(column.dtype, np.dtype) or (
-        _is_a(column.dtype, "pandas", "SparseDtype") and column.dtype.kind == "f"
+        is_instance(column.dtype, "pandas", "SparseDtype") and column.dtype.kind == "f"
     ):
         return False
     return bool(column.isna().any())
 
 
-def _decoded(arrow_type: Any) -> Any:
+def _decoded(arrow_type: External) -> External:
     """The type without its dictionaries, where even an unused null makes NumPy's integers floats."""
     arrow = sys.modules["pyarrow"]
     if arrow.types.is_dictionary(arrow_type):
@@ -88,16 +82,16 @@ def _decoded(arrow_type: Any) -> Any:
     return arrow.large_list(_decoded(arrow_type.value_type)) if hasattr(arrow_type, "value_field") else arrow_type
 
 
-def exact(value: Any) -> Any:
+def exact(value: External) -> External:
     """A column in a form that NumPy converts exactly. ValueError if it has nulls. Other values are kept."""
     if (
-        (_is_a(value, "pyarrow", "Array", "ChunkedArray") and _arrow_has_nulls(value))
-        or (_is_a(value, "polars", "Series") and _polars_has_nulls(value))
+        (is_instance(value, "pyarrow", "Array", "ChunkedArray") and _arrow_has_nulls(value))
+        or (is_instance(value, "polars", "Series") and _polars_has_nulls(value))
         or (_is_pandas_column(value) and _pandas_has_nulls(value))
     ):
         raise ValueError("a tensor has no nulls; choose their value with the column's fillna() or fill_null()")
-    if _is_pandas_column(value) and _is_a(value.dtype, "pandas", "ArrowDtype"):
+    if _is_pandas_column(value) and is_instance(value.dtype, "pandas", "ArrowDtype"):
         value = sys.modules["pyarrow"].array(value)
-    if _is_a(value, "pyarrow", "Array", "ChunkedArray") and "dictionary<" in str(value.type):
+    if is_instance(value, "pyarrow", "Array", "ChunkedArray") and "dictionary<" in str(value.type):
         return value.cast(_decoded(value.type))
-    return value.to_numpy() if _is_a(value, "polars", "Series") else value  # Its `__array__` drops trailing NULs.
+    return value.to_numpy() if is_instance(value, "polars", "Series") else value  # Its `__array__` drops trailing NULs.

@@ -3,11 +3,9 @@
 These are procedures for a connection's `finish`, so they serve `aio` too.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -16,52 +14,36 @@ from .._deadlines import NO_DEADLINE
 from .._dtypes import DTYPE_NAMES, dtype_name, storage_of
 from .._error import invalid
 from .._literals import Literal, to_literal
+from .._protocols import Arguments, Dynamic, External, Readable, Reference, Stepper, give_up, is_reference, unmoved
 
 Axes: TypeAlias = int | Sequence[int] | None
 # An op, the parameter that takes the result so far, and its other arguments.
-Step: TypeAlias = tuple[str, str, dict[str, object]]
+Step: TypeAlias = tuple[str, str, Arguments]
 
 _INTEGERS = frozenset(name for name in _core.DTYPES if name.startswith(("int", "uint", "bool")))
 _UNLIKE_NUMPY = ("string", "quint8", "qint8")
 _PYTHON_NUMBERS = (bool, int, float, complex)
 
 
-def handle_of(x: Any) -> Any:
-    return x._handle if isinstance(x, _core.Moved) else x
-
-
-def dtype_of(x: Any) -> str:
+def dtype_of(x: object) -> str:
     """Unlike the property, this does not wait in a pipeline for the result of an operator."""
-    handle = handle_of(x)
+    handle = unmoved(x)
     dtype: str | None = getattr(handle, "_expected_dtype", None) or getattr(handle, "dtype", None)
     if dtype is None:
         raise invalid(f"expected a tensor, an array or a number, got a {type(handle).__name__}")
     return str(dtype)
 
 
-def is_reference(x: object) -> bool:
-    return isinstance(x, (_core.Handle, _core.Moved))
-
-
-async def _call(connection: Any, op: str, arguments: dict[str, object], dtype: str) -> Any:
-    result = (await connection.step(op, arguments)).accepted
+async def _call(connection: Stepper, op: str, arguments: Arguments, dtype: str) -> Readable:
+    result: Readable = (await connection.step(op, arguments)).accepted
     result._expected_dtype = dtype
     return result
 
 
-def give_up(*operands: object, after: Any = None) -> None:
-    """Ends moved operands that no op has taken. They stay if `after` has failed, so a pipeline waits for that."""
-    for operand in operands:
-        if isinstance(operand, _core.Moved):
-            if after is not None:
-                after._describe()
-            operand._handle.release()
-
-
-async def chain(x: Any, steps: list[Step], dtype: str) -> Any:
+async def chain(x: Reference, steps: list[Step], dtype: str) -> Readable:
     """Passes x through one or more ops, the last of which gives this dtype."""
-    connection = handle_of(x)._connection
-    value = x if len(steps) == 1 else handle_of(x)
+    connection = x._handle._connection
+    value: Reference = x if len(steps) == 1 else x._handle
     for op, parameter, arguments in steps:
         result = await _call(connection, op, {parameter: value, **arguments}, dtype)
         value = result.move()
@@ -100,7 +82,7 @@ def _holds_gradients(value: object) -> bool:
     return getattr(value, "requires_grad", False) is True
 
 
-def _as_operand(value: Any) -> Any:
+def _as_operand(value: object) -> object:
     if is_reference(value) or type(value) in (*_PYTHON_NUMBERS, Literal):
         return value
     literal = to_literal(value)
@@ -109,7 +91,7 @@ def _as_operand(value: Any) -> Any:
     return literal
 
 
-def _result_dtype(op: str, *operands: Any) -> str:
+def _result_dtype(op: str, *operands: object) -> str:
     typed = [v for v in operands if type(v) not in _PYTHON_NUMBERS]
     dtype = _promote(*(DTYPE_NAMES[v.dtype] if isinstance(v, Literal) else dtype_of(v) for v in typed))
     for operand in operands:
@@ -117,11 +99,11 @@ def _result_dtype(op: str, *operands: Any) -> str:
     return "float64" if op == "RealDiv" and dtype in _INTEGERS else dtype
 
 
-async def _as_argument(connection: Any, value: Any, dtype: str) -> Any:
+async def _as_argument(connection: Stepper, value: object, dtype: str) -> object:
     if is_reference(value):
         if dtype_of(value) == dtype:
             return value
-        return (await _call(connection, "Cast", {"x": handle_of(value), "DstT": dtype}, dtype)).move()
+        return (await _call(connection, "Cast", {"x": value._handle, "DstT": dtype}, dtype)).move()
     if isinstance(value, Literal):
         assert isinstance(value.content, np.ndarray)
         if value.dtype != _core.DTYPES[dtype]:
@@ -129,9 +111,10 @@ async def _as_argument(connection: Any, value: Any, dtype: str) -> Any:
     return await _writes.stage(connection, value, dtype, NO_DEADLINE)
 
 
-async def binary(op: str, x: Any, y: Any, dtype: str | None = None) -> Any:
+async def binary(op: str, x: object, y: object, dtype: str | None = None) -> Readable:
     """At least one operand is a tensor, which may be moved."""
-    connection = handle_of(x if is_reference(x) else y)._connection
+    tensor: Dynamic = x if is_reference(x) else y
+    connection: Stepper = tensor._handle._connection
     x, y = _as_operand(x), _as_operand(y)
     dtype = dtype or _result_dtype(op, x, y)
     left, right = await _as_argument(connection, x, dtype), await _as_argument(connection, y, dtype)
@@ -145,39 +128,39 @@ def _check_keeps_dtype(own: str, dtype: str) -> None:
         raise invalid(f"an operator such as += keeps the dtype {own}, but the result is {dtype}; write x = x + y")
 
 
-async def augmented(op: str, x: Any, y: Any) -> Any:
+async def augmented(op: str, x: Reference, y: object) -> Readable:
     """`x += y` and its like, which keep the dtype of x."""
     y = _as_operand(y)
     own, dtype = dtype_of(x), _result_dtype(op, x, y)
     if dtype == own:
         return await binary(op, x, y, dtype)
     _check_keeps_dtype(own, dtype)
-    result = await astype((await binary(op, handle_of(x), handle_of(y), dtype)).move(), own)
+    result = await astype((await binary(op, x._handle, unmoved(y), dtype)).move(), own)
     give_up(x, y, after=result)
     return result
 
 
-async def negative(x: Any) -> Any:
+async def negative(x: Reference) -> Readable:
     dtype = dtype_of(x)
     # Subtracting from a negative zero gives every zero the right sign.
     zero = complex(-0.0, -0.0) if dtype.startswith("complex") else False if dtype in _INTEGERS else -0.0
     return await binary("Sub", zero, x)
 
 
-async def absolute(x: Any) -> Any:
+async def absolute(x: Reference) -> Readable:
     dtype = dtype_of(x)
     if dtype.startswith(("uint", "bool")):
         return await chain(x, [("Identity", "input", {})], dtype)
-    return await binary("Maximum", (await negative(handle_of(x))).move(), x)
+    return await binary("Maximum", (await negative(x._handle)).move(), x)
 
 
-async def sqrt(x: Any, dtype: str | None = None) -> Any:
+async def sqrt(x: Reference, dtype: str | None = None) -> Readable:
     source = dtype_of(x)
     dtype = dtype or (_promote(source, "float16") if source in _INTEGERS else source)
     return await chain(x, [*_casting(source, dtype), ("Sqrt", "x", {})], dtype)
 
 
-async def power(x: Any, exponent: object, keeps_dtype: bool = False) -> Any:
+async def power(x: Reference, exponent: object, keeps_dtype: bool = False) -> Readable:
     if type(exponent) not in (int, float) or exponent not in (2, 0.5):
         raise invalid(f"the exponent of a tensor must be the Python number 2 or 0.5, got {exponent!r:.60}")
     # Versions of NumPy disagree on what the square of a bool is, so that is left for the daemon to refuse.
@@ -186,8 +169,8 @@ async def power(x: Any, exponent: object, keeps_dtype: bool = False) -> Any:
         _check_keeps_dtype(dtype_of(x), dtype)
     if exponent == 0.5:
         return await sqrt(x, dtype)
-    base = await _as_argument(handle_of(x)._connection, x, dtype)
-    result = await binary("Mul", base, handle_of(base))
+    base = await _as_argument(x._handle._connection, x, dtype)
+    result = await binary("Mul", base, unmoved(base))
     give_up(None if x is base else x, after=result)
     return result
 
@@ -197,7 +180,7 @@ def _refuse_out(out: None) -> None:
         raise invalid("out: tensors are immutable, so expected None")
 
 
-async def clip(x: Any, least: Any, most: Any, out: None) -> Any:
+async def clip(x: Reference, least: object, most: object, out: None) -> Readable:
     _refuse_out(out)
     if dtype_of(x).startswith(("int", "uint")):
         # A Python integer that no element can pass is no bound, so the dtype need not hold it.
@@ -211,24 +194,20 @@ async def clip(x: Any, least: Any, most: Any, out: None) -> Any:
         return await binary(bounds[0][0], x, bounds[0][1])
     least, most = _as_operand(least), _as_operand(most)
     dtype = _result_dtype("Maximum", x, least, most)
-    raised = await binary("Maximum", handle_of(x), handle_of(least), dtype)
+    raised = await binary("Maximum", x._handle, unmoved(least), dtype)
     result = await binary("Minimum", raised.move(), most, dtype)
     give_up(x, least, after=result)
     return result
 
 
-def _check_cast(source: str, target: str) -> None:
-    if target == "bool" and source.startswith("complex"):
-        raise invalid(f"{source} cannot become bool as in NumPy, because Cast looks only at the real part")
-
-
-async def astype(x: Any, dtype: object) -> Any:
+async def astype(x: Reference, dtype: object) -> Readable:
     name = dtype_name(dtype)
-    _check_cast(dtype_of(x), name)
+    if dtype_of(x).startswith("complex") and name == "bool":
+        raise invalid(f"{dtype_of(x)} cannot become bool as in NumPy, because Cast looks only at the real part")
     return await chain(x, [("Cast", "x", {"DstT": name})], name)
 
 
-def integers(name: str, value: Any) -> list[int]:
+def integers(name: str, value: External) -> list[int]:
     """One integer or several."""
     try:
         return [operator.index(item) for item in (value if np.iterable(value) else [value])]
@@ -242,7 +221,7 @@ def _reduced_dtype(op: str, source: str) -> str:
     return "float64" if op == "Mean" else "uint64" if source.startswith("uint") else "int64"
 
 
-async def reduce(op: str, x: Any, axis: Axes, dtype: object, out: None, keepdims: bool) -> Any:
+async def reduce(op: str, x: Reference, axis: Axes, dtype: object, out: None, keepdims: bool) -> Readable:
     _refuse_out(out)
     source = dtype_of(x)
     target = _reduced_dtype(op, source) if dtype is None else dtype_name(dtype)
@@ -250,10 +229,10 @@ async def reduce(op: str, x: Any, axis: Axes, dtype: object, out: None, keepdims
         raise invalid(f"dtype: expected a floating-point or complex one for a mean, got {target}")
     if op in ("Sum", "Mean") and target in ("quint8", "qint8"):
         raise invalid(f"dtype: expected a wider one than {target}, which cannot hold a {op.lower()}")
-    axes = list(range(handle_of(x).ndim)) if axis is None else integers("axis", axis)
-    # For these the daemon has an answer where NumPy has an error or a NaN.
+    axes = list(range(len(x._handle.shape))) if axis is None else integers("axis", axis)
+    # For these reductions of no elements, the daemon has an answer where NumPy has an error or a NaN.
     if op in ("Max", "Min") or (op == "Mean" and target.startswith("complex")):
-        shape = handle_of(x).shape
+        shape = x._handle.shape
         if any(-len(shape) <= i < len(shape) and shape[i] == 0 for i in axes):
             raise invalid(f"there is no {op.lower()} of no elements: the shape is {shape}, and the axes are {axes}")
     step: Step = (op, "input", {"axis": axes, "keep_dims": keepdims})

@@ -1,19 +1,20 @@
 """NumPy's indexing as the daemon's ops: a StridedSlice, and for arrays of indices a GatherV2."""
 
-from __future__ import annotations
-
 import math
 import operator
-from typing import Any
+from types import EllipsisType
+from typing import TypeAlias
 
 import numpy as np
 
 from .. import _writes
 from .._deadlines import NO_DEADLINE
-from .._dtypes import Array
 from .._error import Error
+from .._protocols import Array, Readable, Reference, Stepper, give_up, is_reference
 from .._values import to_array
-from .arithmetic import Step, chain, dtype_of, give_up, handle_of, is_reference
+from .arithmetic import Step, chain, dtype_of
+
+_Index: TypeAlias = EllipsisType | slice | int | Array | None  # An array has integers or bools.
 
 _ALL = slice(None)
 
@@ -26,12 +27,11 @@ def _refuse(message: str) -> Error:
     return BadIndexError("INVALID_ARGUMENT", message)
 
 
-async def _read_item(connection: Any, item: Any) -> Any:
-    """None, Ellipsis, a slice, an int, or an array of integers or bools."""
-    if item is None or item is Ellipsis or type(item) in (int, slice):
+async def _read_item(connection: Stepper, item: object) -> _Index:
+    if item is None or item is Ellipsis or type(item) is int or type(item) is slice:
         return item
     try:
-        array = await connection.work(handle_of(item)._numpy) if is_reference(item) else to_array(item, None)[0]
+        array = await connection.work(item._handle._numpy) if is_reference(item) else to_array(item, None)[0]
     except (TypeError, ValueError) as error:
         raise _refuse(f"cannot index with {item!r:.60}: {error}") from None
     if array.size == 0 and isinstance(item, (list, tuple, range)):
@@ -43,13 +43,13 @@ async def _read_item(connection: Any, item: Any) -> Any:
     raise _refuse(f"expected integers, slices, None, ... or arrays of integers or bools as indices, got {item!r:.60}")
 
 
-def _axes_taken(item: Any) -> int:
+def _axes_taken(item: _Index) -> int:
     if isinstance(item, np.ndarray) and item.dtype.kind == "b":
         return item.ndim
     return 0 if item is None or item is Ellipsis else 1
 
 
-def _expand(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
+def _expand(items: list[_Index], shape: tuple[int, ...]) -> list[_Index]:
     """One item for each axis, and the Nones. A mask becomes arrays of integers."""
     n_ellipses = sum(item is Ellipsis for item in items)
     n_left = len(shape) - sum(map(_axes_taken, items))
@@ -57,7 +57,7 @@ def _expand(items: list[Any], shape: tuple[int, ...]) -> list[Any]:
         raise _refuse("an index can have only one ellipsis")
     if n_left < 0:
         raise _refuse(f"{len(shape) - n_left} indices are too many for the shape {shape}")
-    expanded: list[Any] = []
+    expanded: list[_Index] = []
     for item in items if n_ellipses else [*items, ...]:
         if item is Ellipsis:
             expanded += [_ALL] * n_left
@@ -83,7 +83,7 @@ def _range_of(item: slice, size: int) -> range:
         raise _refuse(f"cannot index with {item!r:.60}: {error}") from None
 
 
-def _slicing(items: list[Any], shape: tuple[int, ...]) -> tuple[Step, list[int]]:
+def _slicing(items: list[_Index], shape: tuple[int, ...]) -> tuple[Step, list[int]]:
     """The step for ints, slices and Nones, and the shape that it gives."""
     rows, sizes, new_axes, shrunk = [], [], 0, 0
     axes = enumerate(shape)
@@ -99,6 +99,7 @@ def _slicing(items: list[Any], shape: tuple[int, ...]) -> tuple[Step, list[int]]
             shrunk |= 1 << position
             rows.append((item, 0, 1))
             continue
+        assert isinstance(item, slice)
         taken = _range_of(item, size)
         sizes.append(len(taken))
         if len(taken) > 1:
@@ -110,14 +111,14 @@ def _slicing(items: list[Any], shape: tuple[int, ...]) -> tuple[Step, list[int]]
     return ("StridedSlice", "input", {**vectors, "new_axis_mask": new_axes, "shrink_axis_mask": shrunk}), sizes
 
 
-def _flatten_picks(picks: dict[int, Any], shape: tuple[int, ...]) -> Array:
+def _flatten_picks(picks: dict[int, int | Array], shape: tuple[int, ...]) -> Array:
     """From the indices for some axes to those for the same axes taken as one."""
     try:
         flat: Array = np.zeros(np.broadcast_shapes(*map(np.shape, picks.values())), np.int64)
     except ValueError:
         raise _refuse(f"indices of shapes {[np.shape(p) for p in picks.values()]} do not broadcast together") from None
     for axis, pick in picks.items():
-        if type(pick) is int:
+        if isinstance(pick, int):
             _check_bounds(pick, pick, axis, shape[axis])
         elif flat.size:
             _check_bounds(int(pick.min()), int(pick.max()), axis, shape[axis])
@@ -127,11 +128,11 @@ def _flatten_picks(picks: dict[int, Any], shape: tuple[int, ...]) -> Array:
     return flat
 
 
-async def _gathering(connection: Any, items: list[Any], shape: tuple[int, ...], together: bool) -> list[Step]:
-    """Beside an array, an int is one too. Their axes give way to one shape: in place if `together`, else in front."""
-    positions = [i for i, item in enumerate(items) if isinstance(item, (int, np.ndarray))]
-    indexed = [i for i, item in enumerate(items) if item is not None]
-    flat = _flatten_picks({indexed.index(i): items[i] for i in positions}, shape)
+async def _gathering(connection: Stepper, items: list[_Index], shape: tuple[int, ...], together: bool) -> list[Step]:
+    """Beside an array, an int counts as one. One shape replaces their axes: in place if `together`, else in front."""
+    picks = {i: item for i, item in enumerate(items) if isinstance(item, (int, np.ndarray))}
+    positions, indexed = list(picks), [i for i, item in enumerate(items) if item is not None]
+    flat = _flatten_picks({indexed.index(i): pick for i, pick in picks.items()}, shape)
     rest = [_ALL if i in positions else item for i, item in enumerate(items)]
     slicing, sizes = _slicing(rest, shape)
     steps = [] if all(item == _ALL for item in rest) else [slicing]
@@ -147,8 +148,8 @@ async def _gathering(connection: Any, items: list[Any], shape: tuple[int, ...], 
     return [*steps, ("GatherV2", "params", {"indices": indices, "axis": axis})]
 
 
-async def index(x: Any, key: Any) -> Any:
-    connection, shape = handle_of(x)._connection, handle_of(x).shape
+async def index(x: Reference, key: object) -> Readable:
+    connection, shape = x._handle._connection, x._handle.shape
     given = key if isinstance(key, tuple) else (key,)
     items = [await _read_item(connection, item) for item in given]
     if any(isinstance(item, np.ndarray) for item in items):

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
+import abc
 import numbers
 import operator
-from collections.abc import Callable, Coroutine, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, NoReturn
 
 import numpy as np
 
 from .. import _core
 from .._error import invalid
 from .._frameworks import mixing
+from .._protocols import Arguments, Dynamic, External, Procedure, R, Readable, Runner, TensorLike, give_up, is_reference
 from . import arithmetic, indexing
-from .arithmetic import Axes, handle_of
+from .arithmetic import Axes
 
-if TYPE_CHECKING:
-    from .._objects import TensorLike
-
-# A Tensor, or in `aio` something to await for one.
-R = TypeVar("R")
+_Binary = Callable[..., Procedure[Readable]]
 
 _BINARY_OPS = {
     "add": "AddV2",
@@ -33,7 +31,7 @@ _BINARY_UFUNCS = {getattr(np, name) for name in _BINARY_OPS}
 _UNARY_UFUNCS: dict[np.ufunc, str] = {np.negative: "__neg__", np.absolute: "__abs__", np.sqrt: "sqrt"}
 
 
-def _one_or_many(name: str, values: tuple[Any, ...]) -> list[int]:
+def _one_or_many(name: str, values: tuple[object, ...]) -> list[int]:
     """From `f(2, 3)` or `f((2, 3))`."""
     return arithmetic.integers(name, values[0] if len(values) == 1 else values)
 
@@ -47,34 +45,40 @@ def _encoded(item: object) -> object:
     return item.encode() if isinstance(item, str) else item
 
 
-def _compare(compare: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+def _compare(compare: Callable[[External, External], object], x: External, y: External) -> Dynamic:
     if framework := mixing.framework_of(y):
         return mixing.call(framework, compare, (x, y))
-    left, right = (handle_of(v)._numpy() if arithmetic.is_reference(v) else v for v in (x, y))
+    left, right = (v._handle._numpy() if is_reference(v) else v for v in (x, y))
     if left.dtype == object:  # Strings are bytes, and text is compared as `put` would store it.
         right = np.vectorize(_encoded, otypes=[object])(np.asarray(right, object))
     result = compare(left, right)
-    arithmetic.give_up(x, y)
+    give_up(x, y)
     return result
 
 
 class Operand(Generic[R]):
+    """Its operators give R: a Tensor, or in `aio` something to await for one."""
+
     __slots__ = ()
 
-    def _finish(self, procedure: Coroutine[Any, Any, object]) -> R:
-        result: R = handle_of(self)._connection.finish(procedure)
-        return result
+    @property
+    @abc.abstractmethod
+    def _handle(self) -> Readable: ...
+
+    def _finish(self, procedure: Procedure[object]) -> R:
+        runner: Runner[R] = self._handle._connection
+        return runner.finish(procedure)
 
     def _rearrange(self, op: str, parameter: str, **arguments: object) -> R:
         return self._finish(arithmetic.chain(self, [(op, parameter, arguments)], arithmetic.dtype_of(self)))
 
-    def _in_framework(self, framework: str, function: Callable[..., Any], *operands: object) -> R:
-        async def call() -> object:  # On the caller's thread, since autograd's modes and JAX's traces are a thread's.
+    def _in_framework(self, framework: str, function: Callable[..., object], *operands: object) -> R:
+        async def call() -> object:  # Autograd's modes and JAX's traces belong to the caller's thread.
             return mixing.call(framework, function, operands)
 
         return self._finish(call())
 
-    def _binary(self, name: str, x: object, y: object, procedure: Callable[..., Any] = arithmetic.binary) -> R:
+    def _binary(self, name: str, x: object, y: object, procedure: _Binary = arithmetic.binary) -> R:
         if framework := mixing.framework_of(y if x is self else x):
             return self._in_framework(framework, mixing.counterpart(framework, name), x, y)
         return self._finish(procedure(_BINARY_OPS[name], x, y))
@@ -137,56 +141,58 @@ class Operand(Generic[R]):
 
     # The daemon has no comparisons, so these fetch the tensor and give NumPy's result.
 
-    def __eq__(self, other: object) -> Any:
+    def __eq__(self, other: object) -> Dynamic:
         return _compare(operator.eq, self, other) if is_comparable(other) else NotImplemented
 
-    def __ne__(self, other: object) -> Any:
+    def __ne__(self, other: object) -> Dynamic:
         return _compare(operator.ne, self, other) if is_comparable(other) else NotImplemented
 
-    def __lt__(self, other: TensorLike) -> Any:
+    def __lt__(self, other: TensorLike) -> Dynamic:
         return _compare(operator.lt, self, other)
 
-    def __le__(self, other: TensorLike) -> Any:
+    def __le__(self, other: TensorLike) -> Dynamic:
         return _compare(operator.le, self, other)
 
-    def __gt__(self, other: TensorLike) -> Any:
+    def __gt__(self, other: TensorLike) -> Dynamic:
         return _compare(operator.gt, self, other)
 
-    def __ge__(self, other: TensorLike) -> Any:
+    def __ge__(self, other: TensorLike) -> Dynamic:
         return _compare(operator.ge, self, other)
 
     __hash__ = object.__hash__
 
-    def __getitem__(self, key: Any) -> R:
+    def __getitem__(self, key: object) -> R:
         return self._finish(indexing.index(self, key))
 
     def __iter__(self) -> Iterator[R]:
         # Otherwise Python would count up through __getitem__, for ever if that only returns things to await.
         raise TypeError("a moved tensor cannot be iterated over, and one of tensord.aio needs `async for`")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: External, **keywords: External) -> Dynamic:
         """The daemon does what it has ops for, and NumPy the rest."""
         if method == "__call__" and not keywords and ufunc in _BINARY_UFUNCS:
             return self._binary(ufunc.__name__, *inputs)
         if method == "__call__" and not keywords and ufunc in _UNARY_UFUNCS:
             return getattr(self, _UNARY_UFUNCS[ufunc])()
         written = inputs[:1] if method == "at" else keywords.get("out", ())
-        if any(map(arithmetic.is_reference, written)):
+        if any(map(is_reference, written)):
             raise invalid(f"tensors are immutable, so numpy.{ufunc.__name__} cannot write to one")
 
-        def fetch(value: Any) -> Any:
-            return np.asarray(handle_of(value)) if arithmetic.is_reference(value) else value
+        def fetch(value: object) -> object:
+            return np.asarray(value._handle) if is_reference(value) else value
 
         result = getattr(ufunc, method)(*map(fetch, inputs), **{name: fetch(v) for name, v in keywords.items()})
-        arithmetic.give_up(*inputs)
+        give_up(*inputs)
         return result
 
     @classmethod
-    def __torch_function__(cls, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, function: External, types: object, args: Sequence[object] = (), kwargs: Arguments | None = None
+    ) -> Dynamic:
         """Lets PyTorch take a tensor wherever it takes its own, so that `p -= x` changes `p`."""
         return mixing.call("torch", function, args, kwargs)
 
-    def __jax_array__(self) -> Any:
+    def __jax_array__(self) -> External:
         return mixing.to_jax(self)
 
     def sqrt(self) -> R:
@@ -225,7 +231,7 @@ class Operand(Generic[R]):
 
     def reshape(self, *shape: int | Sequence[int]) -> R:
         sizes = _one_or_many("shape", shape)
-        if -1 in sizes and 0 in sizes:  # Reshape would choose one.
+        if -1 in sizes and 0 in sizes:  # The op would choose a size.
             raise invalid(f"shape: beside a 0, -1 could stand for any size; got {tuple(sizes)}")
         return self._rearrange("Reshape", "tensor", shape=sizes)
 
@@ -235,7 +241,7 @@ class Operand(Generic[R]):
     flatten = ravel
 
     def squeeze(self, axis: Axes = None) -> R:
-        shape = handle_of(self).shape
+        shape = self._handle.shape
         ones = [i for i, size in enumerate(shape) if size == 1]
         axes = ones if axis is None else [i + len(shape) if i < 0 else i for i in arithmetic.integers("axis", axis)]
         if len(set(axes) & set(ones)) < len(axes):
@@ -244,7 +250,7 @@ class Operand(Generic[R]):
 
     def transpose(self, *axes: int | Sequence[int] | None) -> R:
         if not axes or axes[0] is None:
-            axes = (range(handle_of(self).ndim)[::-1],)
+            axes = (range(len(self._handle.shape))[::-1],)
         return self._rearrange("Transpose", "x", perm=_one_or_many("axes", axes))
 
     @property

@@ -4,28 +4,25 @@ A batch is pickled as PyTorch would, so it may be any object, but the memory of 
 blocks: the large ones in the daemon, and the small ones in the pickle's own message.
 """
 
-from __future__ import annotations
-
 import collections
 import io
 import mmap
 import pickle
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from multiprocessing.reduction import ForkingPickler
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate_tensor_fn
 
-from .._frameworks.export import torch_over
+from .._client import Client
+from .._drafts import Draft
+from .._frameworks.pytorch import torch_over
 from .._objects import Tensor
 from .._pickles import dumps, loads
-
-if TYPE_CHECKING:
-    from .._client import Client
-    from .._drafts import Draft
+from .._protocols import Dynamic
 
 # Up to here a pipe is quicker than a mapping. And labels that are kept for a whole epoch hold nothing in the daemon.
 _MOST_PIPED_BYTES = 64 << 10
@@ -57,14 +54,14 @@ def _leaf(index: int) -> NoReturn:
     raise AssertionError("_Unpickler puts its own function in this one's place")
 
 
-def _as_subclass(tensor: torch.Tensor, kind: type, attributes: dict[str, Any]) -> torch.Tensor:
+def _as_subclass(tensor: torch.Tensor, kind: type, attributes: dict[str, object]) -> torch.Tensor:
     tensor = tensor.as_subclass(kind)
     vars(tensor).update(attributes)
     return tensor
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    """Whether it is no more than a shape and strides over memory on the host."""
+    """Whether a tensor is no more than a shape and strides over memory on the host."""
     return (
         tensor.is_cpu
         and tensor.layout == torch.strided
@@ -78,7 +75,7 @@ def _bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
 
 
 def _extent(tensor: torch.Tensor) -> tuple[int, int]:
-    """The bytes of its storage that it reaches."""
+    """The range of bytes that a tensor reaches in its storage."""
     first = tensor.storage_offset()
     last = first + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return first * tensor.itemsize, (last + 1) * tensor.itemsize
@@ -91,7 +88,7 @@ class _Pickler(ForkingPickler):
         super().__init__(file)
         self.leaves: list[torch.Tensor | Tensor] = []
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Dynamic:
         if isinstance(value, torch.UntypedStorage) and value.device.type == "cpu":
             return torch.Tensor.untyped_storage, (_bytes_of(value),)
         if isinstance(value, torch.Tensor) and _is_plain(value):
@@ -109,7 +106,7 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(io.BytesIO(pickled))
         self._leaves = leaves
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> Dynamic:
         found = super().find_class(module, name)
         return self._leaves.__getitem__ if found is _leaf else found
 
@@ -122,11 +119,13 @@ class Packer:
         self._stacked: dict[int, Draft] = {}  # By address.
         self._blocks: list[bytearray | Draft | Tensor] = []
 
-    def stack(self, samples: Sequence[torch.Tensor], *, collate_fn_map: object = None) -> torch.Tensor:
+    def stack(
+        self, samples: list[torch.Tensor] | tuple[torch.Tensor, ...], *, collate_fn_map: object = None
+    ) -> torch.Tensor:
         """Takes the place of default_collate's function for tensors, which would stack them in /dev/shm."""
         first = samples[0]
         if first.is_nested or first.layout != torch.strided:
-            return collate_tensor_fn(samples)  # It refuses them.
+            return collate_tensor_fn(samples)  # This raises PyTorch's own error.
         if not first.is_cpu or first.is_quantized:
             return torch.stack(samples)
         shape, size_bytes = (len(samples), *first.shape), len(samples) * first.nbytes
@@ -246,7 +245,7 @@ def _take(free_list: collections.deque[mmap.mmap], size_bytes: int) -> mmap.mmap
     return mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
 
 
-def assemble(outline: Outline, stored: Mapping[str, Tensor], buffers: BatchBuffers) -> Any:
+def assemble(outline: Outline, stored: Mapping[str, Tensor], buffers: BatchBuffers) -> object:
     """The batch, given what `Packer.commit` gave."""
 
     def load(i: int, block: bytearray | None) -> torch.Tensor:
@@ -254,7 +253,7 @@ def assemble(outline: Outline, stored: Mapping[str, Tensor], buffers: BatchBuffe
             return buffers.load(i, stored[str(i)])
         if not block:
             return torch.empty(0, dtype=torch.uint8, device="cpu")
-        return torch.frombuffer(block, dtype=torch.uint8).clone()  # For its alignment.
+        return torch.frombuffer(block, dtype=torch.uint8).clone()  # The clone is aligned.
 
     def make(leaf: _Leaf) -> torch.Tensor:
         block = blocks[leaf.block]
@@ -268,7 +267,7 @@ def assemble(outline: Outline, stored: Mapping[str, Tensor], buffers: BatchBuffe
         return tensor
 
     buffers.look_for_writes()
-    with torch.inference_mode(False):  # Its tensors do not count their writes.
+    with torch.inference_mode(False):  # Inference tensors do not count their writes.
         blocks = [load(i, block) for i, block in enumerate(outline.blocks)]
         leaves = [make(leaf) for leaf in outline.leaves]
     return _Unpickler(outline.pickled, leaves).load()

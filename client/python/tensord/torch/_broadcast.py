@@ -1,9 +1,6 @@
 """A tensor or a bundle on its way from one leader's daemon to the others': a manifest, and then each tensor's bytes."""
 
-from __future__ import annotations
-
 import json
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +9,9 @@ from .._client import Client
 from .._deadlines import Deadline
 from .._dtypes import bytes_of, storage_of
 from .._error import Error, invalid
-from .._frameworks.export import torch_over
+from .._frameworks.pytorch import torch_over
 from .._objects import Bundle, Tensor
+from .._protocols import Dynamic
 from ._link import Link
 from ._upload import Upload
 
@@ -25,13 +23,13 @@ def find(client: Client, name: str) -> Tensor | Bundle:
     return value
 
 
-def _send_manifest(link: Link, manifest: dict[str, Any], deadline: Deadline) -> None:
+def _send_manifest(link: Link, manifest: dict[str, object], deadline: Deadline) -> None:
     encoded = np.frombuffer(bytearray(json.dumps(manifest).encode()), np.uint8)
     for message in np.array([encoded.size], np.int64), encoded:
         link.broadcast(torch.from_numpy(message), link.rank, deadline)
 
 
-def _receive_manifest(link: Link, source: int, deadline: Deadline) -> Any:
+def _receive_manifest(link: Link, source: int, deadline: Deadline) -> Dynamic:
     size = np.empty(1, np.int64)
     link.broadcast(torch.from_numpy(size), source, deadline)
     encoded = np.empty(size, np.uint8)

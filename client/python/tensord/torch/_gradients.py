@@ -5,25 +5,23 @@
 import functools
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._deadlines import Deadline
 from .._error import invalid
-from ._group import Group
-from ._terms import to_keep, to_read, write_share
+from ._group import Group, to_keep, to_read, write_share
 
 _BUCKET_BYTES = 25 << 20
 
 
-def _dtype_of(parameter: Any) -> Any:
-    """Its gradient's, which newer versions of PyTorch let differ."""
+def _dtype_of(parameter: torch.Tensor) -> torch.dtype:
+    """The dtype of the gradient, which newer versions of PyTorch let differ from the parameter's."""
     return getattr(parameter, "grad_dtype", None) or parameter.dtype
 
 
-def _fingerprint(parameters: list[Any]) -> str:
+def _fingerprint(parameters: list[torch.Tensor]) -> str:
     """Differs between ranks whose buckets would differ in their contents, though perhaps not in their size."""
     layout = [
         (_dtype_of(each), *each.shape, each.is_contiguous() or each.stride()) if each.requires_grad else None
@@ -37,13 +35,13 @@ def _check_group(group: object) -> None:
         raise invalid(f"group: expected a tensord.torch.Group, got {type(group).__name__}")
 
 
-def _buckets(parameters: list[Any]) -> Iterator[list[Any]]:
+def _buckets(parameters: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
     """Runs of one dtype and device. The daemon holds a bucket for each rank, and not all its gradients."""
-    kinds: dict[tuple[Any, Any], list[Any]] = {}
+    kinds: dict[tuple[torch.dtype, torch.device], list[torch.Tensor]] = {}
     for parameter in parameters:
         kinds.setdefault((_dtype_of(parameter), parameter.device), []).append(parameter)
     for (dtype, _), alike in kinds.items():
-        bucket: list[Any] = []
+        bucket: list[torch.Tensor] = []
         size_bytes = 0
         for parameter in alike:
             own_bytes = parameter.numel() * dtype.itemsize
@@ -55,7 +53,7 @@ def _buckets(parameters: list[Any]) -> Iterator[list[Any]]:
         yield bucket
 
 
-def _cut(flat: Any, bucket: list[Any]) -> list[Any]:
+def _cut(flat: torch.Tensor, bucket: list[torch.Tensor]) -> list[torch.Tensor]:
     """A view for each parameter, with its strides as fused optimizers need, and one of the elements that are left."""
     *pieces, rest = flat.split([*(parameter.numel() for parameter in bucket), len(bucket)])
     return [
@@ -66,7 +64,7 @@ def _cut(flat: Any, bucket: list[Any]) -> list[Any]:
     ] + [rest]
 
 
-def _pack(bucket: list[Any], divisor: int, flat: Any, base: Any) -> None:
+def _pack(bucket: list[torch.Tensor], divisor: int, flat: torch.Tensor, base: torch.Tensor | None) -> None:
     """The gradients, and after them a 1 for each that exists."""
     sources = [parameter.grad for parameter in bucket]
     sources.append(torch.tensor([each is not None for each in sources], dtype=flat.dtype, device="cpu"))
@@ -80,14 +78,16 @@ def _pack(bucket: list[Any], divisor: int, flat: Any, base: Any) -> None:
             write_share(source, by, term, below)
 
 
-def _sum_bucket(group: Group, what: str, bucket: list[Any], divisor: int, deadline: Deadline) -> list[tuple[Any, Any]]:
+def _sum_bucket(
+    group: Group, what: str, bucket: list[torch.Tensor], divisor: int, deadline: Deadline
+) -> list[tuple[torch.Tensor, torch.Tensor]]:
     size = sum(parameter.numel() for parameter in bucket) + len(bucket)
     flat = group._add_up(what, (size,), _dtype_of(bucket[0]), functools.partial(_pack, bucket, divisor), deadline)
     *totals, counts = _cut(to_keep(flat).to(bucket[0].device), bucket)
     return [(each, total) for each, total, count in zip(bucket, totals, counts.tolist(), strict=True) if count]
 
 
-def sum_gradients(parameters: Iterable[Any], group: Group, *, average: bool = False) -> None:
+def sum_gradients(parameters: Iterable[torch.Tensor], group: Group, *, average: bool = False) -> None:
     """Replaces each parameter's `grad` by its sum over the group, or with `average` by its mean.
 
     A gradient that is None counts as zeros, and stays None if it is so on every rank. A failure changes none of them.
@@ -123,7 +123,7 @@ def allreduce_hook(group: Group, bucket: dist.GradBucket) -> torch.futures.Futur
     first = bucket.parameters()[0].grad
     in_place = not gradients.is_cpu or (first is not None and first.data_ptr() == gradients.data_ptr())
 
-    def average(deadline: Deadline) -> Any:
+    def average(deadline: Deadline) -> torch.Tensor:
         fill = functools.partial(write_share, gradients, group._size)
         total = group._add_up(what, gradients.shape, gradients.dtype, fill, deadline)
         return gradients.copy_(to_read(total)) if in_place else to_keep(total)

@@ -1,7 +1,5 @@
 """The processes of a job, which sum through their hosts' daemons."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import contextlib
 import functools
@@ -11,29 +9,67 @@ import secrets
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Self
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
 from .. import _core
 from .._client import Client
 from .._deadlines import FOREVER, Deadline
+from .._dtypes import bytes_of
 from .._error import Error, invalid
-from .._objects import Tensor
+from .._frameworks.pytorch import torch_over
+from .._objects import Bundle, Tensor
+from .._protocols import Dynamic
 from . import _broadcast
 from ._host import Host, in_words
 from ._link import Link
-from ._terms import to_keep, to_read, write_share
 from ._upload import Upload
 
-# What Gloo and NCCL can add as well.
+# Writes a rank's term to the first tensor, plus the second unless that is None.
+_Fill = Callable[[torch.Tensor, torch.Tensor | None], None]
+
+# The dtypes that Gloo and NCCL can add as well.
 _SUMMED = ("int8", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128")
 
 
 def _digest(call: str) -> int:
-    """Short enough that a host's worth of them add up in an int64."""
+    """A hash that is short enough for those of a host's ranks to add up in an int64."""
     return int.from_bytes(hashlib.blake2b(call.encode(errors="replace"), digest_size=6).digest())
+
+
+def write_share(source: torch.Tensor, divisor: int, term: torch.Tensor, base: torch.Tensor | None) -> None:
+    """Sets `term` to `source / divisor`, plus `base` unless that is None. On the host that takes one pass.
+
+    Dividing before the sum keeps float16 in range.
+    """
+    if not source.is_cpu:
+        term.copy_(source if divisor == 1 else source / divisor)
+        if base is not None:
+            term.add_(base)
+    elif base is not None:
+        torch.add(base, source, alpha=1 if divisor == 1 else 1 / divisor, out=term)
+    elif divisor == 1:
+        term.copy_(source)
+    else:
+        torch.div(source, divisor, out=term)
+
+
+def to_keep(total: Tensor) -> torch.Tensor:
+    """A copy-on-write view. A view on a GPU would not be protected from writes."""
+    return (total if total.device == "cpu" else total.to("cpu")).torch()
+
+
+def to_read(total: Tensor) -> torch.Tensor:
+    """A view whose pages are mapped already, unlike a copy-on-write one's. A write faults, so no user may get it."""
+    view = bytes_of(total._view())
+    interface = view.__array_interface__
+    # PyTorch has no read-only tensors, and warns of a buffer that says it is.
+    disguised = SimpleNamespace(view=view, __array_interface__=interface | {"data": (interface["data"][0], False)})
+    return torch_over(np.asarray(disguised), total.shape, total.dtype)
 
 
 @contextlib.contextmanager
@@ -55,7 +91,9 @@ class Group:
 
     __module__ = "tensord.torch"
 
-    def __init__(self, client: Client, process_group: Any = None, *, timeout: float = 1800) -> None:
+    def __init__(
+        self, client: Client, process_group: dist.ProcessGroup | None = None, *, timeout: float = 1800
+    ) -> None:
         if not isinstance(client, Client):
             raise invalid(f"client: expected a tensord.Client, got {type(client).__name__}")
         if not dist.is_initialized():
@@ -63,7 +101,7 @@ class Group:
         self._process_group = dist.group.WORLD if process_group is None else process_group
         if not isinstance(self._process_group, dist.ProcessGroup):
             raise invalid(f"process_group: expected one that has this process, got {process_group!r:.60}")
-        deadline = Deadline(timeout, for_room=False)
+        deadline = Deadline(timeout)
         self._client, self._timeout = client, timeout
         self._end: Error | None = None
         self._leaders: Link | None = None  # Only a leader has it, and only if there are several hosts.
@@ -100,7 +138,7 @@ class Group:
             hosts.setdefault(leader, []).append(rank)
         return list(hosts.values())
 
-    def sum(self, tensor: Any) -> Any:
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
         """The sum of every rank's torch.Tensor, on the same device. On the host it is a copy-on-write view."""
         with self._turn() as deadline:
             if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
@@ -109,7 +147,7 @@ class Group:
             # The sum is in no variable, since a traceback would keep this frame's.
             return to_keep(self._add_up("a sum", tensor.shape, tensor.dtype, fill, deadline)).to(tensor.device)
 
-    def broadcast(self, name: str, src: int = 0) -> Any:
+    def broadcast(self, name: str, src: int = 0) -> Dynamic:
         """Publishes the tensor or bundle that has this name on the host of rank `src` on every other host.
 
         Every rank returns that Tensor or Bundle. No host publishes it until all have the whole of it.
@@ -146,14 +184,14 @@ class Group:
         """After any failure the ranks may be at different calls, and would add up terms that do not belong together."""
         if self._end:
             raise Error(self._end.code, self._end.message)
-        deadline = Deadline(self._timeout, for_room=False)
+        deadline = Deadline(self._timeout)
         try:
             if threading.get_ident() in self._client._connection.pipelines:
                 raise Error("FAILED_PRECONDITION", "a Group's calls wait for other ranks, so cannot be in a pipeline")
             with torch.no_grad(), _bounded_by(deadline):
                 yield deadline
         except BaseException as error:
-            traceback.clear_frames(error.__traceback__)  # Their variables hold the daemon's memory.
+            traceback.clear_frames(error.__traceback__)  # The frames' variables hold the daemon's memory.
             is_ours = isinstance(error, Error)
             self._leave(Error(*error.args[:2]) if is_ours else Error("ABORTED", f"a call ended in {error!r}"))
             raise
@@ -165,9 +203,9 @@ class Group:
             self._begun = None
         return self._call()
 
-    def _in_background(self, work: Callable[[Deadline], Any]) -> Any:
-        """Starts a call, and gives a torch.futures.Future."""
-        outcome = torch.futures.Future()
+    def _in_background(self, work: Callable[[Deadline], torch.Tensor]) -> torch.futures.Future[torch.Tensor]:
+        """Starts a call on the group's own thread."""
+        outcome: torch.futures.Future[torch.Tensor] = torch.futures.Future()
 
         def run() -> None:
             try:
@@ -200,7 +238,7 @@ class Group:
             self._agree(call, deadline)
 
     def _agree(self, call: str, deadline: Deadline) -> None:
-        """Among the leaders. Gloo would abort the process if their sizes differed."""
+        """Checks that the leaders make the same call, since Gloo aborts the process if their sizes differ."""
         assert self._leaders
         digests = self._leaders.exchange(_digest(call), deadline)
         if others := [rank for rank, each in zip(self._all_leaders, digests, strict=True) if each != _digest(call)]:
@@ -209,9 +247,9 @@ class Group:
     # ---- Sums ----
 
     def _add_up(
-        self, what: str, shape: tuple[int, ...], element: Any, fill: Callable[[Any, Any], None], deadline: Deadline
+        self, what: str, shape: tuple[int, ...], element: torch.dtype, fill: _Fill, deadline: Deadline
     ) -> Tensor:
-        """The sum of the ranks' terms. `fill(term, base)` writes this one's, plus `base` unless that is None."""
+        """The sum of the ranks' terms. `fill` writes this rank's."""
         host, shape, dtype = self._host, tuple(shape), str(element).removeprefix("torch.")
         if dtype not in _SUMMED:
             raise invalid(f"cannot sum {dtype}; expected one of {', '.join(_SUMMED)}")
@@ -242,7 +280,7 @@ class Group:
 
     # ---- Broadcasts ----
 
-    def _fetch(self, name: str, source: int, call: str, deadline: Deadline) -> Any:
+    def _fetch(self, name: str, source: int, call: str, deadline: Deadline) -> Tensor | Bundle:
         if not self._leaders:
             return _broadcast.find(self._client, name)
         if self._leaders.rank == source:

@@ -9,13 +9,13 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from .._client import Client
 from .._deadlines import Deadline
-from .._error import Error
+from .._error import Error, suppress_code
 from .._literals import Literal
-from .._objects import Queue, Tensor, TensorArray
+from .._objects import Bundle, Queue, Tensor, TensorArray
+from .._protocols import Dynamic, T
 
 _PREFIX = "tensord.torch/group/"
 _SLICE_S = 0.1  # A wait looks this often for ranks that have gone.
@@ -36,33 +36,28 @@ class Channel:
 
     def __init__(self, host: Host, array: TensorArray, writers: list[int]) -> None:
         self._host, self._array, self._writers = host, array, writers
-        self._slot = -1
-
-    def advance(self) -> None:
-        self._slot += 1
+        self.slot = -1  # That of the current value.
 
     def write(self, term: Literal | int, deadline: Deadline) -> None:
         rank = self._writers.index(self._host.rank)
         self._host.request(
-            "TensorArrayWriteV3", deadline.left_ms(), handle=self._array, index=self._slot, value=term, rank=rank
+            "TensorArrayWriteV3", deadline.left_ms(), handle=self._array, index=self.slot, value=term, rank=rank
         )
 
     def read(self, deadline: Deadline) -> Tensor:
-        attempt = functools.partial(self._array.read, self._slot)
-        total: Tensor = self._host.wait(attempt, self._writers, deadline)
-        return total
+        return self._host.wait(functools.partial(self._array.read, self.slot), self._writers, deadline)
 
     def release(self) -> None:
         self._array.release()
 
 
 class Host:
-    """The first of its ranks is the leader, and the rest are followers."""
+    """The ranks that share one daemon. The first is the leader, and the rest are followers."""
 
     def __init__(self, client: Client, rank: int, token: int) -> None:
         self.client, self.rank = client, rank
         self._channels: dict[str, Channel] = {}
-        # Its name tells the others that this rank uses their daemon, and that it is still there.
+        # This queue's name tells the others that this rank uses their daemon, and that it is still there.
         self._held: list[Queue | TensorArray] = [client.queue(_name(token), 1, ephemeral=True)]
         self._failures: TensorArray | None = None
 
@@ -77,7 +72,7 @@ class Host:
         self._values = self.client.queue(f"{self._folder}/values", len(self.ranks), ephemeral=True)
         self._held += self._failures, self._values
 
-    def request(self, op: str, limit_ms: int, /, **arguments: object) -> Any:
+    def request(self, op: str, limit_ms: int, /, **arguments: object) -> Dynamic:
         """A call that gives up on a daemon that is stuck, but does not wait for room or for a name."""
         connection = self.client._connection
         return connection.complete(connection.signature(op), arguments, limit_ms).accepted
@@ -90,17 +85,17 @@ class Host:
                 dtype, name=name, writers=len(writers), clear_after_reads=n_readers, ephemeral=True
             )
             self._channels[name] = Channel(self, array, writers)
-        self._channels[name].advance()
+        self._channels[name].slot += 1
         return self._channels[name]
 
-    def hand_to_followers(self, value: Any, deadline: Deadline) -> None:
+    def hand_to_followers(self, value: Tensor | Bundle, deadline: Deadline) -> None:
         for _ in self.followers:
             self.request("QueuePut", deadline.left_ms(), queue=self._values, value=value)
 
-    def take_from_leader(self, deadline: Deadline) -> Any:
+    def take_from_leader(self, deadline: Deadline) -> Dynamic:
         return self.wait(self._values.get, [self.leader], deadline)
 
-    def wait(self, attempt: Callable[..., Any], awaited: list[int], deadline: Deadline) -> Any:
+    def wait(self, attempt: Callable[..., T], awaited: list[int], deadline: Deadline) -> T:
         """Repeats `attempt(timeout=)` until the awaited ranks have done their part, or one of them has gone."""
         departure = None
         while True:
@@ -124,7 +119,7 @@ class Host:
                 raise Error("DEADLINE_EXCEEDED", f"timed out waiting for {in_words(missing)}")
 
     def _find_departure(self, awaited: list[int]) -> Error | None:
-        """A rank notes its failure before it leaves, so these are looked for in the other order."""
+        """A rank notes its failure before it leaves, so departures and failures are looked for in the other order."""
         try:
             gone = next((rank for rank in awaited if not self._is_present(rank)), None)
         except Error as error:
@@ -136,23 +131,17 @@ class Host:
         return None if gone is None else Error("UNAVAILABLE", f"rank {gone} has died or left the group")
 
     def _is_present(self, rank: int) -> bool:
-        try:
+        with suppress_code("NOT_FOUND"):
             self.request("Get", _FAILURE_TIMEOUT_MS, name=self._names[rank]).release()
-        except Error as error:
-            if error.code != "NOT_FOUND":
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def _first_failure(self) -> Error | None:
         assert self._failures is not None
-        try:
+        with suppress_code("DEADLINE_EXCEEDED"):
             code, message = self._failures.read(0, timeout=0).numpy()
-        except Error as error:
-            if error.code != "DEADLINE_EXCEEDED":
-                raise
-            return None
-        return Error(code.decode(), message.decode())
+            return Error(code.decode(), message.decode())
+        return None
 
     def leave(self, failure: Error | None) -> None:
         """Lets go of everything. The ranks that wait then raise the host's first failure."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._deadlines import Deadline
 from .._error import Error
+from .._protocols import External
 
 _LONGEST_MS = 1000 * 86400 * 365  # Gloo has no way to wait for ever.
 # Gloo has two threads, and each all-reduce often waits for its peer. So a large tensor goes as two halves.
@@ -32,15 +32,15 @@ def _failure(problem: str, deadline: Deadline) -> Error:
 
 
 class Link:
-    """Its tensors are on the host. For NCCL they pass through the GPU that was current when it was made."""
+    """Carries tensors on the host. For NCCL they pass through the GPU that was current when the link was made."""
 
-    def __init__(self, backend: Any, device: Any) -> None:
+    def __init__(self, backend: External, device: torch.device | None) -> None:
         self._backend, self._device = backend, device
         self.rank: int = backend.rank()
         self.size: int = backend.size()
 
     @classmethod
-    def over(cls, process_group: Any) -> Link:
+    def over(cls, process_group: dist.ProcessGroup) -> Link:
         is_on_host = "cpu:" in dist.get_backend_config(process_group)
         return cls(process_group, None if is_on_host else torch.device("cuda", torch.cuda.current_device()))
 
@@ -57,12 +57,12 @@ class Link:
         except RuntimeError as error:
             raise _failure(str(error), deadline) from None
 
-    def add_up(self, tensor: Any, deadline: Deadline) -> None:
+    def add_up(self, tensor: torch.Tensor, deadline: Deadline) -> None:
         real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
         is_halved = self._device is None and real.nbytes >= _HALVED_BYTES
         self._run("allreduce", dist.AllreduceOptions(), real.view(-1).chunk(2 if is_halved else 1), deadline)
 
-    def broadcast(self, tensor: Any, source: int, deadline: Deadline) -> None:
+    def broadcast(self, tensor: torch.Tensor, source: int, deadline: Deadline) -> None:
         options = dist.BroadcastOptions()
         options.rootRank = source
         self._run("broadcast", options, [tensor], deadline)
@@ -80,7 +80,7 @@ class Link:
             self._backend.abort()
         self._backend = None
 
-    def _run(self, collective: str, options: Any, pieces: Sequence[Any], deadline: Deadline) -> None:
+    def _run(self, collective: str, options: External, pieces: Sequence[torch.Tensor], deadline: Deadline) -> None:
         """No variable keeps the backend or its work, since a traceback would keep the connections open."""
         if pieces[0].numel() == 0:
             return

@@ -5,15 +5,13 @@ batches in an ephemeral queue of its own, and sends a parcel down PyTorch's pipe
 batch that is never taken goes with its worker, however that ends, and none expires before then.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
 import uuid
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch._utils import ExceptionWrapper
@@ -21,12 +19,10 @@ from torch.utils._pytree import tree_any_only, tree_map_only
 from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
 from .._client import Client, connect, spawn
-from .._error import Error, invalid
-from .._objects import Tensor
+from .._error import Error, invalid, suppress_code
+from .._objects import Bundle, Queue, Tensor
+from .._protocols import External, Reduction
 from ._batches import BatchBuffers, Outline, Packer, assemble
-
-if TYPE_CHECKING:
-    from .._objects import Bundle, Queue
 
 Loader = TypeVar("Loader", bound=torch.utils.data.DataLoader)
 
@@ -48,16 +44,16 @@ class _Parcel:
     def __init__(self, *arguments: object) -> None:
         self._arguments = arguments
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> Reduction:
         return _receive, self._arguments
 
 
-def _receive(token: str, outline: Outline, queue_name: str | None, number: str) -> Any:
+def _receive(token: str, outline: Outline, queue_name: str | None, number: str) -> object:
     inbox = _inboxes[token]
     try:
         return assemble(outline, {} if queue_name is None else _take(inbox.client, queue_name, number), inbox.buffers)
     except Error:
-        # Raised here, it would end the thread that pins memory, or leave the loader waiting for this batch for ever.
+        # Raising here would end the thread that pins memory, or leave the loader waiting for this batch for ever.
         return ExceptionWrapper(where="while receiving a batch from tensord")
 
 
@@ -76,18 +72,15 @@ def _take(client: Client, queue_name: str, number: str) -> Bundle:
             stored = take()
         return stored
     finally:
-        queue.release()  # In a traceback, it would keep the worker's other batches.
+        queue.release()  # In a traceback, the queue would keep the worker's other batches.
 
 
 def _is_lost(queue: Queue) -> bool:
-    """To a restart of the daemon that kept nothing."""
-    try:
+    """Whether a restart of the daemon has lost the queue."""
+    with suppress_code("DATA_LOSS"):
         queue.size()
-    except Error as error:
-        if error.code != "DATA_LOSS":
-            raise
-        return True
-    return False
+        return False
+    return True
 
 
 @contextlib.contextmanager
@@ -102,31 +95,31 @@ def _stacking_with(packer: Packer) -> Iterator[None]:
         default_collate_fn_map[torch.Tensor] = usual
 
 
-class _DeliveringCollate:
+class _Collator:
     """The collate_fn that `deliver` installs. A loader without workers has no `client`."""
 
     _is_packing = False  # The collate_fn of one may call another, which must then give its batch and not a parcel.
 
-    def __init__(self, collate_fn: Callable[[Any], Any], client: Client | None, token: str) -> None:
+    def __init__(self, collate_fn: Callable[[External], object], client: Client | None, token: str) -> None:
         self.collate_fn, self.client, self.token = collate_fn, client, token
         self._inbox = None if client is None else _inboxes.setdefault(token, _Inbox(client))
         self._outbox: tuple[str, Queue] | None = None  # Only ever in a worker.
         self._n_sent = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _DeliveringCollate, (self.collate_fn, self.client, self.token)
+    def __reduce__(self) -> Reduction:
+        return _Collator, (self.collate_fn, self.client, self.token)
 
-    def __call__(self, samples: Any) -> Any:
-        if self.client is None or _DeliveringCollate._is_packing or torch.utils.data.get_worker_info() is None:
+    def __call__(self, samples: object) -> object:
+        if self.client is None or _Collator._is_packing or torch.utils.data.get_worker_info() is None:
             batch = self.collate_fn(samples)
-            return tree_map_only(Tensor, Tensor.torch, batch) if tree_any_only(Tensor, _always, batch) else batch
+            return tree_map_only(Tensor, Tensor.torch, batch) if tree_any_only(Tensor, lambda _: True, batch) else batch
         packer = Packer(self.client)
-        _DeliveringCollate._is_packing = True
+        _Collator._is_packing = True
         try:
             with _stacking_with(packer):
                 outline = packer.outline(self.collate_fn(samples))
         finally:
-            _DeliveringCollate._is_packing = False
+            _Collator._is_packing = False
         stored, number = packer.commit(), str(self._n_sent)
         self._n_sent += 1
         return _Parcel(self.token, outline, self._send(self.client, stored, number) if stored else None, number)
@@ -138,10 +131,6 @@ class _DeliveringCollate:
         name, queue = self._outbox
         queue.put(stored, metadata={"number": number})
         return name
-
-
-def _always(_: object) -> bool:
-    return True
 
 
 def deliver(loader: Loader, client: Client | None = None) -> Loader:
@@ -159,9 +148,7 @@ def deliver(loader: Loader, client: Client | None = None) -> Loader:
     elif client is None:
         # Never the host's service unasked, since all its clients could read the batches.
         client = connect(label="loader") if os.environ.get("TENSORD_SOCKET") else spawn(label="loader")
-    collate_fn = (
-        loader.collate_fn.collate_fn if isinstance(loader.collate_fn, _DeliveringCollate) else loader.collate_fn
-    )
-    loader.collate_fn = _DeliveringCollate(collate_fn, client, uuid.uuid4().hex)
+    collate_fn = loader.collate_fn.collate_fn if isinstance(loader.collate_fn, _Collator) else loader.collate_fn
+    loader.collate_fn = _Collator(collate_fn, client, uuid.uuid4().hex)
     loader._iterator = None  # Persistent workers would go on with the old function.
     return loader

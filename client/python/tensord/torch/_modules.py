@@ -1,10 +1,7 @@
 """A module's parameters and buffers as a bundle, and a module that runs on a bundle's memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,9 +22,9 @@ def _listed(problems: list[str]) -> str:
 # ---- Publishing ----
 
 
-def _tensors_of(module: torch.nn.Module) -> dict[str, Any]:
+def _tensors_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
     """The state_dict, whose keys a module's hooks may have changed, and the buffers that it leaves out."""
-    state: dict[str, Any] = module.state_dict(keep_vars=True)
+    state: dict[str, torch.Tensor] = module.state_dict(keep_vars=True)
     saved = {id(value) for value in state.values()}
     return {key: value for key, value in module.named_buffers(remove_duplicate=False) if id(value) not in saved} | state
 
@@ -76,7 +73,8 @@ def publish(
     ties: dict[object, list[str]] = {}
     for key, value in source.items():
         ties.setdefault(_identity(value), []).append(key)
-    tensors, stored = dict(source), []
+    tensors: dict[str, torch.Tensor | Tensor] = dict(source)
+    stored = []
     try:
         for keys in ties.values():
             if len(keys) > 1:
@@ -84,7 +82,7 @@ def publish(
                 tensors |= dict.fromkeys(keys, stored[-1])
         return client.publish(name, tensors, metadata=metadata, if_version=if_version, ttl=ttl, timeout=timeout)
     finally:
-        for tensor in stored:  # A traceback would keep them.
+        for tensor in stored:  # A traceback would keep the tensors.
             tensor.release()
 
 
@@ -172,7 +170,7 @@ def _why_unfilled(weight: _Weight, offered: dict[str, Tensor], strict: bool) -> 
     wanted = str(old.dtype).removeprefix("torch."), tuple(old.shape)
     if (first.dtype, first.shape) != wanted:
         return f"the module has {wanted[0]} {wanted[1]}, and the bundle {first.dtype} {first.shape}"
-    # Or the module would move to another device unasked.
+    # Otherwise the module would move to another device unasked.
     if not old.is_meta and old.device.type != ("cuda" if first.device.startswith("gpu:") else "cpu"):
         return f"the module has it on {old.device}, and the bundle on {first.device}"
     for key, tensor in rest:
@@ -182,7 +180,7 @@ def _why_unfilled(weight: _Weight, offered: dict[str, Tensor], strict: bool) -> 
 
 
 def _is_trainable(tensor: torch.Tensor) -> bool:
-    """Whether an optimizer may refer to it."""
+    """Whether an optimizer may refer to the tensor."""
     return isinstance(tensor, torch.nn.Parameter) or bool(tensor.requires_grad and tensor.is_leaf)
 
 
@@ -200,7 +198,7 @@ def _replacement(weight: _Weight, tensor: Tensor) -> torch.Tensor:
         new = torch.nn.Parameter(new, old.requires_grad)
     elif _is_trainable(old):
         new.requires_grad_()
-    vars(new).update(vars(old))  # Libraries mark their weights.
+    vars(new).update(vars(old))  # Libraries put attributes of their own on weights.
     return new
 
 

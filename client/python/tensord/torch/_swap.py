@@ -1,16 +1,13 @@
 """Giving a Parameter new memory while it stays the same object, which its optimizer and its hooks refer to."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import weakref
-from typing import Any
 
 import torch
 
 
-def _is_spent(node: Any) -> bool:
+def _is_spent(node: torch.autograd.graph.Node) -> bool:
     """Whether a backward pass has freed what this node of a graph saved, so that no other pass can get through it."""
     try:
         for name in dir(node):
@@ -44,13 +41,13 @@ def is_recomputation_pending() -> bool:
         if name == "_CheckpointFrame":
             return True
         if name == "CheckpointFunctionBackward":
-            with contextlib.suppress(RuntimeError):  # Its backward pass is over.
+            with contextlib.suppress(RuntimeError):  # That node's backward pass is over.
                 return each.saved_tensors is not None
     return False
 
 
 def _has_only_its_accumulator(parameter: torch.Tensor) -> bool:
-    """Whether its one other holder is the node that adds to its gradient, which even a finished graph keeps."""
+    """Whether the only other holder is the node that adds to the gradient, which even a finished graph keeps."""
     if parameter._use_count() != 2 or not parameter.requires_grad:
         return False
     with torch.inference_mode(False):
@@ -59,7 +56,7 @@ def _has_only_its_accumulator(parameter: torch.Tensor) -> bool:
 
 
 def find_held(parameters: list[torch.Tensor]) -> set[int]:
-    """The ids of those that a view holds, or a graph that could still be given their gradients."""
+    """The ids of the parameters that a view holds, or a graph that could still be given their gradients."""
     shared = [parameter for parameter in parameters if parameter._use_count() > 1]
     awaiting = _awaiting_gradients() if shared else set()
     return {id(each) for each in shared if id(each) in awaiting or not _has_only_its_accumulator(each)}
@@ -71,7 +68,7 @@ def _swap(parameter: torch.Tensor, new: torch.Tensor) -> None:
         new.grad = parameter.grad.to(new.device)
     hooks = {name: getattr(parameter, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")}
     if weakref.getweakrefs(parameter):
-        # swap_tensors refuses these, though RNNs and torch.compile only use them to see that it is the same object.
+        # swap_tensors refuses weak references, though RNNs and torch.compile use them only to compare identities.
         torch._C._swap_tensor_impl(parameter, new)
     else:
         torch.utils.swap_tensors(parameter, new)
@@ -82,7 +79,7 @@ def _swap(parameter: torch.Tensor, new: torch.Tensor) -> None:
 
 def swap_all(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
     """Gives each parameter its partner's memory, or raises RuntimeError and leaves them all as they were."""
-    torch.clear_autocast_cache()  # It has weak references to the parameters, and casts of their old values.
+    torch.clear_autocast_cache()  # The cache has weak references to the parameters, and casts of their old values.
     with contextlib.ExitStack() as undoing:
         for parameter, new in pairs:
             _swap(parameter, new)

@@ -1,17 +1,15 @@
 """Memory that PyTorch or the network fills, and that then becomes a tensor."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import numpy as np
+import torch
 
 from .. import _core, _writes
 from .._connection import Connection
 from .._deadlines import Deadline
 from .._dtypes import bytes_of
-from .._frameworks.export import torch_over
+from .._frameworks.pytorch import torch_over
 from .._literals import Literal
+from .._protocols import Array
 
 
 class Upload:
@@ -23,7 +21,7 @@ class Upload:
     def __init__(
         self, connection: Connection, dtype: str, shape: tuple[int, ...], size_bytes: int, deadline: Deadline
     ) -> None:
-        content: Any
+        content: Array | _core.Draft
         if size_bytes <= connection.inline_limit:
             content = np.empty(size_bytes, np.uint8)
         else:
@@ -31,8 +29,8 @@ class Upload:
         self.literal = Literal(_core.DTYPES[dtype], shape, content)
         self._dtype, self._bytes = dtype, bytes_of(content)
 
-    def elements(self) -> Any:
+    def elements(self) -> torch.Tensor:
         return torch_over(self._bytes, self.literal.shape, self._dtype)
 
-    def bytes(self) -> Any:
+    def bytes(self) -> torch.Tensor:
         return torch_over(self._bytes, self._bytes.shape, "uint8")

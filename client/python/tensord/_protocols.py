@@ -1,0 +1,112 @@
+"""The types through which the lower modules use connections and tensors, whose classes are built on those modules.
+
+No other module names `Any`. Each takes one of the aliases here, which say why a value has no better type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeGuard, TypeVar, TypeVarTuple  # noqa: TID251
+
+import numpy as np
+
+from . import _core
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
+    import torch
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+R = TypeVar("R", covariant=True)
+
+Dynamic: TypeAlias = Any  # A value decides the type: an op's name, a tensor's dtype, or what a name refers to.
+External: TypeAlias = Any  # An object of a user or of another library, whose abilities are found by trying them.
+NumpyDType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, NumpyDType]
+DTypeLike: TypeAlias = "npt.DTypeLike"
+TorchTensor: TypeAlias = "torch.Tensor"
+Procedure: TypeAlias = Coroutine[Any, Any, T]
+Arguments: TypeAlias = dict[str, object]  # An op's, by parameter.
+Reduction: TypeAlias = tuple[Callable[..., object], tuple[object, ...]]  # What pickle calls, and with what.
+
+
+class Stepper(Protocol):
+    """What a procedure of several requests needs of a connection. Only in `aio` do `step` and `work` suspend it."""
+
+    classes: ClassVar[_core._Classes]
+    inline_limit: int
+    signature: Callable[[str], _core._Signature]
+
+    async def step(self, op: str, arguments: Arguments, limit_ms: int = ...) -> _core.Receipt: ...
+    async def work(self, function: Callable[[*Ts], T], *args: *Ts) -> T: ...
+    def perform(self, signature: _core._Signature, arguments: Arguments, limit_ms: int = ..., /) -> _core.Receipt: ...
+    def take_grant(self, size_bytes: int, /) -> _core.Handle | None: ...
+    def prefers_host(self) -> bool: ...
+
+
+class Runner(Stepper, Protocol[R]):
+    """What a public method needs of a connection. A call returns R: its result, or in `aio` something to await."""
+
+    def run(self, op: str, /, **arguments: object) -> R: ...
+    def run_at_once(self, op: str, /, **arguments: object) -> R: ...
+    def run_for_first(self, op: str, /, **arguments: object) -> R: ...
+    def run_for_number(self, op: str, /, **arguments: object) -> R: ...
+    def send(self, op: str, arguments: Arguments, result: object = None) -> R: ...
+    def compute(self, function: Callable[[*Ts], object], *args: *Ts) -> R: ...
+    def finish(self, procedure: Procedure[object]) -> R: ...
+    def redeem(self, ticket: str) -> Dynamic: ...
+    def reduce_name(self, value: _core.Handle, name: str) -> Reduction: ...
+
+
+class Reference(Protocol):
+    """A tensor in the daemon, or what its `move` gave."""
+
+    @property
+    def _handle(self) -> Readable: ...
+
+
+class Readable(Reference, Protocol):
+    """A tensor in the daemon, whose description and elements can be read without awaiting anything."""
+
+    _expected_dtype: str
+
+    @property
+    def _connection(self) -> Runner[Dynamic]: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def device(self) -> str: ...
+    def move(self) -> Reference: ...
+    def _describe(self) -> object: ...
+    def _numpy(self) -> Array: ...
+    def _view(self) -> _core.View: ...
+    def _private_view(self) -> _core.View: ...
+
+
+class SupportsDLPack(Protocol):
+    def __dlpack__(self) -> object: ...
+
+
+TensorLike: TypeAlias = "Readable | _core.Moved | npt.ArrayLike | SupportsDLPack"
+Item: TypeAlias = "TensorLike | Mapping[str, TensorLike]"
+
+
+def is_reference(value: object) -> TypeGuard[Reference]:
+    return isinstance(value, (_core.Handle, _core.Moved))
+
+
+def unmoved(value: object) -> object:
+    """The handle that a moved value stands for. Other values are kept."""
+    return value._handle if isinstance(value, _core.Moved) else value
+
+
+def give_up(*operands: object, after: Readable | None = None) -> None:
+    """Releases moved operands that no op has taken. They stay if `after` has failed, so a pipeline waits for it."""
+    for operand in operands:
+        if isinstance(operand, _core.Moved):
+            if after is not None:
+                after._describe()
+            operand._handle.release()
