@@ -8,7 +8,7 @@ enum { CARRY_BYTES = 8192 };
 
 typedef struct {
     cpu_plan plan;
-    cpu_number number;
+    cpu_sum_kind kind;
     size_t chunk_count;
 } add_plan;
 
@@ -20,8 +20,8 @@ static size_t size(const job *j) {
 static void init(cpu_plan *plan) {
     add_plan *p = (add_plan *)plan;
     const job_map *map = &plan->job->map;
-    p->number = cpu_number_of(JOB_ADD, job_type_of(map->dtype));
-    size_t count = (size_t)map->count, item_bytes = (map->n_srcs + 1) * cpu_element_bytes(p->number);
+    p->kind = cpu_sum_kind_of(JOB_ADD, job_type_of(map->dtype));
+    size_t count = (size_t)map->count, item_bytes = (map->n_srcs + 1) * cpu_element_bytes(p->kind);
     p->chunk_count = cpu_items_within(plan->chunk_bytes, item_bytes, count);
     plan->n_chunks[0] = cpu_parts(count, p->chunk_count);
     plan->stream = count * item_bytes >= plan->stream_bytes;
@@ -30,8 +30,8 @@ static void init(cpu_plan *plan) {
 /* dst is written only once every source has been read, so it may be any of them. */
 static void add_range(const add_plan *p, size_t begin, size_t count) {
     const job_map *map = &p->plan.job->map;
-    const cpu_sum_kernels *kernels = p->plan.kernels.sum(p->number);
-    const size_t offset = begin * cpu_element_bytes(p->number);
+    const cpu_sum_kernels *kernels = p->plan.kernels.sum(p->kind);
+    const size_t offset = begin * cpu_element_bytes(p->kind);
     alignas(CPU_LINE_BYTES) char carry[CARRY_BYTES];
     char *dst = cpu_address(map->dst) + offset;
     bool stream = p->plan.stream;
@@ -54,7 +54,7 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     const add_plan *p = (const add_plan *)plan;
     const job_map *map = &plan->job->map;
     size_t begin = chunk * p->chunk_count, end = cpu_min(begin + p->chunk_count, (size_t)map->count);
-    size_t step = map->n_srcs <= CPU_MAX_SOURCES ? end - begin : CARRY_BYTES / cpu_sum_bytes(p->number);
+    size_t step = map->n_srcs <= CPU_MAX_SOURCES ? end - begin : CARRY_BYTES / cpu_sum_bytes(p->kind);
     for (; begin < end; begin += step)
         add_range(p, begin, cpu_min(step, end - begin));
 }

@@ -43,5 +43,5 @@ size_t cpu_plan_n_chunks(const cpu_plan *plan, int phase) { return plan->n_chunk
 void cpu_plan_run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     plan->planner->run(plan, scratch, phase, chunk);
     if (plan->stream)
-        plan->kernels.move->fence();
+        plan->kernels.move->flush_stores();
 }

@@ -1,11 +1,11 @@
 /* The innermost loops, in one table for each instruction set. A kernel cannot fail and knows nothing of jobs, chunks
  * or threads. Every variant of a kernel gives the same bits, but for the payload of a NaN that it computes.
  *
- * A kernel that is asked to stream may use non-temporal stores, which only `fence` orders. */
+ * A kernel that is asked to stream may use non-temporal stores, which only `flush_stores` orders. */
 #ifndef KERNELS_CPU_KERNELS_H
 #define KERNELS_CPU_KERNELS_H
 
-#include "kernels/cpu/number.h"
+#include "kernels/cpu/arithmetic.h"
 
 enum {
     CPU_LINE_BYTES = 64,
@@ -57,7 +57,7 @@ typedef struct {
     cpu_runs runs;
     bool has_neighbour;
     size_t spare_bytes;
-} cpu_lined_runs;
+} cpu_snapped_runs;
 
 typedef struct {
     size_t begin, end;
@@ -66,7 +66,7 @@ typedef struct {
 CPU_INLINE size_t cpu_bytes_to_line(const char *address) { return -(uintptr_t)address % CPU_LINE_BYTES; }
 
 /* The bytes of the run at dst, which may be none. */
-CPU_INLINE cpu_span cpu_lined_span(const cpu_lined_runs *r, const char *dst) {
+CPU_INLINE cpu_span cpu_snapped_span(const cpu_snapped_runs *r, const char *dst) {
     const size_t end = r->runs.bytes + cpu_min(cpu_bytes_to_line(dst + r->runs.bytes), r->spare_bytes);
     return (cpu_span){r->has_neighbour ? cpu_min(cpu_bytes_to_line(dst), end) : 0, end};
 }
@@ -84,13 +84,13 @@ typedef struct {
     /* dst[c][r] = src[r][c], for units of up to a cache line. It may prefetch as many lines as it reads. */
     void (*transpose)(char *dst, const char *src, cpu_tile tile, cpu_prefetcher *ahead);
     /* A copy that is always asked to stream. It may prefetch as many lines as it writes. */
-    void (*drain)(char *dst, const char *src, cpu_lined_runs runs, cpu_prefetcher *ahead);
-    void (*fence)(void);
+    void (*drain)(char *dst, const char *src, cpu_snapped_runs runs, cpu_prefetcher *ahead);
+    void (*flush_stores)(void);
 } cpu_move_kernels;
 
 typedef enum { CPU_STORE_SUMS, CPU_STORE_ELEMENTS, CPU_STREAM_ELEMENTS } cpu_store;
 
-/* For one cpu_number. Sources hold elements, `carry` and `sums` hold sums, and + is its function. */
+/* For one cpu_sum_kind. Sources hold elements, `carry` and `sums` hold sums, and + is its function. */
 typedef struct {
     /* dst[i] = carry[i] + srcs[0][i] + srcs[1][i] + ..., from the left. With no carry there is at least one source.
      * dst may be the very same memory as an input of its own type. */
@@ -117,7 +117,7 @@ static inline scalar_type cpu_cast_hub(scalar_type from, scalar_type to) {
 
 typedef struct {
     const cpu_move_kernels *move;
-    const cpu_sum_kernels *(*sum)(cpu_number number);
+    const cpu_sum_kernels *(*sum)(cpu_sum_kind kind);
     cpu_apply_kernel *(*apply)(job_function function); /* For real types. */
     cpu_cast_kernel *(*cast)(scalar_type from, scalar_type to);
 } cpu_kernels;
@@ -126,7 +126,7 @@ cpu_kernels cpu_kernels_for(unsigned features);
 
 extern const cpu_move_kernels cpu_move_c, cpu_move_avx2;
 void cpu_transpose_avx2(char *dst, const char *src, cpu_tile t, cpu_prefetcher *ahead);
-const cpu_sum_kernels *cpu_sum_c(cpu_number number), *cpu_sum_avx2(cpu_number number);
+const cpu_sum_kernels *cpu_sum_c(cpu_sum_kind kind), *cpu_sum_avx2(cpu_sum_kind kind);
 cpu_apply_kernel *cpu_apply_c(job_function function), *cpu_apply_avx2(job_function function);
 cpu_apply_kernel *cpu_apply_complex(job_function function);
 cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(scalar_type from, scalar_type to);
@@ -138,21 +138,21 @@ cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(sc
 /* clang-format on */
 
 /* For such lists. A DEFINE specialises the file's own inline functions, and a LIST is the case that returns them. */
-#define CPU_DEFINE_SUM(function, type) CPU_DEFINE_SUM_AS(CPU_NUMBER(JOB_##function, SCALAR_##type), function##_##type)
-#define CPU_DEFINE_SUM_AS(number, name)                                                                                \
+#define CPU_DEFINE_SUM(function, type) CPU_DEFINE_SUM_AS(CPU_SUM_KIND(JOB_##function, SCALAR_##type), function##_##type)
+#define CPU_DEFINE_SUM_AS(kind, name)                                                                                  \
     static void add_##name(char *dst, const char *carry, const char *const *srcs, size_t n_srcs, size_t count,         \
                            cpu_store store) {                                                                          \
-        add(number, dst, carry, srcs, n_srcs, count, store);                                                           \
+        add(kind, dst, carry, srcs, n_srcs, count, store);                                                             \
     }                                                                                                                  \
     static void sum_columns_##name(char *sums, const char *src, size_t n_blocks, size_t n_rows, size_t n_columns) {    \
-        sum_columns(number, sums, src, n_blocks, n_rows, n_columns);                                                   \
+        sum_columns(kind, sums, src, n_blocks, n_rows, n_columns);                                                     \
     }                                                                                                                  \
     static void sum_rows_##name(char *sums, const char *src, size_t n_rows, size_t stride_bytes, size_t n_columns) {   \
-        sum_rows(number, sums, src, n_rows, stride_bytes, n_columns);                                                  \
+        sum_rows(kind, sums, src, n_rows, stride_bytes, n_columns);                                                    \
     }                                                                                                                  \
     static const cpu_sum_kernels sum_##name = {add_##name, sum_columns_##name, sum_rows_##name};
 #define CPU_LIST_SUM(function, type)                                                                                   \
-    case CPU_NUMBER(JOB_##function, SCALAR_##type):                                                                    \
+    case CPU_SUM_KIND(JOB_##function, SCALAR_##type):                                                                  \
         return &sum_##function##_##type;
 
 #define CPU_CAST_KEY(from, to) ((scalar_type)(from) << 8 | (to))

@@ -59,15 +59,15 @@ static void transpose(char *dst, const char *src, cpu_tile t, cpu_prefetcher *ah
         }
 }
 
-static void drain(char *dst, const char *src, cpu_lined_runs r, cpu_prefetcher *ahead) {
+static void drain(char *dst, const char *src, cpu_snapped_runs r, cpu_prefetcher *ahead) {
     (void)ahead;
     for (ptrdiff_t i = 0; i < (ptrdiff_t)r.runs.count; i++) {
         char *run = dst + i * r.runs.dst_step;
-        const cpu_span s = cpu_lined_span(&r, run);
+        const cpu_span s = cpu_snapped_span(&r, run);
         memcpy(run + s.begin, src + i * r.runs.src_step + s.begin, s.end - s.begin);
     }
 }
 
-static void fence(void) {}
+static void flush_stores(void) {}
 
-const cpu_move_kernels cpu_move_c = {copy, fill, interleave, deinterleave, transpose, drain, fence};
+const cpu_move_kernels cpu_move_c = {copy, fill, interleave, deinterleave, transpose, drain, flush_stores};

@@ -68,10 +68,10 @@ static void copy(char *dst, const char *src, cpu_runs runs, bool stream) {
 }
 
 /* A line is prefetched for every two, so that memory is read while the stores wait. The transpose does the rest. */
-static void drain(char *dst, const char *src, cpu_lined_runs r, cpu_prefetcher *ahead) {
+static void drain(char *dst, const char *src, cpu_snapped_runs r, cpu_prefetcher *ahead) {
     cpu_prefetcher held = *ahead; /* A store to dst cannot change this, so it stays in registers. */
     for (ptrdiff_t i = 0; i < (ptrdiff_t)r.runs.count; i++) {
-        const cpu_span s = cpu_lined_span(&r, dst + i * r.runs.dst_step);
+        const cpu_span s = cpu_snapped_span(&r, dst + i * r.runs.dst_step);
         char *to = dst + i * r.runs.dst_step + s.begin;
         const char *from = src + i * r.runs.src_step + s.begin;
         const size_t bytes = s.end - s.begin;
@@ -235,6 +235,6 @@ static void deinterleave(char *const *planes, const char *packed, size_t n_plane
     cpu_move_c.deinterleave(rest, packed + bytes * n_planes, n_planes, width, count - bytes / width, false);
 }
 
-static void fence(void) { _mm_sfence(); }
+static void flush_stores(void) { _mm_sfence(); }
 
-const cpu_move_kernels cpu_move_avx2 = {copy, fill, interleave, deinterleave, cpu_transpose_avx2, drain, fence};
+const cpu_move_kernels cpu_move_avx2 = {copy, fill, interleave, deinterleave, cpu_transpose_avx2, drain, flush_stores};

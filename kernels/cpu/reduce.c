@@ -26,7 +26,7 @@ typedef enum {
 } reduce_method;
 
 typedef struct {
-    cpu_number number;
+    cpu_sum_kind kind;
     reduce_method method;
     size_t n_planes, n_layers, n_blocks, n_rows, n_columns;
     size_t fold; /* Rows taken as one. */
@@ -55,7 +55,7 @@ static size_t size(const job *j) {
 
 /* This fixes the order of the additions, so it must not look at the options. */
 static void plan_slices(reduce_phase *p) {
-    const size_t sum_bytes = cpu_sum_bytes(p->number), row_bytes = p->n_columns * sum_bytes;
+    const size_t sum_bytes = cpu_sum_bytes(p->kind), row_bytes = p->n_columns * sum_bytes;
     p->fold = 1;
     if (p->n_columns == 1) {
         p->method =
@@ -78,8 +78,8 @@ static void plan_slices(reduce_phase *p) {
 
 /* Returns the number of chunks. */
 static size_t plan_tiles(reduce_phase *p, size_t chunk_bytes) {
-    const size_t most = TILE_BYTES / cpu_sum_bytes(p->number);
-    const size_t output_cost = (p->slice_layers * p->slice_rows + 1) * cpu_element_bytes(p->number);
+    const size_t most = TILE_BYTES / cpu_sum_bytes(p->kind);
+    const size_t output_cost = (p->slice_layers * p->slice_rows + 1) * cpu_element_bytes(p->kind);
     if (p->method == WIDE) {
         /* A step may be a few chunks' worth, because narrow tiles defeat the hardware prefetchers. */
         size_t budget = chunk_bytes > SIZE_MAX / 4 ? chunk_bytes : 4 * chunk_bytes;
@@ -100,7 +100,7 @@ static size_t plan_tiles(reduce_phase *p, size_t chunk_bytes) {
 static void read_axes(reduce_plan *r, reduce_phase *p) {
     const job_reduce *reduce = &r->plan.job->reduce;
     int i = reduce->n_axes;
-    p->number = cpu_number_of(reduce->function, job_type_of(reduce->dtype));
+    p->kind = cpu_sum_kind_of(reduce->function, job_type_of(reduce->dtype));
     p->n_columns = reduce->axes[i - 1].reduced ? 1 : (size_t)reduce->axes[--i].size;
     p->n_rows = (size_t)reduce->axes[--i].size;
     p->n_blocks = i > 0 ? (size_t)reduce->axes[--i].size : 1;
@@ -125,7 +125,7 @@ static void init(cpu_plan *plan) {
     reduce_plan *r = (reduce_plan *)plan;
     reduce_phase *p = r->phases;
     read_axes(r, p);
-    const size_t n_outputs = count_outputs(p), output_bytes = n_outputs * cpu_element_bytes(p->number);
+    const size_t n_outputs = count_outputs(p), output_bytes = n_outputs * cpu_element_bytes(p->kind);
     plan->stream = output_bytes * (p->n_layers * p->n_rows + 1) >= plan->stream_bytes;
     for (;; p++, plan->n_phases++) {
         plan_slices(p);
@@ -133,9 +133,9 @@ static void init(cpu_plan *plan) {
         if (p->n_slices == 1)
             return;
         p->scratch_offset = plan->scratch_bytes;
-        size_t sums_bytes = p->n_slices * n_outputs * cpu_sum_bytes(p->number);
+        size_t sums_bytes = p->n_slices * n_outputs * cpu_sum_bytes(p->kind);
         plan->scratch_bytes += cpu_parts(sums_bytes, CPU_LINE_BYTES) * CPU_LINE_BYTES;
-        p[1] = (reduce_phase){.number = cpu_sum_number(p->number),
+        p[1] = (reduce_phase){.kind = cpu_widened_kind(p->kind),
                               .n_planes = 1,
                               .n_layers = 1,
                               .n_blocks = 1,
@@ -163,12 +163,12 @@ typedef struct {
 } reduce_step;
 
 static const char *layer_start(const reduce_step *s, size_t layer) {
-    return s->src + outer_offset(s->plan->layer_axes, layer) * cpu_element_bytes(s->phase->number);
+    return s->src + outer_offset(s->plan->layer_axes, layer) * cpu_element_bytes(s->phase->kind);
 }
 
-static void clear(cpu_number number, char *sums, size_t count) {
-    const size_t sum_bytes = cpu_sum_bytes(number);
-    const uint64_t word = cpu_repeat(cpu_empty_sum(number), sum_bytes);
+static void clear(cpu_sum_kind kind, char *sums, size_t count) {
+    const size_t sum_bytes = cpu_sum_bytes(kind);
+    const uint64_t word = cpu_repeat(cpu_empty_sum(kind), sum_bytes);
     memset(sums, 0, count * sum_bytes);
     for (size_t at = 0; word && at < count * sum_bytes; at += sizeof word) /* The arrays are whole words. */
         memcpy(sums + at, &word, sizeof word);
@@ -193,8 +193,8 @@ static void divide(char *sums, size_t count, scalar_type type, int64_t n_terms) 
 }
 
 static void sum_wide(const reduce_step *s, char *sums) {
-    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(s->phase->number);
-    const size_t row_bytes = s->phase->n_columns * cpu_element_bytes(s->phase->number);
+    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(s->phase->kind);
+    const size_t row_bytes = s->phase->n_columns * cpu_element_bytes(s->phase->kind);
     const char *rows[CPU_MAX_SOURCES];
     size_t n = 0;
     for (size_t layer = s->first_layer; layer < s->end_layer; layer++) {
@@ -213,13 +213,13 @@ static void sum_wide(const reduce_step *s, char *sums) {
 /* Adds the rows of one block, in one layer, to its sums. */
 static void sum_folded(const reduce_step *s, char *sums, const char *src) {
     const reduce_phase *p = s->phase;
-    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(p->number);
-    const cpu_sum_kernels *sum_kernels = s->plan->plan.kernels.sum(cpu_sum_number(p->number));
+    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(p->kind);
+    const cpu_sum_kernels *sum_kernels = s->plan->plan.kernels.sum(cpu_widened_kind(p->kind));
     const size_t n_lanes = p->fold * p->n_columns, whole = s->n_rows / p->fold;
     alignas(CPU_LINE_BYTES) char lanes[WIDE_BYTES];
-    clear(p->number, lanes, n_lanes);
+    clear(p->kind, lanes, n_lanes);
     kernels->sum_columns(lanes, src, 1, whole, n_lanes);
-    src += whole * n_lanes * cpu_element_bytes(p->number);
+    src += whole * n_lanes * cpu_element_bytes(p->kind);
     kernels->sum_columns(lanes, src, 1, 1, s->n_rows % p->fold * p->n_columns);
     sum_kernels->sum_columns(sums, lanes, 1, p->fold, p->n_columns);
 }
@@ -227,24 +227,24 @@ static void sum_folded(const reduce_step *s, char *sums, const char *src) {
 /* A few channels are too short a row to fill a vector. They are taken apart into planes, which do. */
 static void sum_channels(const reduce_step *s, char *sums) {
     enum { PLANE_BYTES = 2048 };
-    const cpu_number number = s->phase->number;
+    const cpu_sum_kind kind = s->phase->kind;
     const cpu_kernels *kernels = &s->plan->plan.kernels;
-    const size_t width = cpu_element_bytes(number), step = PLANE_BYTES / width;
+    const size_t width = cpu_element_bytes(kind), step = PLANE_BYTES / width;
     alignas(CPU_LINE_BYTES) char room[CPU_MAX_CHANNELS][PLANE_BYTES];
     char *planes[CPU_MAX_CHANNELS] = {room[0], room[1], room[2], room[3]};
     for (size_t at = 0; at < s->n_outputs; at += step) {
         const size_t count = cpu_min(step, s->n_outputs - at);
-        char *part = sums + at * cpu_sum_bytes(number);
+        char *part = sums + at * cpu_sum_bytes(kind);
         kernels->move->deinterleave(planes, s->src + at * s->n_rows * width, s->n_rows, width, count, false);
-        kernels->sum(number)->add(part, part, (const char *const *)planes, s->n_rows, count, CPU_STORE_SUMS);
+        kernels->sum(kind)->add(part, part, (const char *const *)planes, s->n_rows, count, CPU_STORE_SUMS);
     }
 }
 
 static void sum_blocks(const reduce_step *s, char *sums) {
     const reduce_phase *p = s->phase;
-    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(p->number);
-    const size_t n_blocks = s->n_outputs / p->n_columns, row_sums_bytes = p->n_columns * cpu_sum_bytes(p->number);
-    const size_t block_bytes = p->n_rows * p->n_columns * cpu_element_bytes(p->number);
+    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(p->kind);
+    const size_t n_blocks = s->n_outputs / p->n_columns, row_sums_bytes = p->n_columns * cpu_sum_bytes(p->kind);
+    const size_t block_bytes = p->n_rows * p->n_columns * cpu_element_bytes(p->kind);
     for (size_t layer = s->first_layer; layer < s->end_layer; layer++) {
         const char *src = layer_start(s, layer);
         if (p->method == ROWS)
@@ -283,11 +283,11 @@ static void run_step(const reduce_plan *r, const reduce_phase *p, char *scratch,
         s.n_outputs = cpu_min(p->tile_count, (p->n_blocks - block) * p->n_columns);
     }
     size_t src_at = outer_offset(r->plane_axes, plane) + (block * p->n_rows + first_row) * p->n_columns + column;
-    s.src = phase_source(r, p, scratch) + src_at * cpu_element_bytes(p->number);
+    s.src = phase_source(r, p, scratch) + src_at * cpu_element_bytes(p->kind);
 
-    const size_t output = (plane * p->n_blocks + block) * p->n_columns + column, sum_bytes = cpu_sum_bytes(p->number);
+    const size_t output = (plane * p->n_blocks + block) * p->n_columns + column, sum_bytes = cpu_sum_bytes(p->kind);
     alignas(CPU_LINE_BYTES) char sums[TILE_BYTES];
-    clear(p->number, sums, s.n_outputs);
+    clear(p->kind, sums, s.n_outputs);
     if (p->method == WIDE)
         sum_wide(&s, sums);
     else if (p->method == CHANNELS)
@@ -299,7 +299,7 @@ static void run_step(const reduce_plan *r, const reduce_phase *p, char *scratch,
                s.n_outputs * sum_bytes);
         return;
     }
-    const cpu_number result = r->phases[0].number;
+    const cpu_sum_kind result = r->phases[0].kind;
     if (reduce->function == JOB_MEAN)
         divide(sums, s.n_outputs, job_type_of(reduce->dtype), job_reduce_n_terms(reduce));
     r->plan.kernels.sum(result)->add(cpu_address(reduce->dst) + output * cpu_element_bytes(result), sums, NULL, 0,
@@ -309,14 +309,14 @@ static void run_step(const reduce_plan *r, const reduce_phase *p, char *scratch,
 /* With one output, a step is one run of memory. The steps of whole slices are then taken together, as rows that the
  * kernel can read side by side. Returns the first step that is left. */
 static size_t run_whole_slices(const reduce_plan *r, const reduce_phase *p, char *scratch, size_t step, size_t end) {
-    const size_t sum_bytes = cpu_sum_bytes(p->number), slice_bytes = p->slice_rows * cpu_element_bytes(p->number);
+    const size_t sum_bytes = cpu_sum_bytes(p->kind), slice_bytes = p->slice_rows * cpu_element_bytes(p->kind);
     alignas(CPU_LINE_BYTES) char sums[CPU_LANES_BYTES];
     end = cpu_min(end, p->n_rows / p->slice_rows);
     while (step < end) {
         const size_t n = cpu_min(end - step, sizeof sums / sum_bytes);
-        clear(p->number, sums, n);
-        r->plan.kernels.sum(p->number)->sum_rows(sums, phase_source(r, p, scratch) + step * slice_bytes, n, slice_bytes,
-                                                 p->slice_rows);
+        clear(p->kind, sums, n);
+        r->plan.kernels.sum(p->kind)->sum_rows(sums, phase_source(r, p, scratch) + step * slice_bytes, n, slice_bytes,
+                                               p->slice_rows);
         memcpy(scratch + p->scratch_offset + step * sum_bytes, sums, n * sum_bytes);
         step += n;
     }

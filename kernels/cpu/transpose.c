@@ -127,20 +127,21 @@ static size_t count_borrowed_rows(const transpose_plan *p, tile t) {
 
 static void stream_panel(const transpose_plan *p, tile t, size_t n_borrowed, cpu_prefetcher *ahead) {
     enum { PITCH = COLUMN_BYTES + 3 * CPU_LINE_BYTES }; /* An odd number of lines spreads over the cache's sets. */
-    alignas(CPU_LINE_BYTES) char turned[CPU_LINE_BYTES * PITCH];
+    alignas(CPU_LINE_BYTES) char transposed[CPU_LINE_BYTES * PITCH];
     const cpu_move_kernels *move = p->plan.kernels.move;
     const cpu_tile s = t.shape;
     const size_t own_bytes = s.n_rows * s.width;
     const bool is_solid = s.dst_step == (ptrdiff_t)own_bytes;
-    move->transpose(turned, t.src,
+    move->transpose(transposed, t.src,
                     (cpu_tile){s.n_rows + n_borrowed, s.n_columns, s.width, is_solid ? s.dst_step : PITCH, s.src_step},
                     ahead);
-    const cpu_lined_runs whole = {.runs = {.count = 1, .bytes = s.n_columns * own_bytes}};
-    const cpu_lined_runs columns = {{s.n_columns, own_bytes, s.dst_step, PITCH}, t.first_row > 0, n_borrowed * s.width};
-    move->drain(t.dst, turned, is_solid ? whole : columns, ahead);
+    const cpu_snapped_runs whole = {.runs = {.count = 1, .bytes = s.n_columns * own_bytes}};
+    const cpu_snapped_runs columns = {
+        {s.n_columns, own_bytes, s.dst_step, PITCH}, t.first_row > 0, n_borrowed * s.width};
+    move->drain(t.dst, transposed, is_solid ? whole : columns, ahead);
 }
 
-static void turn_tile(const transpose_plan *p, tile t, cpu_prefetcher *ahead) {
+static void transpose_tile(const transpose_plan *p, tile t, cpu_prefetcher *ahead) {
     const size_t side = cpu_parts(CPU_LINE_BYTES, t.shape.width), n_borrowed = count_borrowed_rows(p, t);
     for (size_t c = 0; c < t.shape.n_columns; c += side) {
         tile panel = {t.dst + (ptrdiff_t)c * t.shape.dst_step, t.src + c * t.shape.width, t.first_row, t.shape};
@@ -172,7 +173,7 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
         if (i + 1 < end && p->method == BLOCKED && plan->stream)
             ahead = prefetcher_of(p, next);
         if (p->method == BLOCKED)
-            turn_tile(p, t, &ahead);
+            transpose_tile(p, t, &ahead);
         else
             shuffle_tile(p, t);
     }

@@ -41,21 +41,21 @@ KERNEL(apply, gpu_apply_args) {
     store_quad(MEMORY(args->dst) + first * SCALAR_BYTES(to), x, n, (int)SCALAR_BYTES(to));
 }
 
-DEVICE cell apply_to_complex64(job_function function, cell x, cell y) {
+DEVICE vec apply_to_complex64(job_function function, vec x, vec y) {
     const scalar_complex_float z =
         scalar_complex_apply_float(function, scalar_pair_float(float_from_bits(x.x), float_from_bits(x.y)),
                                    scalar_pair_float(float_from_bits(y.x), float_from_bits(y.y)));
-    return make_cell(bits_from_float(z.re), bits_from_float(z.im), 0, 0);
+    return make_vec(bits_from_float(z.re), bits_from_float(z.im), 0, 0);
 }
 
 #ifndef SCALAR_NO_DOUBLE
-DEVICE scalar_complex_double complex128_in(cell c) {
+DEVICE scalar_complex_double complex128_in(vec c) {
     return scalar_pair_double(double_from_bits(get_lane(c, 0, 8)), double_from_bits(get_lane(c, 1, 8)));
 }
 
-DEVICE cell apply_to_complex128(job_function function, cell x, cell y) {
+DEVICE vec apply_to_complex128(job_function function, vec x, vec y) {
     const scalar_complex_double z = scalar_complex_apply_double(function, complex128_in(x), complex128_in(y));
-    return with_lane(with_lane(zero_cell(), 0, 8, bits_from_double(z.re)), 1, 8, bits_from_double(z.im));
+    return with_lane(with_lane(zero_vec(), 0, 8, bits_from_double(z.re)), 1, 8, bits_from_double(z.im));
 }
 #endif
 
@@ -65,7 +65,7 @@ KERNEL(apply_complex, gpu_apply_args) {
     if (i >= args->count)
         return;
     const int width = (int)SCALAR_BYTES(args->to);
-    cell x = load_part(MEMORY(args->srcs[0].start) + source_offset(&args->srcs[0], i), width, 4), y = x;
+    vec x = load_part(MEMORY(args->srcs[0].start) + source_offset(&args->srcs[0], i), width, 4), y = x;
     if (args->srcs[1].start)
         y = load_part(MEMORY(args->srcs[1].start) + source_offset(&args->srcs[1], i), width, 4);
     if (args->to == SCALAR_C64)

@@ -1,6 +1,6 @@
 /* What the host and the GPU kernels agree on. Each kernel takes one of these structs, by value.
  *
- * A cell is 16 bytes, the most that a thread moves at once. A table that fits travels in the struct, and its address
+ * A vector is 16 bytes, the most that a thread moves at once. A table that fits travels in the struct, and its address
  * is then 0; a longer one is in device memory. */
 #ifndef KERNELS_GPU_ARGS_H
 #define KERNELS_GPU_ARGS_H
@@ -9,39 +9,39 @@
 #include <stdint.h>
 #endif
 
-/* Kernels come in families: those that move data, those that add one type, and the rest of arithmetic. OpenCL builds a
- * family when it is first needed. These are macros so that the preprocessor can pick one. */
-#define GPU_FAMILY_move 0
-#define GPU_FAMILY_b8 1
-#define GPU_FAMILY_x8 2
-#define GPU_FAMILY_x16 3
-#define GPU_FAMILY_x32 4
-#define GPU_FAMILY_x64 5
-#define GPU_FAMILY_f16 6
-#define GPU_FAMILY_bf16 7
-#define GPU_FAMILY_f32 8
-#define GPU_FAMILY_f64 9
-#define GPU_FAMILY_math 10
-#define GPU_N_FAMILIES 11
+/* Kernels come in sets: those that move data, those that add one type, and the rest of arithmetic. OpenCL builds a
+ * set when it is first needed. These are macros so that the preprocessor can pick one. */
+#define GPU_SET_move 0
+#define GPU_SET_b8 1
+#define GPU_SET_x8 2
+#define GPU_SET_x16 3
+#define GPU_SET_x32 4
+#define GPU_SET_x64 5
+#define GPU_SET_f16 6
+#define GPU_SET_bf16 7
+#define GPU_SET_f32 8
+#define GPU_SET_f64 9
+#define GPU_SET_math 10
+#define GPU_N_SETS 11
 
-/* X(family, name, struct). A name ends in the bits of the kernel's indices: 32 is for counts and offsets below 2^31. */
+/* X(set, name, struct). A name ends in the bits of the kernel's indices: 32 is for counts and offsets below 2^31. */
 /* clang-format off */
 #define GPU_TYPED_KERNELS(X, type)                                                                                     \
-    X(type, map_##type, gpu_map_args)                                                                                  \
+    X(type, add_##type, gpu_add_args)                                                                                  \
     X(type, reduce_##type##_32, gpu_reduce_args) X(type, reduce_##type##_64, gpu_reduce_args)
 #define GPU_KERNELS(X)                                                                                                 \
     X(move, copy_32, gpu_copy_args) X(move, copy_64, gpu_copy_args)                                                    \
     X(move, gather_32, gpu_gather_args) X(move, gather_64, gpu_gather_args)                                            \
-    X(move, interleave, gpu_weave_args) X(move, deinterleave, gpu_weave_args)                                          \
+    X(move, interleave, gpu_interleave_args) X(move, deinterleave, gpu_interleave_args)                                          \
     X(move, transpose, gpu_transpose_args)                                                                             \
-    X(math, apply, gpu_apply_args) X(math, apply_complex, gpu_apply_args) X(math, fold, gpu_reduce_args)               \
+    X(math, apply, gpu_apply_args) X(math, apply_complex, gpu_apply_args) X(math, reduce_keys, gpu_reduce_args)               \
     GPU_TYPED_KERNELS(X, b8) GPU_TYPED_KERNELS(X, x8) GPU_TYPED_KERNELS(X, x16) GPU_TYPED_KERNELS(X, x32)              \
     GPU_TYPED_KERNELS(X, x64) GPU_TYPED_KERNELS(X, f16) GPU_TYPED_KERNELS(X, bf16) GPU_TYPED_KERNELS(X, f32)           \
     GPU_TYPED_KERNELS(X, f64)
 /* clang-format on */
 
 #define GPU_THREADS 256 /* In every block. */
-#define GPU_CELL_BYTES 16
+#define GPU_VEC_BYTES 16
 #define GPU_MAX_AXES 34 /* A job's, and one for the parts of an element. */
 
 /* For CUDA, a device pointer. OpenCL has none, so there the top byte counts from 1 to pick one of the launch's
@@ -68,8 +68,8 @@ typedef struct {
 typedef struct {
     gpu_address dst, src;
     uint64_t n_units;
-    /* Not 0 for long rows that do not start or end on a cell. Each row is then cut at dst's own cell boundaries, and
-     * the innermost axis counts the most cells that a row can touch. */
+    /* Not 0 for long rows that do not start or end on a vector. Each row is then cut at dst's own vector boundaries,
+     * and the innermost axis counts the most vectors that a row can touch. */
     uint64_t ragged_row_bytes;
     uint32_t first_block, first_axis;
     uint16_t n_axes, unit_bytes;
@@ -112,10 +112,10 @@ typedef struct {
     uint32_t tile_rows;               /* A multiple of 16. */
     uint32_t tile_pitch_bytes;
     gpu_column columns[GPU_INLINE_COLUMNS];
-} gpu_weave_args;
+} gpu_interleave_args;
 
-#define GPU_TURN_BITS 10
-#define GPU_TURN_UNITS (1 << GPU_TURN_BITS) /* In one of transpose's tiles. */
+#define GPU_TRANSPOSE_BITS 10
+#define GPU_TRANSPOSE_UNITS (1 << GPU_TRANSPOSE_BITS) /* In one of transpose's tiles. */
 typedef struct {
     gpu_address dst, src;
     uint64_t n_rows, n_columns;
@@ -146,8 +146,8 @@ typedef struct {
     gpu_source srcs[2];
 } gpu_apply_args;
 
-#define GPU_MAP_CELLS_PER_THREAD 2
-#define GPU_MAP_BLOCK_BYTES (GPU_MAP_CELLS_PER_THREAD * GPU_THREADS * GPU_CELL_BYTES)
+#define GPU_ADD_VECS_PER_THREAD 2
+#define GPU_ADD_BLOCK_BYTES (GPU_ADD_VECS_PER_THREAD * GPU_THREADS * GPU_VEC_BYTES)
 #define GPU_INLINE_SOURCES 32
 typedef struct {
     gpu_address dst, src_table;
@@ -155,9 +155,9 @@ typedef struct {
     gpu_address carry_in, carry_out;
     uint64_t size_bytes;
     uint32_t n_srcs;
-    uint32_t aligned; /* Every operand starts on a cell. */
+    uint32_t aligned; /* Every operand starts on a vector. */
     gpu_address srcs[GPU_INLINE_SOURCES];
-} gpu_map_args;
+} gpu_add_args;
 
 /* How sums are stored: as the source's type, or as one that float32 sums are handed to or from between passes. */
 #define GPU_AS_SOURCE 0
@@ -168,7 +168,7 @@ typedef struct {
 
 #define GPU_STEPS_AT_ONCE 4 /* Loads that a thread has in flight. */
 
-/* The source's innermost axis is counted in cells. The kept axes then number the columns, and the reduced axes the
+/* The source's innermost axis is counted in vectors. The kept axes then number the columns, and the reduced axes the
  * steps of each column's sum. A team of threads shares a column, and the steps may be cut into splits, each with its
  * own blocks and its own copy of dst. A kept axis's dst_stride counts elements. */
 typedef struct {
@@ -179,7 +179,7 @@ typedef struct {
     uint32_t team_size;     /* A power of two. */
     uint32_t team_adjacent; /* Neighbouring threads take neighbouring steps, or else neighbouring columns. */
     uint32_t row_reduced;   /* Whether the innermost axis is reduced. */
-    uint32_t aligned;       /* Every row is whole, aligned cells. */
+    uint32_t aligned;       /* Every row is whole, aligned vectors. */
     uint32_t store_as;
     uint32_t function, type, reads_keys; /* For fold. */
     uint32_t n_kept, n_reduced;

@@ -28,7 +28,7 @@ DEVICE uint32_t find_piece(PARAM const gpu_copy_args *args, bytes table, uint32_
     return low;
 }
 
-/* Bytes [begin, end) of a cell at the edge of a ragged row. src stands for the cell's start, or is the element that
+/* Bytes [begin, end) of a vector at the edge of a ragged row. src stands for the vector's start, or is the element that
  * repeats. */
 DEVICE void copy_edge(bytes dst, bytes src, uint32_t src_bytes, int begin, int end) {
     for (int i = begin; i < end; i++)
@@ -57,7 +57,7 @@ DEVICE void INDEXED(copy_units)(PARAM const gpu_copy_args *args, bytes axes, gpu
     if (first >= (INDEX)piece.n_units)
         return;
     INDEXED(position) at[GPU_UNITS_PER_THREAD(1)];
-    cell units[GPU_UNITS_PER_THREAD(1)];
+    vec units[GPU_UNITS_PER_THREAD(1)];
     INDEXED(locate_units)(at, n, args, axes, piece, first);
     if (piece.src_bytes == (uint32_t)width) {
         EACH_UNIT(k, n) { units[k] = load_unit(src + at[k].src, width); }
@@ -73,33 +73,33 @@ DEVICE void INDEXED(copy_units)(PARAM const gpu_copy_args *args, bytes axes, gpu
 
 DEVICE void INDEXED(copy_ragged)(PARAM const gpu_copy_args *args, bytes axes, gpu_piece piece, bytes dst, bytes src,
                                  uint32_t block) {
-    enum { N = GPU_UNITS_PER_THREAD(GPU_CELL_BYTES) };
+    enum { N = GPU_UNITS_PER_THREAD(GPU_VEC_BYTES) };
     const INDEX first = (INDEX)block * N * GPU_THREADS + THREAD;
     if (first >= (INDEX)piece.n_units)
         return;
-    const int repeats = piece.src_bytes != GPU_CELL_BYTES;
+    const int repeats = piece.src_bytes != GPU_VEC_BYTES;
     INDEXED(position) at[N];
-    skewed_cell cells[N];
+    skewed_vec vecs[N];
     int whole[N];
     INDEXED(locate_units)(at, N, args, axes, piece, first);
     UNROLL for (int k = 0; k < N; k++) {
-        const int skew = misalignment(dst + at[k].dst, GPU_CELL_BYTES);
-        const OFFSET before = (OFFSET)at[k].inner * GPU_CELL_BYTES - skew;
+        const int skew = misalignment(dst + at[k].dst, GPU_VEC_BYTES);
+        const OFFSET before = (OFFSET)at[k].inner * GPU_VEC_BYTES - skew;
         const OFFSET after = (OFFSET)piece.ragged_row_bytes - before;
         const int wanted = first + (INDEX)k * GPU_THREADS < (INDEX)piece.n_units;
         bytes from = src + (at[k].src - (repeats ? 0 : skew));
         at[k].dst -= skew;
-        whole[k] = wanted && before >= 0 && after >= GPU_CELL_BYTES;
-        cells[k] = not_skewed(zero_cell());
+        whole[k] = wanted && before >= 0 && after >= GPU_VEC_BYTES;
+        vecs[k] = not_skewed(zero_vec());
         if (whole[k])
-            cells[k] = repeats ? not_skewed(load_repeated(from, (int)piece.src_bytes)) : load_skewed(from, 1);
+            vecs[k] = repeats ? not_skewed(load_repeated(from, (int)piece.src_bytes)) : load_skewed(from, 1);
         else if (wanted)
             copy_edge(dst + at[k].dst, from, piece.src_bytes, before < 0 ? skew : 0,
-                      (int)SMALLER(after, GPU_CELL_BYTES));
+                      (int)SMALLER(after, GPU_VEC_BYTES));
     }
     UNROLL for (int k = 0; k < N; k++) {
         if (whole[k])
-            STORE(cell, dst + at[k].dst, straighten(cells[k]));
+            STORE(vec, dst + at[k].dst, straighten(vecs[k]));
     }
 }
 

@@ -28,7 +28,7 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
-typedef uint4 cell;
+typedef uint4 vec;
 
 #define high_half_32 __umulhi
 #define high_half_64 __umul64hi

@@ -7,7 +7,7 @@ DEVICE void INDEXED(gather_units)(PARAM const gpu_gather_args *args, bytes dst, 
         return;
     const INDEX row_bytes = (INDEX)args->row_bytes;
     INDEX to[GPU_UNITS_PER_THREAD(1)];
-    cell units[GPU_UNITS_PER_THREAD(1)];
+    vec units[GPU_UNITS_PER_THREAD(1)];
     EACH_UNIT(k, n) {
         const INDEX unit = SMALLER(first + (INDEX)k * GPU_THREADS, n_units - 1);
         const INDEX row = INDEXED(divide)(unit, args->row_units);

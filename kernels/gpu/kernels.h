@@ -8,14 +8,14 @@
  *     MEMORY(address)              a gpu_address as a pointer to bytes; only in a kernel's own body
  *     LOAD(type, p), STORE(type, p, value)    an aligned access to device memory
  *     UNROLL, NO_UNROLL            whether the loop that follows is unrolled
- *     cell                         16 aligned bytes, as the uint32_t members x, y, z and w
+ *     vector                         16 aligned bytes, as the uint32_t members x, y, z and w
  *     high_half_32 and _64, float_from_bits, bits_from_float, the same for double, float_from_half, half_from_float
  *     root_of_float, root_of_double           correctly rounded square roots
  *
- * It may define LARGE_KERNEL, for one that needs many registers, and GPU_FAMILY to get only those kernels. C has no
+ * It may define LARGE_KERNEL, for one that needs many registers, and GPU_SET to get only those kernels. C has no
  * templates, so a file with variants is included once for each. */
 #include "kernels/gpu/args.h"
-#include "kernels/gpu/cell.h"
+#include "kernels/gpu/vec.h"
 #include "kernels/scalar.h"
 
 #include "kernels/gpu/floats.h"
@@ -27,10 +27,10 @@
 #define KERNEL_32 KERNEL
 #define KERNEL_64 LARGE_KERNEL
 
-#ifdef GPU_FAMILY
-#define WANTED(family) (GPU_FAMILY == GPU_FAMILY_##family)
+#ifdef GPU_SET
+#define WANTED(set) (GPU_SET == GPU_SET_##set)
 #else
-#define WANTED(family) 1
+#define WANTED(set) 1
 #endif
 
 #define JOIN_EXPANDED(a, b) a##_##b
@@ -54,7 +54,7 @@ typedef int64_t offset_64;
 #undef INDEX_BITS
 
 #if WANTED(move)
-#include "kernels/gpu/weave.h"
+#include "kernels/gpu/interleave.h"
 
 #include "kernels/gpu/transpose.h"
 #define INDEX_BITS 32
@@ -71,7 +71,7 @@ typedef int64_t offset_64;
 #include "kernels/gpu/quad.h"
 
 #include "kernels/gpu/apply.h"
-#include "kernels/gpu/fold.h"
+#include "kernels/gpu/reduce_keys.h"
 #endif
 
 #if WANTED(b8)
@@ -79,7 +79,7 @@ typedef int64_t offset_64;
 #define BYTES 1
 #define SUM uint32_t
 #define ADD(a, b) ((a) | (b))
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 /* Wrapping addition is the same for signed and unsigned integers. */
@@ -87,28 +87,28 @@ typedef int64_t offset_64;
 #define TYPE x8
 #define BYTES 1
 #define SUM uint32_t
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(x16)
 #define TYPE x16
 #define BYTES 2
 #define SUM uint32_t
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(x32)
 #define TYPE x32
 #define BYTES 4
 #define SUM uint32_t
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(x64)
 #define TYPE x64
 #define BYTES 8
 #define SUM uint64_t
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(f16)
@@ -118,7 +118,7 @@ typedef int64_t offset_64;
 #define SUMS_IN_FLOAT32
 #define DECODE(bits) float_from_half((uint16_t)(bits))
 #define ENCODE(sum) half_from_float(sum)
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(bf16)
@@ -128,7 +128,7 @@ typedef int64_t offset_64;
 #define SUMS_IN_FLOAT32
 #define DECODE(bits) float_from_bits((uint32_t)(bits) << 16)
 #define ENCODE(sum) bfloat_from_float(sum)
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(f32)
@@ -138,7 +138,7 @@ typedef int64_t offset_64;
 #define SUMS_IN_FLOAT32
 #define DECODE(bits) float_from_bits((uint32_t)(bits))
 #define ENCODE(sum) bits_from_float(sum)
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(f64)
@@ -148,6 +148,6 @@ typedef int64_t offset_64;
 #define SUMS_IN_FLOAT64
 #define DECODE(bits) double_from_bits(bits)
 #define ENCODE(sum) bits_from_double(sum)
-#include "kernels/gpu/arithmetic.h"
+#include "kernels/gpu/sums.h"
 #endif
 /* NOLINTEND(readability-duplicate-include) */

@@ -1,4 +1,4 @@
-/* The kernels as OpenCL C 1.2. The daemon embeds this with its includes pasted in, and builds a family at a time. */
+/* The kernels as OpenCL C 1.2. The daemon embeds this with its includes pasted in, and builds a set at a time. */
 #define GPU_OPENCL
 
 #pragma OPENCL FP_CONTRACT OFF
@@ -14,7 +14,7 @@ typedef uint uint32_t;
 typedef ulong uint64_t;
 typedef int int32_t;
 typedef long int64_t;
-typedef uint4 cell;
+typedef uint4 vec;
 
 /* A driver need only take 1 KiB of arguments, so the struct comes in a buffer. */
 #define SLOTS(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15) X(16)
@@ -62,7 +62,7 @@ DEVICE ushort half_from_float(float value) {
 }
 
 #include "kernels/gpu/args.h"
-#include "kernels/gpu/cell.h"
+#include "kernels/gpu/vec.h"
 
 /* Choices rather than an array of pointers, which a GPU would keep in memory. */
 DEVICE bytes resolve(gpu_address address SLOTS(SLOT_PARAMETER)) {

@@ -6,16 +6,16 @@
 #define EACH_OF_QUAD(i) UNROLL for (int i = 0; i < GPU_QUAD; i++) /* NOLINT(bugprone-macro-parentheses) */
 
 DEVICE int is_whole_quad(bytes p, int n, int width) {
-    return n >= GPU_QUAD && misalignment(p, SMALLER(GPU_QUAD * width, GPU_CELL_BYTES)) == 0;
+    return n >= GPU_QUAD && misalignment(p, SMALLER(GPU_QUAD * width, GPU_VEC_BYTES)) == 0;
 }
 
 DEVICE void load_narrow_quad(uint64_t *quad, bytes p, int width) {
-    const cell c = load_unit(p, GPU_QUAD * width);
+    const vec c = load_unit(p, GPU_QUAD * width);
     EACH_OF_QUAD(i) quad[i] = get_lane(c, i, width);
 }
 
 DEVICE void store_narrow_quad(bytes p, const uint64_t *quad, int width) {
-    cell c = zero_cell();
+    vec c = zero_vec();
     EACH_OF_QUAD(i) c = with_lane(c, i, width, quad[i]);
     store_unit(p, GPU_QUAD * width, c);
 }
@@ -25,7 +25,7 @@ DEVICE void load_quad(uint64_t *quad, bytes p, int n, int width) {
     if (!is_whole_quad(p, n, width)) {
         EACH_OF_QUAD(i) quad[i] = i < n ? load_lane(p + i * width, width) : 0;
     } else if (width == 8) {
-        const cell low = LOAD(cell, p), high = LOAD(cell, p + GPU_CELL_BYTES);
+        const vec low = LOAD(vec, p), high = LOAD(vec, p + GPU_VEC_BYTES);
         EACH_OF_QUAD(i) quad[i] = get_lane(i < 2 ? low : high, i % 2, 8);
     } else if (width == 4) {
         load_narrow_quad(quad, p, 4);
@@ -43,8 +43,8 @@ DEVICE void store_quad(bytes p, const uint64_t *quad, int n, int width) {
                 store_lane(p + i * width, width, quad[i]);
         }
     } else if (width == 8) {
-        STORE(cell, p, with_lane(with_lane(zero_cell(), 0, 8, quad[0]), 1, 8, quad[1]));
-        STORE(cell, p + GPU_CELL_BYTES, with_lane(with_lane(zero_cell(), 0, 8, quad[2]), 1, 8, quad[3]));
+        STORE(vec, p, with_lane(with_lane(zero_vec(), 0, 8, quad[0]), 1, 8, quad[1]));
+        STORE(vec, p + GPU_VEC_BYTES, with_lane(with_lane(zero_vec(), 0, 8, quad[2]), 1, 8, quad[3]));
     } else if (width == 4) {
         store_narrow_quad(p, quad, 4);
     } else if (width == 2) {

@@ -1,14 +1,15 @@
-/* Sums over any axes, for one TYPE and INDEX_BITS. There are no atomics, and cells are counted from the start of each
+/* Sums over any axes, for one TYPE and INDEX_BITS. There are no atomics, and vectors are counted from the start of each
  * row wherever that lies, so the order of the additions depends on the shape alone. */
 #define REDUCE(name) INDEXED(TYPED(name))
 #define STEPS_AT_ONCE GPU_STEPS_AT_ONCE
 
-/* What the row holds from its cell `inner` on, up to a cell. */
+/* What the row holds from its vector `inner` on, up to a vector. */
 DEVICE int REDUCE(bytes_from)(PARAM const gpu_reduce_args *args, INDEX inner) {
-    return (int)SMALLER((INDEX)args->row_bytes - inner * GPU_CELL_BYTES, GPU_CELL_BYTES);
+    return (int)SMALLER((INDEX)args->row_bytes - inner * GPU_VEC_BYTES, GPU_VEC_BYTES);
 }
 
-/* Adds steps `step`, `step + team_size`, ... of one column, whose cells hold `column_bytes` unless rows are reduced. */
+/* Adds steps `step`, `step + team_size`, ... of one column, whose vectors hold `column_bytes` unless rows are reduced.
+ */
 DEVICE void REDUCE(add_steps)(SUM *sums, PARAM const gpu_reduce_args *args, bytes column, int column_bytes, INDEX step,
                               INDEX end) {
     const INDEX stride = args->team_size;
@@ -23,19 +24,19 @@ DEVICE void REDUCE(add_steps)(SUM *sums, PARAM const gpu_reduce_args *args, byte
         }
         UNROLL for (int k = 0; k < STEPS_AT_ONCE; k++) at[k] = INDEXED(cross_axis)(at[k], args->reduced[last], 0, 1);
         if (args->aligned) {
-            cell cells[STEPS_AT_ONCE];
+            vec vecs[STEPS_AT_ONCE];
             UNROLL for (int k = 0; k < STEPS_AT_ONCE; k++) {
-                cells[k] = step + (INDEX)k * stride < end ? LOAD(cell, column + at[k].src) : zero_cell();
+                vecs[k] = step + (INDEX)k * stride < end ? LOAD(vec, column + at[k].src) : zero_vec();
             }
-            UNROLL for (int k = 0; k < STEPS_AT_ONCE; k++) TYPED(add_cell)(sums, cells[k]);
+            UNROLL for (int k = 0; k < STEPS_AT_ONCE; k++) TYPED(add_vec)(sums, vecs[k]);
             continue;
         }
-        cell cells[STEPS_AT_ONCE];
+        vec vecs[STEPS_AT_ONCE];
         UNROLL for (int k = 0; k < STEPS_AT_ONCE; k++) {
             const int n_bytes = args->row_reduced ? REDUCE(bytes_from)(args, at[k].inner) : column_bytes;
-            cells[k] = load_part(column + at[k].src, step + (INDEX)k * stride < end ? n_bytes : 0, BYTES);
+            vecs[k] = load_part(column + at[k].src, step + (INDEX)k * stride < end ? n_bytes : 0, BYTES);
         }
-        UNROLL for (int k = 0; k < STEPS_AT_ONCE; k++) TYPED(add_cell)(sums, cells[k]);
+        UNROLL for (int k = 0; k < STEPS_AT_ONCE; k++) TYPED(add_vec)(sums, vecs[k]);
     }
 }
 
@@ -99,7 +100,7 @@ INDEXED(KERNEL)(REDUCE(reduce), gpu_reduce_args) {
         return;
     }
 #endif
-    store_part(dst + output * BYTES, n_bytes, BYTES, TYPED(encode_cell)(sums));
+    store_part(dst + output * BYTES, n_bytes, BYTES, TYPED(encode_vec)(sums));
 }
 
 #undef REDUCE

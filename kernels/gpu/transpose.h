@@ -3,31 +3,31 @@
 #ifndef KERNELS_GPU_TRANSPOSE_H
 #define KERNELS_GPU_TRANSPOSE_H
 
-#define TURN_UNITS_PER_THREAD (GPU_TURN_UNITS / GPU_THREADS)
+#define TRANSPOSE_UNITS_PER_THREAD (GPU_TRANSPOSE_UNITS / GPU_THREADS)
 
 /* A spare unit after every 32 spreads a column over the banks of shared memory. */
-DEVICE uint32_t turn_slot(uint32_t unit) { return unit + unit / 32; }
+DEVICE uint32_t padded_index(uint32_t unit) { return unit + unit / 32; }
 
-DEVICE void put_in_tile(LOCAL cell *tile, uint32_t unit, int width, cell c) {
-    if (width == GPU_CELL_BYTES) {
-        tile[turn_slot(unit)] = c;
+DEVICE void put_in_tile(LOCAL vec *tile, uint32_t unit, int width, vec c) {
+    if (width == GPU_VEC_BYTES) {
+        tile[padded_index(unit)] = c;
     } else {
-        ((LOCAL uint32_t *)tile)[turn_slot(unit)] = c.x;
+        ((LOCAL uint32_t *)tile)[padded_index(unit)] = c.x;
         if (width == 8)
-            ((LOCAL uint32_t *)tile)[turn_slot(GPU_TURN_UNITS + unit)] = c.y;
+            ((LOCAL uint32_t *)tile)[padded_index(GPU_TRANSPOSE_UNITS + unit)] = c.y;
     }
 }
 
-DEVICE cell take_from_tile(LOCAL const cell *tile, uint32_t unit, int width) {
-    if (width == GPU_CELL_BYTES)
-        return tile[turn_slot(unit)];
+DEVICE vec take_from_tile(LOCAL const vec *tile, uint32_t unit, int width) {
+    if (width == GPU_VEC_BYTES)
+        return tile[padded_index(unit)];
     LOCAL const uint32_t *words = (LOCAL const uint32_t *)tile;
-    return make_cell(words[turn_slot(unit)], width == 8 ? words[turn_slot(GPU_TURN_UNITS + unit)] : 0, 0, 0);
+    return make_vec(words[padded_index(unit)], width == 8 ? words[padded_index(GPU_TRANSPOSE_UNITS + unit)] : 0, 0, 0);
 }
 
 KERNEL(transpose, gpu_transpose_args) {
-    SHARED(cell, tile, GPU_TURN_UNITS + GPU_TURN_UNITS / 32);
-    const uint32_t across = args->column_bits, down = GPU_TURN_BITS - across;
+    SHARED(vec, tile, GPU_TRANSPOSE_UNITS + GPU_TRANSPOSE_UNITS / 32);
+    const uint32_t across = args->column_bits, down = GPU_TRANSPOSE_BITS - across;
     const int width = (int)args->unit_bytes;
     position_64 at = cross_axis_64(start_at_64(BLOCK), args->axes[0], 1, 0);
     const uint64_t n_columns = args->n_columns - (at.inner << across);
@@ -36,17 +36,17 @@ KERNEL(transpose, gpu_transpose_args) {
     NO_UNROLL for (uint32_t i = 2; i < args->n_axes; i++) at = cross_axis_64(at, args->axes[i], 0, 0);
     bytes dst = MEMORY(args->dst) + at.dst, src = MEMORY(args->src) + at.src;
 
-    cell units[TURN_UNITS_PER_THREAD];
-    UNROLL for (int k = 0; k < TURN_UNITS_PER_THREAD; k++) {
-        const uint32_t row = nth_cell(k) >> across, column = nth_cell(k) - (row << across);
-        units[k] = zero_cell();
+    vec units[TRANSPOSE_UNITS_PER_THREAD];
+    UNROLL for (int k = 0; k < TRANSPOSE_UNITS_PER_THREAD; k++) {
+        const uint32_t row = nth_vec(k) >> across, column = nth_vec(k) - (row << across);
+        units[k] = zero_vec();
         if (row < n_rows && column < n_columns)
             units[k] = load_unit(src + (row * args->src_step + column * args->unit_bytes), width);
     }
-    UNROLL for (int k = 0; k < TURN_UNITS_PER_THREAD; k++) put_in_tile(tile, nth_cell(k), width, units[k]);
+    UNROLL for (int k = 0; k < TRANSPOSE_UNITS_PER_THREAD; k++) put_in_tile(tile, nth_vec(k), width, units[k]);
     BARRIER();
-    UNROLL for (int k = 0; k < TURN_UNITS_PER_THREAD; k++) {
-        const uint32_t column = nth_cell(k) >> down, row = nth_cell(k) - (column << down);
+    UNROLL for (int k = 0; k < TRANSPOSE_UNITS_PER_THREAD; k++) {
+        const uint32_t column = nth_vec(k) >> down, row = nth_vec(k) - (column << down);
         if (row < n_rows && column < n_columns)
             store_unit(dst + (column * args->dst_step + row * args->unit_bytes), width,
                        take_from_tile(tile, (row << across) + column, width));

@@ -41,7 +41,7 @@ DEVICE unsigned char *MEMORY(uint64_t address) { return (unsigned char *)address
 typedef struct {
     alignas(16) uint32_t x;
     uint32_t y, z, w;
-} cell;
+} vec;
 
 DEVICE uint32_t high_half_32(uint32_t a, uint32_t b) { return (uint32_t)((uint64_t)a * b >> 32); }
 DEVICE uint64_t high_half_64(uint64_t a, uint64_t b) { return (uint64_t)((unsigned __int128)a * b >> 64); }

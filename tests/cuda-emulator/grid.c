@@ -115,7 +115,7 @@ void *grid_access(const void *address, size_t size, size_t alignment, bool is_st
                  is_allowed ? "at a misaligned address"
                  : bytes    ? "in read-only memory"
                             : "outside device memory");
-    static cell harmless[16];
+    static vec harmless[16];
     return memset(harmless, 0, sizeof harmless);
 }
 

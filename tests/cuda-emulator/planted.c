@@ -17,8 +17,8 @@ KERNEL(planted_shift, planted_args) {
     STORE(uint32_t, MEMORY(args->dst) + 4 * THREAD, THREAD ? words[THREAD - 1] : 0);
 }
 
-/* Copies a cell for each thread. With a bug, neighbouring threads take distant cells. */
+/* Copies a vector for each thread. With a bug, neighbouring threads take distant vectors. */
 KERNEL(planted_copy, planted_args) {
     const uint32_t i = args->bug ? THREAD % 16 * 16 + THREAD / 16 : THREAD;
-    STORE(cell, MEMORY(args->dst) + i * sizeof(cell), LOAD(cell, MEMORY(args->src) + i * sizeof(cell)));
+    STORE(vec, MEMORY(args->dst) + i * sizeof(vec), LOAD(vec, MEMORY(args->src) + i * sizeof(vec)));
 }

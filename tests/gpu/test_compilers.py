@@ -89,7 +89,7 @@ def test_the_opencl_declarations_match_the_headers():
 
 def test_the_opencl_kernels_compile_for_an_amd_gpu_with_wide_accesses_and_no_spills():
     """PoCL builds them without unrolling, so this is the only look at what a GPU is given."""
-    flags = "-x cl -cl-std=CL1.2 -target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -O3 -S -o - -DGPU_FAMILY=0"
+    flags = "-x cl -cl-std=CL1.2 -target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -O3 -S -o - -DGPU_SET=0"
     source = BUILD / "generated/embedded/kernels.cl"
     prelude = Path(__file__).with_name("amdgcn.h")
     assembly = succeeds(run([need_program("clang"), *flags.split(), "-include", prelude, source], {}))

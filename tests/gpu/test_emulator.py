@@ -109,7 +109,7 @@ def test_an_overrun_of_four_bytes_is_a_fault(drive, capfd):
     assert "planted_copy: thread 255 of block 0 stores 16 bytes outside device memory" in capfd.readouterr().err
 
 
-def test_a_misaligned_cell_is_a_fault(drive):
+def test_a_misaligned_vector_is_a_fault(drive):
     assert drive(copy(dst_bytes=32 * N_THREADS, skew=8)) == MISALIGNED_ADDRESS
 
 

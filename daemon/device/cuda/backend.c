@@ -9,7 +9,7 @@ _Static_assert((int)GPU_GRANULE_BYTES == (int)TD_CUDA_GRANULE_BYTES, "the pool's
 
 cuda_backend *cuda_backend_of(gpu_backend *b) { return container_of(b, cuda_backend, backend); }
 
-td_code cuda_excuse(td_code code, td_status *st) {
+td_code cuda_as_shortage(td_code code, td_status *st) {
     if (code == TD_INTERNAL && td_cuda.cuCtxSynchronize() == CUDA_SUCCESS)
         return st->code = TD_RESOURCE_EXHAUSTED;
     return code;
@@ -72,11 +72,11 @@ static td_code allocate(gpu_backend *b, gpu_memory *memory, td_status *st) {
         const td_code code = allocate_shareable(c, memory, st);
         c->has_shared |= code == TD_OK;
         if (c->has_shared || code == TD_RESOURCE_EXHAUSTED)
-            return cuda_excuse(code, st);
+            return cuda_as_shortage(code, st);
         c->can_share = false; /* A sandbox may refuse what the attributes promise. */
     }
     CUdeviceptr address;
-    TD_TRY(cuda_excuse(TD_CUDA(st, cuMemAlloc, &address, memory->size), st));
+    TD_TRY(cuda_as_shortage(TD_CUDA(st, cuMemAlloc, &address, memory->size), st));
     memory->address = address;
     return TD_OK;
 }
@@ -119,8 +119,8 @@ static void close_device(gpu_backend *b) {
 
 gpu_backend *cuda_backend_new(CUdevice id) {
     static const gpu_backend_methods methods = {
-        open_device, allocate,      release,     close_device, cuda_stream_new, cuda_stream_free, cuda_prepare,
-        cuda_upload, cuda_download, cuda_launch, cuda_mark,    cuda_wait,       export_memory};
+        open_device, allocate,      release,     close_device,   cuda_stream_new, cuda_stream_free, cuda_prepare,
+        cuda_upload, cuda_download, cuda_launch, cuda_set_fence, cuda_wait,       export_memory};
     cuda_backend *c = malloc(sizeof *c);
     if (!c)
         return NULL;

@@ -15,7 +15,7 @@ enum { POLL_NS = 200000 };
 typedef struct {
     gpu_stream stream;
     CUstream handle;
-    CUevent marks[GPU_N_MARKS];
+    CUevent fences[GPU_N_FENCES];
     CUfunction functions[GPU_N_KERNELS];
     CUevent start; /* Only if launches are timed. */
     size_t n_timed;
@@ -25,9 +25,9 @@ static cuda_stream *stream_of(gpu_stream *stream) { return container_of(stream, 
 
 void cuda_stream_free(gpu_stream *stream) {
     cuda_stream *s = stream_of(stream);
-    for (int i = 0; i < GPU_N_MARKS; i++)
-        if (s->marks[i])
-            td_cuda.cuEventDestroy(s->marks[i]);
+    for (int i = 0; i < GPU_N_FENCES; i++)
+        if (s->fences[i])
+            td_cuda.cuEventDestroy(s->fences[i]);
     if (s->start)
         td_cuda.cuEventDestroy(s->start);
     if (s->handle)
@@ -44,8 +44,8 @@ static td_code stream_init(cuda_stream *s, size_t pinned_bytes, td_status *st) {
     TD_TRY(TD_CUDA(st, cuMemHostAlloc, &pinned, pinned_bytes, 0));
     s->stream.pinned = pinned;
     TD_TRY(TD_CUDA(st, cuStreamCreate, &s->handle, CU_STREAM_NON_BLOCKING));
-    for (int i = 0; i < GPU_N_MARKS; i++)
-        TD_TRY(TD_CUDA(st, cuEventCreate, &s->marks[i],
+    for (int i = 0; i < GPU_N_FENCES; i++)
+        TD_TRY(TD_CUDA(st, cuEventCreate, &s->fences[i],
                        CU_EVENT_BLOCKING_SYNC | (is_timed ? 0 : CU_EVENT_DISABLE_TIMING)));
     return is_timed ? TD_CUDA(st, cuEventCreate, &s->start, 0) : TD_OK;
 }
@@ -57,19 +57,19 @@ td_code cuda_stream_new(gpu_stream **out, gpu_backend *b, size_t pinned_bytes, t
     s->stream.backend = b;
     if (stream_init(s, pinned_bytes, st) != TD_OK) {
         cuda_stream_free(&s->stream);
-        return cuda_excuse(st->code, st);
+        return cuda_as_shortage(st->code, st);
     }
     *out = &s->stream;
     return TD_OK;
 }
 
 /* The driver loads a kernel when it is looked up, which takes device memory. That must not come between two jobs. */
-td_code cuda_prepare(gpu_stream *stream, int family, td_status *st) {
+td_code cuda_prepare(gpu_stream *stream, int set, td_status *st) {
     CUmodule module = cuda_backend_of(stream->backend)->module;
     CUfunction *functions = stream_of(stream)->functions;
     for (int i = 0; i < GPU_N_KERNELS; i++)
-        if (gpu_kernels[i].family == family)
-            TD_TRY(cuda_excuse(TD_CUDA(st, cuModuleGetFunction, &functions[i], module, gpu_kernels[i].name), st));
+        if (gpu_kernels[i].set == set)
+            TD_TRY(cuda_as_shortage(TD_CUDA(st, cuModuleGetFunction, &functions[i], module, gpu_kernels[i].name), st));
     return TD_OK;
 }
 
@@ -99,14 +99,14 @@ static td_code log_time(cuda_stream *s, CUevent end, td_status *st) {
     return TD_OK;
 }
 
-td_code cuda_mark(gpu_stream *stream, int mark, td_status *st) {
+td_code cuda_set_fence(gpu_stream *stream, int fence, td_status *st) {
     cuda_stream *s = stream_of(stream);
-    TD_TRY(TD_CUDA(st, cuEventRecord, s->marks[mark], s->handle));
-    return s->n_timed ? log_time(s, s->marks[mark], st) : TD_OK;
+    TD_TRY(TD_CUDA(st, cuEventRecord, s->fences[fence], s->handle));
+    return s->n_timed ? log_time(s, s->fences[fence], st) : TD_OK;
 }
 
-td_code cuda_wait(gpu_stream *stream, int mark, td_status *st) {
-    CUevent event = stream_of(stream)->marks[mark];
+td_code cuda_wait(gpu_stream *stream, int fence, td_status *st) {
+    CUevent event = stream_of(stream)->fences[fence];
     const uint64_t deadline = uv_hrtime() + (td_cores_are_rationed() ? 0 : POLL_NS);
     do {
         const CUresult result = td_cuda.cuEventQuery(event);

@@ -11,20 +11,20 @@
 #include <stdbool.h>
 
 typedef enum {
-#define GPU_KERNEL_ID(family, name, type) GPU_KERNEL_##name,
+#define GPU_KERNEL_ID(set, name, type) GPU_KERNEL_##name,
     GPU_KERNELS(GPU_KERNEL_ID) GPU_N_KERNELS
 #undef GPU_KERNEL_ID
 } gpu_kernel;
 
 typedef struct {
     const char *name;
-    int family;
+    int set;
     size_t args_bytes;
 } gpu_kernel_info;
 
 extern const gpu_kernel_info gpu_kernels[GPU_N_KERNELS];
 
-/* One allocation of the driver's, aligned to a cell at least. */
+/* One allocation of the driver's, aligned to a vector at least. */
 typedef struct {
     size_t size;
     gpu_address address; /* 0 if the driver has no addresses. */
@@ -47,7 +47,7 @@ typedef struct {
     size_t n_slots;
 } gpu_launch;
 
-enum { GPU_N_MARKS = 2 };
+enum { GPU_N_FENCES = 2 };
 
 typedef struct gpu_backend gpu_backend;
 
@@ -69,16 +69,16 @@ typedef struct {
 
     td_code (*stream_new)(gpu_stream **out, gpu_backend *b, size_t pinned_bytes, td_status *st);
     void (*stream_free)(gpu_stream *s);
-    /* Comes before the stream's first launch of a kernel in this family. */
-    td_code (*prepare)(gpu_stream *s, int family, td_status *st);
+    /* Comes before the stream's first launch of a kernel in this set. */
+    td_code (*prepare)(gpu_stream *s, int set, td_status *st);
     td_code (*upload)(gpu_stream *s, gpu_place to, const void *pinned, size_t size, td_status *st);
     td_code (*download)(gpu_stream *s, void *pinned, gpu_place from, size_t size, td_status *st);
     /* The launch need not outlive the call. */
     td_code (*launch)(gpu_stream *s, const gpu_launch *launch, td_status *st);
-    /* Moves a mark to the end of the commands so far. */
-    td_code (*mark)(gpu_stream *s, int mark, td_status *st);
-    /* Blocks until the commands before the mark have run. */
-    td_code (*wait)(gpu_stream *s, int mark, td_status *st);
+    /* Moves a fence to the end of the commands so far. */
+    td_code (*set_fence)(gpu_stream *s, int fence, td_status *st);
+    /* Blocks until the commands before the fence have run. */
+    td_code (*wait)(gpu_stream *s, int fence, td_status *st);
 
     /* Called like `allocate`. The memory then outlives `release` for as long as another process has it. May be NULL. */
     td_code (*export_memory)(gpu_backend *b, const gpu_memory *memory, int *descriptor, td_status *st);

@@ -38,14 +38,14 @@ static void free_buffer(buffer *freed) {
     pthread_mutex_lock(&g->lock);
     list_append(&g->freed, &b->freed_link);
     if (!g->is_sweeping)
-        pthread_cond_signal(&g->lanes[GPU_MAIN_LANE].wake);
+        pthread_cond_signal(&g->workers[GPU_MAIN_WORKER].wake);
     g->is_sweeping = true;
     pthread_mutex_unlock(&g->lock);
 }
 
-static int start_lane(gpu_lane *lane) {
-    const int error = lane->is_running ? 0 : pthread_create(&lane->thread, NULL, gpu_lane_main, lane);
-    lane->is_running = error == 0;
+static int start_worker(gpu_worker *worker) {
+    const int error = worker->is_running ? 0 : pthread_create(&worker->thread, NULL, gpu_worker_main, worker);
+    worker->is_running = error == 0;
     return error;
 }
 
@@ -63,17 +63,17 @@ static bool submit(device *d, device_work *work) {
         return true;
     const size_t moved =
         transfer_bytes(work->uploads, work->n_uploads) + transfer_bytes(work->downloads, work->n_downloads);
-    gpu_lane *lane = &g->lanes[moved > GPU_STAGE_BYTES ? GPU_TRANSFER_LANE : GPU_MAIN_LANE];
-    int error = start_lane(&g->lanes[GPU_MAIN_LANE]);
-    if (error || (error = start_lane(lane))) {
+    gpu_worker *worker = &g->workers[moved > GPU_STAGE_BYTES ? GPU_TRANSFER_WORKER : GPU_MAIN_WORKER];
+    int error = start_worker(&g->workers[GPU_MAIN_WORKER]);
+    if (error || (error = start_worker(worker))) {
         td_status_set(&work->status, TD_RESOURCE_EXHAUSTED, "cannot start a thread for %s: %s", d->name,
                       strerror(error));
         return true;
     }
     pthread_mutex_lock(&g->lock);
-    list_append(&lane->works, &work->done.link);
+    list_append(&worker->works, &work->done.link);
     pthread_mutex_unlock(&g->lock);
-    pthread_cond_signal(&lane->wake);
+    pthread_cond_signal(&worker->wake);
     return false;
 }
 
@@ -90,10 +90,10 @@ static void close_device(device *d) {
     pthread_mutex_lock(&g->lock);
     g->is_closing = true;
     pthread_mutex_unlock(&g->lock);
-    for (gpu_lane *lane = g->lanes; lane < g->lanes + GPU_N_LANES; lane++) {
-        pthread_cond_signal(&lane->wake);
-        if (lane->is_running)
-            pthread_join(lane->thread, NULL);
+    for (gpu_worker *worker = g->workers; worker < g->workers + GPU_N_WORKERS; worker++) {
+        pthread_cond_signal(&worker->wake);
+        if (worker->is_running)
+            pthread_join(worker->thread, NULL);
     }
     gpu_collect_freed(g);
     gpu_pool_deinit(&g->pool);
@@ -122,9 +122,9 @@ device *gpu_new(gpu_backend *backend, size_t device_bytes, const device_options 
                .driver_lock = PTHREAD_MUTEX_INITIALIZER};
     list_init(&g->freed);
     gpu_pool_init(&g->pool, backend, gpu_switch_is_on("exact"));
-    for (gpu_lane *lane = g->lanes; lane < g->lanes + GPU_N_LANES; lane++) {
-        *lane = (gpu_lane){.gpu = g, .wake = PTHREAD_COND_INITIALIZER};
-        list_init(&lane->works);
+    for (gpu_worker *worker = g->workers; worker < g->workers + GPU_N_WORKERS; worker++) {
+        *worker = (gpu_worker){.gpu = g, .wake = PTHREAD_COND_INITIALIZER};
+        list_init(&worker->works);
     }
     return &g->device;
 }

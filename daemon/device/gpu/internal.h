@@ -1,4 +1,4 @@
-/* What gpu.c, on the loop thread, shares with the lanes. */
+/* What gpu.c, on the loop thread, shares with the workers. */
 #ifndef DAEMON_DEVICE_GPU_INTERNAL_H
 #define DAEMON_DEVICE_GPU_INTERNAL_H
 
@@ -9,7 +9,7 @@
 typedef struct {
     buffer buffer; /* Its memory's `base` is a gpu_place of the pool's. */
     size_t charge;
-    bool is_fresh; /* Only while a lane looks into a failure. */
+    bool is_fresh; /* Only while a worker looks into a failure. */
     list freed_link;
     size_t limit_bytes; /* The budget that it was charged under, with any overdraft. */
 } gpu_buffer;
@@ -17,8 +17,8 @@ typedef struct {
 typedef struct gpu gpu;
 
 /* A thread with a stream. It runs one work at a time to its end, so works need no ordering on the device. Long
- * transfers have a lane of their own, where they overlap other clients' kernels and delay none. */
-enum { GPU_MAIN_LANE, GPU_TRANSFER_LANE, GPU_N_LANES };
+ * transfers have a worker of their own, where they overlap other clients' kernels and delay none. */
+enum { GPU_MAIN_WORKER, GPU_TRANSFER_WORKER, GPU_N_WORKERS };
 typedef struct {
     gpu *gpu;
     pthread_t thread;
@@ -28,18 +28,18 @@ typedef struct {
 
     gpu_queue queue; /* These are the thread's own. They are made for its first work. */
     gpu_tables *tables;
-    unsigned prepared_families;
-} gpu_lane;
+    unsigned prepared_sets;
+} gpu_worker;
 
 struct gpu {
     device device;
     gpu_backend *backend;
     mailbox *mailbox;
-    gpu_lane lanes[GPU_N_LANES];
+    gpu_worker workers[GPU_N_WORKERS];
 
-    pthread_mutex_t lock; /* Never held in the driver. For the lanes' works, and these: */
+    pthread_mutex_t lock; /* Never held in the driver. For the workers' works, and these: */
     list freed;           /* Buffers whose memory has yet to go back to the pool. */
-    bool is_sweeping;     /* The main lane will look at `freed` without being woken. */
+    bool is_sweeping;     /* The main worker will look at `freed` without being woken. */
     bool is_closing;
     td_status failure; /* Why every work fails, once one has failed for good. */
 
@@ -48,8 +48,8 @@ struct gpu {
     gpu_pool pool;
 };
 
-void *gpu_lane_main(void *context); /* Takes a gpu_lane. */
-/* The caller holds driver_lock, or the lanes have ended. */
+void *gpu_worker_main(void *context); /* Takes a gpu_worker. */
+/* The caller holds driver_lock, or the workers have ended. */
 void gpu_collect_freed(gpu *g);
 
 #endif

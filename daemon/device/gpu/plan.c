@@ -6,11 +6,11 @@
 _Static_assert(sizeof(gpu_tables) <= GPU_TABLE_BYTES, "any table fits on the device");
 _Static_assert(GPU_MAX_AXES > JOB_MAX_AXES, "a copy adds an axis for the bytes of an element");
 
-const gpu_arithmetic *gpu_arithmetic_of(td_dtype dtype) {
+const gpu_sum_kernels *gpu_sum_kernels_of(td_dtype dtype) {
 #define ROW(type)                                                                                                      \
-    { GPU_FAMILY_##type, GPU_KERNEL_map_##type, GPU_KERNEL_reduce_##type##_32, GPU_KERNEL_reduce_##type##_64 }
-    static const gpu_arithmetic integers[] = {ROW(x8), ROW(x16), ROW(x32), ROW(x64)};
-    static const gpu_arithmetic b8 = ROW(b8), f16 = ROW(f16), bf16 = ROW(bf16), f32 = ROW(f32), f64 = ROW(f64);
+    { GPU_SET_##type, GPU_KERNEL_add_##type, GPU_KERNEL_reduce_##type##_32, GPU_KERNEL_reduce_##type##_64 }
+    static const gpu_sum_kernels integers[] = {ROW(x8), ROW(x16), ROW(x32), ROW(x64)};
+    static const gpu_sum_kernels b8 = ROW(b8), f16 = ROW(f16), bf16 = ROW(bf16), f32 = ROW(f32), f64 = ROW(f64);
 #undef ROW
     switch (dtype) {
     case TD_BOOL:
@@ -36,26 +36,26 @@ gpu_divider gpu_divider_of(uint64_t size) {
 }
 
 /* Adds as many sources as one launch can take, from `next` on, over a range of bytes. Returns where it stopped. */
-static size_t launch_map(gpu_queue *q, gpu_tables *tables, const job_map *map, size_t next, size_t start, size_t size) {
+static size_t launch_add(gpu_queue *q, gpu_tables *tables, const job_map *map, size_t next, size_t start, size_t size) {
     const gpu_address carry = gpu_queue_address(q, gpu_queue_partials(q));
-    gpu_map_args args = {.dst = gpu_queue_address(q, gpu_place_at(gpu_place_of(map->dst), start)),
+    gpu_add_args args = {.dst = gpu_queue_address(q, gpu_place_at(gpu_place_of(map->dst), start)),
                          .carry_in = next > 0 ? carry : 0,
                          .size_bytes = size};
     gpu_address all = args.dst;
     for (; next < map->n_srcs && args.n_srcs < GPU_MAX_SOURCES && gpu_queue_has_room(q, 1); next++)
         all |= tables->sources[args.n_srcs++] =
             gpu_queue_address(q, gpu_place_at(gpu_place_of(map->srcs[next]), start));
-    args.aligned = all % GPU_CELL_BYTES == 0;
+    args.aligned = all % GPU_VEC_BYTES == 0;
     args.carry_out = next < map->n_srcs ? carry : 0;
     if (args.n_srcs <= GPU_INLINE_SOURCES)
         memcpy(args.srcs, tables->sources, args.n_srcs * sizeof *args.srcs);
     else
         args.src_table = gpu_queue_table(q, 0, tables->sources, args.n_srcs * sizeof *args.srcs);
-    gpu_queue_launch(q, gpu_arithmetic_of(map->dtype)->map, gpu_ceil_div(size, GPU_MAP_BLOCK_BYTES), &args);
+    gpu_queue_launch(q, gpu_sum_kernels_of(map->dtype)->add, gpu_ceil_div(size, GPU_ADD_BLOCK_BYTES), &args);
     return next;
 }
 
-static void plan_map(gpu_queue *q, gpu_tables *tables, const job_map *map) {
+static void plan_add(gpu_queue *q, gpu_tables *tables, const job_map *map) {
     const size_t element_bytes = td_dtype_size(map->dtype), size = (size_t)map->count * element_bytes;
     const bool has_addresses = q->scratch.address != 0;
     size_t range = size;
@@ -63,7 +63,7 @@ static void plan_map(gpu_queue *q, gpu_tables *tables, const job_map *map) {
         range = GPU_PARTIALS_BYTES / gpu_max(element_bytes, sizeof(uint32_t)) * element_bytes;
     for (size_t start = 0; start < size; start += range)
         for (size_t next = 0; next < map->n_srcs;)
-            next = launch_map(q, tables, map, next, start, gpu_min(range, size - start));
+            next = launch_add(q, tables, map, next, start, gpu_min(range, size - start));
 }
 
 static void plan_gather(gpu_queue *q, const job_gather *gather) {
@@ -89,31 +89,31 @@ static void plan_gather(gpu_queue *q, const job_gather *gather) {
 }
 
 /* Asking for the float64 sums too is what refuses a job on a device that has no such arithmetic. */
-static unsigned apply_families(const job_map *map) {
+static unsigned apply_sets(const job_map *map) {
     const bool has_doubles = map->dtype == TD_FLOAT64 || map->dtype == TD_COMPLEX128 || map->cast_from == TD_FLOAT64;
-    return 1U << GPU_FAMILY_math | (has_doubles ? 1U << GPU_FAMILY_f64 : 0);
+    return 1U << GPU_SET_math | (has_doubles ? 1U << GPU_SET_f64 : 0);
 }
 
-unsigned gpu_plan_families(const job *j) {
+unsigned gpu_plan_sets(const job *j) {
     if (j->kind == JOB_MAP)
-        return job_map_is_plain_sum(&j->map) ? 1U << gpu_arithmetic_of(j->map.dtype)->family : apply_families(&j->map);
+        return job_map_is_plain_sum(&j->map) ? 1U << gpu_sum_kernels_of(j->map.dtype)->set : apply_sets(&j->map);
     if (j->kind != JOB_REDUCE)
-        return 1U << GPU_FAMILY_move;
-    if (gpu_is_fold(&j->reduce))
-        return 1U << GPU_FAMILY_math;
+        return 1U << GPU_SET_move;
+    if (gpu_reduces_keys(&j->reduce))
+        return 1U << GPU_SET_math;
     const bool is_half = j->reduce.dtype == TD_FLOAT16 || j->reduce.dtype == TD_BFLOAT16;
-    return 1U << gpu_arithmetic_of(j->reduce.dtype)->family | (is_half ? 1U << GPU_FAMILY_f32 : 0);
+    return 1U << gpu_sum_kernels_of(j->reduce.dtype)->set | (is_half ? 1U << GPU_SET_f32 : 0);
 }
 
 void gpu_plan(gpu_queue *q, gpu_tables *tables, const job *j) {
     switch (j->kind) {
     case JOB_COPY:
-        if (!gpu_plan_weave(q, tables, &j->copy) && !gpu_plan_transpose(q, &j->copy))
+        if (!gpu_plan_interleave(q, tables, &j->copy) && !gpu_plan_transpose(q, &j->copy))
             gpu_plan_copy(q, tables, &j->copy);
         break;
     case JOB_MAP:
         if (job_map_is_plain_sum(&j->map))
-            plan_map(q, tables, &j->map);
+            plan_add(q, tables, &j->map);
         else
             gpu_plan_apply(q, &j->map);
         break;

@@ -17,8 +17,8 @@ typedef union {
     gpu_address sources[GPU_MAX_SOURCES];
 } gpu_tables;
 
-/* A bit for each family of kernels that the job may launch. */
-unsigned gpu_plan_families(const job *j);
+/* A bit for each set of kernels that the job may launch. */
+unsigned gpu_plan_sets(const job *j);
 /* The `base` of each allocation points to its gpu_place. */
 void gpu_plan(gpu_queue *q, gpu_tables *tables, const job *j);
 
@@ -26,21 +26,21 @@ void gpu_plan(gpu_queue *q, gpu_tables *tables, const job *j);
 
 void gpu_plan_copy(gpu_queue *q, gpu_tables *tables, const job_copy *copy);
 /* False, with nothing done, unless the pieces are narrow matrices that make up a wide one. */
-bool gpu_plan_weave(gpu_queue *q, gpu_tables *tables, const job_copy *copy);
+bool gpu_plan_interleave(gpu_queue *q, gpu_tables *tables, const job_copy *copy);
 /* False, with nothing done, unless the copy transposes matrices of aligned units that suit a tile. */
 bool gpu_plan_transpose(gpu_queue *q, const job_copy *copy);
 void gpu_plan_apply(gpu_queue *q, const job_map *map);
 /* Whether a reduction is for the fold kernel. The others are sums. */
-bool gpu_is_fold(const job_reduce *reduce);
+bool gpu_reduces_keys(const job_reduce *reduce);
 void gpu_plan_reduce(gpu_queue *q, const job_reduce *reduce);
 
 /* The kernels that add one dtype. */
 typedef struct {
-    int family;
-    gpu_kernel map, reduce_32, reduce_64;
-} gpu_arithmetic;
+    int set;
+    gpu_kernel add, reduce_32, reduce_64;
+} gpu_sum_kernels;
 
-const gpu_arithmetic *gpu_arithmetic_of(td_dtype dtype);
+const gpu_sum_kernels *gpu_sum_kernels_of(td_dtype dtype);
 gpu_divider gpu_divider_of(uint64_t size);
 
 static inline gpu_place gpu_place_at(gpu_place place, size_t offset) {
@@ -55,7 +55,7 @@ static inline gpu_place gpu_place_of(job_operand operand) {
 static inline bool gpu_is_wide(const gpu_queue *q, uint64_t most) { return q->is_wide || most > INT32_MAX - (1 << 16); }
 
 /* The widest unit that divides all the numbers that were ORed into `bits`. */
-static inline uint32_t gpu_unit_dividing(uint64_t bits) { return 1U << __builtin_ctzll(bits | GPU_CELL_BYTES); }
+static inline uint32_t gpu_unit_dividing(uint64_t bits) { return 1U << __builtin_ctzll(bits | GPU_VEC_BYTES); }
 
 static inline uint64_t gpu_ceil_div(uint64_t n, uint64_t by) { return (n + by - 1) / by; }
 static inline uint64_t gpu_min(uint64_t a, uint64_t b) { return a < b ? a : b; }

@@ -18,7 +18,7 @@ static bool extend_row(rows *r, job_axis axis, gpu_address both) {
     if ((uint64_t)axis.dst_stride != r->row_bytes)
         return false;
     if (!r->repeats && axis.src_stride == 0 && gpu_unit_dividing(r->row_bytes | both) == r->row_bytes &&
-        r->row_bytes < GPU_CELL_BYTES) {
+        r->row_bytes < GPU_VEC_BYTES) {
         r->repeats = true;
         r->src_bytes = (uint32_t)r->row_bytes;
     }
@@ -51,9 +51,9 @@ static gpu_axis axis_of(job_axis axis) {
     return (gpu_axis){axis.dst_stride, axis.src_stride, gpu_divider_of((uint64_t)axis.size)};
 }
 
-/* Cutting a row at dst's cells costs a slow thread at each end, which only a long row repays. */
+/* Cutting a row at dst's vectors costs a slow thread at each end, which only a long row repays. */
 static bool is_worth_ragged(uint64_t row_bytes, uint32_t unit) {
-    return unit < GPU_CELL_BYTES && row_bytes >= (unit < 4 ? 512U : 8192U);
+    return unit < GPU_VEC_BYTES && row_bytes >= (unit < 4 ? 512U : 8192U);
 }
 
 /* Where a long row is copied to several places, as by Tile, neighbouring blocks make the copies of one stretch, so that
@@ -83,8 +83,8 @@ static uint64_t cut_into_units(gpu_piece *p, gpu_axis *axes, rows *r) {
     uint32_t unit = gpu_unit_dividing(bits);
     if (is_worth_ragged(r->row_bytes, unit)) {
         p->ragged_row_bytes = r->row_bytes;
-        p->n_units = gpu_ceil_div(r->row_bytes + GPU_CELL_BYTES - unit, GPU_CELL_BYTES);
-        unit = GPU_CELL_BYTES;
+        p->n_units = gpu_ceil_div(r->row_bytes + GPU_VEC_BYTES - unit, GPU_VEC_BYTES);
+        unit = GPU_VEC_BYTES;
     } else {
         p->n_units = share_reads(r, r->row_bytes / unit, unit);
     }

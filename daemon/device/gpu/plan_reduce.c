@@ -11,7 +11,7 @@ enum {
     /* A split must give each thread this many steps to be worth its share of the second pass. */
     LEAST_STEPS = 4 * GPU_STEPS_AT_ONCE,
     /* A reduced row shorter than this leaves neighbouring steps far apart. */
-    SHORT_ROW_CELLS = 8
+    SHORT_ROW_VECS = 8
 };
 
 static uint64_t power_of_two_within(uint64_t n) { return n ? UINT64_C(1) << (63 - __builtin_clzll(n)) : 1; }
@@ -19,7 +19,7 @@ static uint64_t power_of_two_holding(uint64_t n) { return power_of_two_within(2 
 
 /* Returns the size of the source. A thread loads cell_bytes at a time. */
 static uint64_t lay_out(gpu_reduce_args *args, const job_reduce_axis *axes, int n_axes, size_t element_bytes,
-                        size_t cell_bytes) {
+                        size_t vec_bytes) {
     const job_reduce_axis row = axes[n_axes - 1];
     args->row_bytes = (uint64_t)row.size * element_bytes;
     args->row_reduced = row.reduced;
@@ -29,8 +29,8 @@ static uint64_t lay_out(gpu_reduce_args *args, const job_reduce_axis *axes, int 
         const uint64_t size = (uint64_t)axes[i].size;
         gpu_axis axis = {(int64_t)args->n_outputs, (int64_t)src_stride, gpu_divider_of(size)};
         if (i == n_axes - 1)
-            axis = (gpu_axis){(int64_t)(cell_bytes / element_bytes), (int64_t)cell_bytes,
-                              gpu_divider_of(gpu_ceil_div(args->row_bytes, cell_bytes))};
+            axis = (gpu_axis){(int64_t)(vec_bytes / element_bytes), (int64_t)vec_bytes,
+                              gpu_divider_of(gpu_ceil_div(args->row_bytes, vec_bytes))};
         if (axes[i].reduced) {
             axis.dst_stride = 0;
             args->reduced[args->n_reduced++] = axis;
@@ -45,10 +45,10 @@ static uint64_t lay_out(gpu_reduce_args *args, const job_reduce_axis *axes, int 
     return src_stride;
 }
 
-/* A warp should read neighbouring cells, and a team be no larger than it takes to fill the device. */
+/* A warp should read neighbouring vectors, and a team be no larger than it takes to fill the device. */
 static void form_teams(gpu_reduce_args *args) {
     const bool columns_adjoin =
-        !args->row_reduced || (args->n_reduced > 1 && args->reduced[0].extent.size < SHORT_ROW_CELLS);
+        !args->row_reduced || (args->n_reduced > 1 && args->reduced[0].extent.size < SHORT_ROW_VECS);
     const uint64_t across = columns_adjoin ? gpu_min(WARP, power_of_two_holding(args->kept[0].extent.size)) : 1;
     uint64_t size = gpu_min(GPU_THREADS / across, power_of_two_within(args->n_steps / GPU_STEPS_AT_ONCE));
     while (size > WARP / across && args->n_columns * (size / 2) >= (uint64_t)ENOUGH_BLOCKS * GPU_THREADS)
@@ -61,15 +61,16 @@ static void form_teams(gpu_reduce_args *args) {
 typedef struct {
     gpu_reduce_args args;
     td_dtype dtype;
-    bool folds;
+    bool uses_keys;
     uint64_t src_bytes;
 } pass;
 
 static void pass_init(pass *p, const job_reduce *reduce, td_dtype dtype, const job_reduce_axis *axes, int n_axes) {
-    *p =
-        (pass){{.function = reduce->function, .type = job_type_of(reduce->dtype)}, dtype, .folds = gpu_is_fold(reduce)};
+    *p = (pass){{.function = reduce->function, .type = job_type_of(reduce->dtype)},
+                dtype,
+                .uses_keys = gpu_reduces_keys(reduce)};
     const size_t width = td_dtype_size(dtype);
-    p->src_bytes = lay_out(&p->args, axes, n_axes, width, p->folds ? GPU_QUAD * width : GPU_CELL_BYTES);
+    p->src_bytes = lay_out(&p->args, axes, n_axes, width, p->uses_keys ? GPU_QUAD * width : GPU_VEC_BYTES);
     p->args.steps_per_split = p->args.n_steps;
     form_teams(&p->args);
 }
@@ -85,15 +86,15 @@ static uint64_t split_steps(gpu_reduce_args *args, size_t partial_bytes) {
 }
 
 static void launch(gpu_queue *q, pass *p, uint64_t n_splits, gpu_place dst, gpu_place src) {
-    const gpu_arithmetic *kernels = gpu_arithmetic_of(p->dtype);
+    const gpu_sum_kernels *kernels = gpu_sum_kernels_of(p->dtype);
     p->args.dst = gpu_queue_address(q, dst);
     p->args.src = gpu_queue_address(q, src);
-    p->args.aligned = (p->args.src | p->args.row_bytes) % GPU_CELL_BYTES == 0;
+    p->args.aligned = (p->args.src | p->args.row_bytes) % GPU_VEC_BYTES == 0;
     const gpu_kernel sum = gpu_is_wide(q, p->src_bytes) ? kernels->reduce_64 : kernels->reduce_32;
-    gpu_queue_launch(q, p->folds ? GPU_KERNEL_fold : sum, n_splits * p->args.blocks_per_split, &p->args);
+    gpu_queue_launch(q, p->uses_keys ? GPU_KERNEL_reduce_keys : sum, n_splits * p->args.blocks_per_split, &p->args);
 }
 
-bool gpu_is_fold(const job_reduce *reduce) {
+bool gpu_reduces_keys(const job_reduce *reduce) {
     return reduce->function == JOB_MEAN ? SCALAR_IS_INTEGER(job_type_of(reduce->dtype)) : reduce->function != JOB_ADD;
 }
 
@@ -104,20 +105,20 @@ void gpu_plan_reduce(gpu_queue *q, const job_reduce *reduce) {
     const uint64_t n_terms = reduce->function == JOB_MEAN ? (uint64_t)job_reduce_n_terms(reduce) : 0;
     pass p;
     pass_init(&p, reduce, reduce->dtype, reduce->axes, reduce->n_axes);
-    const td_dtype partial_dtype = p.folds ? TD_UINT64 : narrow_to == GPU_AS_SOURCE ? reduce->dtype : TD_FLOAT32;
+    const td_dtype partial_dtype = p.uses_keys ? TD_UINT64 : narrow_to == GPU_AS_SOURCE ? reduce->dtype : TD_FLOAT32;
     const uint64_t n_splits = split_steps(&p.args, td_dtype_size(partial_dtype));
     if (n_splits == 1) {
         p.args.n_terms = n_terms;
         launch(q, &p, 1, gpu_place_of(reduce->dst), gpu_place_of(reduce->src));
         return;
     }
-    p.args.store_as = p.folds ? GPU_AS_KEYS : narrow_to == GPU_AS_SOURCE ? GPU_AS_SOURCE : GPU_AS_FLOAT32;
+    p.args.store_as = p.uses_keys ? GPU_AS_KEYS : narrow_to == GPU_AS_SOURCE ? GPU_AS_SOURCE : GPU_AS_FLOAT32;
     launch(q, &p, n_splits, gpu_queue_partials(q), gpu_place_of(reduce->src));
 
     const job_reduce_axis axes[] = {{(int64_t)n_splits, true}, {(int64_t)p.args.n_outputs, false}};
     pass_init(&p, reduce, partial_dtype, axes, axes[1].size > 1 ? 2 : 1);
     p.args.store_as = narrow_to;
-    p.args.reads_keys = p.folds;
+    p.args.reads_keys = p.uses_keys;
     p.args.n_terms = n_terms;
     launch(q, &p, 1, gpu_place_of(reduce->dst), gpu_queue_partials(q));
 }

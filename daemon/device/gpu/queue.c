@@ -26,7 +26,7 @@ static bool is_worth_repeating(gpu_queue *q, td_code code, int *n_waits) {
 
 td_code gpu_queue_init(gpu_queue *q, gpu_backend *backend, td_status *st) {
     gpu_stream *stream;
-    TD_TRY(backend->methods->stream_new(&stream, backend, (size_t)GPU_N_MARKS * GPU_STAGE_BYTES, st));
+    TD_TRY(backend->methods->stream_new(&stream, backend, (size_t)GPU_N_FENCES * GPU_STAGE_BYTES, st));
     gpu_memory scratch = {.size = GPU_N_TABLES * GPU_TABLE_BYTES + GPU_PARTIALS_BYTES};
     if (backend->methods->allocate(backend, &scratch, st) != TD_OK) {
         backend->methods->stream_free(stream);
@@ -42,9 +42,9 @@ void gpu_queue_deinit(gpu_queue *q) {
     backend->methods->release(backend, &q->scratch);
 }
 
-/* Each stage has the mark of its number. On return, the commands that used the new one have run. */
+/* Each stage has the fence of its number. On return, the commands that used the new one have run. */
 static void switch_stage(gpu_queue *q) {
-    (void)COMMAND(q, mark, q->stage);
+    (void)COMMAND(q, set_fence, q->stage);
     q->stage = !q->stage;
     q->staged_bytes = 0;
     if (q->other_stage_is_busy)
@@ -75,7 +75,7 @@ void gpu_queue_upload(gpu_queue *q, gpu_place to, const void *host, size_t size)
 }
 
 static void wait_for_all(gpu_queue *q) {
-    if (q->is_busy && COMMAND(q, mark, q->stage) && COMMAND(q, wait, q->stage))
+    if (q->is_busy && COMMAND(q, set_fence, q->stage) && COMMAND(q, wait, q->stage))
         q->is_busy = false;
 }
 
@@ -87,7 +87,7 @@ void gpu_queue_download(gpu_queue *q, void *host, gpu_place from, size_t size) {
         char *pinned = reserve(q, n);
         if (!COMMAND(q, download, pinned, (gpu_place){from.memory, from.offset + asked}, n))
             return;
-        /* The chunk before filled the other stage, whose mark is just after it. */
+        /* The chunk before filled the other stage, whose fence is just after it. */
         if (arriving && COMMAND(q, wait, !q->stage))
             memcpy((char *)host + start, arriving, GPU_STAGE_BYTES);
         arriving = pinned;

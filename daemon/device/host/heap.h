@@ -15,7 +15,7 @@ typedef struct extent {
     bool is_free;
     union {
         list bin_link;
-        struct extent *next_on_shelf;
+        struct extent *next_cached;
     };
     list idle_link; /* For the heap's user. An extent leaves that list when it is taken or merged away. */
 } extent;

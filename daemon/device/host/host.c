@@ -29,7 +29,7 @@ TD_LISTED_SPARES(spare_buffers)
 
 static void trim(uv_timer_t *timer) {
     host *h = container_of(timer, host, trim_timer);
-    shelf_clear(&h->shelf, &h->pages);
+    cache_clear(&h->cache, &h->pages);
     if (!list_is_empty(&h->pages.punches) || pages_trim(&h->pages, TRIM_STEP_BYTES, true) >= TRIM_STEP_BYTES) {
         uv_timer_start(timer, trim, TRIM_STEP_MS, 0);
         return;
@@ -115,7 +115,7 @@ static td_code take_extent(extent **out, host *h, heap *from, size_t size, td_st
     const size_t rounded = heap_round(size);
     if (h->device.in_use_bytes + rounded > h->device.limit_bytes + h->device.overdraft_bytes)
         return fail_full(h, size, st);
-    if (from == &h->small_heap && (*out = shelf_take(&h->shelf, rounded)))
+    if (from == &h->small_heap && (*out = cache_take(&h->cache, rounded)))
         return TD_OK;
     extent *room;
     TD_TRY(find_room(&room, h, from, rounded, st));
@@ -158,7 +158,7 @@ td_code host_allocate_in(buffer **out, host *h, heap *from, size_t size, td_stat
         if (h->make_room)
             h->make_room(h->room_context);
         leases_sweep(h);
-        shelf_clear(&h->shelf, &h->pages);
+        cache_clear(&h->cache, &h->pages);
         TD_TRY(take_extent(&e, h, from, size, st));
     }
     host_buffer *b = host_buffer_new(h, e, size);
@@ -180,7 +180,7 @@ void host_reclaim(host *h, host_buffer *b) {
     ASAN_POISON_MEMORY_REGION(b->buffer.memory.base, b->extent->size);
     h->device.in_use_bytes -= b->extent->size;
     ledger_refund(BUFFER_BOOKKEEPING_BYTES);
-    if (b->cold || b->extent->segment->heap != &h->small_heap || !shelf_put(&h->shelf, b->extent))
+    if (b->cold || b->extent->segment->heap != &h->small_heap || !cache_put(&h->cache, b->extent))
         pages_release(&h->pages, b->extent);
     td_spares_give(&spare_buffers, b);
     pages_trim_excess(&h->pages);
@@ -214,7 +214,7 @@ bool host_is(const device *d) { return d->methods->allocate == allocate; }
 void host_set_limit(device *d, size_t limit_bytes) {
     page_budget *pages = &host_of(d)->pages;
     d->limit_bytes = pages->limit_bytes = limit_bytes;
-    shelf_clear(&host_of(d)->shelf, pages);
+    cache_clear(&host_of(d)->cache, pages);
     pages_trim_excess(pages);
 }
 
@@ -243,12 +243,12 @@ static void close_host(device *d) {
     host *h = host_of(d);
     h->rest_until_ns = 0;
     leases_sweep(h);
-    shelf_clear(&h->shelf, &h->pages);
+    cache_clear(&h->cache, &h->pages);
     /* A client's mapping keeps a whole segment alive, so leave nothing in it but what is leased. */
     pages_trim(&h->pages, SIZE_MAX, false);
     workers_free(h->workers);
     leases_abandon(h);
-    shelf_clear(&h->shelf, &h->pages);
+    cache_clear(&h->cache, &h->pages);
     assert(d->in_use_bytes == 0);
 
     heap_deinit(&h->small_heap);
@@ -284,7 +284,7 @@ td_code host_new(device **out, uv_loop_t *loop, mailbox *box, const host_options
     heap_init(&h->small_heap);
     heap_init(&h->large_heap);
     list_init(&h->spare_heaps);
-    list_init(&h->closed_lessees);
+    list_init(&h->closed_clients);
     list_init(&h->quarantine);
     uv_timer_init(loop, &h->trim_timer);
     uv_timer_init(loop, &h->sweep_timer);

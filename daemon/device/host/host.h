@@ -27,8 +27,8 @@ typedef struct {
     size_t cost_bytes;
 } host_routine;
 
-/* As device_submit. The routine's `run` may be NULL. */
-bool host_submit_routine(device *d, device_work *work, const host_routine *routine);
+/* As device_submit. The callback's `run` may be NULL. */
+bool host_submit_routine(device *d, device_work *work, const host_routine *callback);
 
 typedef struct {
     uint64_t segment;
@@ -63,22 +63,22 @@ typedef struct pin pin;
 td_code lessee_new(lessee **out, device *d, td_status *st);
 /* Segments for uploads still hold tensors when they pass to a new lessee, so they pass only within one tenant. Tenant 0
  * may change anything, and so is trusted with a segment that is not sealed. */
-void lessee_set_tenant(lessee *l, uint64_t tenant);
+void lessee_set_tenant(lessee *c, uint64_t tenant);
 /* As buffer_new, in a segment that only this lessee may write. */
-td_code lessee_allocate(buffer **out, lessee *l, size_t size, td_status *st);
+td_code lessee_allocate(buffer **out, lessee *c, size_t size, td_status *st);
 /* The caller owns the descriptor. */
-td_code lessee_share(int *fd, size_t *size_bytes, lessee *l, uint64_t segment_id, bool writable, td_status *st);
-td_code lessee_pin(pin **out, lessee *l, buffer *b, td_status *st);
+td_code lessee_share(int *fd, size_t *size_bytes, lessee *c, uint64_t segment_id, bool writable, td_status *st);
+td_code lessee_pin(pin **out, lessee *c, buffer *b, td_status *st);
 /* A pin that holds the buffer only in a later daemon, or once it is fastened. Until then the caller holds it. */
-td_code lessee_pin_loosely(pin **out, lessee *l, buffer *b, td_status *st);
+td_code lessee_pin_loosely(pin **out, lessee *c, buffer *b, td_status *st);
 void pin_fasten(pin *p);
 /* Keeps the buffer from reuse for as long as any process has a lease on its range, even once the pin has gone. */
 void pin_honour_leases(pin *p);
 /* The client says that it has stopped reading. Once the lessee is frozen, one that is fastened stays. */
 void pin_release(pin *p);
 /* The connection has ended, so the client can no longer say when it has stopped reading. */
-void lessee_freeze(lessee *l);
+void lessee_freeze(lessee *c);
 /* Gives up a frozen lessee, with its pins. */
-void lessee_close(lessee *l);
+void lessee_close(lessee *c);
 
 #endif

@@ -2,9 +2,9 @@
 #ifndef DAEMON_DEVICE_HOST_INTERNAL_H
 #define DAEMON_DEVICE_HOST_INTERNAL_H
 
+#include "daemon/device/host/cache.h"
 #include "daemon/device/host/host.h"
 #include "daemon/device/host/pages.h"
-#include "daemon/device/host/shelf.h"
 #include "kernels/cpu/cpu.h"
 
 enum { HOST_MAX_SEGMENTS = 4096 };
@@ -28,8 +28,8 @@ typedef struct {
     page_budget pages;
     /* Apart, so that a small buffer does not break up the warm space that a large one has left. */
     heap small_heap, large_heap;
-    shelf shelf;      /* Of the small heap. */
-    list spare_heaps; /* For uploads, from lessees that have gone. */
+    extent_cache cache; /* Of the small heap. */
+    list spare_heaps;   /* For uploads, from lessees that have gone. */
     segment *segments[HOST_MAX_SEGMENTS];
     size_t n_segments;
     uv_timer_t trim_timer;
@@ -37,7 +37,7 @@ typedef struct {
     void *room_context;
 
     int64_t first_mark, next_mark;
-    list closed_lessees;
+    list closed_clients;
     list quarantine; /* Buffers with no reference left, but a lease. */
     uv_timer_t sweep_timer;
     uint64_t sweep_delay_ms, rest_until_ns;
@@ -59,8 +59,8 @@ void host_save_segment(const host *h, const segment *s);
 /* A lessee for the connections to earlier daemons that have one of these marks. NULL if memory ran out. */
 lessee *leases_inherit(host *h, byte_range marks);
 /* It keeps the heap, of this one segment, until its marks have gone from that. NULL if memory ran out. */
-heap *leases_inherit_uploads(lessee *l, const segment *s, uint64_t tenant);
-td_code leases_inherit_pin(lessee *l, buffer *b, journal_key key, td_status *st);
+heap *leases_inherit_uploads(lessee *c, const segment *s, uint64_t tenant);
+td_code leases_inherit_pin(lessee *c, buffer *b, journal_key key, td_status *st);
 void leases_watch(host *h);
 bool leases_cover(buffer *b);
 void leases_quarantine(host *h, host_buffer *b);

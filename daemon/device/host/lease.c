@@ -24,7 +24,7 @@ struct pin {
     lessee *lessee;
     buffer *buffer;
     journal_key saved;
-    bool is_fastened; /* It has a reference, and is in its lessee's list. */
+    bool is_held; /* It has a reference, and is in its lessee's list. */
     list link;
 };
 
@@ -38,11 +38,11 @@ bool leases_cover(buffer *b) {
     return own->viewed && segment_find_lock(own->extent->segment, &bytes);
 }
 
-static bool is_marked(lessee *l) {
+static bool is_marked(lessee *c) {
     for (size_t word = 0; word < HOST_MAX_SEGMENTS / 64; word++) {
-        for (; l->shared[word]; l->shared[word] &= l->shared[word] - 1) {
-            const segment *s = l->host->segments[word * 64 + (size_t)__builtin_ctzll(l->shared[word])];
-            byte_range marks = l->marks;
+        for (; c->shared[word]; c->shared[word] &= c->shared[word] - 1) {
+            const segment *s = c->host->segments[word * 64 + (size_t)__builtin_ctzll(c->shared[word])];
+            byte_range marks = c->marks;
             if (segment_find_lock(s, &marks))
                 return true;
         }
@@ -52,36 +52,36 @@ static bool is_marked(lessee *l) {
 
 static void pin_free(pin *p) {
     journal_drop(&p->saved);
-    if (p->is_fastened) {
+    if (p->is_held) {
         list_remove(&p->link);
         buffer_unref(p->buffer);
     }
     ledger_free(p);
 }
 
-static void lessee_free(lessee *l) {
-    list_for_each(node, &l->pins) {
+static void client_free(lessee *c) {
+    list_for_each(node, &c->pins) {
         pin_free(container_of(node, pin, link));
     }
     /* The heap that was used last has the warmest pages. */
-    if (l->uploads)
-        list_prepend(&l->host->spare_heaps, &l->uploads->link);
-    list_remove(&l->link);
-    ledger_free(l);
+    if (c->uploads)
+        list_prepend(&c->host->spare_heaps, &c->uploads->link);
+    list_remove(&c->link);
+    ledger_free(c);
 }
 
 /* Goes round them from where it last stopped, and returns how many it has probed. */
-static size_t sweep_lessees(host *h, size_t most_probes) {
+static size_t sweep_clients(host *h, size_t most_probes) {
     list kept;
     list_init(&kept);
     size_t n = 0;
-    for (list *node; n < most_probes && (node = list_pop(&h->closed_lessees)); n++) {
+    for (list *node; n < most_probes && (node = list_pop(&h->closed_clients)); n++) {
         if (is_marked(container_of(node, lessee, link)))
             list_append(&kept, node);
         else
-            lessee_free(container_of(node, lessee, link));
+            client_free(container_of(node, lessee, link));
     }
-    list_splice(&h->closed_lessees, &kept);
+    list_splice(&h->closed_clients, &kept);
     return n;
 }
 
@@ -117,7 +117,7 @@ void leases_sweep(host *h) {
     const uint64_t start_ns = uv_hrtime();
     if (start_ns < h->rest_until_ns)
         return;
-    size_t n_probes = sweep_lessees(h, SIZE_MAX);
+    size_t n_probes = sweep_clients(h, SIZE_MAX);
     n_probes += SIZE_MAX - sweep_quarantine(h, SIZE_MAX);
     const uint64_t took_ns = uv_hrtime() - start_ns;
     if (took_ns > SLOW_NS && n_probes > PROBES_PER_TICK)
@@ -127,12 +127,12 @@ void leases_sweep(host *h) {
 static void sweep_again(uv_timer_t *timer) {
     host *h = container_of(timer, host, sweep_timer);
     const size_t in_use_bytes = h->device.in_use_bytes;
-    sweep_lessees(h, PROBES_PER_TICK);
+    sweep_clients(h, PROBES_PER_TICK);
     sweep_quarantine(h, PROBES_PER_TICK);
     h->sweep_delay_ms = h->device.in_use_bytes < in_use_bytes ? FIRST_SWEEP_MS : 2 * h->sweep_delay_ms;
     if (h->sweep_delay_ms > SLOWEST_SWEEP_MS)
         h->sweep_delay_ms = SLOWEST_SWEEP_MS;
-    if (!list_is_empty(&h->closed_lessees) || !list_is_empty(&h->quarantine))
+    if (!list_is_empty(&h->closed_clients) || !list_is_empty(&h->quarantine))
         uv_timer_start(timer, sweep_again, h->sweep_delay_ms, 0);
 }
 
@@ -151,7 +151,7 @@ void leases_quarantine(host *h, host_buffer *b) {
 /* Adds delta to the references of every closed lessee's buffers, and returns the size of those left with none. */
 static size_t adjust_pins(host *h, int delta) {
     size_t bytes = 0;
-    list_for_each(node, &h->closed_lessees) {
+    list_for_each(node, &h->closed_clients) {
         list_for_each(link, &container_of(node, lessee, link)->pins) {
             buffer *b = container_of(link, pin, link)->buffer;
             b->refs += (size_t)delta;
@@ -171,94 +171,94 @@ size_t leases_bytes(host *h) {
 }
 
 void leases_abandon(host *h) {
-    list_for_each(node, &h->closed_lessees) {
-        lessee_free(container_of(node, lessee, link));
+    list_for_each(node, &h->closed_clients) {
+        client_free(container_of(node, lessee, link));
     }
     list_for_each(node, &h->quarantine) {
         host_reclaim(h, container_of(node, host_buffer, link));
     }
 }
 
-static lessee *new_lessee(host *h, byte_range marks) {
-    lessee *l = ledger_malloc(sizeof *l);
-    if (l) {
-        *l = (lessee){.host = h, .marks = marks};
-        list_init(&l->pins);
-        list_init(&l->link);
+static lessee *new_client(host *h, byte_range marks) {
+    lessee *c = ledger_malloc(sizeof *c);
+    if (c) {
+        *c = (lessee){.host = h, .marks = marks};
+        list_init(&c->pins);
+        list_init(&c->link);
     }
-    return l;
+    return c;
 }
 
 td_code lessee_new(lessee **out, device *d, td_status *st) {
     const int64_t mark = host_of(d)->next_mark++;
-    lessee *l = new_lessee(host_of(d), (byte_range){mark, mark + 1});
-    if (!l)
+    lessee *c = new_client(host_of(d), (byte_range){mark, mark + 1});
+    if (!c)
         return td_fail_memory(st, "a lease");
-    *out = l;
+    *out = c;
     return TD_OK;
 }
 
-void lessee_set_tenant(lessee *l, uint64_t tenant) { l->tenant = tenant; }
+void lessee_set_tenant(lessee *c, uint64_t tenant) { c->tenant = tenant; }
 
-static void note_shared(lessee *l, const segment *s) { l->shared[(s->id - 1) / 64] |= UINT64_C(1) << (s->id - 1) % 64; }
+static void note_shared(lessee *c, const segment *s) { c->shared[(s->id - 1) / 64] |= UINT64_C(1) << (s->id - 1) % 64; }
 
-static heap *new_upload_heap(lessee *l) {
-    if ((l->uploads = malloc(sizeof *l->uploads))) {
-        heap_init(l->uploads);
-        l->uploads->tenant = l->tenant;
+static heap *new_upload_heap(lessee *c) {
+    if ((c->uploads = malloc(sizeof *c->uploads))) {
+        heap_init(c->uploads);
+        c->uploads->tenant = c->tenant;
     }
-    return l->uploads;
+    return c->uploads;
 }
 
-static bool take_spare_heap(lessee *l) {
-    list_for_each(node, &l->host->spare_heaps) {
-        if (container_of(node, heap, link)->tenant == l->tenant) {
+static bool take_spare_heap(lessee *c) {
+    list_for_each(node, &c->host->spare_heaps) {
+        if (container_of(node, heap, link)->tenant == c->tenant) {
             list_remove(node);
-            l->uploads = container_of(node, heap, link);
+            c->uploads = container_of(node, heap, link);
             return true;
         }
     }
     return false;
 }
 
-static td_code find_upload_heap(lessee *l, td_status *st) {
-    if (take_spare_heap(l))
+static td_code find_upload_heap(lessee *c, td_status *st) {
+    if (take_spare_heap(c))
         return TD_OK;
-    sweep_lessees(l->host, PROBES_PER_TICK);
-    return take_spare_heap(l) || new_upload_heap(l) ? TD_OK : td_fail_memory(st, "an upload heap");
+    sweep_clients(c->host, PROBES_PER_TICK);
+    return take_spare_heap(c) || new_upload_heap(c) ? TD_OK : td_fail_memory(st, "an upload heap");
 }
 
-td_code lessee_allocate(buffer **out, lessee *l, size_t size, td_status *st) {
-    if (!l->uploads)
-        TD_TRY(find_upload_heap(l, st));
-    const td_code code = host_allocate_in(out, l->host, l->uploads, size, st);
+td_code lessee_allocate(buffer **out, lessee *c, size_t size, td_status *st) {
+    if (!c->uploads)
+        TD_TRY(find_upload_heap(c, st));
+    const td_code code = host_allocate_in(out, c->host, c->uploads, size, st);
     if (code == TD_OK) {
-        buffer_init(*out, &l->host->device);
-    } else if (l->uploads->n_segments == 0) {
+        buffer_init(*out, &c->host->device);
+    } else if (c->uploads->n_segments == 0) {
         /* By the next try, another connection may have left a heap that has a segment. */
-        free(l->uploads);
-        l->uploads = NULL;
+        free(c->uploads);
+        c->uploads = NULL;
     }
     return code;
 }
 
-td_code lessee_share(int *fd, size_t *size_bytes, lessee *l, uint64_t segment_id, bool writable, td_status *st) {
-    if (segment_id == 0 || segment_id > l->host->n_segments)
+td_code lessee_share(int *fd, size_t *size_bytes, lessee *c, uint64_t segment_id, bool writable, td_status *st) {
+    if (segment_id == 0 || segment_id > c->host->n_segments)
         return td_fail(st, TD_NOT_FOUND, "there is no segment %" PRIu64, segment_id);
-    const segment *s = l->host->segments[segment_id - 1];
-    if (writable && s->heap != l->uploads)
+    const segment *s = c->host->segments[segment_id - 1];
+    if (writable && s->heap != c->uploads)
         return td_fail(st, TD_PERMISSION_DENIED, "segment %" PRIu64 " is not this connection's to write", segment_id);
-    TD_TRY(segment_share(fd, s, l->marks.start, writable, st));
-    note_shared(l, s);
+    TD_TRY(segment_share(fd, s, c->marks.start, writable, st));
+    note_shared(c, s);
     *size_bytes = s->size_bytes;
     return TD_OK;
 }
 
-static td_code new_pin(pin **out, lessee *l, buffer *b, td_status *st) {
+static td_code new_pin(pin **out, lessee *c, buffer *b, td_status *st) {
     pin *p = ledger_malloc(sizeof *p);
     if (!p)
         return td_fail_memory(st, "a lease");
-    *p = (pin){.lessee = l, .buffer = b};
+    *p = (pin){.lessee = c, .buffer = b};
     *out = p;
     return TD_OK;
 }
@@ -266,69 +266,69 @@ static td_code new_pin(pin **out, lessee *l, buffer *b, td_status *st) {
 void pin_honour_leases(pin *p) { host_buffer_of(p->buffer)->viewed = true; }
 
 void pin_fasten(pin *p) {
-    p->is_fastened = true;
+    p->is_held = true;
     list_append(&p->lessee->pins, &p->link);
     buffer_ref(p->buffer);
     pin_honour_leases(p);
 }
 
-td_code lessee_pin_loosely(pin **out, lessee *l, buffer *b, td_status *st) {
-    TD_TRY(new_pin(out, l, b, st));
+td_code lessee_pin_loosely(pin **out, lessee *c, buffer *b, td_status *st) {
+    TD_TRY(new_pin(out, c, b, st));
     if (journal_is_on()) {
         journal_begin();
-        JOURNAL_PUT(&(*out)->saved, JOURNAL_PIN, (uint64_t)(l->marks.start - TD_LEASE_MARKS), host_save_buffer(b));
+        JOURNAL_PUT(&(*out)->saved, JOURNAL_PIN, (uint64_t)(c->marks.start - TD_LEASE_MARKS), host_save_buffer(b));
         journal_end();
     }
     return TD_OK;
 }
 
-td_code lessee_pin(pin **out, lessee *l, buffer *b, td_status *st) {
-    TD_TRY(lessee_pin_loosely(out, l, b, st));
+td_code lessee_pin(pin **out, lessee *c, buffer *b, td_status *st) {
+    TD_TRY(lessee_pin_loosely(out, c, b, st));
     pin_fasten(*out);
     return TD_OK;
 }
 
 void pin_release(pin *p) {
-    if (!p->lessee->frozen || !p->is_fastened)
+    if (!p->lessee->frozen || !p->is_held)
         pin_free(p);
 }
 
-void lessee_freeze(lessee *l) { l->frozen = true; }
+void lessee_freeze(lessee *c) { c->frozen = true; }
 
-void lessee_close(lessee *l) {
-    if (!is_marked(l)) {
-        lessee_free(l);
+void lessee_close(lessee *c) {
+    if (!is_marked(c)) {
+        client_free(c);
         return;
     }
-    list_append(&l->host->closed_lessees, &l->link);
-    sweep_soon(l->host);
+    list_append(&c->host->closed_clients, &c->link);
+    sweep_soon(c->host);
 }
 
 /* ---- After a restart ---- */
 
 lessee *leases_inherit(host *h, byte_range marks) {
-    lessee *l = new_lessee(h, marks);
-    if (l)
-        list_append(&h->closed_lessees, &l->link);
-    return l;
+    lessee *c = new_client(h, marks);
+    if (c)
+        list_append(&h->closed_clients, &c->link);
+    return c;
 }
 
-heap *leases_inherit_uploads(lessee *l, const segment *s, uint64_t tenant) {
-    l->tenant = tenant;
-    note_shared(l, s);
-    return new_upload_heap(l);
+heap *leases_inherit_uploads(lessee *c, const segment *s, uint64_t tenant) {
+    c->tenant = tenant;
+    note_shared(c, s);
+    return new_upload_heap(c);
 }
 
-td_code leases_inherit_pin(lessee *l, buffer *b, journal_key key, td_status *st) {
+td_code leases_inherit_pin(lessee *c, buffer *b, journal_key key, td_status *st) {
     pin *p;
-    TD_TRY(new_pin(&p, l, b, st));
+    TD_TRY(new_pin(&p, c, b, st));
     pin_fasten(p);
     p->saved = key;
-    note_shared(l, host_buffer_of(b)->extent->segment);
+    note_shared(c, host_buffer_of(b)->extent->segment);
     return TD_OK;
 }
 
 void leases_watch(host *h) {
-    if (!list_is_empty(&h->closed_lessees))
+    if (!list_is_empty(&h->closed_clients))
         sweep_soon(h);
 }

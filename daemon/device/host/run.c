@@ -19,7 +19,7 @@ typedef struct {
     waiter punches;
     host *host;
     device_work *work;
-    host_routine routine;
+    host_routine callback;
 
     cold_chunk *cold;
     size_t n_cold, cold_bytes;
@@ -111,7 +111,7 @@ static size_t next_round(task *t) {
     if (r->job < r->work->n_jobs)
         return cpu_plan_n_chunks(r->plans[r->job], r->phase);
     r->stage = FINISHING;
-    return r->routine.run ? 1 : 0;
+    return r->callback.run ? 1 : 0;
 }
 
 static void run_chunk(task *t, size_t chunk) {
@@ -123,7 +123,7 @@ static void run_chunk(task *t, size_t chunk) {
         if (error)
             r->populate_error = error;
     } else {
-        r->work->status.code = r->routine.run(r->routine.context, &r->work->status);
+        r->work->status.code = r->callback.run(r->callback.context, &r->work->status);
     }
 }
 
@@ -153,7 +153,7 @@ static void start(waiter *w) {
     workers_submit(r->host->workers, &r->task);
 }
 
-static bool submit(device *d, device_work *work, const host_routine *routine) {
+static bool submit(device *d, device_work *work, const host_routine *callback) {
     work->status.code = TD_OK;
     run *r = td_spares_take(&spare_runs, sizeof *r);
     if (!r) {
@@ -168,7 +168,7 @@ static bool submit(device *d, device_work *work, const host_routine *routine) {
     r->punches.wake = start;
     r->host = host_of(d);
     r->work = work;
-    r->routine = *routine;
+    r->callback = *callback;
     td_arena_init(&r->arena, r->storage, sizeof r->storage, SIZE_MAX);
     if (!plan_pages(r) || !plan_jobs(r)) {
         r->n_cold = 0;
@@ -179,7 +179,7 @@ static bool submit(device *d, device_work *work, const host_routine *routine) {
 
     if (r->n_cold && pages_after_punches(&r->host->pages, &r->punches))
         return false;
-    size_t bytes = routine->cost_bytes;
+    size_t bytes = callback->cost_bytes;
     for (size_t i = 0; i < work->n_jobs; i++)
         bytes += job_bytes(&work->jobs[i]);
     if (bytes > r->host->cpu.chunk_bytes || r->cold_bytes > PAGES_INLINE_BYTES) {
@@ -195,7 +195,7 @@ bool host_is_working(const device *d) { return container_of(d, host, device)->n_
 
 bool host_submit(device *d, device_work *work) { return submit(d, work, &(host_routine){0}); }
 
-bool host_submit_routine(device *d, device_work *work, const host_routine *routine) {
+bool host_submit_routine(device *d, device_work *work, const host_routine *callback) {
     d->jobs_run += work->n_jobs;
-    return submit(d, work, routine);
+    return submit(d, work, callback);
 }

@@ -24,7 +24,7 @@ struct workers {
     bool stopping;
     size_t n_submitted; /* Only the thread that submits uses this. */
     mailbox *mailbox;
-    size_t n_lanes, n_threads;
+    size_t n_shares, n_threads;
     worker threads[];
 };
 
@@ -44,8 +44,8 @@ static void start_round(workers *w, task *t) {
     t->n_chunks = n_chunks;
     t->n_started = 0;
     t->n_finished = 0;
-    for (size_t i = 0; i < w->n_lanes; i++)
-        t->lanes[i] = (task_lane){n_chunks * i / w->n_lanes, n_chunks * (i + 1) / w->n_lanes};
+    for (size_t i = 0; i < w->n_shares; i++)
+        t->shares[i] = (task_share){n_chunks * i / w->n_shares, n_chunks * (i + 1) / w->n_shares};
     pthread_mutex_lock(&w->lock);
     list_prepend(&w->tasks, &t->link);
     pthread_mutex_unlock(&w->lock);
@@ -76,15 +76,15 @@ static void find_core(worker *self) {
     self->core = core;
 }
 
-/* A core whose own lane is empty helps with the longest, from its far end. */
+/* A core whose own share is empty helps with the longest, from its far end. */
 static size_t take_chunk(const workers *w, task *t, int core) {
-    task_lane *lane = &t->lanes[(size_t)core % w->n_lanes];
-    if (lane->first < lane->end)
-        return t->is_backwards ? --lane->end : lane->first++;
-    for (task_lane *other = t->lanes; other < t->lanes + w->n_lanes; other++)
-        if (other->end - other->first > lane->end - lane->first)
-            lane = other;
-    return t->is_backwards ? lane->first++ : --lane->end;
+    task_share *share = &t->shares[(size_t)core % w->n_shares];
+    if (share->first < share->end)
+        return t->is_backwards ? --share->end : share->first++;
+    for (task_share *other = t->shares; other < t->shares + w->n_shares; other++)
+        if (other->end - other->first > share->end - share->first)
+            share = other;
+    return t->is_backwards ? share->first++ : --share->end;
 }
 
 /* Lets go of the lock while the chunk runs. */
@@ -144,7 +144,7 @@ td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st
     /* The lock is held for far less time than it takes to sleep and wake, so it spins first. */
     *w = (workers){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .has_work = PTHREAD_COND_INITIALIZER, .mailbox = box};
     list_init(&w->tasks);
-    w->n_lanes = n_threads < TASK_MAX_LANES ? n_threads : TASK_MAX_LANES;
+    w->n_shares = n_threads < TASK_MAX_SHARES ? n_threads : TASK_MAX_SHARES;
     for (; w->n_threads < n_threads; w->n_threads++) {
         worker *next = &w->threads[w->n_threads];
         *next = (worker){.team = w, .core = NO_CORE};

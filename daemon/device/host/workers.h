@@ -1,9 +1,9 @@
 /* The worker threads. They take one chunk at a time from each task in turn, so one large task uses every core, several
  * share them, and a short one never queues behind a long one.
  *
- * A round's chunks are dealt into *lanes*, and a core starts with the lane that its number picks. So it goes through
+ * A round's chunks are dealt into *shares*, and a core starts with the share that its number picks. So it goes through
  * memory in order, and the next op on the same tensor finds each part in the cache of the core that gets it. Every
- * other task goes through its lanes backwards, and so starts with what the one before it left in that cache. */
+ * other task goes through its shares backwards, and so starts with what the one before it left in that cache. */
 #ifndef DAEMON_DEVICE_HOST_WORKERS_H
 #define DAEMON_DEVICE_HOST_WORKERS_H
 
@@ -11,11 +11,11 @@
 
 #include <stdatomic.h>
 
-enum { TASK_MAX_LANES = 16 };
+enum { TASK_MAX_SHARES = 16 };
 
 typedef struct {
     size_t first, end;
-} task_lane;
+} task_share;
 
 typedef struct task {
     /* Sets up the next round and returns its number of chunks, or 0 at the end. No chunk runs meanwhile. */
@@ -27,7 +27,7 @@ typedef struct task {
     bool is_backwards;
     size_t n_chunks, n_started;
     atomic_size_t n_finished;
-    task_lane lanes[TASK_MAX_LANES]; /* The chunks that have not started. */
+    task_share shares[TASK_MAX_SHARES]; /* The chunks that have not started. */
 } task;
 
 typedef struct workers workers;

@@ -30,20 +30,19 @@ static td_code fail_to_build(const opencl_backend *c, cl_program program, td_sta
     return td_fail(st, TD_UNIMPLEMENTED, "the driver cannot compile this op's kernels: %s", text);
 }
 
-static td_code build(opencl_backend *c, int family, td_status *st) {
-    if (family == GPU_FAMILY_f64 && !c->device.has_float64)
+static td_code build(opencl_backend *c, int set, td_status *st) {
+    if (set == GPU_SET_f64 && !c->device.has_float64)
         return td_fail(st, TD_UNIMPLEMENTED, "this device has no arithmetic for float64 and complex128");
     const char *source = opencl_source;
     int32_t error;
     cl_program program = opencl.clCreateProgramWithSource(c->context, 1, &source, NULL, &error);
     TD_TRY(opencl_check(error, "clCreateProgramWithSource", st));
     char options[128];
-    snprintf(options, sizeof options, "-cl-std=CL1.2 -w -DGPU_FAMILY=%d%s%s", family,
-             c->device.is_cpu ? " -DGPU_ON_CPU" : "",
+    snprintf(options, sizeof options, "-cl-std=CL1.2 -w -DGPU_SET=%d%s%s", set, c->device.is_cpu ? " -DGPU_ON_CPU" : "",
              c->device.has_exact_division ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
     error = opencl.clBuildProgram(program, 1, &c->device.id, options, NULL, NULL);
     if (error == CL_SUCCESS) {
-        c->programs[family] = program;
+        c->programs[set] = program;
         return TD_OK;
     }
     const td_code code =
@@ -52,10 +51,10 @@ static td_code build(opencl_backend *c, int family, td_status *st) {
     return st->code = code == TD_INTERNAL ? TD_UNIMPLEMENTED : code; /* No build does the device any harm. */
 }
 
-td_code opencl_program(cl_program *out, opencl_backend *c, int family, td_status *st) {
+td_code opencl_program(cl_program *out, opencl_backend *c, int set, td_status *st) {
     pthread_mutex_lock(&c->build_lock);
-    const td_code code = c->programs[family] ? TD_OK : build(c, family, st);
-    *out = c->programs[family];
+    const td_code code = c->programs[set] ? TD_OK : build(c, set, st);
+    *out = c->programs[set];
     pthread_mutex_unlock(&c->build_lock);
     return code;
 }
@@ -87,9 +86,9 @@ static void release(gpu_backend *b, const gpu_memory *memory) {
 
 static void close_device(gpu_backend *b) {
     opencl_backend *c = opencl_backend_of(b);
-    for (int family = 0; family < GPU_N_FAMILIES; family++)
-        if (c->programs[family])
-            opencl.clReleaseProgram(c->programs[family]);
+    for (int set = 0; set < GPU_N_SETS; set++)
+        if (c->programs[set])
+            opencl.clReleaseProgram(c->programs[set]);
     if (c->queue)
         opencl.clReleaseCommandQueue(c->queue);
     if (c->context)
@@ -101,7 +100,7 @@ gpu_backend *opencl_backend_new(const opencl_device *device) {
     static const gpu_backend_methods methods = {
         open_device,        allocate,       release,       close_device,    opencl_stream_new,
         opencl_stream_free, opencl_prepare, opencl_upload, opencl_download, opencl_launch,
-        opencl_mark,        opencl_wait,    NULL};
+        opencl_set_fence,   opencl_wait,    NULL};
     opencl_backend *c = malloc(sizeof *c);
     if (!c)
         return NULL;

@@ -34,22 +34,22 @@ typedef struct {
     /* One for all streams. Small tensors share a buffer, which OpenCL does not let two queues write at once. */
     cl_command_queue queue;
     pthread_mutex_t build_lock;
-    cl_program programs[GPU_N_FAMILIES];
+    cl_program programs[GPU_N_SETS];
 } opencl_backend;
 
 opencl_backend *opencl_backend_of(gpu_backend *b);
 /* NULL if memory ran out. */
 gpu_backend *opencl_backend_new(const opencl_device *device);
-/* Builds the family's program unless it has been built. Any thread. */
-td_code opencl_program(cl_program *out, opencl_backend *c, int family, td_status *st);
+/* Builds the set's program unless it has been built. Any thread. */
+td_code opencl_program(cl_program *out, opencl_backend *c, int set, td_status *st);
 
 td_code opencl_stream_new(gpu_stream **out, gpu_backend *b, size_t pinned_bytes, td_status *st);
 void opencl_stream_free(gpu_stream *stream);
-td_code opencl_prepare(gpu_stream *stream, int family, td_status *st);
+td_code opencl_prepare(gpu_stream *stream, int set, td_status *st);
 td_code opencl_upload(gpu_stream *stream, gpu_place to, const void *pinned, size_t size, td_status *st);
 td_code opencl_download(gpu_stream *stream, void *pinned, gpu_place from, size_t size, td_status *st);
 td_code opencl_launch(gpu_stream *stream, const gpu_launch *launch, td_status *st);
-td_code opencl_mark(gpu_stream *stream, int mark, td_status *st);
-td_code opencl_wait(gpu_stream *stream, int mark, td_status *st);
+td_code opencl_set_fence(gpu_stream *stream, int fence, td_status *st);
+td_code opencl_wait(gpu_stream *stream, int fence, td_status *st);
 
 #endif

@@ -12,7 +12,7 @@ typedef struct {
     /* A failed command tells only its own event, so each is kept until it has been waited for. */
     cl_event *events;
     size_t n_events, capacity;
-    size_t marks[GPU_N_MARKS]; /* How many of the events come before each. */
+    size_t fences[GPU_N_FENCES]; /* How many of the events come before each. */
 } opencl_stream;
 
 static opencl_stream *stream_of(gpu_stream *stream) { return container_of(stream, opencl_stream, stream); }
@@ -23,8 +23,8 @@ static void forget_events(opencl_stream *s, size_t n) {
     s->n_events -= n;
     for (size_t i = 0; i < s->n_events; i++)
         s->events[i] = s->events[n + i];
-    for (int i = 0; i < GPU_N_MARKS; i++)
-        s->marks[i] = s->marks[i] > n ? s->marks[i] - n : 0;
+    for (int i = 0; i < GPU_N_FENCES; i++)
+        s->fences[i] = s->fences[i] > n ? s->fences[i] - n : 0;
 }
 
 void opencl_stream_free(gpu_stream *stream) {
@@ -66,13 +66,13 @@ td_code opencl_stream_new(gpu_stream **out, gpu_backend *b, size_t pinned_bytes,
     return TD_OK;
 }
 
-td_code opencl_prepare(gpu_stream *stream, int family, td_status *st) {
+td_code opencl_prepare(gpu_stream *stream, int set, td_status *st) {
     cl_kernel *kernels = stream_of(stream)->kernels;
     cl_program program;
-    TD_TRY(opencl_program(&program, opencl_backend_of(stream->backend), family, st));
+    TD_TRY(opencl_program(&program, opencl_backend_of(stream->backend), set, st));
     int32_t error = CL_SUCCESS;
     for (int i = 0; i < GPU_N_KERNELS && error == CL_SUCCESS; i++)
-        if (gpu_kernels[i].family == family && !kernels[i])
+        if (gpu_kernels[i].set == set && !kernels[i])
             kernels[i] = opencl.clCreateKernel(program, gpu_kernels[i].name, &error);
     return opencl_check(error, "clCreateKernel", st);
 }
@@ -107,7 +107,7 @@ td_code opencl_download(gpu_stream *stream, void *pinned, gpu_place from, size_t
     opencl_stream *s = stream_of(stream);
     TD_TRY(make_room(s, st));
     TD_TRY(ENQUEUE(s, st, clEnqueueReadBuffer, from.memory->object, false, from.offset, size, pinned));
-    opencl.clFlush(s->queue); /* Only for an early start: the next mark flushes too. */
+    opencl.clFlush(s->queue); /* Only for an early start: the next fence flushes too. */
     return TD_OK;
 }
 
@@ -134,15 +134,15 @@ td_code opencl_launch(gpu_stream *stream, const gpu_launch *launch, td_status *s
     return code;
 }
 
-td_code opencl_mark(gpu_stream *stream, int mark, td_status *st) {
+td_code opencl_set_fence(gpu_stream *stream, int fence, td_status *st) {
     opencl_stream *s = stream_of(stream);
-    s->marks[mark] = s->n_events;
+    s->fences[fence] = s->n_events;
     return OPENCL(st, clFlush, s->queue);
 }
 
-td_code opencl_wait(gpu_stream *stream, int mark, td_status *st) {
+td_code opencl_wait(gpu_stream *stream, int fence, td_status *st) {
     opencl_stream *s = stream_of(stream);
-    const size_t n = s->marks[mark];
+    const size_t n = s->fences[fence];
     const int32_t error = n ? opencl.clWaitForEvents((uint32_t)n, s->events) : CL_SUCCESS;
     const td_code code = opencl_check(error, "clWaitForEvents", st);
     if (error == CL_OUT_OF_HOST_MEMORY) /* It has not waited, and may be asked again. */

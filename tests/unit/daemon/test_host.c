@@ -127,7 +127,7 @@ static void idle_pages_go_back_after_two_rounds_of_trimming(void **state) {
     check_and_free(kept, 1);
 }
 
-/* The shelf takes no buffer whose pages were new. */
+/* The cache takes no buffer whose pages were new. */
 static void warm_small_heap(fixture *f) {
     enum { N_BUFFERS = 96 };
     buffer *warm[N_BUFFERS];
@@ -138,30 +138,30 @@ static void warm_small_heap(fixture *f) {
 }
 
 /* Leaves each freed buffer alone on its page. */
-static void fill_shelf(fixture *f) {
+static void fill_cache(fixture *f) {
     warm_small_heap(f);
-    buffer *tiny[SHELF_MAX_EXTENTS + 1], *gaps[SHELF_MAX_EXTENTS + 1];
-    for (size_t i = 0; i <= SHELF_MAX_EXTENTS; i++) {
-        tiny[i] = allocate_filled(f, 1 + i * 61 % SHELF_MAX_BYTES, 1);
+    buffer *tiny[CACHE_MAX_EXTENTS + 1], *gaps[CACHE_MAX_EXTENTS + 1];
+    for (size_t i = 0; i <= CACHE_MAX_EXTENTS; i++) {
+        tiny[i] = allocate_filled(f, 1 + i * 61 % CACHE_MAX_BYTES, 1);
         gaps[i] = allocate_filled(f, 8 << 10, 2);
     }
-    for (size_t i = 0; i <= SHELF_MAX_EXTENTS; i++) {
+    for (size_t i = 0; i <= CACHE_MAX_EXTENTS; i++) {
         check_and_free(tiny[i], 1);
         check_and_free(gaps[i], 2);
     }
-    assert_int_equal(host_of(f->host)->shelf.n_extents, SHELF_MAX_EXTENTS);
+    assert_int_equal(host_of(f->host)->cache.n_extents, CACHE_MAX_EXTENTS);
     assert_int_equal(f->host->in_use_bytes, 0);
 }
 
 static void a_shelved_buffer_goes_to_one_taker_of_its_size(void **state) {
     fixture *f = *state;
     warm_small_heap(f);
-    buffer *first = allocate_filled(f, SHELF_MAX_BYTES, 1);
+    buffer *first = allocate_filled(f, CACHE_MAX_BYTES, 1);
     const void *place = first->memory.base;
     buffer_unref(first);
-    buffer *smaller = allocate_filled(f, SHELF_MAX_BYTES - HEAP_ALIGNMENT, 2);
-    buffer *larger = allocate_filled(f, SHELF_MAX_BYTES + 1, 3);
-    buffer *same = allocate_filled(f, SHELF_MAX_BYTES - 1, 4), *next = allocate_filled(f, SHELF_MAX_BYTES, 5);
+    buffer *smaller = allocate_filled(f, CACHE_MAX_BYTES - HEAP_ALIGNMENT, 2);
+    buffer *larger = allocate_filled(f, CACHE_MAX_BYTES + 1, 3);
+    buffer *same = allocate_filled(f, CACHE_MAX_BYTES - 1, 4), *next = allocate_filled(f, CACHE_MAX_BYTES, 5);
     assert_ptr_equal(same->memory.base, place);
     check_and_free(smaller, 2);
     check_and_free(larger, 3);
@@ -169,25 +169,25 @@ static void a_shelved_buffer_goes_to_one_taker_of_its_size(void **state) {
     check_and_free(next, 5);
 }
 
-static void the_shelf_gives_way_to_a_buffer_of_the_whole_budget(void **state) {
+static void the_cache_gives_way_to_a_buffer_of_the_whole_budget(void **state) {
     fixture *f = *state;
-    fill_shelf(f);
+    fill_cache(f);
     buffer *whole = allocate_filled(f, LIMIT_BYTES, 3);
     assert_non_null(whole);
     assert_int_equal(bytes_in_segments(f), LIMIT_BYTES);
     check_and_free(whole, 3);
 }
 
-static void the_shelf_gives_way_to_a_lower_limit(void **state) {
+static void the_cache_gives_way_to_a_lower_limit(void **state) {
     fixture *f = *state;
-    fill_shelf(f);
+    fill_cache(f);
     host_set_limit(f->host, 64 << 10);
     assert_in_range(bytes_in_segments(f), 0, 64 << 10);
 }
 
-static void an_idle_shelf_gives_its_pages_back(void **state) {
+static void an_idle_cache_gives_its_pages_back(void **state) {
     fixture *f = *state;
-    fill_shelf(f);
+    fill_cache(f);
     uv_timer_t *timer = &host_of(f->host)->trim_timer;
     assert_true(uv_is_active((uv_handle_t *)timer));
     timer->timer_cb(timer);
@@ -230,9 +230,9 @@ int main(void) {
         cmocka_unit_test_setup_teardown(a_freed_buffer_is_reused_warm, start, stop),
         cmocka_unit_test_setup_teardown(idle_pages_go_back_after_two_rounds_of_trimming, start, stop),
         cmocka_unit_test_setup_teardown(a_shelved_buffer_goes_to_one_taker_of_its_size, start, stop),
-        cmocka_unit_test_setup_teardown(the_shelf_gives_way_to_a_buffer_of_the_whole_budget, start, stop),
-        cmocka_unit_test_setup_teardown(the_shelf_gives_way_to_a_lower_limit, start, stop),
-        cmocka_unit_test_setup_teardown(an_idle_shelf_gives_its_pages_back, start, stop),
+        cmocka_unit_test_setup_teardown(the_cache_gives_way_to_a_buffer_of_the_whole_budget, start, stop),
+        cmocka_unit_test_setup_teardown(the_cache_gives_way_to_a_lower_limit, start, stop),
+        cmocka_unit_test_setup_teardown(an_idle_cache_gives_its_pages_back, start, stop),
         cmocka_unit_test_setup_teardown(a_buffer_outlasts_the_rest_of_its_huge_page, start, stop),
         cmocka_unit_test(chunks_lie_at_multiples_of_their_size),
     };

@@ -78,10 +78,10 @@ static void tasks_go_forwards_and_backwards_in_turn(void **state) {
     assert_int_equal(tasks[2].last_chunk, 4);
 }
 
-/* With more workers than lanes, and fewer, and lanes that are empty or that no core calls its own. */
-static void every_lane_is_emptied(void **state) {
+/* With more workers than shares, and fewer, and shares that are empty or that no core calls its own. */
+static void every_share_is_emptied(void **state) {
     (void)state;
-    enum { N_TASKS = 2 * TASK_MAX_LANES + 1 };
+    enum { N_TASKS = 2 * TASK_MAX_SHARES + 1 };
     for (size_t n_threads = 1; n_threads < N_TASKS; n_threads = 2 * n_threads + 1) {
         counting tasks[N_TASKS];
         for (size_t i = 0; i < N_TASKS; i++)
@@ -135,7 +135,7 @@ int main(void) {
         cmocka_unit_test(a_round_starts_when_every_chunk_before_it_has_run_once),
         cmocka_unit_test(a_short_task_ends_while_an_endless_one_has_the_only_worker),
         cmocka_unit_test(tasks_go_forwards_and_backwards_in_turn),
-        cmocka_unit_test(every_lane_is_emptied),
+        cmocka_unit_test(every_share_is_emptied),
         cmocka_unit_test(a_thread_leaves_taken_cores_and_is_not_pinned),
         cmocka_unit_test(a_gate_passes_to_the_longest_waiter),
     };

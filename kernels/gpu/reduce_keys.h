@@ -1,8 +1,8 @@
 /* The reductions that are exact in any order: the maximum and minimum of any real type, and the mean of integers. It
- * goes as reduce.h does, by quads instead of cells. Each element becomes a 64-bit *key*, of which the mean takes the
+ * goes as reduce.h does, by quads instead of vectors. Each element becomes a 64-bit *key*, of which the mean takes the
  * sum and the others the greatest. Either starts from 0. */
-#ifndef KERNELS_GPU_FOLD_H
-#define KERNELS_GPU_FOLD_H
+#ifndef KERNELS_GPU_REDUCE_KEYS_H
+#define KERNELS_GPU_REDUCE_KEYS_H
 
 DEVICE uint64_t key_of(PARAM const gpu_reduce_args *args, uint64_t bits) {
     if (args->function == JOB_MEAN)
@@ -29,7 +29,7 @@ DEVICE int elements_from(uint64_t row_count, uint64_t inner) {
     return (int)SMALLER(row_count - inner * GPU_QUAD, GPU_QUAD);
 }
 
-KERNEL(fold, gpu_reduce_args) {
+KERNEL(reduce_keys, gpu_reduce_args) {
     SHARED(uint64_t, handed, GPU_QUAD * GPU_THREADS);
     const team_place me = place_in_team(args);
     const int is_wanted = me.column < args->n_columns;

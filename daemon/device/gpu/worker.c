@@ -1,4 +1,4 @@
-/* A lane's thread: everything that may wait on the driver. */
+/* A worker's thread: everything that may wait on the driver. */
 #include "daemon/base/log.h"
 #include "daemon/device/gpu/internal.h"
 #include "proto/text.h"
@@ -22,14 +22,14 @@ void gpu_collect_freed(gpu *g) {
     }
 }
 
-static td_code equip(gpu_lane *lane, td_status *st) {
-    gpu *g = lane->gpu;
+static td_code set_up(gpu_worker *worker, td_status *st) {
+    gpu *g = worker->gpu;
     if (!g->is_open)
         TD_TRY(g->backend->methods->open(g->backend, st));
     g->is_open = true;
-    if (!lane->tables && !(lane->tables = malloc(sizeof *lane->tables)))
+    if (!worker->tables && !(worker->tables = malloc(sizeof *worker->tables)))
         return td_fail_memory(st, "the tables of a launch");
-    return lane->queue.stream ? TD_OK : gpu_queue_init(&lane->queue, g->backend, st);
+    return worker->queue.stream ? TD_OK : gpu_queue_init(&worker->queue, g->backend, st);
 }
 
 static td_code give_memory(gpu *g, const device_work *work, td_status *st) {
@@ -47,12 +47,12 @@ static td_code give_memory(gpu *g, const device_work *work, td_status *st) {
     return TD_OK;
 }
 
-static td_code prepare_kernels(gpu_lane *lane, const device_work *work, td_status *st) {
+static td_code prepare_kernels(gpu_worker *worker, const device_work *work, td_status *st) {
     for (size_t i = 0; i < work->n_jobs; i++) {
-        for (unsigned lacking; (lacking = gpu_plan_families(&work->jobs[i]) & ~lane->prepared_families);) {
-            const int family = __builtin_ctz(lacking);
-            TD_TRY(lane->gpu->backend->methods->prepare(lane->queue.stream, family, st));
-            lane->prepared_families |= 1U << family;
+        for (unsigned lacking; (lacking = gpu_plan_sets(&work->jobs[i]) & ~worker->prepared_sets);) {
+            const int set = __builtin_ctz(lacking);
+            TD_TRY(worker->gpu->backend->methods->prepare(worker->queue.stream, set, st));
+            worker->prepared_sets |= 1U << set;
         }
     }
     return TD_OK;
@@ -62,13 +62,13 @@ static gpu_place place_of(const device_transfer *t) {
     return gpu_place_of((job_operand){&t->buffer->memory, t->offset_bytes});
 }
 
-static td_code enqueue_and_finish(gpu_lane *lane, const device_work *work, td_status *st) {
-    gpu_queue *q = &lane->queue;
+static td_code enqueue_and_finish(gpu_worker *worker, const device_work *work, td_status *st) {
+    gpu_queue *q = &worker->queue;
     q->has_launched = false;
     for (size_t i = 0; i < work->n_uploads; i++)
         gpu_queue_upload(q, place_of(&work->uploads[i]), work->uploads[i].host, work->uploads[i].size_bytes);
     for (size_t i = 0; i < work->n_jobs; i++)
-        gpu_plan(q, lane->tables, &work->jobs[i]);
+        gpu_plan(q, worker->tables, &work->jobs[i]);
     for (size_t i = 0; i < work->n_downloads; i++)
         gpu_queue_download(q, work->downloads[i].host, place_of(&work->downloads[i]), work->downloads[i].size_bytes);
     return gpu_queue_finish(q, st);
@@ -97,17 +97,17 @@ static bool writes_fresh(const job *j) {
     return true;
 }
 
-static void mark_fresh(const device_work *work, bool value) {
+static void flag_fresh(const device_work *work, bool value) {
     for (size_t i = 0; i < work->n_fresh; i++)
         container_of(work->fresh[i], gpu_buffer, buffer)->is_fresh = value;
 }
 
 static bool writes_in_place(const device_work *work) {
-    mark_fresh(work, true);
+    flag_fresh(work, true);
     size_t n = 0;
     while (n < work->n_jobs && writes_fresh(&work->jobs[n]))
         n++;
-    mark_fresh(work, false);
+    flag_fresh(work, false);
     return n < work->n_jobs;
 }
 
@@ -126,22 +126,22 @@ static void fail_for_good(gpu *g, td_status *st) {
         log_error("%s", st->message);
 }
 
-static void run(gpu_lane *lane, const device_work *work, td_status *st) {
-    gpu *g = lane->gpu;
+static void run(gpu_worker *worker, const device_work *work, td_status *st) {
+    gpu *g = worker->gpu;
     pthread_mutex_lock(&g->driver_lock);
-    td_code code = equip(lane, st);
+    td_code code = set_up(worker, st);
     const bool is_open = g->is_open;
-    const bool is_equipped = code == TD_OK;
-    if (is_equipped)
+    const bool is_set_up = code == TD_OK;
+    if (is_set_up)
         code = give_memory(g, work, st);
     pthread_mutex_unlock(&g->driver_lock);
-    if (is_equipped && code == TD_RESOURCE_EXHAUSTED)
+    if (is_set_up && code == TD_RESOURCE_EXHAUSTED)
         return; /* That message names the device. */
     if (code == TD_OK)
-        code = prepare_kernels(lane, work, st);
+        code = prepare_kernels(worker, work, st);
     if (code == TD_OK) {
-        code = enqueue_and_finish(lane, work, st);
-        if (code != TD_OK && lane->queue.has_launched && writes_in_place(work)) /* A tensor may be half changed. */
+        code = enqueue_and_finish(worker, work, st);
+        if (code != TD_OK && worker->queue.has_launched && writes_in_place(work)) /* A tensor may be half changed. */
             code = TD_INTERNAL;
     }
     if (code == TD_OK && work->export)
@@ -178,42 +178,42 @@ static void sweep(gpu *g) {
     g->is_sweeping |= has_idle;
 }
 
-static void serve(gpu_lane *lane) {
-    gpu *g = lane->gpu;
+static void serve(gpu_worker *worker) {
+    gpu *g = worker->gpu;
     struct timespec next_sweep = {0};
     pthread_mutex_lock(&g->lock);
     while (!g->is_closing) {
-        const bool sweeps = g->is_sweeping && lane == &g->lanes[GPU_MAIN_LANE];
+        const bool sweeps = g->is_sweeping && worker == &g->workers[GPU_MAIN_WORKER];
         if (sweeps && has_passed(next_sweep)) {
             sweep(g);
             next_sweep = seconds_from_now(SWEEP_INTERVAL_S);
-        } else if (!list_is_empty(&lane->works)) {
-            device_work *work = container_of(list_pop(&lane->works), device_work, done.link);
+        } else if (!list_is_empty(&worker->works)) {
+            device_work *work = container_of(list_pop(&worker->works), device_work, done.link);
             const bool has_failed = g->failure.code != TD_OK;
             if (has_failed)
                 work->status = g->failure;
             pthread_mutex_unlock(&g->lock);
             if (!has_failed)
-                run(lane, work, &work->status);
+                run(worker, work, &work->status);
             mailbox_post(g->mailbox, &work->done);
             pthread_mutex_lock(&g->lock);
         } else if (sweeps) {
-            pthread_cond_clockwait(&lane->wake, &g->lock, CLOCK_MONOTONIC, &next_sweep);
+            pthread_cond_clockwait(&worker->wake, &g->lock, CLOCK_MONOTONIC, &next_sweep);
         } else {
-            pthread_cond_wait(&lane->wake, &g->lock);
+            pthread_cond_wait(&worker->wake, &g->lock);
         }
     }
     pthread_mutex_unlock(&g->lock);
 }
 
-void *gpu_lane_main(void *context) {
-    gpu_lane *lane = context;
+void *gpu_worker_main(void *context) {
+    gpu_worker *worker = context;
     pthread_setname_np(pthread_self(), "tensord-gpu");
-    serve(lane);
-    pthread_mutex_lock(&lane->gpu->driver_lock);
-    if (lane->queue.stream)
-        gpu_queue_deinit(&lane->queue);
-    pthread_mutex_unlock(&lane->gpu->driver_lock);
-    free(lane->tables);
+    serve(worker);
+    pthread_mutex_lock(&worker->gpu->driver_lock);
+    if (worker->queue.stream)
+        gpu_queue_deinit(&worker->queue);
+    pthread_mutex_unlock(&worker->gpu->driver_lock);
+    free(worker->tables);
     return NULL;
 }

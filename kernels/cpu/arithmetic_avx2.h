@@ -1,6 +1,6 @@
 /* Arithmetic for the *_avx2.c files, on vectors of sums of any kind. */
-#ifndef KERNELS_CPU_NUMBER_AVX2_H
-#define KERNELS_CPU_NUMBER_AVX2_H
+#ifndef KERNELS_CPU_ARITHMETIC_AVX2_H
+#define KERNELS_CPU_ARITHMETIC_AVX2_H
 
 #include "kernels/cpu/avx2.h"
 
@@ -17,7 +17,7 @@
      : SCALAR_BYTES(type) == 4 ? AVX2_OPERATE(uint32_t, a, operator, b)                                                \
                                : AVX2_OPERATE(uint64_t, a, operator, b))
 
-CPU_INLINE size_t avx2_count(cpu_number number) { return AVX2_BYTES / cpu_sum_bytes(number); }
+CPU_INLINE size_t avx2_count(cpu_sum_kind kind) { return AVX2_BYTES / cpu_sum_bytes(kind); }
 
 CPU_INLINE __m256i avx2_repeat(uint64_t bits, size_t bytes) {
     return _mm256_set1_epi64x((long long)cpu_repeat(bits, bytes));
@@ -61,11 +61,11 @@ CPU_INLINE __m256i avx2_minimum(scalar_type type, __m256i a, __m256i b) {
 }
 
 /* The functions that reductions have. */
-CPU_INLINE __m256i avx2_plus(cpu_number number, __m256i a, __m256i b) {
-    const scalar_type type = cpu_type(cpu_sum_number(number));
-    if (cpu_function(number) == JOB_MAXIMUM)
+CPU_INLINE __m256i avx2_plus(cpu_sum_kind kind, __m256i a, __m256i b) {
+    const scalar_type type = cpu_type(cpu_widened_kind(kind));
+    if (cpu_function(kind) == JOB_MAXIMUM)
         return avx2_maximum(type, a, b);
-    if (cpu_function(number) == JOB_MINIMUM)
+    if (cpu_function(kind) == JOB_MINIMUM)
         return avx2_minimum(type, a, b);
     return type == SCALAR_BOOL ? (__m256i)(a | b) : AVX2_ARITHMETIC(type, a, +, b);
 }
@@ -84,11 +84,11 @@ CPU_INLINE __m256i avx2_widen_to_64(scalar_type type, const char *src) {
 }
 
 /* The v-th vector of sums from these elements. */
-CPU_INLINE __m256i avx2_widen(cpu_number number, const char *elements, size_t v) {
-    elements += v * avx2_count(number) * cpu_element_bytes(number);
-    if (cpu_is_half(cpu_type(number)))
-        return avx2_widen_halves(cpu_type(number), avx2_load_half(elements));
-    return cpu_function(number) == JOB_MEAN ? avx2_widen_to_64(cpu_type(number), elements) : avx2_load(elements);
+CPU_INLINE __m256i avx2_widen(cpu_sum_kind kind, const char *elements, size_t v) {
+    elements += v * avx2_count(kind) * cpu_element_bytes(kind);
+    if (cpu_is_half(cpu_type(kind)))
+        return avx2_widen_halves(cpu_type(kind), avx2_load_half(elements));
+    return cpu_function(kind) == JOB_MEAN ? avx2_widen_to_64(cpu_type(kind), elements) : avx2_load(elements);
 }
 
 CPU_INLINE __m256i avx2_round_to_bfloat(__m256i floats) {
@@ -107,12 +107,12 @@ CPU_INLINE __m256i avx2_narrow_to_halves(scalar_type type, __m256i low, __m256i 
 }
 
 /* There is one vector, or an even number. */
-CPU_INLINE void avx2_narrow(cpu_number number, char *elements, const __m256i *sums, size_t n_vectors, bool stream) {
-    const scalar_type type = cpu_type(number);
-    if (cpu_sum_number(number) == number) {
+CPU_INLINE void avx2_narrow(cpu_sum_kind kind, char *elements, const __m256i *sums, size_t n_vectors, bool stream) {
+    const scalar_type type = cpu_type(kind);
+    if (cpu_widened_kind(kind) == kind) {
         EACH_VECTOR(v, n_vectors) avx2_store(elements + v * AVX2_BYTES, sums[v], stream);
     } else if (!cpu_is_half(type)) {
-        cpu_narrow(number, elements, sums, n_vectors * avx2_count(number));
+        cpu_narrow(kind, elements, sums, n_vectors * avx2_count(kind));
     } else if (n_vectors == 1) {
         _mm_storeu_si128((__m128i_u *)elements, _mm256_castsi256_si128(avx2_narrow_to_halves(type, sums[0], sums[0])));
     } else {

@@ -7,19 +7,19 @@
 #ifndef ADD
 #define ADD(a, b) ((a) + (b))
 #endif
-#define LANES (GPU_CELL_BYTES / BYTES)
+#define LANES (GPU_VEC_BYTES / BYTES)
 
-DEVICE void TYPED(add_cell)(SUM *sums, cell c) {
+DEVICE void TYPED(add_vec)(SUM *sums, vec c) {
     UNROLL for (int i = 0; i < LANES; i++) sums[i] = ADD(sums[i], DECODE(get_lane(c, i, BYTES)));
 }
 
-DEVICE cell TYPED(encode_cell)(const SUM *sums) {
-    cell c = zero_cell();
+DEVICE vec TYPED(encode_vec)(const SUM *sums) {
+    vec c = zero_vec();
     UNROLL for (int i = 0; i < LANES; i++) c = with_lane(c, i, BYTES, ENCODE(sums[i]));
     return c;
 }
 
-#include "kernels/gpu/map.h"
+#include "kernels/gpu/add.h"
 
 #define INDEX_BITS 32
 #include "kernels/gpu/reduce.h"

@@ -1,9 +1,9 @@
 /* Pack and Unpack of channels, and Concat and Split of narrow rows. A strided copy would use a few bytes of each memory
- * transaction; here a tile passes through shared memory, so both sides move whole cells in order. */
-#ifndef KERNELS_GPU_WEAVE_H
-#define KERNELS_GPU_WEAVE_H
+ * transaction; here a tile passes through shared memory, so both sides move whole vectors in order. */
+#ifndef KERNELS_GPU_INTERLEAVE_H
+#define KERNELS_GPU_INTERLEAVE_H
 
-#define TILE_CELLS_PER_THREAD (GPU_TILE_BYTES / GPU_CELL_BYTES / GPU_THREADS)
+#define TILE_VECS_PER_THREAD (GPU_TILE_BYTES / GPU_VEC_BYTES / GPU_THREADS)
 /* A spare word after every 32 spreads a column over the banks of shared memory. */
 #define PADDED_TILE_WORDS (GPU_TILE_BYTES / 4 + GPU_TILE_BYTES / 128)
 
@@ -16,13 +16,13 @@ typedef struct {
     uint32_t first_column, n_rows, n_columns;
 } tile_bounds;
 
-/* Some bytes of a matrix, at most a cell of which matter. */
+/* Some bytes of a matrix, at most a vector of which matter. */
 typedef struct {
     uint64_t offset;
     int n_bytes;
 } span;
 
-DEVICE tile_bounds bounds_of_block(PARAM const gpu_weave_args *args) {
+DEVICE tile_bounds bounds_of_block(PARAM const gpu_interleave_args *args) {
     tile_bounds t;
     t.first_row = (uint64_t)(BLOCK / args->n_strips) * args->tile_rows;
     t.first_column = BLOCK % args->n_strips * args->strip_columns;
@@ -31,11 +31,11 @@ DEVICE tile_bounds bounds_of_block(PARAM const gpu_weave_args *args) {
     return t;
 }
 
-DEVICE uint32_t nth_cell(int k) { return (uint32_t)k * GPU_THREADS + THREAD; }
+DEVICE uint32_t nth_vec(int k) { return (uint32_t)k * GPU_THREADS + THREAD; }
 
-/* Where the tile's cell q lies in the wide matrix. */
-DEVICE span wide_span(PARAM const gpu_weave_args *args, tile_bounds t, uint32_t q) {
-    const uint32_t pitch = args->n_columns * args->unit_bytes, byte = q * GPU_CELL_BYTES;
+/* Where the tile's vector q lies in the wide matrix. */
+DEVICE span wide_span(PARAM const gpu_interleave_args *args, tile_bounds t, uint32_t q) {
+    const uint32_t pitch = args->n_columns * args->unit_bytes, byte = q * GPU_VEC_BYTES;
     span s;
     if (args->n_strips == 1) {
         s.offset = t.first_row * pitch + byte;
@@ -48,25 +48,26 @@ DEVICE span wide_span(PARAM const gpu_weave_args *args, tile_bounds t, uint32_t 
     return s;
 }
 
-/* One cell of a narrow matrix, and a walk over its units in the tile. */
+/* One vector of a narrow matrix, and a walk over its units in the tile. */
 typedef struct {
     gpu_address matrix;
     span part;
     uint32_t byte, column, width;
-} narrow_cell;
+} narrow_vec;
 
-/* The narrow matrices' shares of the tile, one after another, also make up a tile's worth of cells. This is cell q. */
-DEVICE narrow_cell find_narrow_cell(PARAM const gpu_weave_args *args, bytes table, tile_bounds t, uint32_t q) {
-    const uint32_t unit = args->unit_bytes, cells_per_column = args->tile_rows * unit / GPU_CELL_BYTES;
-    const uint32_t nth = q / cells_per_column, i = t.first_column + SMALLER(nth, t.n_columns - 1);
+/* The narrow matrices' shares of the tile, one after another, also make up a tile's worth of vectors. This is vector q.
+ */
+DEVICE narrow_vec find_narrow_vec(PARAM const gpu_interleave_args *args, bytes table, tile_bounds t, uint32_t q) {
+    const uint32_t unit = args->unit_bytes, vecs_per_column = args->tile_rows * unit / GPU_VEC_BYTES;
+    const uint32_t nth = q / vecs_per_column, i = t.first_column + SMALLER(nth, t.n_columns - 1);
     gpu_column owner;
     if (args->column_table)
         owner = LOAD_ITEM(gpu_column, table, i);
     else
         owner = args->columns[i];
     const uint32_t left = owner.first - t.first_column, row_bytes = owner.width * unit;
-    const uint32_t byte = (q - left * cells_per_column) * GPU_CELL_BYTES, row = byte / row_bytes;
-    narrow_cell c;
+    const uint32_t byte = (q - left * vecs_per_column) * GPU_VEC_BYTES, row = byte / row_bytes;
+    narrow_vec c;
     c.matrix = owner.narrow;
     c.part.offset = t.first_row * row_bytes + byte;
     c.part.n_bytes = nth < t.n_columns ? (int)(t.n_rows * row_bytes) - (int)byte : 0;
@@ -76,7 +77,7 @@ DEVICE narrow_cell find_narrow_cell(PARAM const gpu_weave_args *args, bytes tabl
     return c;
 }
 
-DEVICE narrow_cell next_unit(narrow_cell c, uint32_t tile_pitch_bytes, int unit) {
+DEVICE narrow_vec next_unit(narrow_vec c, uint32_t tile_pitch_bytes, int unit) {
     c.column += (uint32_t)unit;
     c.byte += (uint32_t)unit;
     if (c.column == c.width) {
@@ -86,8 +87,8 @@ DEVICE narrow_cell next_unit(narrow_cell c, uint32_t tile_pitch_bytes, int unit)
     return c;
 }
 
-DEVICE void tile_to_narrow(bytes matrix, narrow_cell at, LOCAL uint32_t *tile, uint32_t tile_pitch_bytes, int unit) {
-    cell c = zero_cell();
+DEVICE void tile_to_narrow(bytes matrix, narrow_vec at, LOCAL uint32_t *tile, uint32_t tile_pitch_bytes, int unit) {
+    vec c = zero_vec();
     EACH_LANE(i, unit) {
         LOCAL unsigned char *p = in_tile(tile, at.byte);
         c = with_lane(c, i, unit, unit == 4 ? *(LOCAL uint32_t *)p : unit == 2 ? *(LOCAL uint16_t *)p : *p);
@@ -96,7 +97,7 @@ DEVICE void tile_to_narrow(bytes matrix, narrow_cell at, LOCAL uint32_t *tile, u
     store_part(matrix + at.part.offset, at.part.n_bytes, unit, c);
 }
 
-DEVICE void narrow_to_tile(LOCAL uint32_t *tile, narrow_cell at, cell c, uint32_t tile_pitch_bytes, int unit) {
+DEVICE void narrow_to_tile(LOCAL uint32_t *tile, narrow_vec at, vec c, uint32_t tile_pitch_bytes, int unit) {
     EACH_LANE(i, unit) {
         LOCAL unsigned char *p = in_tile(tile, at.byte);
         if (unit == 4)
@@ -109,25 +110,25 @@ DEVICE void narrow_to_tile(LOCAL uint32_t *tile, narrow_cell at, cell c, uint32_
     }
 }
 
-DEVICE LOCAL uint32_t *tile_cell(LOCAL uint32_t *tile, uint32_t q) {
-    return (LOCAL uint32_t *)in_tile(tile, q * GPU_CELL_BYTES);
+DEVICE LOCAL uint32_t *tile_vec(LOCAL uint32_t *tile, uint32_t q) {
+    return (LOCAL uint32_t *)in_tile(tile, q * GPU_VEC_BYTES);
 }
 
-KERNEL(deinterleave, gpu_weave_args) {
+KERNEL(deinterleave, gpu_interleave_args) {
     SHARED(uint32_t, tile, PADDED_TILE_WORDS);
     const tile_bounds t = bounds_of_block(args);
     bytes wide = MEMORY(args->wide), table = MEMORY(args->column_table);
-    cell cells[TILE_CELLS_PER_THREAD];
-    UNROLL for (int k = 0; k < TILE_CELLS_PER_THREAD; k++) {
-        const span s = wide_span(args, t, nth_cell(k));
-        cells[k] = load_part(wide + s.offset, s.n_bytes, 1);
+    vec vecs[TILE_VECS_PER_THREAD];
+    UNROLL for (int k = 0; k < TILE_VECS_PER_THREAD; k++) {
+        const span s = wide_span(args, t, nth_vec(k));
+        vecs[k] = load_part(wide + s.offset, s.n_bytes, 1);
     }
-    UNROLL for (int k = 0; k < TILE_CELLS_PER_THREAD; k++) {
-        UNROLL for (int i = 0; i < 4; i++) tile_cell(tile, nth_cell(k))[i] = get_word(cells[k], i);
+    UNROLL for (int k = 0; k < TILE_VECS_PER_THREAD; k++) {
+        UNROLL for (int i = 0; i < 4; i++) tile_vec(tile, nth_vec(k))[i] = get_word(vecs[k], i);
     }
     BARRIER();
-    NO_UNROLL for (int k = 0; k < TILE_CELLS_PER_THREAD; k++) {
-        const narrow_cell at = find_narrow_cell(args, table, t, nth_cell(k));
+    NO_UNROLL for (int k = 0; k < TILE_VECS_PER_THREAD; k++) {
+        const narrow_vec at = find_narrow_vec(args, table, t, nth_vec(k));
         if (at.part.n_bytes <= 0)
             continue;
         bytes matrix = MEMORY(at.matrix);
@@ -140,34 +141,34 @@ KERNEL(deinterleave, gpu_weave_args) {
     }
 }
 
-KERNEL(interleave, gpu_weave_args) {
+KERNEL(interleave, gpu_interleave_args) {
     SHARED(uint32_t, tile, PADDED_TILE_WORDS);
     const tile_bounds t = bounds_of_block(args);
     bytes wide = MEMORY(args->wide), table = MEMORY(args->column_table);
-    narrow_cell at[TILE_CELLS_PER_THREAD];
-    cell cells[TILE_CELLS_PER_THREAD];
-    UNROLL for (int k = 0; k < TILE_CELLS_PER_THREAD; k++) {
-        at[k] = find_narrow_cell(args, table, t, nth_cell(k));
-        cells[k] =
-            at[k].matrix ? load_part(MEMORY(at[k].matrix) + at[k].part.offset, at[k].part.n_bytes, 1) : zero_cell();
+    narrow_vec at[TILE_VECS_PER_THREAD];
+    vec vecs[TILE_VECS_PER_THREAD];
+    UNROLL for (int k = 0; k < TILE_VECS_PER_THREAD; k++) {
+        at[k] = find_narrow_vec(args, table, t, nth_vec(k));
+        vecs[k] =
+            at[k].matrix ? load_part(MEMORY(at[k].matrix) + at[k].part.offset, at[k].part.n_bytes, 1) : zero_vec();
     }
-    UNROLL for (int k = 0; k < TILE_CELLS_PER_THREAD; k++) {
+    UNROLL for (int k = 0; k < TILE_VECS_PER_THREAD; k++) {
         if (at[k].part.n_bytes <= 0)
             continue;
         if (args->unit_bytes == 4)
-            narrow_to_tile(tile, at[k], cells[k], args->tile_pitch_bytes, 4);
+            narrow_to_tile(tile, at[k], vecs[k], args->tile_pitch_bytes, 4);
         else if (args->unit_bytes == 2)
-            narrow_to_tile(tile, at[k], cells[k], args->tile_pitch_bytes, 2);
+            narrow_to_tile(tile, at[k], vecs[k], args->tile_pitch_bytes, 2);
         else
-            narrow_to_tile(tile, at[k], cells[k], args->tile_pitch_bytes, 1);
+            narrow_to_tile(tile, at[k], vecs[k], args->tile_pitch_bytes, 1);
     }
     BARRIER();
-    NO_UNROLL for (int k = 0; k < TILE_CELLS_PER_THREAD; k++) {
-        const span s = wide_span(args, t, nth_cell(k));
+    NO_UNROLL for (int k = 0; k < TILE_VECS_PER_THREAD; k++) {
+        const span s = wide_span(args, t, nth_vec(k));
         if (s.n_bytes <= 0)
             continue;
-        LOCAL const uint32_t *words = tile_cell(tile, nth_cell(k));
-        const cell c = make_cell(words[0], words[1], words[2], words[3]);
+        LOCAL const uint32_t *words = tile_vec(tile, nth_vec(k));
+        const vec c = make_vec(words[0], words[1], words[2], words[3]);
         if (args->unit_bytes == 4)
             store_part(wide + s.offset, s.n_bytes, 4, c);
         else

@@ -1,7 +1,7 @@
-/* Cells in registers, and moving them at any alignment. A lane is one element or unit of a cell. Lane numbers and
+/* Vectors in registers, and moving them at any alignment. A lane is one element or unit of a vector. Lane numbers and
  * widths are constants wherever speed matters, and then all of this folds to a few instructions. */
-#ifndef KERNELS_GPU_CELL_H
-#define KERNELS_GPU_CELL_H
+#ifndef KERNELS_GPU_VEC_H
+#define KERNELS_GPU_VEC_H
 
 typedef GLOBAL unsigned char *bytes;
 
@@ -9,37 +9,37 @@ typedef GLOBAL unsigned char *bytes;
 /* An unrolled loop over i below n, where n becomes a constant only after inlining. The bound, `most`, is one already,
  * for compilers that unroll first. */
 #define EACH(i, n, most) UNROLL for (int i = 0; i < (most); i++) if (i < (n)) /* NOLINT(bugprone-macro-parentheses) */
-#define EACH_LANE(i, width) EACH(i, GPU_CELL_BYTES / (width), GPU_CELL_BYTES)
+#define EACH_LANE(i, width) EACH(i, GPU_VEC_BYTES / (width), GPU_VEC_BYTES)
 #define EACH_UNIT(k, n) EACH(k, n, GPU_UNITS_PER_THREAD(1))
 #define LOAD_ITEM(type, table, i) LOAD(type, (table) + (uint64_t)(i) * sizeof(type))
 
-DEVICE cell make_cell(uint32_t x, uint32_t y, uint32_t z, uint32_t w) {
-    cell c;
+DEVICE vec make_vec(uint32_t x, uint32_t y, uint32_t z, uint32_t w) {
+    vec c;
     c.x = x, c.y = y, c.z = z, c.w = w;
     return c;
 }
 
-DEVICE cell zero_cell(void) { return make_cell(0, 0, 0, 0); }
+DEVICE vec zero_vec(void) { return make_vec(0, 0, 0, 0); }
 
-DEVICE uint32_t get_word(cell c, int i) { return i == 0 ? c.x : i == 1 ? c.y : i == 2 ? c.z : c.w; }
+DEVICE uint32_t get_word(vec c, int i) { return i == 0 ? c.x : i == 1 ? c.y : i == 2 ? c.z : c.w; }
 
 DEVICE uint32_t lane_mask(int width) { return 0xffffffffU >> (32 - 8 * width); }
 
-DEVICE uint64_t get_lane(cell c, int i, int width) {
+DEVICE uint64_t get_lane(vec c, int i, int width) {
     if (width == 8)
         return (uint64_t)get_word(c, 2 * i + 1) << 32 | get_word(c, 2 * i);
     return get_word(c, i * width / 4) >> (i * width % 4 * 8) & lane_mask(width);
 }
 
 /* The lane was zero. */
-DEVICE cell with_lane(cell c, int i, int width, uint64_t value) {
+DEVICE vec with_lane(vec c, int i, int width, uint64_t value) {
     const uint32_t low = (uint32_t)value, high = (uint32_t)(value >> 32);
     if (width == 8)
-        return i == 0 ? make_cell(low, high, c.z, c.w) : make_cell(c.x, c.y, low, high);
+        return i == 0 ? make_vec(low, high, c.z, c.w) : make_vec(c.x, c.y, low, high);
     const int word = i * width / 4;
     const uint32_t bits = (low & lane_mask(width)) << (i * width % 4 * 8);
-    return make_cell(c.x | (word == 0 ? bits : 0), c.y | (word == 1 ? bits : 0), c.z | (word == 2 ? bits : 0),
-                     c.w | (word == 3 ? bits : 0));
+    return make_vec(c.x | (word == 0 ? bits : 0), c.y | (word == 1 ? bits : 0), c.z | (word == 2 ? bits : 0),
+                    c.w | (word == 3 ? bits : 0));
 }
 
 DEVICE uint64_t load_lane(bytes p, int width) {
@@ -59,26 +59,26 @@ DEVICE void store_lane(bytes p, int width, uint64_t value) {
         STORE(uint8_t, p, (uint8_t)value);
 }
 
-/* A unit is a whole cell or its first lane. */
-DEVICE cell load_unit(bytes p, int width) {
-    return width == GPU_CELL_BYTES ? LOAD(cell, p) : with_lane(zero_cell(), 0, width, load_lane(p, width));
+/* A unit is a whole vector or its first lane. */
+DEVICE vec load_unit(bytes p, int width) {
+    return width == GPU_VEC_BYTES ? LOAD(vec, p) : with_lane(zero_vec(), 0, width, load_lane(p, width));
 }
 
-DEVICE void store_unit(bytes p, int width, cell c) {
-    if (width == GPU_CELL_BYTES)
-        STORE(cell, p, c);
+DEVICE void store_unit(bytes p, int width, vec c) {
+    if (width == GPU_VEC_BYTES)
+        STORE(vec, p, c);
     else
         store_lane(p, width, get_lane(c, 0, width));
 }
 
 /* One element in every lane. A width of 0 reads nothing and gives zeros. */
-DEVICE cell load_repeated(bytes p, int width) {
+DEVICE vec load_repeated(bytes p, int width) {
     if (width == 0)
-        return zero_cell();
+        return zero_vec();
     const uint64_t value = load_lane(p, width);
     const uint32_t low = (uint32_t)value * (width == 1 ? 0x01010101U : width == 2 ? 0x00010001U : 1U);
     const uint32_t high = width == 8 ? (uint32_t)(value >> 32) : low;
-    return make_cell(low, high, low, high);
+    return make_vec(low, high, low, high);
 }
 
 DEVICE int misalignment(bytes p, int width) { return (int)((size_t)p & (size_t)(width - 1)); }
@@ -87,53 +87,53 @@ DEVICE uint32_t funnel(uint32_t low, uint32_t high, int bits) {
     return (uint32_t)(((uint64_t)high << 32 | low) >> bits);
 }
 
-/* A cell that may start within a word. Shifting it into place waits for its loads, so that is a step of its own. */
+/* A vector that may start within a word. Shifting it into place waits for its loads, so that is a step of its own. */
 typedef struct {
-    cell words;
+    vec words;
     uint32_t last;
     int skew_bits;
-} skewed_cell;
+} skewed_vec;
 
-DEVICE skewed_cell not_skewed(cell c) {
-    skewed_cell s;
+DEVICE skewed_vec not_skewed(vec c) {
+    skewed_vec s;
     s.words = c, s.last = 0, s.skew_bits = 0;
     return s;
 }
 
 /* 16 bytes from a multiple of `width`. Reads whole every aligned word that holds one of them, which stays inside the
  * allocation because its size is a multiple of 4. */
-DEVICE skewed_cell load_skewed(bytes p, int width) {
-    if (misalignment(p, GPU_CELL_BYTES) == 0)
-        return not_skewed(LOAD(cell, p));
+DEVICE skewed_vec load_skewed(bytes p, int width) {
+    if (misalignment(p, GPU_VEC_BYTES) == 0)
+        return not_skewed(LOAD(vec, p));
     const int skew = width < 4 ? misalignment(p, 4) : 0;
     p -= skew;
-    skewed_cell s;
-    s.words = make_cell(LOAD(uint32_t, p), LOAD(uint32_t, p + 4), LOAD(uint32_t, p + 8), LOAD(uint32_t, p + 12));
+    skewed_vec s;
+    s.words = make_vec(LOAD(uint32_t, p), LOAD(uint32_t, p + 4), LOAD(uint32_t, p + 8), LOAD(uint32_t, p + 12));
     s.last = skew ? LOAD(uint32_t, p + 16) : 0;
     s.skew_bits = 8 * skew;
     return s;
 }
 
-DEVICE cell straighten(skewed_cell s) {
-    return make_cell(funnel(s.words.x, s.words.y, s.skew_bits), funnel(s.words.y, s.words.z, s.skew_bits),
-                     funnel(s.words.z, s.words.w, s.skew_bits), funnel(s.words.w, s.last, s.skew_bits));
+DEVICE vec straighten(skewed_vec s) {
+    return make_vec(funnel(s.words.x, s.words.y, s.skew_bits), funnel(s.words.y, s.words.z, s.skew_bits),
+                    funnel(s.words.z, s.words.w, s.skew_bits), funnel(s.words.w, s.last, s.skew_bits));
 }
 
-/* As much of a cell as lies within `n_bytes`, which may be negative or more than a cell. The rest is zeros. */
-DEVICE cell load_part(bytes p, int n_bytes, int width) {
-    if (n_bytes >= GPU_CELL_BYTES)
-        return misalignment(p, GPU_CELL_BYTES) == 0 ? LOAD(cell, p) : straighten(load_skewed(p, width));
-    cell c = zero_cell();
+/* As much of a vector as lies within `n_bytes`, which may be negative or more than a vector. The rest is zeros. */
+DEVICE vec load_part(bytes p, int n_bytes, int width) {
+    if (n_bytes >= GPU_VEC_BYTES)
+        return misalignment(p, GPU_VEC_BYTES) == 0 ? LOAD(vec, p) : straighten(load_skewed(p, width));
+    vec c = zero_vec();
     EACH_LANE(i, width) {
-        if (i * width < SMALLER(n_bytes, GPU_CELL_BYTES - width))
+        if (i * width < SMALLER(n_bytes, GPU_VEC_BYTES - width))
             c = with_lane(c, i, width, load_lane(p + i * width, width));
     }
     return c;
 }
 
-DEVICE void store_part(bytes p, int n_bytes, int width, cell c) {
-    if (n_bytes >= GPU_CELL_BYTES && misalignment(p, GPU_CELL_BYTES) == 0) {
-        STORE(cell, p, c);
+DEVICE void store_part(bytes p, int n_bytes, int width, vec c) {
+    if (n_bytes >= GPU_VEC_BYTES && misalignment(p, GPU_VEC_BYTES) == 0) {
+        STORE(vec, p, c);
         return;
     }
     EACH_LANE(i, width) {

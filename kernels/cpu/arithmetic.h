@@ -1,10 +1,10 @@
-/* Plain C arithmetic on short arrays. A cpu_number is a function and a type, which together pick a kernel. An *element*
- * is a number as a tensor holds it. A *sum* is one as it is accumulated, by addition or any other function: float32 for
- * the half floats, 64 bits for the mean of integers, and otherwise the same.
+/* Plain C arithmetic on short arrays. A cpu_sum_kind is a function and a type, which together pick a kernel. An
+ * *element* is a number as a tensor holds it. A *sum* is one as it is accumulated, by addition or any other function:
+ * float32 for the half floats, 64 bits for the mean of integers, and otherwise the same.
  *
- * Callers pass a constant cpu_number, so each choice here compiles to one of its cases. */
-#ifndef KERNELS_CPU_NUMBER_H
-#define KERNELS_CPU_NUMBER_H
+ * Callers pass a constant cpu_sum_kind, so each choice here compiles to one of its cases. */
+#ifndef KERNELS_CPU_ARITHMETIC_H
+#define KERNELS_CPU_ARITHMETIC_H
 
 #include "kernels/host_dialect.h"
 #include "kernels/scalar.h"
@@ -14,8 +14,8 @@
 
 #define CPU_INLINE KERNEL_INLINE
 
-typedef unsigned cpu_number;
-#define CPU_NUMBER(function, type) ((cpu_number)(function) << 8 | (type))
+typedef unsigned cpu_sum_kind;
+#define CPU_SUM_KIND(function, type) ((cpu_sum_kind)(function) << 8 | (type))
 
 /* Lists of X(function, type), without their prefixes. */
 #define CPU_UNSIGNED(X, function) X(function, U8) X(function, U16) X(function, U32) X(function, U64)
@@ -34,27 +34,27 @@ typedef union {
     double f64[CPU_LANES_BYTES / 8];
 } cpu_lanes;
 
-CPU_INLINE job_function cpu_function(cpu_number number) { return (job_function)(number >> 8); }
-CPU_INLINE scalar_type cpu_type(cpu_number number) { return number & 0xff; }
-CPU_INLINE size_t cpu_element_bytes(cpu_number number) { return SCALAR_BYTES(number); }
+CPU_INLINE job_function cpu_function(cpu_sum_kind kind) { return (job_function)(kind >> 8); }
+CPU_INLINE scalar_type cpu_type(cpu_sum_kind kind) { return kind & 0xff; }
+CPU_INLINE size_t cpu_element_bytes(cpu_sum_kind kind) { return SCALAR_BYTES(kind); }
 CPU_INLINE bool cpu_is_half(scalar_type type) { return type == SCALAR_F16 || type == SCALAR_BF16; }
 
 /* The number whose kernels serve this function and type. A mean is a sum until its last step. */
-static inline cpu_number cpu_number_of(job_function function, scalar_type type) {
+static inline cpu_sum_kind cpu_sum_kind_of(job_function function, scalar_type type) {
     if (function == JOB_MEAN && (!SCALAR_IS_INTEGER(type) || SCALAR_BYTES(type) == 8))
         function = JOB_ADD;
     if (function == JOB_ADD && SCALAR_KIND(type) == SCALAR_SIGNED) /* A sum that wraps is the same without a sign. */
         type = SCALAR_UNSIGNED + SCALAR_BYTES(type);
-    return CPU_NUMBER(function, type);
+    return CPU_SUM_KIND(function, type);
 }
 
-CPU_INLINE cpu_number cpu_sum_number(cpu_number number) {
-    if (cpu_function(number) == JOB_MEAN)
-        return CPU_NUMBER(JOB_ADD, SCALAR_U64);
-    return cpu_is_half(cpu_type(number)) ? CPU_NUMBER(cpu_function(number), SCALAR_F32) : number;
+CPU_INLINE cpu_sum_kind cpu_widened_kind(cpu_sum_kind kind) {
+    if (cpu_function(kind) == JOB_MEAN)
+        return CPU_SUM_KIND(JOB_ADD, SCALAR_U64);
+    return cpu_is_half(cpu_type(kind)) ? CPU_SUM_KIND(cpu_function(kind), SCALAR_F32) : kind;
 }
 
-CPU_INLINE size_t cpu_sum_bytes(cpu_number number) { return cpu_element_bytes(cpu_sum_number(number)); }
+CPU_INLINE size_t cpu_sum_bytes(cpu_sum_kind kind) { return cpu_element_bytes(cpu_widened_kind(kind)); }
 
 /* The bits of array[i], whatever type the array has. */
 CPU_INLINE uint64_t cpu_load(const void *array, size_t i, size_t bytes) {
@@ -82,13 +82,13 @@ CPU_INLINE void cpu_put(void *array, size_t i, size_t bytes, uint64_t bits) {
 }
 
 /* The bits of elements[i] as a sum. */
-CPU_INLINE uint64_t cpu_load_widened(cpu_number number, const void *elements, size_t i) {
-    const uint64_t bits = cpu_load(elements, i, cpu_element_bytes(number));
-    if (cpu_type(number) == SCALAR_F16)
+CPU_INLINE uint64_t cpu_load_widened(cpu_sum_kind kind, const void *elements, size_t i) {
+    const uint64_t bits = cpu_load(elements, i, cpu_element_bytes(kind));
+    if (cpu_type(kind) == SCALAR_F16)
         return td_float_bits(td_float16_to_float((uint16_t)bits));
-    if (cpu_type(number) == SCALAR_BF16)
+    if (cpu_type(kind) == SCALAR_BF16)
         return (uint32_t)bits << 16;
-    return cpu_function(number) == JOB_MEAN ? scalar_extend(cpu_type(number), bits) : bits;
+    return cpu_function(kind) == JOB_MEAN ? scalar_extend(cpu_type(kind), bits) : bits;
 }
 
 /* A word with these bits in each of its lanes. */
@@ -97,42 +97,42 @@ CPU_INLINE uint64_t cpu_repeat(uint64_t bits, size_t bytes) {
 }
 
 /* The bits of the sum of nothing. */
-CPU_INLINE uint64_t cpu_empty_sum(cpu_number number) {
-    const scalar_type type = cpu_type(cpu_sum_number(number));
-    return cpu_function(number) == JOB_MAXIMUM   ? scalar_least(type)
-           : cpu_function(number) == JOB_MINIMUM ? scalar_greatest(type)
-                                                 : 0;
+CPU_INLINE uint64_t cpu_empty_sum(cpu_sum_kind kind) {
+    const scalar_type type = cpu_type(cpu_widened_kind(kind));
+    return cpu_function(kind) == JOB_MAXIMUM   ? scalar_least(type)
+           : cpu_function(kind) == JOB_MINIMUM ? scalar_greatest(type)
+                                               : 0;
 }
 
-CPU_INLINE void cpu_clear(cpu_number number, void *sums, size_t count) {
+CPU_INLINE void cpu_clear(cpu_sum_kind kind, void *sums, size_t count) {
     for (size_t i = 0; i < count; i++)
-        cpu_put(sums, i, cpu_sum_bytes(number), cpu_empty_sum(number));
+        cpu_put(sums, i, cpu_sum_bytes(kind), cpu_empty_sum(kind));
 }
 
 /* sums[i] = elements[i] */
-CPU_INLINE void cpu_widen(cpu_number number, void *restrict sums, const void *restrict elements, size_t count) {
+CPU_INLINE void cpu_widen(cpu_sum_kind kind, void *restrict sums, const void *restrict elements, size_t count) {
     for (size_t i = 0; i < count; i++)
-        cpu_put(sums, i, cpu_sum_bytes(number), cpu_load_widened(number, elements, i));
+        cpu_put(sums, i, cpu_sum_bytes(kind), cpu_load_widened(kind, elements, i));
 }
 
 /* elements[i] = sums[i] */
-CPU_INLINE void cpu_narrow(cpu_number number, void *restrict elements, const void *restrict sums, size_t count) {
+CPU_INLINE void cpu_narrow(cpu_sum_kind kind, void *restrict elements, const void *restrict sums, size_t count) {
     for (size_t i = 0; i < count; i++) {
-        uint64_t bits = cpu_load(sums, i, cpu_sum_bytes(number));
-        if (cpu_type(number) == SCALAR_F16)
+        uint64_t bits = cpu_load(sums, i, cpu_sum_bytes(kind));
+        if (cpu_type(kind) == SCALAR_F16)
             bits = td_float16_from_float(td_float_from_bits((uint32_t)bits));
-        if (cpu_type(number) == SCALAR_BF16)
+        if (cpu_type(kind) == SCALAR_BF16)
             bits = td_bfloat16_from_float(td_float_from_bits((uint32_t)bits));
-        cpu_put(elements, i, cpu_element_bytes(number), bits);
+        cpu_put(elements, i, cpu_element_bytes(kind), bits);
     }
 }
 
 /* sums[i] += elements[i] */
-CPU_INLINE void cpu_accumulate(cpu_number number, void *restrict sums, const void *restrict elements, size_t count) {
-    const job_function function = cpu_function(cpu_sum_number(number));
-    const scalar_type type = cpu_type(cpu_sum_number(number));
+CPU_INLINE void cpu_accumulate(cpu_sum_kind kind, void *restrict sums, const void *restrict elements, size_t count) {
+    const job_function function = cpu_function(cpu_widened_kind(kind));
+    const scalar_type type = cpu_type(cpu_widened_kind(kind));
     for (size_t i = 0; i < count; i++) {
-        const uint64_t sum = cpu_load(sums, i, SCALAR_BYTES(type)), term = cpu_load_widened(number, elements, i);
+        const uint64_t sum = cpu_load(sums, i, SCALAR_BYTES(type)), term = cpu_load_widened(kind, elements, i);
         if (function == JOB_MAXIMUM)
             cpu_put(sums, i, SCALAR_BYTES(type), scalar_maximum(type, sum, term));
         else if (function == JOB_MINIMUM)

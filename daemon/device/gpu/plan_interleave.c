@@ -6,23 +6,29 @@
 enum {
     /* From this width on, a strided copy uses whole memory transactions anyway. */
     WIDE_ENOUGH_BYTES = 64,
-    /* A tile has a multiple of this many rows, so that every narrow matrix's share of it is whole cells. */
-    ROW_GROUP = GPU_CELL_BYTES
+    /* A tile has a multiple of this many rows, so that every narrow matrix's share of it is whole vectors. */
+    ROW_GROUP = GPU_VEC_BYTES
 };
 
 typedef struct {
     const job_copy *copy;
     bool into_wide;
     int64_t n_rows, pitch; /* The pitch counts elements. */
-} weave;
+} matrices;
 
-static job_operand wide_of(const weave *w, const job_piece *piece) { return w->into_wide ? piece->dst : piece->src; }
-static job_operand narrow_of(const weave *w, const job_piece *piece) { return w->into_wide ? piece->src : piece->dst; }
-static int64_t wide_stride(const weave *w, job_axis axis) { return w->into_wide ? axis.dst_stride : axis.src_stride; }
-static int64_t narrow_stride(const weave *w, job_axis axis) { return w->into_wide ? axis.src_stride : axis.dst_stride; }
+static job_operand wide_of(const matrices *w, const job_piece *piece) { return w->into_wide ? piece->dst : piece->src; }
+static job_operand narrow_of(const matrices *w, const job_piece *piece) {
+    return w->into_wide ? piece->src : piece->dst;
+}
+static int64_t wide_stride(const matrices *w, job_axis axis) {
+    return w->into_wide ? axis.dst_stride : axis.src_stride;
+}
+static int64_t narrow_stride(const matrices *w, job_axis axis) {
+    return w->into_wide ? axis.src_stride : axis.dst_stride;
+}
 
 /* The elements in a row of the piece, or 0 if it is not some columns of the wide matrix. */
-static int64_t width_of(const weave *w, const job_piece *piece) {
+static int64_t width_of(const matrices *w, const job_piece *piece) {
     const job_axis row = piece->n_axes == 2 ? piece->axes[1] : (job_axis){1, 1, 1}, rows = piece->axes[0];
     if (piece->n_axes > 2 || rows.size != w->n_rows || wide_stride(w, rows) != w->pitch || wide_stride(w, row) != 1)
         return 0;
@@ -31,7 +37,7 @@ static int64_t width_of(const weave *w, const job_piece *piece) {
 }
 
 /* Fills in all but the addresses. False if the pieces do not fill the wide matrix in order, or suit no tile. */
-static bool find_shape(gpu_weave_args *args, const weave *w) {
+static bool find_shape(gpu_interleave_args *args, const matrices *w) {
     const job_copy *copy = w->copy;
     const job_operand wide = wide_of(w, &copy->pieces[0]);
     uint64_t row_bytes = 0, least = UINT64_MAX, most = 0, bits = wide.offset_bytes | 4;
@@ -61,7 +67,7 @@ static bool find_shape(gpu_weave_args *args, const weave *w) {
 }
 
 /* False if the matrices lie in more allocations than a launch can name. */
-static bool find_columns(gpu_column *columns, gpu_queue *q, const weave *w, uint32_t unit) {
+static bool find_columns(gpu_column *columns, gpu_queue *q, const matrices *w, uint32_t unit) {
     uint32_t first = 0;
     for (const job_piece *piece = w->copy->pieces; piece < w->copy->pieces + w->copy->n_pieces; piece++) {
         if (!gpu_queue_has_room(q, 2)) /* The matrix and the table. */
@@ -75,14 +81,14 @@ static bool find_columns(gpu_column *columns, gpu_queue *q, const weave *w, uint
     return true;
 }
 
-bool gpu_plan_weave(gpu_queue *q, gpu_tables *tables, const job_copy *copy) {
+bool gpu_plan_interleave(gpu_queue *q, gpu_tables *tables, const job_copy *copy) {
     if (copy->n_pieces < 2 || copy->pieces[0].axes[0].size < ROW_GROUP)
         return false;
     const job_axis rows = copy->pieces[0].axes[0];
-    weave w = {.copy = copy, .n_rows = rows.size};
+    matrices w = {.copy = copy, .n_rows = rows.size};
     w.into_wide = !copy->pieces[0].src.allocation || rows.dst_stride > rows.src_stride;
     w.pitch = wide_stride(&w, rows);
-    gpu_weave_args args = {0};
+    gpu_interleave_args args = {0};
     if (!find_shape(&args, &w))
         return false;
     args.wide = gpu_queue_address(q, gpu_place_of(wide_of(&w, &copy->pieces[0])));
