@@ -107,5 +107,6 @@ typedef struct {
 /* Loads the driver, fills `out` and returns how many devices it has; if none, says why. It blocks, so it runs on any
  * thread but the loop's. A device makes no context and starts no thread until its first work. */
 typedef size_t device_discover_fn(device **out, size_t capacity, const device_options *options, td_status *why_none);
+device_discover_fn cuda_discover, opencl_discover;
 
 #endif

@@ -1,9 +1,7 @@
 #include "daemon/device/devices.h"
 
 #include "daemon/base/waiter.h"
-#include "daemon/device/cuda/cuda.h"
 #include "daemon/device/host/host.h"
-#include "daemon/device/opencl/opencl.h"
 #include "proto/text.h"
 
 #include <string.h>

@@ -1,11 +1,10 @@
-/* Compiles only if the daemon's own declarations of a driver agree with the vendor's header. */
+/* Compiles only if the daemon's own declarations of the CUDA driver agree with cuda.h. */
 #define SAME_VALUE(name, value) _Static_assert((name) == (value), #name);
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define SAME_TYPE(result, name, parameters)                                                                            \
     _Static_assert(_Generic(&name, result(*) parameters : 1, default : 0), #name);
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-#ifdef CHECK_CUDA
 #include <cuda.h>
 
 /* The header turns a name into its current symbol. For this one, the first serves as well and older drivers have it. */
@@ -29,14 +28,3 @@ SAME_PLACE(cuda_access, flags, CUmemAccessDesc, flags)
 SAME_PLACE(cuda_allocation_properties, requested_handle_types, CUmemAllocationProp, requestedHandleTypes)
 SAME_PLACE(cuda_allocation_properties, location, CUmemAllocationProp, location)
 SAME_PLACE(cuda_allocation_properties, flags, CUmemAllocationProp, allocFlags)
-#endif
-
-#ifdef CHECK_OPENCL
-#define CL_TARGET_OPENCL_VERSION 120
-#include <CL/cl_ext.h>
-
-#include "daemon/device/opencl/driver.h"
-
-OPENCL_CONSTANTS(SAME_VALUE)
-OPENCL_FUNCTIONS(SAME_TYPE)
-#endif

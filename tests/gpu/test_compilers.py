@@ -1,4 +1,4 @@
-"""What the GPU compilers make of the kernels, and of the daemon's declarations of the drivers."""
+"""What the GPU compilers make of the kernels, and of the daemon's declarations of the CUDA driver."""
 
 import os
 import re
@@ -71,20 +71,9 @@ def test_the_daemon_builds_without_nvcc_and_says_so(tmp_path):
     assert "gpu: none (this build has no CUDA kernels, because it was made without nvcc)" in listing
 
 
-def check_declarations(*flags):
-    succeeds(
-        run(["cc", "-std=gnu11", "-fsyntax-only", f"-I{ROOT}", *flags, Path(__file__).with_name("declarations.c")], {})
-    )
-
-
 def test_the_cuda_declarations_match_the_toolkit(nvcc):
-    check_declarations("-DCHECK_CUDA", "-isystem", Path(nvcc).resolve().parents[1] / "include")
-
-
-def test_the_opencl_declarations_match_the_headers():
-    if not Path("/usr/include/CL/cl.h").exists():
-        missing("CL/cl.h")
-    check_declarations("-DCHECK_OPENCL")
+    flags = ["-std=gnu11", "-fsyntax-only", f"-I{ROOT}", "-isystem", Path(nvcc).resolve().parents[1] / "include"]
+    succeeds(run(["cc", *flags, Path(__file__).with_name("declarations.c")], {}))
 
 
 def test_the_opencl_kernels_compile_for_an_amd_gpu_with_wide_accesses_and_no_spills():

@@ -1,14 +1,12 @@
-/* What a GPU's driver must do. gpu.h builds a device from it. No method is called on the loop thread, except `close`.
+/* What a GPU's driver must do. gpu_new builds a device from it. No method is called on the loop thread, except `close`.
  *
  * After TD_RESOURCE_EXHAUSTED or TD_UNIMPLEMENTED a method has done nothing, and only one work need fail. After `open`,
  * any other code fails the device for good. */
 #ifndef DAEMON_DEVICE_GPU_BACKEND_H
 #define DAEMON_DEVICE_GPU_BACKEND_H
 
+#include "daemon/device/device.h"
 #include "kernels/gpu/args.h"
-#include "proto/status.h"
-
-#include <stdbool.h>
 
 typedef enum {
 #define GPU_KERNEL_ID(set, name, type) GPU_KERNEL_##name,
@@ -88,5 +86,17 @@ typedef struct {
 struct gpu_backend {
     const gpu_backend_methods *methods;
 };
+
+/* Takes the backend, even if it returns NULL for want of memory. The caller fills in the name and the description. */
+device *gpu_new(gpu_backend *backend, size_t device_bytes, const device_options *options);
+
+/* Whether a word is among the switches for tests and debugging, $TENSORD_GPU_DEBUG. docs/gpu.md describes them. */
+bool gpu_switch_is_on(const char *word);
+
+/* Defines `name` and `name`_end around the bytes of a file on the assembler's include path. A NUL follows them. */
+#define GPU_EMBED(name, file)                                                                                          \
+    __asm__(".pushsection .rodata\n.balign 16\n"                                                                       \
+            ".globl " #name ", " #name "_end\n.hidden " #name ", " #name "_end\n" #name ":\n.incbin \"" file           \
+            "\"\n" #name "_end:\n.byte 0\n.popsection")
 
 #endif

@@ -1,9 +1,271 @@
-/* The device's methods, for the loop thread. */
-#include "daemon/device/gpu/internal.h"
-#include "daemon/device/gpu/switches.h"
+/* A GPU as a device, whatever its driver: the budget, the pool, and the threads that keep the driver off the loop. */
+#include "daemon/base/log.h"
+#include "daemon/device/gpu/plan.h"
+#include "daemon/device/gpu/pool.h"
+#include "proto/text.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+
+/* Memory that stays unused for one to two of these goes back to the driver, where other programs can have it. */
+enum { SWEEP_INTERVAL_S = 2 };
+
+typedef struct {
+    buffer buffer; /* Its memory's `base` is a gpu_place of the pool's. */
+    size_t charge;
+    bool is_fresh; /* Only while a worker looks into a failure. */
+    list freed_link;
+    size_t limit_bytes; /* The budget that it was charged under, with any overdraft. */
+} gpu_buffer;
+
+typedef struct gpu gpu;
+
+/* A thread with a stream. It runs one work at a time to its end, so works need no ordering on the device. Long
+ * transfers have a worker of their own, where they overlap other clients' kernels and delay none. */
+enum { GPU_MAIN_WORKER, GPU_TRANSFER_WORKER, GPU_N_WORKERS };
+typedef struct {
+    gpu *gpu;
+    pthread_t thread;
+    bool is_running;
+    pthread_cond_t wake;
+    list works;
+
+    gpu_queue queue; /* These are the thread's own. They are made for its first work. */
+    gpu_tables *tables;
+    unsigned prepared_sets;
+} gpu_worker;
+
+struct gpu {
+    device device;
+    gpu_backend *backend;
+    mailbox *mailbox;
+    gpu_worker workers[GPU_N_WORKERS];
+
+    pthread_mutex_t lock; /* Never held in the driver. For the workers' works, and these: */
+    list freed;           /* Buffers whose memory has yet to go back to the pool. */
+    bool is_sweeping;     /* The main worker will look at `freed` without being woken. */
+    bool is_closing;
+    td_status failure; /* Why every work fails, once one has failed for good. */
+
+    pthread_mutex_t driver_lock; /* Never taken by the loop. For these: */
+    bool is_open;
+    gpu_pool pool;
+};
+
+/* ---- The workers, which do everything that may wait on the driver ---- */
+
+/* The caller holds driver_lock, or the workers have ended. */
+static void collect_freed(gpu *g) {
+    list freed;
+    list_init(&freed);
+    pthread_mutex_lock(&g->lock);
+    list_splice(&freed, &g->freed);
+    pthread_mutex_unlock(&g->lock);
+    for (list *node; (node = list_pop(&freed));) {
+        gpu_buffer *b = container_of(node, gpu_buffer, freed_link);
+        gpu_pool_give(&g->pool, b->buffer.memory.base);
+        free(b);
+    }
+}
+
+static td_code set_up(gpu_worker *worker, td_status *st) {
+    gpu *g = worker->gpu;
+    if (!g->is_open)
+        TD_TRY(g->backend->methods->open(g->backend, st));
+    g->is_open = true;
+    if (!worker->tables && !(worker->tables = malloc(sizeof *worker->tables)))
+        return td_fail_memory(st, "the tables of a launch");
+    return worker->queue.stream ? TD_OK : gpu_queue_init(&worker->queue, g->backend, st);
+}
+
+static td_code give_memory(gpu *g, const device_work *work, td_status *st) {
+    collect_freed(g);
+    for (size_t i = 0; i < work->n_fresh; i++) {
+        gpu_buffer *b = container_of(work->fresh[i], gpu_buffer, buffer);
+        gpu_place *place;
+        const td_code code = gpu_pool_take(&place, &g->pool, b->charge, b->limit_bytes, st);
+        if (code == TD_RESOURCE_EXHAUSTED)
+            td_status_set(st, code, "no room for %s on %s: %s", TD_SIZE_TEXT(b->buffer.memory.size), g->device.name,
+                          st->message);
+        TD_TRY(code);
+        b->buffer.memory.base = place;
+    }
+    return TD_OK;
+}
+
+static td_code prepare_kernels(gpu_worker *worker, const device_work *work, td_status *st) {
+    for (size_t i = 0; i < work->n_jobs; i++) {
+        for (unsigned lacking; (lacking = gpu_plan_sets(&work->jobs[i]) & ~worker->prepared_sets);) {
+            const int set = __builtin_ctz(lacking);
+            TD_TRY(worker->gpu->backend->methods->prepare(worker->queue.stream, set, st));
+            worker->prepared_sets |= 1U << set;
+        }
+    }
+    return TD_OK;
+}
+
+static gpu_place place_of(const device_transfer *t) {
+    return gpu_place_of((job_operand){&t->buffer->memory, t->offset_bytes});
+}
+
+static td_code enqueue_and_finish(gpu_worker *worker, const device_work *work, td_status *st) {
+    gpu_queue *q = &worker->queue;
+    q->has_launched = false;
+    for (size_t i = 0; i < work->n_uploads; i++)
+        gpu_queue_upload(q, place_of(&work->uploads[i]), work->uploads[i].host, work->uploads[i].size_bytes);
+    for (size_t i = 0; i < work->n_jobs; i++)
+        gpu_plan(q, worker->tables, &work->jobs[i]);
+    for (size_t i = 0; i < work->n_downloads; i++)
+        gpu_queue_download(q, work->downloads[i].host, place_of(&work->downloads[i]), work->downloads[i].size_bytes);
+    return gpu_queue_finish(q, st);
+}
+
+static td_code export_buffer(gpu *g, const device_export *export, td_status *st) {
+    gpu_place *place = export->buffer->memory.base;
+    pthread_mutex_lock(&g->driver_lock);
+    const td_code code = gpu_pool_export(&g->pool, place, export->descriptor, st);
+    pthread_mutex_unlock(&g->driver_lock);
+    if (code == TD_OK)
+        *export->size_bytes = place->memory->size;
+    return code;
+}
+
+static bool is_fresh(job_operand operand) {
+    return container_of(operand.allocation, gpu_buffer, buffer.memory)->is_fresh;
+}
+
+static bool writes_fresh(const job *j) {
+    if (j->kind != JOB_COPY)
+        return is_fresh(j->kind == JOB_MAP ? j->map.dst : j->kind == JOB_REDUCE ? j->reduce.dst : j->gather.dst);
+    for (size_t i = 0; i < j->copy.n_pieces; i++)
+        if (!is_fresh(j->copy.pieces[i].dst))
+            return false;
+    return true;
+}
+
+static void flag_fresh(const device_work *work, bool value) {
+    for (size_t i = 0; i < work->n_fresh; i++)
+        container_of(work->fresh[i], gpu_buffer, buffer)->is_fresh = value;
+}
+
+static bool writes_in_place(const device_work *work) {
+    flag_fresh(work, true);
+    size_t n = 0;
+    while (n < work->n_jobs && writes_fresh(&work->jobs[n]))
+        n++;
+    flag_fresh(work, false);
+    return n < work->n_jobs;
+}
+
+/* A driver's error leaves the contents of the device in doubt, and CUDA's last until the process ends. The daemon goes
+ * on, because its other devices hold tensors too. */
+static void fail_for_good(gpu *g, td_status *st) {
+    pthread_mutex_lock(&g->lock);
+    const bool is_first = g->failure.code == TD_OK;
+    if (is_first)
+        td_status_set(&g->failure, TD_INTERNAL,
+                      "%s has failed and its tensors are lost; restart tensord to use it again: %s", g->device.name,
+                      st->message);
+    *st = g->failure;
+    pthread_mutex_unlock(&g->lock);
+    if (is_first)
+        log_error("%s", st->message);
+}
+
+static void run(gpu_worker *worker, const device_work *work, td_status *st) {
+    gpu *g = worker->gpu;
+    pthread_mutex_lock(&g->driver_lock);
+    td_code code = set_up(worker, st);
+    const bool is_open = g->is_open;
+    const bool is_set_up = code == TD_OK;
+    if (is_set_up)
+        code = give_memory(g, work, st);
+    pthread_mutex_unlock(&g->driver_lock);
+    if (is_set_up && code == TD_RESOURCE_EXHAUSTED)
+        return; /* That message names the device. */
+    if (code == TD_OK)
+        code = prepare_kernels(worker, work, st);
+    if (code == TD_OK) {
+        code = enqueue_and_finish(worker, work, st);
+        if (code != TD_OK && worker->queue.has_launched && writes_in_place(work)) /* A tensor may be half changed. */
+            code = TD_INTERNAL;
+    }
+    if (code == TD_OK && work->export)
+        code = export_buffer(g, work->export, st);
+    if (code == TD_OK)
+        st->code = TD_OK;
+    else if (!is_open || code == TD_RESOURCE_EXHAUSTED || code == TD_UNIMPLEMENTED)
+        td_status_set(st, code, "%s: %s", g->device.name, st->message);
+    else
+        fail_for_good(g, st);
+}
+
+static struct timespec seconds_from_now(time_t seconds) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    t.tv_sec += seconds;
+    return t;
+}
+
+static bool has_passed(struct timespec t) {
+    const struct timespec now = seconds_from_now(0);
+    return now.tv_sec > t.tv_sec || (now.tv_sec == t.tv_sec && now.tv_nsec >= t.tv_nsec);
+}
+
+/* Called, and returns, with the lock held. */
+static void sweep(gpu *g) {
+    g->is_sweeping = false;
+    pthread_mutex_unlock(&g->lock);
+    pthread_mutex_lock(&g->driver_lock);
+    collect_freed(g);
+    const bool has_idle = gpu_pool_sweep(&g->pool);
+    pthread_mutex_unlock(&g->driver_lock);
+    pthread_mutex_lock(&g->lock);
+    g->is_sweeping |= has_idle;
+}
+
+static void serve(gpu_worker *worker) {
+    gpu *g = worker->gpu;
+    struct timespec next_sweep = {0};
+    pthread_mutex_lock(&g->lock);
+    while (!g->is_closing) {
+        const bool sweeps = g->is_sweeping && worker == &g->workers[GPU_MAIN_WORKER];
+        if (sweeps && has_passed(next_sweep)) {
+            sweep(g);
+            next_sweep = seconds_from_now(SWEEP_INTERVAL_S);
+        } else if (!list_is_empty(&worker->works)) {
+            device_work *work = container_of(list_pop(&worker->works), device_work, done.link);
+            const bool has_failed = g->failure.code != TD_OK;
+            if (has_failed)
+                work->status = g->failure;
+            pthread_mutex_unlock(&g->lock);
+            if (!has_failed)
+                run(worker, work, &work->status);
+            mailbox_post(g->mailbox, &work->done);
+            pthread_mutex_lock(&g->lock);
+        } else if (sweeps) {
+            pthread_cond_clockwait(&worker->wake, &g->lock, CLOCK_MONOTONIC, &next_sweep);
+        } else {
+            pthread_cond_wait(&worker->wake, &g->lock);
+        }
+    }
+    pthread_mutex_unlock(&g->lock);
+}
+
+static void *worker_main(void *context) {
+    gpu_worker *worker = context;
+    pthread_setname_np(pthread_self(), "tensord-gpu");
+    serve(worker);
+    pthread_mutex_lock(&worker->gpu->driver_lock);
+    if (worker->queue.stream)
+        gpu_queue_deinit(&worker->queue);
+    pthread_mutex_unlock(&worker->gpu->driver_lock);
+    free(worker->tables);
+    return NULL;
+}
+
+/* ---- The device's methods, for the loop thread ---- */
 
 static gpu *gpu_of(device *d) { return container_of(d, gpu, device); }
 
@@ -44,7 +306,7 @@ static void free_buffer(buffer *freed) {
 }
 
 static int start_worker(gpu_worker *worker) {
-    const int error = worker->is_running ? 0 : pthread_create(&worker->thread, NULL, gpu_worker_main, worker);
+    const int error = worker->is_running ? 0 : pthread_create(&worker->thread, NULL, worker_main, worker);
     worker->is_running = error == 0;
     return error;
 }
@@ -95,7 +357,7 @@ static void close_device(device *d) {
         if (worker->is_running)
             pthread_join(worker->thread, NULL);
     }
-    gpu_collect_freed(g);
+    collect_freed(g);
     gpu_pool_deinit(&g->pool);
     g->backend->methods->close(g->backend);
     free(g);

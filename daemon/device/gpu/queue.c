@@ -1,6 +1,5 @@
 #include "daemon/device/gpu/queue.h"
 
-#include "daemon/device/gpu/switches.h"
 #include "proto/shortage.h"
 
 #include <assert.h>

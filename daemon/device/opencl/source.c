@@ -1,3 +1,3 @@
-#include "daemon/device/gpu/embed.h"
+#include "daemon/device/gpu/backend.h"
 
 GPU_EMBED(opencl_source, "kernels.cl");

@@ -152,12 +152,15 @@ static word pass_on(const hook *h, const word *a, const void *caller) {
     }                                                                                                                  \
     static hook name##_hook = {symbol, name##_replacement, __VA_ARGS__, NULL};
 
-#define ELEVENTH(a, b, c, d, e, f, g, h, i, j, k, ...) k
-#define N_BEFORE_LAST(...) ELEVENTH(__VA_ARGS__, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0, 0)
+/* The OpenCL functions that return an object, and where among their arguments the error goes. */
+#define ERROR_AT(name, maker, index) (__builtin_strcmp(#name, #maker) == 0 ? (index) : 0)
+#define N_BEFORE_ERROR(name)                                                                                           \
+    (ERROR_AT(name, clCreateContext, 5) + ERROR_AT(name, clCreateCommandQueue, 3) +                                    \
+     ERROR_AT(name, clCreateBuffer, 4) + ERROR_AT(name, clCreateProgramWithSource, 4) +                                \
+     ERROR_AT(name, clCreateKernel, 2) + ERROR_AT(name, clEnqueueMapBuffer, 9))
 #define SYSTEM_HOOK(name, kind, gives, error) HOOK(name, #name, kind, GIVES_##gives, error, 0)
 #define CUDA_HOOK(name, suffix, parameters) HOOK(name, #name #suffix, DEVICE, GIVES_CUDA, 0, 0)
-#define OPENCL_HOOK(result, name, parameters)                                                                          \
-    HOOK(name, #name, DEVICE, GIVES_OPENCL, 0, (sizeof(result) != sizeof(int32_t)) * N_BEFORE_LAST parameters)
+#define OPENCL_HOOK(name) HOOK(name, #name, DEVICE, GIVES_OPENCL, 0, N_BEFORE_ERROR(name))
 SYSTEM_FUNCTIONS(SYSTEM_HOOK)
 CUDA_FUNCTIONS(CUDA_HOOK)
 OPENCL_FUNCTIONS(OPENCL_HOOK)
@@ -175,9 +178,9 @@ static bool is_spared(const char *name) {
 
 static hook *find_hook(const char *symbol) {
 #define FIRST_LISTED(name, ...) &name##_hook,
-#define SECOND_LISTED(result, name, ...) &name##_hook,
+#define ONLY_LISTED(name) &name##_hook,
     static hook *const hooks[] = {SYSTEM_FUNCTIONS(FIRST_LISTED) CUDA_FUNCTIONS(FIRST_LISTED)
-                                      OPENCL_FUNCTIONS(SECOND_LISTED)};
+                                      OPENCL_FUNCTIONS(ONLY_LISTED)};
     for (size_t i = 0; i < sizeof hooks / sizeof *hooks; i++)
         if (strcmp(hooks[i]->name, symbol) == 0)
             return is_spared(symbol) ? NULL : hooks[i];
