@@ -95,6 +95,10 @@ bool buffer_is_exclusive(buffer *b);
 size_t device_charge(const device *d, size_t size);
 /* Says that a buffer does not fit, or not with spare_bytes left over. */
 void device_say_full(const device *d, size_t size, size_t spare_bytes, td_status *st);
+static inline td_code device_fail_full(const device *d, size_t size, td_status *st) {
+    device_say_full(d, size, 0, st);
+    return TD_RESOURCE_EXHAUSTED;
+}
 
 bool device_submit(device *d, device_work *work);
 

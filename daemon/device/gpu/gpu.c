@@ -276,10 +276,8 @@ static size_t charge_for(const device *d, size_t size) {
 static td_code allocate(buffer **out, device *d, size_t size, td_status *st) {
     const size_t charge = device_charge(d, size);
     const size_t limit_bytes = d->limit_bytes + d->overdraft_bytes;
-    if (d->in_use_bytes + charge > limit_bytes) {
-        device_say_full(d, size, 0, st);
-        return TD_RESOURCE_EXHAUSTED;
-    }
+    if (d->in_use_bytes + charge > limit_bytes)
+        return device_fail_full(d, size, st);
     gpu_buffer *b = malloc(sizeof *b);
     if (!b)
         return td_fail_memory(st, "a device buffer");

@@ -1,13 +1,22 @@
-/* What host.c (buffers), run.c (work), lease.c (sharing) and saved.c (restarts) have in common. */
+/* What the host's files share. From the bottom up, they are buffer.c, run.c (work), lease.c (sharing with clients),
+ * and then host.c (the device) and saved.c (recovery). */
 #ifndef DAEMON_DEVICE_HOST_INTERNAL_H
 #define DAEMON_DEVICE_HOST_INTERNAL_H
 
-#include "daemon/device/host/cache.h"
 #include "daemon/device/host/host.h"
 #include "daemon/device/host/pages.h"
 #include "kernels/cpu/cpu.h"
 
-enum { HOST_MAX_SEGMENTS = 4096 };
+enum { HOST_MAX_SEGMENTS = 4096, CACHE_MAX_BYTES = 1024, CACHE_MAX_EXTENTS = 256 };
+
+typedef enum { ROLE_SMALL, ROLE_LARGE, ROLE_UPLOADS } segment_role; /* The journal stores these numbers. */
+
+/* Tiny extents that have been freed, kept whole for the next buffer of their size: cutting and merging them would take
+ * a sixth of a small op. They count as free, so the cache is cleared before anything concludes that memory is short. */
+typedef struct {
+    extent *by_size[CACHE_MAX_BYTES / HEAP_ALIGNMENT];
+    size_t n_extents;
+} extent_cache;
 
 typedef struct {
     buffer buffer;
@@ -46,24 +55,28 @@ typedef struct {
 static inline host *host_of(device *d) { return container_of(d, host, device); }
 static inline host_buffer *host_buffer_of(const buffer *b) { return container_of(b, host_buffer, buffer); }
 
-td_code host_allocate_in(buffer **out, host *h, heap *from, size_t size, td_status *st);
+td_code host_take_extent(extent **out, host *h, heap *from, size_t size, td_status *st);
 /* A buffer, with no reference yet, of the first `size` bytes of an extent. NULL if memory ran out. */
 host_buffer *host_buffer_new(host *h, extent *e, size_t size);
 /* Frees a buffer that nothing refers to or leases. */
 void host_reclaim(host *h, host_buffer *b);
+void host_clear_cache(host *h);
+/* Starts the timer that gives idle pages back, unless it is running. */
+void host_trim_later(host *h);
 
 bool host_submit(device *d, device_work *work);
-
-void host_save_segment(const host *h, const segment *s);
 
 /* A lessee for the connections to earlier daemons that have one of these marks. NULL if memory ran out. */
 lessee *leases_inherit(host *h, byte_range marks);
 /* It keeps the heap, of this one segment, until its marks have gone from that. NULL if memory ran out. */
 heap *leases_inherit_uploads(lessee *c, const segment *s, uint64_t tenant);
 td_code leases_inherit_pin(lessee *c, buffer *b, journal_key key, td_status *st);
-void leases_watch(host *h);
+/* Allocates a buffer. If memory is short, it first takes back what ended leases held. */
+td_code leases_allocate(buffer **out, host *h, heap *from, size_t size, td_status *st);
 bool leases_cover(buffer *b);
-void leases_quarantine(host *h, host_buffer *b);
+/* Frees a buffer that has no reference left, or puts it in quarantine while a lease covers it. */
+void leases_free_buffer(buffer *b);
+void leases_sweep_soon(host *h);
 /* Takes back the memory of every lease that has ended, unless it has just done so and that was slow. */
 void leases_sweep(host *h);
 size_t leases_bytes(host *h);

@@ -87,7 +87,6 @@ static size_t sweep_clients(host *h, size_t most_probes) {
 
 /* Goes round the quarantine in the same way, and returns how many probes it did not need. */
 static size_t sweep_quarantine(host *h, size_t most_probes) {
-
     list kept;
     list_init(&kept);
     const segment *locked_segment = NULL;
@@ -124,6 +123,26 @@ void leases_sweep(host *h) {
         h->rest_until_ns = start_ns + REST_FACTOR * took_ns;
 }
 
+td_code leases_allocate(buffer **out, host *h, heap *from, size_t size, td_status *st) {
+    if (size > h->device.limit_bytes)
+        return device_fail_full(&h->device, size, st);
+    extent *e;
+    if (host_take_extent(&e, h, from, size, st) != TD_OK) {
+        if (h->make_room)
+            h->make_room(h->room_context);
+        leases_sweep(h);
+        host_clear_cache(h);
+        TD_TRY(host_take_extent(&e, h, from, size, st));
+    }
+    host_buffer *b = host_buffer_new(h, e, size);
+    if (!b) {
+        pages_release(&h->pages, e);
+        return td_fail_memory(st, "a buffer");
+    }
+    *out = &b->buffer;
+    return TD_OK;
+}
+
 static void sweep_again(uv_timer_t *timer) {
     host *h = container_of(timer, host, sweep_timer);
     const size_t in_use_bytes = h->device.in_use_bytes;
@@ -136,16 +155,20 @@ static void sweep_again(uv_timer_t *timer) {
         uv_timer_start(timer, sweep_again, h->sweep_delay_ms, 0);
 }
 
-static void sweep_soon(host *h) {
+void leases_sweep_soon(host *h) {
     if (uv_is_active((uv_handle_t *)&h->sweep_timer) && h->sweep_delay_ms == FIRST_SWEEP_MS)
         return;
     h->sweep_delay_ms = FIRST_SWEEP_MS;
     uv_timer_start(&h->sweep_timer, sweep_again, FIRST_SWEEP_MS, 0);
 }
 
-void leases_quarantine(host *h, host_buffer *b) {
-    list_append(&h->quarantine, &b->link);
-    sweep_soon(h);
+void leases_free_buffer(buffer *b) {
+    if (leases_cover(b)) {
+        list_append(&host_of(b->device)->quarantine, &host_buffer_of(b)->link);
+        leases_sweep_soon(host_of(b->device));
+    } else {
+        host_reclaim(host_of(b->device), host_buffer_of(b));
+    }
 }
 
 /* Adds delta to the references of every closed lessee's buffers, and returns the size of those left with none. */
@@ -231,7 +254,7 @@ static td_code find_upload_heap(lessee *c, td_status *st) {
 td_code lessee_allocate(buffer **out, lessee *c, size_t size, td_status *st) {
     if (!c->uploads)
         TD_TRY(find_upload_heap(c, st));
-    const td_code code = host_allocate_in(out, c->host, c->uploads, size, st);
+    const td_code code = leases_allocate(out, c->host, c->uploads, size, st);
     if (code == TD_OK) {
         buffer_init(*out, &c->host->device);
     } else if (c->uploads->n_segments == 0) {
@@ -301,7 +324,7 @@ void lessee_close(lessee *c) {
         return;
     }
     list_append(&c->host->closed_clients, &c->link);
-    sweep_soon(c->host);
+    leases_sweep_soon(c->host);
 }
 
 /* ---- After a restart ---- */
@@ -326,9 +349,4 @@ td_code leases_inherit_pin(lessee *c, buffer *b, journal_key key, td_status *st)
     p->saved = key;
     note_shared(c, host_buffer_of(b)->extent->segment);
     return TD_OK;
-}
-
-void leases_watch(host *h) {
-    if (!list_is_empty(&h->closed_clients))
-        sweep_soon(h);
 }

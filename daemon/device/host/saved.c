@@ -1,4 +1,4 @@
-/* The host's records in the journal, and taking over what they describe.
+/* Takes over what the host's records in the journal describe. buffer.c and lease.c write them, with these fields:
  *
  *   segment  id, inode, role, tenant
  *   buffer   segment's id, offset, size
@@ -13,22 +13,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-typedef enum { ROLE_SMALL, ROLE_LARGE, ROLE_UPLOADS } segment_role;
-
-void host_save_segment(const host *h, const segment *s) {
-    const segment_role role = s->heap == &h->small_heap   ? ROLE_SMALL
-                              : s->heap == &h->large_heap ? ROLE_LARGE
-                                                          : ROLE_UPLOADS;
-    JOURNAL_PUT(&(journal_key){0}, JOURNAL_SEGMENT, s->id, s->inode, role, s->heap->tenant);
-}
-
-journal_key host_save_buffer(buffer *b) {
-    host_buffer *own = host_buffer_of(b);
-    if (!own->saved)
-        JOURNAL_PUT(&own->saved, JOURNAL_BUFFER, own->extent->segment->id, own->extent->offset, b->memory.size);
-    return own->saved;
-}
 
 /* ---- Segments ---- */
 
@@ -196,4 +180,14 @@ td_code host_recover(device *d, void **made, td_status *st) {
     TD_TRY(recover_segments(host_of(d), made, st));
     TD_TRY(recover_buffers(host_of(d), made, st));
     return recover_pins(host_of(d), made, st);
+}
+
+void host_finish_recovery(device *d) {
+    host *h = host_of(d);
+    store_discard_rest();
+    leases_sweep(h);
+    if (!list_is_empty(&h->closed_clients))
+        leases_sweep_soon(h);
+    if (!list_is_empty(&h->pages.idle))
+        host_trim_later(h);
 }
