@@ -1,7 +1,7 @@
 /* The elementwise functions for AVX2 and F16C. The compiler vectorises each row's own expression, and this file gives
  * it the loads, the conversions of the 16-bit floats and the streaming stores. */
 #include "kernels/cpu/apply.h"
-#include "kernels/cpu/arithmetic_avx2.h"
+#include "kernels/cpu/avx2.h"
 
 /* A function that the compiler vectorises badly can be given its own instructions here. */
 CPU_INLINE __m256i apply_to_vectors(job_function function, apply_form *form, scalar_type type, __m256i x, __m256i y) {

@@ -1,5 +1,5 @@
 /* The casts to and from float32 that AVX2 and F16C have instructions for. */
-#include "kernels/cpu/arithmetic_avx2.h"
+#include "kernels/cpu/avx2.h"
 
 enum { N_FLOATS = AVX2_BYTES / sizeof(float) };
 

@@ -3,7 +3,7 @@
  * Pieces that cut up the rows of one operand, as those of a Split or a Concat do, share their outermost axis. Its
  * indices are then the table's rows, so a chunk goes through that operand once and in order. Any other copy is a table
  * of one row. */
-#include "kernels/cpu/piece.h"
+#include "kernels/cpu/plan.h"
 
 enum {
     /* A chunk goes through its pieces for a band of rows at a time: about what the first cache holds, */

@@ -1,6 +1,5 @@
 /* A gather is cut into ranges of the rows that it writes or, if a row is larger than a chunk, into parts of rows. */
 #include "kernels/cpu/plan.h"
-#include "kernels/cpu/small_move.h"
 
 typedef struct {
     cpu_plan plan;

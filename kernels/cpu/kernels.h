@@ -11,6 +11,7 @@ enum {
     CPU_LINE_BYTES = 64,
     CPU_PATTERN_BYTES = 16,
     CPU_MAX_CHANNELS = 4,
+    CPU_SMALL_MOVE_BYTES = 64,
     /* Rows that are read side by side. More than this and the hardware prefetchers lose track. */
     CPU_MAX_SOURCES = 8,
     /* One run of addresses keeps too few loads in flight: reading four in turn is a fifth to a third faster. */
@@ -21,6 +22,28 @@ enum {
 
 static inline size_t cpu_min(size_t a, size_t b) { return a < b ? a : b; }
 static inline size_t cpu_max(size_t a, size_t b) { return a > b ? a : b; }
+
+/* Moves a few bytes, where a call to memcpy would cost more than the move.
+ * `width` is a constant from half of `bytes` to all of it. The two moves may overlap. */
+CPU_INLINE void cpu_small_move(char *dst, const char *src, size_t bytes, size_t width) {
+    memcpy(dst, src, width);
+    if (bytes != width)
+        memcpy(dst + bytes - width, src + bytes - width, width);
+}
+
+/* Calls loop(..., bytes, width) with a constant width that suits cpu_small_move, so that the choice is made once and
+ * outside the loop. `bytes` is 1 to CPU_SMALL_MOVE_BYTES. */
+#define CPU_WITH_SMALL_MOVE(bytes, loop, ...)                                                                          \
+    ((bytes) == 4    ? loop(__VA_ARGS__, 4, 4)                                                                         \
+     : (bytes) == 1  ? loop(__VA_ARGS__, 1, 1)                                                                         \
+     : (bytes) == 2  ? loop(__VA_ARGS__, 2, 2)                                                                         \
+     : (bytes) == 8  ? loop(__VA_ARGS__, 8, 8)                                                                         \
+     : (bytes) == 16 ? loop(__VA_ARGS__, 16, 16)                                                                       \
+     : (bytes) < 4   ? loop(__VA_ARGS__, 3, 2)                                                                         \
+     : (bytes) < 8   ? loop(__VA_ARGS__, bytes, 4)                                                                     \
+     : (bytes) < 16  ? loop(__VA_ARGS__, bytes, 8)                                                                     \
+     : (bytes) <= 32 ? loop(__VA_ARGS__, bytes, 16)                                                                    \
+                     : loop(__VA_ARGS__, bytes, 32))
 
 /* `count` runs of `bytes`, and the distance from each to the next on either side. */
 typedef struct {
@@ -122,10 +145,7 @@ typedef struct {
     cpu_cast_kernel *(*cast)(scalar_type from, scalar_type to);
 } cpu_kernels;
 
-cpu_kernels cpu_kernels_for(unsigned features);
-
 extern const cpu_move_kernels cpu_move_c, cpu_move_avx2;
-void cpu_transpose_avx2(char *dst, const char *src, cpu_tile t, cpu_prefetcher *ahead);
 const cpu_sum_kernels *cpu_sum_c(cpu_sum_kind kind), *cpu_sum_avx2(cpu_sum_kind kind);
 cpu_apply_kernel *cpu_apply_c(job_function function), *cpu_apply_avx2(job_function function);
 cpu_apply_kernel *cpu_apply_complex(job_function function);

@@ -1,6 +1,6 @@
 /* Every map but a plain sum is cut into ranges of elements, and those into blocks that fit the first cache. Kernels
  * read only contiguous elements, so a source that is broadcast is first spread out over a block. */
-#include "kernels/cpu/piece.h"
+#include "kernels/cpu/plan.h"
 
 #include <stdalign.h>
 

@@ -1,5 +1,5 @@
 /* The move kernels in plain C, which has no way to stream. */
-#include "kernels/cpu/small_move.h"
+#include "kernels/cpu/kernels.h"
 
 static void copy(char *dst, const char *src, cpu_runs runs, bool stream) {
     (void)stream;

@@ -1,8 +1,6 @@
 /* Any range of a piece is a few boxes, and a box is a stack of grids: two axes of *units*. A unit is the innermost axis
  * if that is contiguous on both sides, and otherwise one element. */
-#include "kernels/cpu/piece.h"
-
-#include "kernels/cpu/small_move.h"
+#include "kernels/cpu/plan.h"
 
 typedef struct {
     char *dst;

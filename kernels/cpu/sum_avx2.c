@@ -1,5 +1,5 @@
 /* The sum kernels for AVX2 and F16C. A __m256i holds sums of any kind, and four of them are a cpu_lanes. */
-#include "kernels/cpu/arithmetic_avx2.h"
+#include "kernels/cpu/avx2.h"
 #include "kernels/cpu/sum_steps.h"
 
 enum { LANES_VECTORS = CPU_LANES_BYTES / AVX2_BYTES };

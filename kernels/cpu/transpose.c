@@ -1,7 +1,6 @@
 /* A copy that transposes matrices is cut into tiles, so that both sides use whole cache lines. A tile is turned a
  * *panel* at a time, which is a cache line of each row, while the next tile is fetched row by row. */
 #include "kernels/cpu/plan.h"
-#include "kernels/cpu/small_move.h"
 
 #include <stdalign.h>
 

@@ -1,7 +1,5 @@
 /* Every map but a plain sum. A thread reads its elements of both sources before it writes them, so dst may be either.
  */
-#ifndef KERNELS_GPU_APPLY_H
-#define KERNELS_GPU_APPLY_H
 
 /* Of what goes to dst's element i. */
 DEVICE int64_t source_offset(PARAM const gpu_source *src, uint64_t i) {
@@ -76,5 +74,3 @@ KERNEL(apply_complex, gpu_apply_args) {
 #endif
     store_part(MEMORY(args->dst) + i * (uint64_t)width, width, 4, x);
 }
-
-#endif

@@ -1,7 +1,5 @@
 /* Pack and Unpack of channels, and Concat and Split of narrow rows. A strided copy would use a few bytes of each memory
  * transaction; here a tile passes through shared memory, so both sides move whole vectors in order. */
-#ifndef KERNELS_GPU_INTERLEAVE_H
-#define KERNELS_GPU_INTERLEAVE_H
 
 #define TILE_VECS_PER_THREAD (GPU_TILE_BYTES / GPU_VEC_BYTES / GPU_THREADS)
 /* A spare word after every 32 spreads a column over the banks of shared memory. */
@@ -175,5 +173,3 @@ KERNEL(interleave, gpu_interleave_args) {
             store_part(wide + s.offset, s.n_bytes, 1, c);
     }
 }
-
-#endif

@@ -13,7 +13,7 @@
  *     root_of_float, root_of_double           correctly rounded square roots
  *
  * It may define LARGE_KERNEL, for one that needs many registers, and GPU_SET to get only those kernels. C has no
- * templates, so a file with variants is included once for each. */
+ * templates, so a file with variants is included once for each. Only this file includes those below vec.h. */
 #include "kernels/gpu/args.h"
 #include "kernels/gpu/vec.h"
 #include "kernels/scalar.h"
@@ -59,11 +59,9 @@ typedef int64_t offset_64;
 #include "kernels/gpu/transpose.h"
 #define INDEX_BITS 32
 #include "kernels/gpu/copy.h"
-#include "kernels/gpu/gather.h"
 #undef INDEX_BITS
 #define INDEX_BITS 64
 #include "kernels/gpu/copy.h"
-#include "kernels/gpu/gather.h"
 #undef INDEX_BITS
 #endif
 

@@ -1,7 +1,5 @@
 /* Four elements of any real type, as their bits. The kernels that use quads learn their types and function at run time:
  * every thread takes the same branches, which cost little beside the memory traffic, and one kernel serves them all. */
-#ifndef KERNELS_GPU_QUAD_H
-#define KERNELS_GPU_QUAD_H
 
 #define EACH_OF_QUAD(i) UNROLL for (int i = 0; i < GPU_QUAD; i++) /* NOLINT(bugprone-macro-parentheses) */
 
@@ -53,5 +51,3 @@ DEVICE void store_quad(bytes p, const uint64_t *quad, int n, int width) {
         store_narrow_quad(p, quad, 1);
     }
 }
-
-#endif

@@ -1,8 +1,6 @@
 /* The reductions that are exact in any order: the maximum and minimum of any real type, and the mean of integers. It
  * goes as reduce.h does, by quads instead of vectors. Each element becomes a 64-bit *key*, of which the mean takes the
  * sum and the others the greatest. Either starts from 0. */
-#ifndef KERNELS_GPU_REDUCE_KEYS_H
-#define KERNELS_GPU_REDUCE_KEYS_H
 
 DEVICE uint64_t key_of(PARAM const gpu_reduce_args *args, uint64_t bits) {
     if (args->function == JOB_MEAN)
@@ -73,5 +71,3 @@ KERNEL(reduce_keys, gpu_reduce_args) {
     const uint64_t output = me.split * args->n_outputs + (uint64_t)column.dst;
     store_quad(MEMORY(args->dst) + output * (uint64_t)dst_width, keys, n_results, dst_width);
 }
-
-#endif

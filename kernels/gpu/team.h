@@ -1,6 +1,4 @@
 /* Where a thread stands in a reduction: see gpu_reduce_args. */
-#ifndef KERNELS_GPU_TEAM_H
-#define KERNELS_GPU_TEAM_H
 
 typedef struct {
     uint64_t column;
@@ -18,5 +16,3 @@ DEVICE team_place place_in_team(PARAM const gpu_reduce_args *args) {
     me.gap = args->team_adjacent ? 1 : n_teams;
     return me;
 }
-
-#endif

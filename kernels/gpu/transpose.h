@@ -1,7 +1,5 @@
 /* A stack of matrices to transpose. A block reads one tile along its rows into shared memory and writes it along its
  * columns, so that neighbouring threads touch neighbouring units on both sides. */
-#ifndef KERNELS_GPU_TRANSPOSE_H
-#define KERNELS_GPU_TRANSPOSE_H
 
 #define TRANSPOSE_UNITS_PER_THREAD (GPU_TRANSPOSE_UNITS / GPU_THREADS)
 
@@ -52,5 +50,3 @@ KERNEL(transpose, gpu_transpose_args) {
                        take_from_tile(tile, (row << across) + column, width));
     }
 }
-
-#endif
