@@ -1,5 +1,7 @@
 #include "kernels/job.h"
 
+#include <assert.h>
+
 int job_merge_axes(job_axis *axes, int n_axes) {
     int n = 0;
     for (int i = 0; i < n_axes; i++) {
@@ -60,6 +62,7 @@ scalar_type job_type_of(td_dtype dtype) {
         [TD_FLOAT32] = SCALAR_F32,        [TD_FLOAT64] = SCALAR_F64, [TD_COMPLEX64] = SCALAR_C64,
         [TD_COMPLEX128] = SCALAR_C128,
     };
+    assert(types[dtype]);
     return types[dtype];
 }
 
@@ -136,16 +139,15 @@ size_t job_bytes(const job *j) {
     case JOB_COPY:
         for (size_t i = 0; i < j->copy.n_pieces; i++)
             bytes += 2 * j->copy.element_bytes * (size_t)job_piece_count(&j->copy.pieces[i]);
-        break;
+        return bytes;
     case JOB_MAP:
-        bytes = map_bytes(&j->map);
-        break;
+        return map_bytes(&j->map);
     case JOB_REDUCE:
-        bytes = reduce_bytes(&j->reduce);
-        break;
+        return reduce_bytes(&j->reduce);
     case JOB_GATHER:
-        bytes = 2 * j->gather.row_bytes * (size_t)(j->gather.n_batches * j->gather.n_indices);
+        return 2 * j->gather.row_bytes * (size_t)(j->gather.n_batches * j->gather.n_indices);
+    case JOB_N_KINDS:
         break;
     }
-    return bytes;
+    __builtin_trap();
 }

@@ -107,7 +107,7 @@ typedef struct {
 } job_gather;
 
 typedef struct {
-    enum { JOB_COPY, JOB_MAP, JOB_REDUCE, JOB_GATHER } kind;
+    enum { JOB_COPY, JOB_MAP, JOB_REDUCE, JOB_GATHER, JOB_N_KINDS } kind;
     union {
         job_copy copy;
         job_map map;

@@ -12,10 +12,7 @@ typedef struct {
     size_t chunk_count;
 } add_plan;
 
-static size_t size(const job *j) {
-    (void)j;
-    return sizeof(add_plan);
-}
+static bool suits(const job *j) { return job_map_is_plain_sum(&j->map); }
 
 static void init(cpu_plan *plan) {
     add_plan *p = (add_plan *)plan;
@@ -59,4 +56,4 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
         add_range(p, begin, cpu_min(step, end - begin));
 }
 
-const cpu_planner cpu_add_planner = {size, init, run};
+const cpu_planner cpu_add_planner = {sizeof(add_plan), init, .run = run, .suits = suits};

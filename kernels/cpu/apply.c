@@ -20,26 +20,3 @@ CPU_INLINE void apply_loop(apply_case c, apply_form *form, char *dst, const char
 }
 
 cpu_apply_kernel *cpu_apply_c(job_function function) { return apply_kernels[function]; }
-
-#define COMPLEX_CASE(name, complex_type, real)                                                                         \
-    if (JOB_TAKEN_BY_##name & JOB_COMPLEX_PAIRS && type == (complex_type))                                             \
-        for (size_t i = 0; i < count; i++)                                                                             \
-            ((scalar_complex_##real *)dst)[i] = scalar_complex_##name##_##real(((const scalar_complex_##real *)x)[i],  \
-                                                                               ((const scalar_complex_##real *)y)[i]);
-#define FUNCTION(name, ...)                                                                                            \
-    static void complex_##name(scalar_type type, char *dst, const char *x, const char *y, size_t count, bool stream) { \
-        (void)stream;                                                                                                  \
-        COMPLEX_CASE(name, SCALAR_C64, float)                                                                          \
-        COMPLEX_CASE(name, SCALAR_C128, double)                                                                        \
-    }
-#include "kernels/functions.def"
-#undef FUNCTION
-
-cpu_apply_kernel *cpu_apply_complex(job_function function) {
-    static cpu_apply_kernel *const kernels[] = {
-#define FUNCTION(name, ...) complex_##name,
-#include "kernels/functions.def" // NOLINT(readability-duplicate-include)
-#undef FUNCTION
-    };
-    return kernels[function];
-}

@@ -31,9 +31,15 @@ CPU_INLINE void apply_each(apply_form *form, scalar_type type, void *restrict ds
             apply_loop((apply_case){JOB_##name, JOB_TAKEN_BY_##name, SCALAR_##real}, scalar_##name, dst, x, y, count,  \
                        stream);                                                                                        \
         return;
+#define COMPLEX_CASE(name, complex, real)                                                                              \
+    case SCALAR_##complex:                                                                                             \
+        for (size_t i = 0; JOB_TAKEN_BY_##name & JOB_COMPLEX_PAIRS && i < count; i++)                                  \
+            ((scalar_complex_##real *)dst)[i] = scalar_complex_##name##_##real(((const scalar_complex_##real *)x)[i],  \
+                                                                               ((const scalar_complex_##real *)y)[i]); \
+        return;
 #define FUNCTION(name, ...)                                                                                            \
     static void apply_##name(scalar_type type, char *dst, const char *x, const char *y, size_t count, bool stream) {   \
-        switch (type) { CPU_REALS(APPLY_CASE, name) }                                                                  \
+        switch (type) { CPU_REALS(APPLY_CASE, name) COMPLEX_CASE(name, C64, float) COMPLEX_CASE(name, C128, double) }  \
     }
 #include "kernels/functions.def"
 #undef FUNCTION

@@ -56,11 +56,12 @@ CPU_INLINE cpu_sum_kind cpu_widened_kind(cpu_sum_kind kind) {
 
 CPU_INLINE size_t cpu_sum_bytes(cpu_sum_kind kind) { return cpu_element_bytes(cpu_widened_kind(kind)); }
 
+typedef uint16_t __attribute__((may_alias)) any_16;
+typedef uint32_t __attribute__((may_alias)) any_32;
+typedef uint64_t __attribute__((may_alias)) any_64;
+
 /* The bits of array[i], whatever type the array has. */
 CPU_INLINE uint64_t cpu_load(const void *array, size_t i, size_t bytes) {
-    typedef uint16_t __attribute__((may_alias)) any_16;
-    typedef uint32_t __attribute__((may_alias)) any_32;
-    typedef uint64_t __attribute__((may_alias)) any_64;
     return bytes == 1   ? ((const uint8_t *)array)[i]
            : bytes == 2 ? ((const any_16 *)array)[i]
            : bytes == 4 ? ((const any_32 *)array)[i]
@@ -68,9 +69,6 @@ CPU_INLINE uint64_t cpu_load(const void *array, size_t i, size_t bytes) {
 }
 
 CPU_INLINE void cpu_put(void *array, size_t i, size_t bytes, uint64_t bits) {
-    typedef uint16_t __attribute__((may_alias)) any_16;
-    typedef uint32_t __attribute__((may_alias)) any_32;
-    typedef uint64_t __attribute__((may_alias)) any_64;
     if (bytes == 1)
         ((uint8_t *)array)[i] = (uint8_t)bits;
     else if (bytes == 2)
@@ -84,10 +82,8 @@ CPU_INLINE void cpu_put(void *array, size_t i, size_t bytes, uint64_t bits) {
 /* The bits of elements[i] as a sum. */
 CPU_INLINE uint64_t cpu_load_widened(cpu_sum_kind kind, const void *elements, size_t i) {
     const uint64_t bits = cpu_load(elements, i, cpu_element_bytes(kind));
-    if (cpu_type(kind) == SCALAR_F16)
-        return td_float_bits(td_float16_to_float((uint16_t)bits));
-    if (cpu_type(kind) == SCALAR_BF16)
-        return (uint32_t)bits << 16;
+    if (cpu_is_half(cpu_type(kind)))
+        return bits_from_float(scalar_widen(cpu_type(kind), bits));
     return cpu_function(kind) == JOB_MEAN ? scalar_extend(cpu_type(kind), bits) : bits;
 }
 
@@ -119,10 +115,8 @@ CPU_INLINE void cpu_widen(cpu_sum_kind kind, void *restrict sums, const void *re
 CPU_INLINE void cpu_narrow(cpu_sum_kind kind, void *restrict elements, const void *restrict sums, size_t count) {
     for (size_t i = 0; i < count; i++) {
         uint64_t bits = cpu_load(sums, i, cpu_sum_bytes(kind));
-        if (cpu_type(kind) == SCALAR_F16)
-            bits = td_float16_from_float(td_float_from_bits((uint32_t)bits));
-        if (cpu_type(kind) == SCALAR_BF16)
-            bits = td_bfloat16_from_float(td_float_from_bits((uint32_t)bits));
+        if (cpu_is_half(cpu_type(kind)))
+            bits = scalar_narrow(cpu_type(kind), float_from_bits((uint32_t)bits));
         cpu_put(elements, i, cpu_element_bytes(kind), bits);
     }
 }

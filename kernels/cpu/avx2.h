@@ -26,16 +26,8 @@ CPU_INLINE void avx2_read_ahead(const char *src) { __builtin_prefetch(src + 2048
 
 #define EACH_VECTOR(v, n) _Pragma("GCC unroll 4") for (size_t v = 0; (v) < (n); (v)++)
 
-/* The compiler knows how to do without the instructions that some widths lack. */
 #define AVX2_VECTOR(type) type __attribute__((vector_size(AVX2_BYTES)))
 #define AVX2_OPERATE(type, a, operator, b) ((__m256i)((AVX2_VECTOR(type))(a) operator(AVX2_VECTOR(type))(b)))
-#define AVX2_ARITHMETIC(type, a, operator, b)                                                                          \
-    ((type) == SCALAR_F32      ? AVX2_OPERATE(float, a, operator, b)                                                   \
-     : (type) == SCALAR_F64    ? AVX2_OPERATE(double, a, operator, b)                                                  \
-     : SCALAR_BYTES(type) == 1 ? AVX2_OPERATE(uint8_t, a, operator, b)                                                 \
-     : SCALAR_BYTES(type) == 2 ? AVX2_OPERATE(uint16_t, a, operator, b)                                                \
-     : SCALAR_BYTES(type) == 4 ? AVX2_OPERATE(uint32_t, a, operator, b)                                                \
-                               : AVX2_OPERATE(uint64_t, a, operator, b))
 
 CPU_INLINE size_t avx2_count(cpu_sum_kind kind) { return AVX2_BYTES / cpu_sum_bytes(kind); }
 
@@ -66,9 +58,12 @@ CPU_INLINE __m256i avx2_maximum(scalar_type type, __m256i a, __m256i b) {
         return _mm256_max_epi32(a, b);
     case SCALAR_U32:
         return _mm256_max_epu32(a, b);
+    case SCALAR_I64:
+        return _mm256_blendv_epi8(b, a, _mm256_cmpgt_epi64(a, b));
+    case SCALAR_U64:
+        return _mm256_blendv_epi8(b, a, AVX2_OPERATE(uint64_t, a, >, b));
     default:
-        return _mm256_blendv_epi8(b, a,
-                                  type == SCALAR_I64 ? _mm256_cmpgt_epi64(a, b) : AVX2_OPERATE(uint64_t, a, >, b));
+        __builtin_trap();
     }
 }
 
@@ -87,7 +82,15 @@ CPU_INLINE __m256i avx2_plus(cpu_sum_kind kind, __m256i a, __m256i b) {
         return avx2_maximum(type, a, b);
     if (cpu_function(kind) == JOB_MINIMUM)
         return avx2_minimum(type, a, b);
-    return type == SCALAR_BOOL ? (__m256i)(a | b) : AVX2_ARITHMETIC(type, a, +, b);
+    if (cpu_function(cpu_widened_kind(kind)) != JOB_ADD)
+        __builtin_trap();
+    return type == SCALAR_BOOL       ? (__m256i)(a | b)
+           : type == SCALAR_F32      ? AVX2_OPERATE(float, a, +, b)
+           : type == SCALAR_F64      ? AVX2_OPERATE(double, a, +, b)
+           : SCALAR_BYTES(type) == 1 ? _mm256_add_epi8(a, b)
+           : SCALAR_BYTES(type) == 2 ? _mm256_add_epi16(a, b)
+           : SCALAR_BYTES(type) == 4 ? _mm256_add_epi32(a, b)
+                                     : _mm256_add_epi64(a, b);
 }
 
 CPU_INLINE __m256i avx2_widen_halves(scalar_type type, __m128i halves) {

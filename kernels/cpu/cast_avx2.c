@@ -20,8 +20,11 @@ CPU_INLINE __m256i load_floats(scalar_type from, const char *src) {
     case SCALAR_F64:
         return (__m256i)_mm256_set_m128(_mm256_cvtpd_ps((__m256d)avx2_load(src + AVX2_BYTES)),
                                         _mm256_cvtpd_ps((__m256d)avx2_load(src)));
-    default:
+    case SCALAR_F16:
+    case SCALAR_BF16:
         return avx2_widen_halves(from, avx2_load_half(src));
+    default:
+        __builtin_trap();
     }
 }
 

@@ -24,7 +24,7 @@ typedef struct {
     size_t starts[]; /* The first column of each piece, and then n_columns. */
 } copy_plan;
 
-static size_t size(const job *j) { return sizeof(copy_plan) + (j->copy.n_pieces + 1) * sizeof(size_t); }
+static size_t extra_bytes(const job *j) { return (j->copy.n_pieces + 1) * sizeof(size_t); }
 
 static size_t count_rows(const job_copy *copy) {
     const job_axis *rows = copy->pieces[0].axes;
@@ -160,4 +160,4 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
             copy_piece(p, i, row, cpu_min(p->band_rows, bottom - row), left, right);
 }
 
-const cpu_planner cpu_copy_planner = {size, init, run};
+const cpu_planner cpu_copy_planner = {sizeof(copy_plan), init, run, .extra_bytes = extra_bytes};

@@ -24,25 +24,28 @@ static cpu_kernels kernels_for(unsigned features) {
 }
 #endif
 
-enum {
-    MIN_CHUNK_BYTES = 64,
-    DEFAULT_STREAM_BYTES = 16 << 20,
+enum { MIN_CHUNK_BYTES = 64, DEFAULT_STREAM_BYTES = 16 << 20 };
+
+/* Each kind of job has a planner, and may have another for the jobs that it suits. */
+static const struct {
+    const cpu_planner *general, *special;
+} planners[] = {
+    [JOB_COPY] = {&cpu_copy_planner, &cpu_transpose_planner},
+    [JOB_MAP] = {&cpu_map_planner, &cpu_add_planner},
+    [JOB_REDUCE] = {&cpu_reduce_planner, NULL},
+    [JOB_GATHER] = {&cpu_gather_planner, NULL},
 };
+_Static_assert(sizeof planners / sizeof *planners == JOB_N_KINDS, "every kind of job has a planner");
 
 static const cpu_planner *planner_for(const job *j) {
-    switch (j->kind) {
-    case JOB_COPY:
-        return cpu_is_transpose(&j->copy) ? &cpu_transpose_planner : &cpu_copy_planner;
-    case JOB_MAP:
-        return job_map_is_plain_sum(&j->map) ? &cpu_add_planner : &cpu_map_planner;
-    case JOB_REDUCE:
-        return &cpu_reduce_planner;
-    default:
-        return &cpu_gather_planner;
-    }
+    const cpu_planner *special = planners[j->kind].special;
+    return special && special->suits(j) ? special : planners[j->kind].general;
 }
 
-size_t cpu_plan_size(const job *j) { return planner_for(j)->size(j); }
+size_t cpu_plan_size(const job *j) {
+    const cpu_planner *planner = planner_for(j);
+    return planner->plan_bytes + (planner->extra_bytes ? planner->extra_bytes(j) : 0);
+}
 
 cpu_plan *cpu_plan_init(void *storage, const job *j, const cpu_options *options) {
     cpu_plan *plan = storage;

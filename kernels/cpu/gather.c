@@ -6,11 +6,6 @@ typedef struct {
     size_t chunk_rows, part_bytes, parts_per_row;
 } gather_plan;
 
-static size_t size(const job *j) {
-    (void)j;
-    return sizeof(gather_plan);
-}
-
 static void init(cpu_plan *plan) {
     gather_plan *p = (gather_plan *)plan;
     const job_gather *gather = &plan->job->gather;
@@ -62,4 +57,4 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     }
 }
 
-const cpu_planner cpu_gather_planner = {size, init, run};
+const cpu_planner cpu_gather_planner = {sizeof(gather_plan), init, .run = run};

@@ -141,14 +141,13 @@ static inline scalar_type cpu_cast_hub(scalar_type from, scalar_type to) {
 typedef struct {
     const cpu_move_kernels *move;
     const cpu_sum_kernels *(*sum)(cpu_sum_kind kind);
-    cpu_apply_kernel *(*apply)(job_function function); /* For real types. */
+    cpu_apply_kernel *(*apply)(job_function function);
     cpu_cast_kernel *(*cast)(scalar_type from, scalar_type to);
 } cpu_kernels;
 
 extern const cpu_move_kernels cpu_move_c, cpu_move_avx2;
 const cpu_sum_kernels *cpu_sum_c(cpu_sum_kind kind), *cpu_sum_avx2(cpu_sum_kind kind);
 cpu_apply_kernel *cpu_apply_c(job_function function), *cpu_apply_avx2(job_function function);
-cpu_apply_kernel *cpu_apply_complex(job_function function);
 cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(scalar_type from, scalar_type to);
 
 /* clang-format off */

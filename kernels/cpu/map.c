@@ -14,11 +14,6 @@ typedef struct {
     size_t chunk_count, block_count;
 } map_plan;
 
-static size_t size(const job *j) {
-    (void)j;
-    return sizeof(map_plan);
-}
-
 static void find_kernels(map_plan *p, const job_map *map) {
     const cpu_kernels *kernels = &p->plan.kernels;
     p->from = job_type_of(job_map_src_dtype(map));
@@ -27,8 +22,7 @@ static void find_kernels(map_plan *p, const job_map *map) {
     p->to_hub = p->from_hub = NULL;
     if (map->function != JOB_CAST && map->function != JOB_TRUNCATE) {
         assert(job_has_kernel(map->function, map->dtype));
-        p->apply =
-            SCALAR_KIND(p->to) == SCALAR_COMPLEX ? cpu_apply_complex(map->function) : kernels->apply(map->function);
+        p->apply = kernels->apply(map->function);
         return;
     }
     p->hub = cpu_cast_hub(p->from, p->to);
@@ -135,4 +129,4 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     }
 }
 
-const cpu_planner cpu_map_planner = {size, init, run};
+const cpu_planner cpu_map_planner = {sizeof(map_plan), init, .run = run};

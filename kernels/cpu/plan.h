@@ -23,16 +23,15 @@ struct cpu_plan {
 };
 
 typedef struct cpu_planner {
-    size_t (*size)(const job *j);
+    size_t plan_bytes;
     void (*init)(cpu_plan *plan);
     void (*run)(const cpu_plan *plan, void *scratch, int phase, size_t chunk);
+    bool (*suits)(const job *j);         /* Only for a planner of some jobs of a kind. */
+    size_t (*extra_bytes)(const job *j); /* Only for a plan that ends in an array. */
 } cpu_planner;
 
 extern const cpu_planner cpu_copy_planner, cpu_transpose_planner, cpu_add_planner, cpu_map_planner, cpu_reduce_planner,
     cpu_gather_planner;
-
-/* Whether a copy is one for cpu_transpose_planner. */
-bool cpu_is_transpose(const job_copy *copy);
 
 static inline char *cpu_address(job_operand operand) { return (char *)operand.allocation->base + operand.offset_bytes; }
 

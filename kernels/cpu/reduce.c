@@ -48,11 +48,6 @@ typedef struct {
     reduce_phase phases[CPU_MAX_PHASES];
 } reduce_plan;
 
-static size_t size(const job *j) {
-    (void)j;
-    return sizeof(reduce_plan);
-}
-
 /* This fixes the order of the additions, so it must not look at the options. */
 static void plan_slices(reduce_phase *p) {
     const size_t sum_bytes = cpu_sum_bytes(p->kind), row_bytes = p->n_columns * sum_bytes;
@@ -334,4 +329,4 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
         run_step(r, p, scratch, step);
 }
 
-const cpu_planner cpu_reduce_planner = {size, init, run};
+const cpu_planner cpu_reduce_planner = {sizeof(reduce_plan), init, .run = run};

@@ -27,15 +27,10 @@ typedef struct {
     cpu_tile shape;
 } tile;
 
-bool cpu_is_transpose(const job_copy *copy) {
+static bool suits(const job *j) {
     job_matrices m;
-    return job_find_matrices(&m, copy) && m.width <= CPU_SMALL_MOVE_BYTES &&
+    return job_find_matrices(&m, &j->copy) && m.width <= CPU_SMALL_MOVE_BYTES &&
            m.rows.size * m.columns.size >= LEAST_COUNT;
-}
-
-static size_t size(const job *j) {
-    (void)j;
-    return sizeof(transpose_plan);
 }
 
 static bool is_power_of_two(size_t n) { return (n & (n - 1)) == 0; }
@@ -178,4 +173,4 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     }
 }
 
-const cpu_planner cpu_transpose_planner = {size, init, run};
+const cpu_planner cpu_transpose_planner = {sizeof(transpose_plan), init, .run = run, .suits = suits};

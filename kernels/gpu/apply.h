@@ -69,7 +69,7 @@ KERNEL(apply_complex, gpu_apply_args) {
     if (args->to == SCALAR_C64)
         x = apply_to_complex64((job_function)args->function, x, y);
 #ifndef SCALAR_NO_DOUBLE
-    else
+    if (args->to == SCALAR_C128)
         x = apply_to_complex128((job_function)args->function, x, y);
 #endif
     store_part(MEMORY(args->dst) + i * (uint64_t)width, width, 4, x);

@@ -159,13 +159,6 @@ typedef struct {
     gpu_address srcs[GPU_INLINE_SOURCES];
 } gpu_add_args;
 
-/* How sums are stored: as the source's type, or as one that float32 sums are handed to or from between passes. */
-#define GPU_AS_SOURCE 0
-#define GPU_AS_FLOAT32 1
-#define GPU_AS_FLOAT16 2
-#define GPU_AS_BFLOAT16 3
-#define GPU_AS_KEYS 4 /* From fold to fold. */
-
 #define GPU_STEPS_AT_ONCE 4 /* Loads that a thread has in flight. */
 
 /* The source's innermost axis is counted in vectors. The kept axes then number the columns, and the reduced axes the
@@ -180,7 +173,7 @@ typedef struct {
     uint32_t team_adjacent; /* Neighbouring threads take neighbouring steps, or else neighbouring columns. */
     uint32_t row_reduced;   /* Whether the innermost axis is reduced. */
     uint32_t aligned;       /* Every row is whole, aligned vectors. */
-    uint32_t store_as;
+    uint32_t store_as;      /* The scalar_type in which one pass hands its results to the next, or 0 for that of src. */
     uint32_t function, type, reads_keys; /* For fold. */
     uint32_t n_kept, n_reduced;
     gpu_axis kept[GPU_MAX_AXES / 2], reduced[GPU_MAX_AXES / 2];

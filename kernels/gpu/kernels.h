@@ -18,7 +18,6 @@
 #include "kernels/gpu/vec.h"
 #include "kernels/scalar.h"
 
-#include "kernels/gpu/floats.h"
 #include "kernels/gpu/team.h"
 
 #ifndef LARGE_KERNEL
@@ -74,7 +73,7 @@ typedef int64_t offset_64;
 
 #if WANTED(b8)
 #define TYPE b8
-#define BYTES 1
+#define ELEMENT SCALAR_BOOL
 #define SUM uint32_t
 #define ADD(a, b) ((a) | (b))
 #include "kernels/gpu/sums.h"
@@ -83,69 +82,57 @@ typedef int64_t offset_64;
 /* Wrapping addition is the same for signed and unsigned integers. */
 #if WANTED(x8)
 #define TYPE x8
-#define BYTES 1
+#define ELEMENT SCALAR_U8
 #define SUM uint32_t
 #include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(x16)
 #define TYPE x16
-#define BYTES 2
+#define ELEMENT SCALAR_U16
 #define SUM uint32_t
 #include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(x32)
 #define TYPE x32
-#define BYTES 4
+#define ELEMENT SCALAR_U32
 #define SUM uint32_t
 #include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(x64)
 #define TYPE x64
-#define BYTES 8
+#define ELEMENT SCALAR_U64
 #define SUM uint64_t
 #include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(f16)
 #define TYPE f16
-#define BYTES 2
+#define ELEMENT SCALAR_F16
 #define SUM float
-#define SUMS_IN_FLOAT32
-#define DECODE(bits) float_from_half((uint16_t)(bits))
-#define ENCODE(sum) half_from_float(sum)
 #include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(bf16)
 #define TYPE bf16
-#define BYTES 2
+#define ELEMENT SCALAR_BF16
 #define SUM float
-#define SUMS_IN_FLOAT32
-#define DECODE(bits) float_from_bits((uint32_t)(bits) << 16)
-#define ENCODE(sum) bfloat_from_float(sum)
 #include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(f32)
 #define TYPE f32
-#define BYTES 4
+#define ELEMENT SCALAR_F32
 #define SUM float
-#define SUMS_IN_FLOAT32
-#define DECODE(bits) float_from_bits((uint32_t)(bits))
-#define ENCODE(sum) bits_from_float(sum)
 #include "kernels/gpu/sums.h"
 #endif
 
 #if WANTED(f64)
 #define TYPE f64
-#define BYTES 8
+#define ELEMENT SCALAR_F64
 #define SUM double
-#define SUMS_IN_FLOAT64
-#define DECODE(bits) double_from_bits(bits)
-#define ENCODE(sum) bits_from_double(sum)
 #include "kernels/gpu/sums.h"
 #endif
 /* NOLINTEND(readability-duplicate-include) */

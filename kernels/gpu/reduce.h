@@ -80,26 +80,24 @@ INDEXED(KERNEL)(REDUCE(reduce), gpu_reduce_args) {
     REDUCE(add_team)(sums, n_bytes / BYTES, handed, args->team_size, me.member, me.gap);
     if (!is_wanted || me.member != 0)
         return;
-#if defined(SUMS_IN_FLOAT32) || defined(SUMS_IN_FLOAT64)
     /* Through shared memory, where member 0 has handed nothing over, the long code of a division is needed once. */
-    if (args->n_terms) {
+    if (!SCALAR_IS_INTEGER(ELEMENT) && args->n_terms) {
         UNROLL for (int i = 0; i < LANES; i++) handed[(uint32_t)i * GPU_THREADS + THREAD] = sums[i];
         NO_UNROLL for (uint32_t i = 0; i < LANES; i++) handed[i * GPU_THREADS + THREAD] /= (SUM)args->n_terms;
         UNROLL for (int i = 0; i < LANES; i++) sums[i] = handed[(uint32_t)i * GPU_THREADS + THREAD];
     }
-#endif
 
     bytes dst = MEMORY(args->dst);
     const uint64_t output = me.split * args->n_outputs + (uint64_t)at.dst;
-#ifdef SUMS_IN_FLOAT32
-    if (args->store_as != GPU_AS_SOURCE) {
+    if (!SCALAR_IS_INTEGER(ELEMENT) && ELEMENT != SCALAR_F64 && args->store_as) {
+        const int width = args->store_as == SCALAR_F32 ? 4 : 2;
         UNROLL for (int i = 0; i < LANES; i++) {
             if (i * BYTES < n_bytes)
-                store_float_as(dst, output + (uint64_t)i, args->store_as, sums[i]);
+                store_lane(dst + (output + (uint64_t)i) * (uint64_t)width, width,
+                           scalar_narrow(args->store_as, (float)sums[i]));
         }
         return;
     }
-#endif
     store_part(dst + output * BYTES, n_bytes, BYTES, TYPED(encode_vec)(sums));
 }
 

@@ -66,7 +66,7 @@ KERNEL(reduce_keys, gpu_reduce_args) {
     }
     if (!is_wanted || me.member != 0)
         return;
-    const int writes_keys = args->store_as == GPU_AS_KEYS, dst_width = writes_keys ? 8 : (int)SCALAR_BYTES(args->type);
+    const int writes_keys = args->store_as == SCALAR_U64, dst_width = writes_keys ? 8 : (int)SCALAR_BYTES(args->type);
     EACH_OF_QUAD(i) keys[i] = writes_keys ? keys[i] : result_of(args, keys[i]);
     const uint64_t output = me.split * args->n_outputs + (uint64_t)column.dst;
     store_quad(MEMORY(args->dst) + output * (uint64_t)dst_width, keys, n_results, dst_width);

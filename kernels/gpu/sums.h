@@ -1,13 +1,22 @@
-/* The kernels of one TYPE, whose elements are BYTES wide and add up as SUM. DECODE, ENCODE and ADD default to those of
- * an integer. Forgets them all afterwards. */
-#ifndef DECODE
-#define DECODE(bits) ((SUM)(bits))
-#define ENCODE(sum) (sum)
+/* The kernels that add the scalar_type ELEMENT, in the C type SUM. Their names end in TYPE. */
+#ifndef KERNELS_GPU_SUMS_H
+#define KERNELS_GPU_SUMS_H
+#define BYTES ((int)SCALAR_BYTES(ELEMENT))
+#define LANES (GPU_VEC_BYTES / BYTES)
+#define DECODE JOIN(DECODE_AS, SUM)
+#define DECODE_AS_uint32_t(bits) ((uint32_t)(bits))
+#define DECODE_AS_uint64_t(bits) (bits)
+#define DECODE_AS_float(bits) scalar_widen(ELEMENT, bits)
+#define DECODE_AS_double(bits) double_from_bits(bits)
+#define ENCODE JOIN(ENCODE_FROM, SUM)
+#define ENCODE_FROM_uint32_t(sum) (sum)
+#define ENCODE_FROM_uint64_t(sum) (sum)
+#define ENCODE_FROM_float(sum) scalar_narrow(ELEMENT, sum)
+#define ENCODE_FROM_double(sum) bits_from_double(sum)
 #endif
 #ifndef ADD
 #define ADD(a, b) ((a) + (b))
 #endif
-#define LANES (GPU_VEC_BYTES / BYTES)
 
 DEVICE void TYPED(add_vec)(SUM *sums, vec c) {
     UNROLL for (int i = 0; i < LANES; i++) sums[i] = ADD(sums[i], DECODE(get_lane(c, i, BYTES)));
@@ -29,11 +38,6 @@ DEVICE vec TYPED(encode_vec)(const SUM *sums) {
 #undef INDEX_BITS
 
 #undef TYPE
-#undef BYTES
-#undef LANES
+#undef ELEMENT
 #undef SUM
-#undef SUMS_IN_FLOAT32
-#undef SUMS_IN_FLOAT64
-#undef DECODE
-#undef ENCODE
 #undef ADD

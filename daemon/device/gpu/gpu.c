@@ -11,6 +11,12 @@
 /* Memory that stays unused for one to two of these goes back to the driver, where other programs can have it. */
 enum { SWEEP_INTERVAL_S = 2 };
 
+static const gpu_planner *const planners[] = {[JOB_COPY] = &gpu_copy_planner,
+                                              [JOB_MAP] = &gpu_map_planner,
+                                              [JOB_REDUCE] = &gpu_reduce_planner,
+                                              [JOB_GATHER] = &gpu_gather_planner};
+_Static_assert(sizeof planners / sizeof *planners == JOB_N_KINDS, "every kind of job has a planner");
+
 typedef struct {
     buffer buffer; /* Its memory's `base` is a gpu_place of the pool's. */
     size_t charge;
@@ -96,7 +102,8 @@ static td_code give_memory(gpu *g, const device_work *work, td_status *st) {
 
 static td_code prepare_kernels(gpu_worker *worker, const device_work *work, td_status *st) {
     for (size_t i = 0; i < work->n_jobs; i++) {
-        for (unsigned lacking; (lacking = gpu_plan_sets(&work->jobs[i]) & ~worker->prepared_sets);) {
+        for (unsigned lacking;
+             (lacking = planners[work->jobs[i].kind]->kernel_sets(&work->jobs[i]) & ~worker->prepared_sets);) {
             const int set = __builtin_ctz(lacking);
             TD_TRY(worker->gpu->backend->methods->prepare(worker->queue.stream, set, st));
             worker->prepared_sets |= 1U << set;
@@ -115,7 +122,7 @@ static td_code enqueue_and_finish(gpu_worker *worker, const device_work *work, t
     for (size_t i = 0; i < work->n_uploads; i++)
         gpu_queue_upload(q, place_of(&work->uploads[i]), work->uploads[i].host, work->uploads[i].size_bytes);
     for (size_t i = 0; i < work->n_jobs; i++)
-        gpu_plan(q, worker->tables, &work->jobs[i]);
+        planners[work->jobs[i].kind]->plan(q, worker->tables, &work->jobs[i]);
     for (size_t i = 0; i < work->n_downloads; i++)
         gpu_queue_download(q, work->downloads[i].host, place_of(&work->downloads[i]), work->downloads[i].size_bytes);
     return gpu_queue_finish(q, st);
@@ -136,12 +143,22 @@ static bool is_fresh(job_operand operand) {
 }
 
 static bool writes_fresh(const job *j) {
-    if (j->kind != JOB_COPY)
-        return is_fresh(j->kind == JOB_MAP ? j->map.dst : j->kind == JOB_REDUCE ? j->reduce.dst : j->gather.dst);
-    for (size_t i = 0; i < j->copy.n_pieces; i++)
-        if (!is_fresh(j->copy.pieces[i].dst))
-            return false;
-    return true;
+    switch (j->kind) {
+    case JOB_COPY:
+        for (size_t i = 0; i < j->copy.n_pieces; i++)
+            if (!is_fresh(j->copy.pieces[i].dst))
+                return false;
+        return true;
+    case JOB_MAP:
+        return is_fresh(j->map.dst);
+    case JOB_REDUCE:
+        return is_fresh(j->reduce.dst);
+    case JOB_GATHER:
+        return is_fresh(j->gather.dst);
+    case JOB_N_KINDS:
+        break;
+    }
+    return false;
 }
 
 static void flag_fresh(const device_work *work, bool value) {

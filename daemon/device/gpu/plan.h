@@ -17,22 +17,22 @@ typedef union {
     gpu_address sources[GPU_MAX_SOURCES];
 } gpu_tables;
 
-/* A bit for each set of kernels that the job may launch. */
-unsigned gpu_plan_sets(const job *j);
-/* The `base` of each allocation points to its gpu_place. */
-void gpu_plan(gpu_queue *q, gpu_tables *tables, const job *j);
+/* There is one for each kind of job, in gpu.c's table. */
+typedef struct {
+    /* Queues the job's launches. The `base` of each allocation points to its gpu_place. */
+    void (*plan)(gpu_queue *q, gpu_tables *tables, const job *j);
+    /* Returns a bit for each set of kernels that the job may launch. */
+    unsigned (*kernel_sets)(const job *j);
+} gpu_planner;
 
-/* The rest is for the planner's own files. */
+extern const gpu_planner gpu_copy_planner, gpu_map_planner, gpu_reduce_planner, gpu_gather_planner;
 
-void gpu_plan_copy(gpu_queue *q, gpu_tables *tables, const job_copy *copy);
+/* The rest is for the planners' own files. */
+
 /* False, with nothing done, unless the pieces are narrow matrices that make up a wide one. */
 bool gpu_plan_interleave(gpu_queue *q, gpu_tables *tables, const job_copy *copy);
 /* False, with nothing done, unless the copy transposes matrices of aligned units that suit a tile. */
 bool gpu_plan_transpose(gpu_queue *q, const job_copy *copy);
-void gpu_plan_apply(gpu_queue *q, const job_map *map);
-/* Whether a reduction is for the fold kernel. The others are sums. */
-bool gpu_reduces_keys(const job_reduce *reduce);
-void gpu_plan_reduce(gpu_queue *q, const job_reduce *reduce);
 
 /* The kernels that add one dtype. */
 typedef struct {
@@ -42,6 +42,8 @@ typedef struct {
 
 const gpu_sum_kernels *gpu_sum_kernels_of(td_dtype dtype);
 gpu_divider gpu_divider_of(uint64_t size);
+/* Copies a table into a launch's arguments and returns 0, or if it does not fit, uploads it and returns its address. */
+gpu_address gpu_pass_table(gpu_queue *q, int table, void *in_args, size_t room_bytes, const void *items, size_t size);
 
 static inline gpu_place gpu_place_at(gpu_place place, size_t offset) {
     return (gpu_place){place.memory, place.offset + offset};

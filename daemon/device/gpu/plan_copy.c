@@ -1,4 +1,5 @@
-/* Strided copies. A piece becomes rows of bytes, the rows become units, and as many pieces as fit share a launch. */
+/* Copies and gathers. In a strided copy, a piece becomes rows of bytes, the rows become units, and as many pieces as
+ * fit share a launch. */
 #include "daemon/device/gpu/plan.h"
 
 #include <stdlib.h>
@@ -129,18 +130,16 @@ static void add_piece(batch *b, gpu_queue *q, gpu_tables *tables, const job_piec
 
 static void launch(const batch *b, gpu_queue *q, const gpu_tables *tables) {
     gpu_copy_args args = {.n_pieces = b->n_pieces, .take_turns = !b->is_uneven};
-    if (b->n_pieces <= GPU_INLINE_PIECES)
-        memcpy(args.pieces, tables->pieces, b->n_pieces * sizeof *args.pieces);
-    else
-        args.piece_table = gpu_queue_table(q, 0, tables->pieces, b->n_pieces * sizeof *args.pieces);
-    if (b->n_axes <= GPU_MAX_AXES)
-        memcpy(args.axes, tables->axes, b->n_axes * sizeof *args.axes);
-    else
-        args.axis_table = gpu_queue_table(q, 1, tables->axes, b->n_axes * sizeof *args.axes);
+    args.piece_table =
+        gpu_pass_table(q, 0, args.pieces, sizeof args.pieces, tables->pieces, b->n_pieces * sizeof *args.pieces);
+    args.axis_table = gpu_pass_table(q, 1, args.axes, sizeof args.axes, tables->axes, b->n_axes * sizeof *args.axes);
     gpu_queue_launch(q, gpu_is_wide(q, b->reach) ? GPU_KERNEL_copy_64 : GPU_KERNEL_copy_32, b->n_blocks, &args);
 }
 
-void gpu_plan_copy(gpu_queue *q, gpu_tables *tables, const job_copy *copy) {
+static void plan_copy(gpu_queue *q, gpu_tables *tables, const job *j) {
+    const job_copy *copy = &j->copy;
+    if (gpu_plan_interleave(q, tables, copy) || gpu_plan_transpose(q, copy))
+        return;
     for (size_t next = 0; next < copy->n_pieces;) {
         batch b = {0};
         do
@@ -150,3 +149,35 @@ void gpu_plan_copy(gpu_queue *q, gpu_tables *tables, const job_copy *copy) {
         launch(&b, q, tables);
     }
 }
+
+static void plan_gather(gpu_queue *q, gpu_tables *tables, const job *j) {
+    (void)tables;
+    const job_gather *gather = &j->gather;
+    const uint64_t row_bytes = gather->row_bytes, n_batches = (uint64_t)gather->n_batches;
+    const uint64_t n_indices = (uint64_t)gather->n_indices, n_rows = (uint64_t)gather->n_rows;
+    const bool is_wide = gpu_is_wide(q, n_batches * gpu_max(n_indices, n_rows) * row_bytes);
+    const uint64_t most = GPU_TABLE_BYTES / sizeof *gather->indices;
+    for (uint64_t first = 0; first < n_indices; first += most) {
+        const uint64_t n = gpu_min(most, n_indices - first);
+        gpu_gather_args args = {.dst = gpu_queue_address(q, gpu_place_at(gpu_place_of(gather->dst), first * row_bytes)),
+                                .src = gpu_queue_address(q, gpu_place_of(gather->src)),
+                                .indices = gpu_queue_table(q, 0, gather->indices + first, n * sizeof *gather->indices),
+                                .row_bytes = row_bytes,
+                                .dst_batch_bytes = n_indices * row_bytes,
+                                .src_batch_bytes = n_rows * row_bytes,
+                                .n_indices = gpu_divider_of(n)};
+        args.unit_bytes = gpu_unit_dividing(args.dst | args.src | row_bytes);
+        args.row_units = gpu_divider_of(row_bytes / args.unit_bytes);
+        args.n_units = n_batches * n * args.row_units.size;
+        gpu_queue_launch(q, is_wide ? GPU_KERNEL_gather_64 : GPU_KERNEL_gather_32,
+                         gpu_ceil_div(args.n_units, GPU_THREADS * GPU_UNITS_PER_THREAD(args.unit_bytes)), &args);
+    }
+}
+
+static unsigned kernel_sets(const job *j) {
+    (void)j;
+    return 1U << GPU_SET_move;
+}
+
+const gpu_planner gpu_copy_planner = {plan_copy, kernel_sets};
+const gpu_planner gpu_gather_planner = {plan_gather, kernel_sets};

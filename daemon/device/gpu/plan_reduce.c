@@ -65,10 +65,17 @@ typedef struct {
     uint64_t src_bytes;
 } pass;
 
+/* Whether a reduction is for the reduce_keys kernel. The others are sums. */
+static bool uses_keys(const job_reduce *reduce) {
+    if (reduce->function == JOB_ADD || reduce->function == JOB_MEAN)
+        return reduce->function == JOB_MEAN && SCALAR_IS_INTEGER(job_type_of(reduce->dtype));
+    assert(reduce->function == JOB_MAXIMUM || reduce->function == JOB_MINIMUM);
+    return true;
+}
+
 static void pass_init(pass *p, const job_reduce *reduce, td_dtype dtype, const job_reduce_axis *axes, int n_axes) {
-    *p = (pass){{.function = reduce->function, .type = job_type_of(reduce->dtype)},
-                dtype,
-                .uses_keys = gpu_reduces_keys(reduce)};
+    *p = (pass){
+        {.function = reduce->function, .type = job_type_of(reduce->dtype)}, dtype, .uses_keys = uses_keys(reduce)};
     const size_t width = td_dtype_size(dtype);
     p->src_bytes = lay_out(&p->args, axes, n_axes, width, p->uses_keys ? GPU_QUAD * width : GPU_VEC_BYTES);
     p->args.steps_per_split = p->args.n_steps;
@@ -94,31 +101,36 @@ static void launch(gpu_queue *q, pass *p, uint64_t n_splits, gpu_place dst, gpu_
     gpu_queue_launch(q, p->uses_keys ? GPU_KERNEL_reduce_keys : sum, n_splits * p->args.blocks_per_split, &p->args);
 }
 
-bool gpu_reduces_keys(const job_reduce *reduce) {
-    return reduce->function == JOB_MEAN ? SCALAR_IS_INTEGER(job_type_of(reduce->dtype)) : reduce->function != JOB_ADD;
-}
+static bool is_half(td_dtype dtype) { return dtype == TD_FLOAT16 || dtype == TD_BFLOAT16; }
 
-void gpu_plan_reduce(gpu_queue *q, const job_reduce *reduce) {
-    const uint32_t narrow_to = reduce->dtype == TD_FLOAT16    ? GPU_AS_FLOAT16
-                               : reduce->dtype == TD_BFLOAT16 ? GPU_AS_BFLOAT16
-                                                              : GPU_AS_SOURCE;
+static void plan(gpu_queue *q, gpu_tables *tables, const job *j) {
+    (void)tables;
+    const job_reduce *reduce = &j->reduce;
     const uint64_t n_terms = reduce->function == JOB_MEAN ? (uint64_t)job_reduce_n_terms(reduce) : 0;
     pass p;
     pass_init(&p, reduce, reduce->dtype, reduce->axes, reduce->n_axes);
-    const td_dtype partial_dtype = p.uses_keys ? TD_UINT64 : narrow_to == GPU_AS_SOURCE ? reduce->dtype : TD_FLOAT32;
+    const td_dtype partial_dtype = p.uses_keys ? TD_UINT64 : is_half(reduce->dtype) ? TD_FLOAT32 : reduce->dtype;
     const uint64_t n_splits = split_steps(&p.args, td_dtype_size(partial_dtype));
     if (n_splits == 1) {
         p.args.n_terms = n_terms;
         launch(q, &p, 1, gpu_place_of(reduce->dst), gpu_place_of(reduce->src));
         return;
     }
-    p.args.store_as = p.uses_keys ? GPU_AS_KEYS : narrow_to == GPU_AS_SOURCE ? GPU_AS_SOURCE : GPU_AS_FLOAT32;
+    p.args.store_as = p.uses_keys || is_half(reduce->dtype) ? job_type_of(partial_dtype) : 0;
     launch(q, &p, n_splits, gpu_queue_partials(q), gpu_place_of(reduce->src));
 
     const job_reduce_axis axes[] = {{(int64_t)n_splits, true}, {(int64_t)p.args.n_outputs, false}};
     pass_init(&p, reduce, partial_dtype, axes, axes[1].size > 1 ? 2 : 1);
-    p.args.store_as = narrow_to;
+    p.args.store_as = !p.uses_keys && is_half(reduce->dtype) ? job_type_of(reduce->dtype) : 0;
     p.args.reads_keys = p.uses_keys;
     p.args.n_terms = n_terms;
     launch(q, &p, 1, gpu_place_of(reduce->dst), gpu_queue_partials(q));
 }
+
+static unsigned kernel_sets(const job *j) {
+    if (uses_keys(&j->reduce))
+        return 1U << GPU_SET_math;
+    return 1U << gpu_sum_kernels_of(j->reduce.dtype)->set | (is_half(j->reduce.dtype) ? 1U << GPU_SET_f32 : 0);
+}
+
+const gpu_planner gpu_reduce_planner = {plan, kernel_sets};

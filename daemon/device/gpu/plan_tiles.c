@@ -1,8 +1,6 @@
 /* The copies that pass through a tile in shared memory: interleaving and transposing. */
 #include "daemon/device/gpu/plan.h"
 
-#include <string.h>
-
 /* ---- Between one wide matrix and the narrow ones that lie side by side in it ---- */
 
 enum {
@@ -98,10 +96,8 @@ bool gpu_plan_interleave(gpu_queue *q, gpu_tables *tables, const job_copy *copy)
         gpu_queue_abandon(q);
         return false;
     }
-    if (args.n_columns <= GPU_INLINE_COLUMNS)
-        memcpy(args.columns, tables->columns, args.n_columns * sizeof *args.columns);
-    else
-        args.column_table = gpu_queue_table(q, 0, tables->columns, args.n_columns * sizeof *args.columns);
+    args.column_table =
+        gpu_pass_table(q, 0, args.columns, sizeof args.columns, tables->columns, args.n_columns * sizeof *args.columns);
     gpu_queue_launch(q, w.into_wide ? GPU_KERNEL_interleave : GPU_KERNEL_deinterleave,
                      gpu_ceil_div(args.n_rows, args.tile_rows) * args.n_strips, &args);
     return true;
