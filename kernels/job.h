@@ -53,15 +53,15 @@ typedef struct {
 } job_spread;
 
 /* For every i below count: dst[i] = function(srcs[0][i], ...), as scalar.h defines it. Denormals are kept. dst may be
- * the very same memory as any source that is not spread and has elements of its size.
+ * the very same memory as any source that is not broadcast and has elements of its size.
  *
  *     Function                     Sources     Dtypes
  *     A row of functions.def       Its inputs  Those for which job_has_kernel is true
  *     CAST                         1           From one to another of bool, the integers and the real floats
  *     TRUNCATE                     1           From one real float to another
  *
- * A *plain sum* is an ADD with no spread. It also takes bool, which it ORs, and any number of sources from two up,
- * which it adds from the left. float16 and bfloat16 accumulate in float32 and are rounded once, to nearest even. */
+ * A *plain sum* is an ADD that broadcasts nothing. It also takes bool, which it ORs, and any number of sources from two
+ * up, which it adds from the left. float16 and bfloat16 accumulate in float32 and are rounded once, to nearest even. */
 typedef struct {
     job_function function;
     td_dtype dtype;
@@ -69,7 +69,7 @@ typedef struct {
     job_operand dst;
     const job_operand *srcs;
     size_t n_srcs;
-    job_spread spreads[2]; /* Without axes for a source that is contiguous. */
+    job_spread spreads[2]; /* A source that is contiguous has no axes. */
     td_dtype cast_from;    /* Only for CAST and TRUNCATE. */
 } job_map;
 
@@ -130,12 +130,12 @@ typedef struct {
 /* A stack of matrices to transpose. Rows and columns are the source's: it is contiguous from one column to the next,
  * and the destination from one row to the next. */
 typedef struct {
-    size_t width; /* Of a unit: an element, or a run that is contiguous on both sides. */
+    size_t width; /* The bytes of a unit: an element, or a run that is contiguous on both sides. */
     job_span rows, columns, outer[JOB_MAX_AXES];
     int n_outer; /* Innermost first. */
 } job_matrices;
 
-/* False unless the copy is one piece of that form. */
+/* Returns false unless the copy is one piece that transposes such matrices. */
 bool job_find_matrices(job_matrices *m, const job_copy *copy);
 
 /* What the rows of functions.def say. If one takes JOB_COMPLEX_PARTS, its op hands it complex numbers as twice as many
@@ -149,7 +149,7 @@ extern const job_function_info job_functions[JOB_N_ELEMENTWISE];
 td_code job_check_dtype(job_function function, td_dtype dtype, td_status *st);
 bool job_has_kernel(job_function function, td_dtype dtype);
 
-/* For any dtype but strings. */
+/* The dtype may be any but string. */
 scalar_type job_type_of(td_dtype dtype);
 /* How many elements go into each result. */
 int64_t job_reduce_n_terms(const job_reduce *reduce);

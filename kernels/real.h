@@ -1,6 +1,7 @@
-/* The part of scalar.h that is the same for float and double. REAL is one of them, and OF_REAL(name) appends that. */
+/* The part of scalar.h that is the same for float and double. REAL is one of them, and OF_REAL(name) appends its name.
+ */
 
-/* Toward zero. What is out of range gives the nearest integer of the type, and NaN gives 0. */
+/* Rounds toward zero. What is out of range gives the nearest integer of the type, and NaN gives 0. */
 DEVICE uint64_t OF_REAL(scalar_saturate)(scalar_type to, REAL value) {
     const uint64_t top = scalar_top_bit(to);
     if (to == SCALAR_BOOL)

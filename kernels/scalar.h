@@ -41,7 +41,7 @@ DEVICE uint64_t scalar_mask(scalar_type type) { return 2 * scalar_top_bit(type) 
 
 /* ---- Formats ---- */
 
-/* An integer as 64 bits. */
+/* Extends an integer to 64 bits. */
 DEVICE uint64_t scalar_extend(scalar_type type, uint64_t bits) {
     if (type == SCALAR_BOOL)
         return bits != 0;
@@ -86,7 +86,7 @@ DEVICE uint32_t scalar_float8_from_float(scalar_type to, float value) {
     if (magnitude > 0x7f800000U)
         return sign | overflow | 2;
     if (magnitude < least_normal) {
-        /* Floats just above this are as far apart as the denormals, so the addition does the rounding. */
+        /* Floats just above the anchor are as far apart as the denormals, so the addition does the rounding. */
         const uint32_t anchor = least_normal + (dropped << 23);
         return sign | (bits_from_float(float_from_bits(magnitude) + float_from_bits(anchor)) - anchor);
     }
@@ -107,7 +107,7 @@ DEVICE uint32_t scalar_narrow(scalar_type to, float value) {
                                : bits_from_float(value);
 }
 
-/* From any real type but float64. */
+/* Converts from any real type but float64. */
 DEVICE float scalar_to_float(scalar_type from, uint64_t bits) {
     const uint32_t word = (uint32_t)bits;
     if (from == SCALAR_F32 || from == SCALAR_F16 || from == SCALAR_BF16)
@@ -123,7 +123,7 @@ DEVICE float scalar_to_float(scalar_type from, uint64_t bits) {
     return from == SCALAR_U64 ? (float)bits : (float)(int64_t)bits;
 }
 
-/* To any real type but float64. Floats round to nearest even. */
+/* Converts to any real type but float64. Floats round to nearest even. */
 DEVICE uint64_t scalar_from_float(scalar_type to, float value) {
     if (to == SCALAR_F32 || to == SCALAR_F16 || to == SCALAR_BF16)
         return scalar_narrow(to, value);
@@ -145,7 +145,7 @@ DEVICE uint64_t scalar_from_double(scalar_type to, double value) {
     if (SCALAR_IS_INTEGER(to))
         return scalar_saturate_double(to, value);
     float nearest = (float)value;
-    /* Rounding to odd on the way makes two roundings equal one. bfloat16 has both, as in TensorFlow. */
+    /* Rounding to odd on the way makes two roundings equal one. bfloat16 is rounded twice, as in TensorFlow. */
     if (to != SCALAR_F32 && to != SCALAR_BF16 && (nearest < value || nearest > value)) {
         const uint32_t is_beyond = (nearest > value) == (value > 0);
         nearest = float_from_bits((bits_from_float(nearest) - is_beyond) | 1);
@@ -156,7 +156,7 @@ DEVICE uint64_t scalar_from_double(scalar_type to, double value) {
 
 /* ---- Functions ---- */
 
-/* Between real types. Integers wrap, and anything but zero is true. */
+/* Converts between real types. Integers wrap, and anything but zero is true. */
 DEVICE uint64_t scalar_cast(scalar_type from, scalar_type to, uint64_t bits) {
     if (SCALAR_IS_INTEGER(from) && SCALAR_IS_INTEGER(to))
         return to == SCALAR_BOOL ? bits != 0 : scalar_extend(from, bits) & scalar_mask(to);
@@ -173,7 +173,7 @@ DEVICE uint64_t scalar_truncate(scalar_type from, scalar_type to, uint64_t bits)
     return has <= keeps || scalar_is_nan(from, bits) ? bits : bits >> (has - keeps) << (has - keeps);
 }
 
-/* An unsigned number with the same order, in which -0 is below +0. Not for a NaN. */
+/* An unsigned number with the same order, in which -0 is below +0. The bits may not be a NaN. */
 DEVICE uint64_t scalar_rank(scalar_type type, uint64_t bits) {
     if (SCALAR_KIND(type) == SCALAR_UNSIGNED)
         return bits;
@@ -194,7 +194,7 @@ DEVICE uint64_t scalar_minimum(scalar_type type, uint64_t x, uint64_t y) {
     return scalar_pick(type, scalar_rank(type, x) <= scalar_rank(type, y), x, y);
 }
 
-/* Of integers that scalar_extend has widened, toward zero. A divisor of 0 gives 0, as in NumPy. */
+/* Divides integers that scalar_extend has widened, rounding toward zero. A divisor of 0 gives 0, as in NumPy. */
 DEVICE uint64_t scalar_quotient(scalar_type type, uint64_t x, uint64_t y) {
     const uint64_t x_sign = SCALAR_KIND(type) == SCALAR_SIGNED ? 0 - (x >> 63) : 0;
     const uint64_t y_sign = SCALAR_KIND(type) == SCALAR_SIGNED ? 0 - (y >> 63) : 0;

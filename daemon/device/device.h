@@ -14,8 +14,8 @@ typedef struct {
     device *device;
     size_t refs;
     struct slices *slices; /* The registry's list of the tensors that view only part of it, or NULL. */
-    uint64_t census;       /* The last one that counted it. */
-    bool has_escaped;      /* A process has it mapped, and cannot say when that ends. It is never written again. */
+    uint64_t census;       /* The last count of memory usage that included this buffer. */
+    bool has_escaped;      /* A process maps it and cannot say when it stops, so it is never written again. */
 } buffer;
 
 /* A copy between a buffer and host memory. Never empty. */
@@ -33,9 +33,9 @@ typedef struct {
 } device_export;
 
 /* What a device does for one request, in the order of the fields. Its owner keeps it, and all it refers to, alive until
- * it ends. If it runs out of memory, it has written to no buffer but the fresh ones. */
+ * it ends. If memory runs out, the work has written to no buffer but the fresh ones. */
 typedef struct {
-    buffer *const *fresh; /* Allocated since the last work. They have no memory until this gives them some. */
+    buffer *const *fresh; /* Buffers allocated since the last work. This work gives them their memory. */
     size_t n_fresh;
     const device_transfer *uploads; /* The host has no transfers. */
     size_t n_uploads;
@@ -70,30 +70,30 @@ struct device {
     const device_methods *methods;
     char name[16];         /* "cpu", "gpu:0", "opencl:0" */
     char description[160]; /* For a person. */
-    bool has_uuid;         /* It is a CUDA device, which other processes know by this. */
+    bool has_uuid;         /* True for a CUDA device, which other processes know by its UUID. */
     uint8_t uuid[16];
     size_t limit_bytes;     /* The budget. */
     size_t overdraft_bytes; /* How far past it new buffers may go, while a compaction is planned. */
-    size_t in_use_bytes;    /* The device keeps this: what its buffers are charged. */
-    size_t promised_bytes;  /* What sums that have begun still need. Those who wait for room leave it free. */
+    size_t in_use_bytes;    /* What its buffers are charged. The device keeps this up to date. */
+    size_t promised_bytes;  /* What begun sums still need. Requests that wait for room leave this much free. */
     /* Running totals, kept by the functions below. */
     uint64_t buffers_allocated, jobs_run, bytes_uploaded, bytes_downloaded;
 };
 
 /* The caller gets one reference, and lists the buffer as fresh in the next work that it submits. */
 td_code buffer_new(buffer **out, device *d, size_t size, td_status *st);
-/* The same for a buffer that a device has allocated by a way of its own. */
+/* Does the rest of buffer_new, for a buffer that a device has allocated in a way of its own. */
 void buffer_init(buffer *b, device *d);
 buffer *buffer_ref(buffer *b);   /* Accepts NULL. */
 buffer *buffer_unref(buffer *b); /* Accepts and returns NULL. */
-/* Whether a process may be able to read it without holding a reference. */
+/* Whether a process may be able to read the buffer without holding a reference. */
 bool buffer_is_mapped(buffer *b);
 /* Whether one reference is all that keeps the contents from being overwritten. */
 bool buffer_is_exclusive(buffer *b);
 
 /* How much of the budget a buffer of this size takes. */
 size_t device_charge(const device *d, size_t size);
-/* Says that a buffer does not fit, or not with spare_bytes left over. */
+/* Sets a status that says that a buffer does not fit, or would not leave spare_bytes free. */
 void device_say_full(const device *d, size_t size, size_t spare_bytes, td_status *st);
 static inline td_code device_fail_full(const device *d, size_t size, td_status *st) {
     device_say_full(d, size, 0, st);

@@ -20,7 +20,7 @@ static void close_kind(device_kind *kind) {
 
 static bool ran_out(const device_kind *kind) { return kind->why_none.code == TD_RESOURCE_EXHAUSTED; }
 
-/* All or none, since a device that is left out would stay so, and may change the numbers of the rest. */
+/* Finds all devices or none, since one that is left out would stay out, and may change the numbers of the rest. */
 static void discover(device_kind *kind) {
     const device_options options = kind->options;
     kind->why_none.code = TD_OK;
@@ -52,7 +52,7 @@ static void search_ended(mail *m) {
     announce(kind);
 }
 
-/* Not on libuv's threads, because it aborts if it cannot start them. */
+/* The search has a thread of its own, because libuv aborts if it cannot start its pool. */
 list *devices_search(device_kind *kind, uint64_t asked_ns) {
     if (kind->state == KIND_UNKNOWN || (kind->state == KIND_KNOWN && ran_out(kind) && asked_ns > kind->searched_ns)) {
         kind->state = KIND_SEARCHING;

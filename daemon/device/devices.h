@@ -31,9 +31,9 @@ typedef struct {
     device_kind kinds[DEVICES_N_KINDS];
 } devices;
 
-/* Blocks while it looks for the configured device. After a failure too, the loop must run before the storage goes. */
+/* Blocks while it looks for the configured device. Even if it fails, the loop must run before `set` is freed. */
 td_code devices_init(devices *set, uv_loop_t *loop, const config *c, td_status *st);
-/* No work, buffer or search is left. The loop must run again before the storage goes. */
+/* No work, buffer or search may be left. The loop must run again before `set` is freed. */
 void devices_close(devices *set);
 bool devices_are_searching(const devices *set);
 /* The host, and then the devices found so far. NULL past the last. */
@@ -44,7 +44,7 @@ device *devices_at(const devices *set, size_t number);
 list *devices_search(device_kind *kind, uint64_t asked_ns);
 /* The kind that a device's name belongs to, or NULL. */
 device_kind *devices_kind_of(devices *set, const char *name, size_t length);
-/* The name's kind, if it has one, is known. */
+/* If the name belongs to a kind of GPU, devices_search must have finished with that kind. */
 td_code devices_find(device **out, devices *set, const char *name, size_t length, td_status *st);
 
 /* For --version: looks for every kind, and prints a line for each device. */

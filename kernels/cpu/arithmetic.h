@@ -39,7 +39,7 @@ CPU_INLINE scalar_type cpu_type(cpu_sum_kind kind) { return kind & 0xff; }
 CPU_INLINE size_t cpu_element_bytes(cpu_sum_kind kind) { return SCALAR_BYTES(kind); }
 CPU_INLINE bool cpu_is_half(scalar_type type) { return type == SCALAR_F16 || type == SCALAR_BF16; }
 
-/* The number whose kernels serve this function and type. A mean is a sum until its last step. */
+/* The kind whose kernels serve this function and type. A mean is a sum until its last step. */
 static inline cpu_sum_kind cpu_sum_kind_of(job_function function, scalar_type type) {
     if (function == JOB_MEAN && (!SCALAR_IS_INTEGER(type) || SCALAR_BYTES(type) == 8))
         function = JOB_ADD;

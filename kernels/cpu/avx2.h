@@ -75,7 +75,7 @@ CPU_INLINE __m256i avx2_minimum(scalar_type type, __m256i a, __m256i b) {
     return a ^ b ^ avx2_maximum(type, a, b);
 }
 
-/* The functions that reductions have. */
+/* Applies a reduction's function to two vectors. */
 CPU_INLINE __m256i avx2_plus(cpu_sum_kind kind, __m256i a, __m256i b) {
     const scalar_type type = cpu_type(cpu_widened_kind(kind));
     if (cpu_function(kind) == JOB_MAXIMUM)
@@ -129,7 +129,7 @@ CPU_INLINE __m256i avx2_narrow_to_halves(scalar_type type, __m256i low, __m256i 
     return _mm256_permute4x64_epi64(_mm256_packus_epi32(avx2_round_to_bfloat(low), avx2_round_to_bfloat(high)), 0xd8);
 }
 
-/* There is one vector, or an even number. */
+/* Stores sums as elements. n_vectors is 1 or even. */
 CPU_INLINE void avx2_narrow(cpu_sum_kind kind, char *elements, const __m256i *sums, size_t n_vectors, bool stream) {
     const scalar_type type = cpu_type(kind);
     if (cpu_widened_kind(kind) == kind) {

@@ -32,9 +32,9 @@ cpu_plan *cpu_plan_init(void *storage, const job *j, const cpu_options *options)
 /* Uninitialised memory, aligned to 64 bytes, that every chunk of the plan must be given. Usually 0. */
 size_t cpu_plan_scratch_bytes(const cpu_plan *plan);
 int cpu_plan_n_phases(const cpu_plan *plan);
-/* At least 1. */
+/* A phase has at least one chunk. */
 size_t cpu_plan_n_chunks(const cpu_plan *plan, int phase);
-/* Its stores are ordered before it returns, the non-temporal ones too. */
+/* The chunk's stores are ordered before it returns, the non-temporal ones too. */
 void cpu_plan_run(const cpu_plan *plan, void *scratch, int phase, size_t chunk);
 
 #endif

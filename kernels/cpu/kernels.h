@@ -16,7 +16,7 @@ enum {
     CPU_MAX_SOURCES = 8,
     /* One run of addresses keeps too few loads in flight: reading four in turn is a fifth to a third faster. */
     CPU_STREAMS = 4,
-    /* That holds for runs this far apart. Close ones are slower than a single run. */
+    /* Runs must be this far apart for that gain. Closer ones are slower than a single run. */
     CPU_STREAM_GAP_BYTES = 16384,
 };
 
@@ -113,7 +113,7 @@ typedef struct {
 
 typedef enum { CPU_STORE_SUMS, CPU_STORE_ELEMENTS, CPU_STREAM_ELEMENTS } cpu_store;
 
-/* For one cpu_sum_kind. Sources hold elements, `carry` and `sums` hold sums, and + is its function. */
+/* The kernels of one cpu_sum_kind. Sources hold elements, `carry` and `sums` hold sums, and + is its function. */
 typedef struct {
     /* dst[i] = carry[i] + srcs[0][i] + srcs[1][i] + ..., from the left. With no carry there is at least one source.
      * dst may be the very same memory as an input of its own type. */
@@ -131,7 +131,8 @@ typedef void cpu_apply_kernel(scalar_type type, char *dst, const char *x, const 
 /* dst[i] = src[i]. They may be the very same memory if their elements have one size. */
 typedef void cpu_cast_kernel(char *dst, const char *src, size_t count, bool stream);
 
-/* Casts have kernels only to and from three hubs. Going through this one gives what a direct cast would. */
+/* Casts have kernels only to and from three hubs. Going through the hub returned here gives what a direct cast would.
+ */
 static inline scalar_type cpu_cast_hub(scalar_type from, scalar_type to) {
     if (SCALAR_IS_INTEGER(from) && SCALAR_IS_INTEGER(to))
         return SCALAR_I64;
@@ -156,7 +157,8 @@ cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(sc
     X(MEAN, U8) X(MEAN, U16) X(MEAN, U32) X(MEAN, I8) X(MEAN, I16) X(MEAN, I32)
 /* clang-format on */
 
-/* For such lists. A DEFINE specialises the file's own inline functions, and a LIST is the case that returns them. */
+/* These expand the lists of sums and casts. A DEFINE specialises the file's own inline functions, and a LIST is the
+ * case that returns them. */
 #define CPU_DEFINE_SUM(function, type) CPU_DEFINE_SUM_AS(CPU_SUM_KIND(JOB_##function, SCALAR_##type), function##_##type)
 #define CPU_DEFINE_SUM_AS(kind, name)                                                                                  \
     static void add_##name(char *dst, const char *carry, const char *const *srcs, size_t n_srcs, size_t count,         \

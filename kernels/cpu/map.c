@@ -1,5 +1,5 @@
 /* Every map but a plain sum is cut into ranges of elements, and those into blocks that fit the first cache. Kernels
- * read only contiguous elements, so a source that is broadcast is first spread out over a block. */
+ * read only contiguous elements, so a source that is broadcast is first copied out into a block. */
 #include "kernels/cpu/plan.h"
 
 #include <stdalign.h>
@@ -46,9 +46,9 @@ static void init(cpu_plan *plan) {
         plan->stream &= map->srcs[s].allocation != map->dst.allocation;
 }
 
-/* One source, for one chunk. */
+/* Reads one source, for one chunk. */
 typedef struct {
-    job_piece piece; /* Spreads it over `held`. */
+    job_piece piece; /* Broadcasts the source into `held`. */
     cpu_copier copier;
     size_t period; /* If not 0, the source repeats after this many elements, and `held` has that and a block more. */
     job_allocation allocation;
@@ -68,7 +68,7 @@ static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
                              cpu_min(r->period + cpu_min(p->block_count, count), (size_t)map->count));
 }
 
-/* Elements [at, at + count) of at most a block. */
+/* Returns elements [at, at + count) of the source, which are at most a block. */
 static const char *reader_read(reader *r, size_t at, size_t count) {
     const size_t width = r->copier.element_bytes;
     const job_axis *axes = r->piece.axes;

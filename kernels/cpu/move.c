@@ -9,7 +9,7 @@ static void copy(char *dst, const char *src, cpu_runs runs, bool stream) {
 
 static void fill(char *dst, const char *pattern, size_t bytes, bool stream) {
     (void)stream;
-    char held[CPU_PATTERN_BYTES]; /* A store to dst cannot change this, so it stays in a register. */
+    char held[CPU_PATTERN_BYTES]; /* A store to dst cannot change the copy, so it stays in a register. */
     memcpy(held, pattern, sizeof held);
     size_t i = 0;
 #pragma GCC unroll 4

@@ -13,8 +13,6 @@ enum {
     TURN_BYTES = 512,
 };
 
-#define EACH_CHANNEL(c, n) _Pragma("GCC unroll 4") for (size_t c = 0; (c) < (n); (c)++)
-
 static bool is_worth_streaming(const char *dst, size_t bytes) {
     return bytes >= MIN_RAGGED_STREAM_BYTES || ((uintptr_t)dst | bytes) % CPU_LINE_BYTES == 0;
 }
@@ -69,7 +67,7 @@ static void copy(char *dst, const char *src, cpu_runs runs, bool stream) {
 
 /* A line is prefetched for every two, so that memory is read while the stores wait. The transpose does the rest. */
 static void drain(char *dst, const char *src, cpu_snapped_runs r, cpu_prefetcher *ahead) {
-    cpu_prefetcher held = *ahead; /* A store to dst cannot change this, so it stays in registers. */
+    cpu_prefetcher held = *ahead; /* A store to dst cannot change the copy, so it stays in registers. */
     for (ptrdiff_t i = 0; i < (ptrdiff_t)r.runs.count; i++) {
         const cpu_span s = cpu_snapped_span(&r, dst + i * r.runs.dst_step);
         char *to = dst + i * r.runs.dst_step + s.begin;
@@ -127,9 +125,9 @@ typedef struct {
 
 /* Byte b of the outputs, laid end to end, is byte from[b] of the inputs. */
 CPU_INLINE void permutation_init(permutation *p, const char *from, size_t n) {
-    EACH_CHANNEL(o, n) {
+    EACH_VECTOR(o, n) {
         __m256i wanted = _mm256_broadcastsi128_si256(avx2_load_half(from + o * HALF_BYTES));
-        EACH_CHANNEL(i, n) {
+        EACH_VECTOR(i, n) {
             /* The saturating add sets the top bit, which selects zero, unless the byte is one of input i's. */
             __m256i within = _mm256_sub_epi8(wanted, _mm256_set1_epi8((char)(i * HALF_BYTES)));
             p->masks[o][i] = _mm256_adds_epu8(within, _mm256_set1_epi8(0x70));
@@ -139,7 +137,7 @@ CPU_INLINE void permutation_init(permutation *p, const char *from, size_t n) {
 
 CPU_INLINE __m256i permute(const permutation *p, const __m256i *inputs, size_t n, size_t o) {
     __m256i output = _mm256_setzero_si256();
-    EACH_CHANNEL(i, n) output = _mm256_or_si256(output, _mm256_shuffle_epi8(inputs[i], p->masks[o][i]));
+    EACH_VECTOR(i, n) output = _mm256_or_si256(output, _mm256_shuffle_epi8(inputs[i], p->masks[o][i]));
     return output;
 }
 
@@ -153,7 +151,7 @@ CPU_INLINE void interleave_lines(char *packed, const char *const *planes, size_t
                                  size_t n) {
     char from[CPU_MAX_CHANNELS * HALF_BYTES];
     const char *src[CPU_MAX_CHANNELS];
-    EACH_CHANNEL(c, n) {
+    EACH_VECTOR(c, n) {
         src[c] = planes[c];
         for (size_t b = 0; b < HALF_BYTES; b++)
             from[packed_offset(b, c, n, width)] = (char)(c * HALF_BYTES + b);
@@ -163,13 +161,13 @@ CPU_INLINE void interleave_lines(char *packed, const char *const *planes, size_t
     for (size_t at = 0; at < bytes; at += AVX2_BYTES) {
         __m256i inputs[CPU_MAX_CHANNELS];
         __m128i halves[2 * CPU_MAX_CHANNELS];
-        EACH_CHANNEL(c, n) inputs[c] = avx2_load(src[c] + at);
-        EACH_CHANNEL(o, n) {
+        EACH_VECTOR(c, n) inputs[c] = avx2_load(src[c] + at);
+        EACH_VECTOR(o, n) {
             __m256i output = permute(&p, inputs, n, o);
             halves[o] = _mm256_castsi256_si128(output);
             halves[n + o] = _mm256_extracti128_si256(output, 1);
         }
-        EACH_CHANNEL(o, n) {
+        EACH_VECTOR(o, n) {
             avx2_store(packed + at * n + o * AVX2_BYTES, _mm256_set_m128i(halves[2 * o + 1], halves[2 * o]), stream);
         }
     }
@@ -178,7 +176,7 @@ CPU_INLINE void interleave_lines(char *packed, const char *const *planes, size_t
 CPU_INLINE void deinterleave_lines(char *const *planes, const char *packed, size_t width, size_t bytes, bool stream,
                                    size_t n) {
     char from[CPU_MAX_CHANNELS * HALF_BYTES];
-    EACH_CHANNEL(c, n) {
+    EACH_VECTOR(c, n) {
         for (size_t b = 0; b < HALF_BYTES; b++)
             from[c * HALF_BYTES + b] = (char)packed_offset(b, c, n, width);
     }
@@ -188,18 +186,18 @@ CPU_INLINE void deinterleave_lines(char *const *planes, const char *packed, size
     for (size_t start = 0; start < bytes; start += TURN_BYTES) {
         const size_t count = cpu_min(TURN_BYTES, bytes - start);
         char *dst[CPU_MAX_CHANNELS];
-        EACH_CHANNEL(c, n) dst[c] = stream ? turn[c] : planes[c] + start;
+        EACH_VECTOR(c, n) dst[c] = stream ? turn[c] : planes[c] + start;
         for (size_t at = 0; at < count; at += AVX2_BYTES) {
             const char *src = packed + (start + at) * n;
             /* Keeps the reads going while this turn is written out. */
             __builtin_prefetch(src + TURN_BYTES * n);
             __builtin_prefetch(src + TURN_BYTES * n + CPU_LINE_BYTES);
             __m256i inputs[CPU_MAX_CHANNELS];
-            EACH_CHANNEL(i, n) {
+            EACH_VECTOR(i, n) {
                 inputs[i] =
                     _mm256_set_m128i(avx2_load_half(src + (n + i) * HALF_BYTES), avx2_load_half(src + i * HALF_BYTES));
             }
-            EACH_CHANNEL(c, n) avx2_store(dst[c] + at, permute(&p, inputs, n, c), false);
+            EACH_VECTOR(c, n) avx2_store(dst[c] + at, permute(&p, inputs, n, c), false);
         }
         for (size_t c = 0; stream && c < n; c++)
             stream_lines(planes[c] + start, turn[c], count);
@@ -274,7 +272,7 @@ CPU_INLINE void transpose_bands(char *dst, const char *src, cpu_tile t, cpu_pref
     const size_t n = HALF_BYTES / width;
     /* Such rows fall in one set of the first cache and would evict each other, so each line is read only once. */
     const bool rows_collide = width <= 2 && t.n_columns * width == CPU_LINE_BYTES && t.src_step % 1024 == 0;
-    cpu_prefetcher held = *ahead; /* A store to dst cannot change this, so it stays in registers. */
+    cpu_prefetcher held = *ahead; /* A store to dst cannot change the copy, so it stays in registers. */
     for (size_t row = 0; row < t.n_rows; row += 2 * n) {
         const size_t r = cpu_min(row, t.n_rows - 2 * n);
         const char *band = src + (ptrdiff_t)r * t.src_step;

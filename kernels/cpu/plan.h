@@ -15,7 +15,7 @@ struct cpu_plan {
     const struct cpu_planner *planner;
     cpu_kernels kernels;
     size_t chunk_bytes, stream_bytes;
-    /* A planner sets n_chunks[0], and the others if they are not 0, 1 and false. */
+    /* A planner sets n_chunks, and may change the other three from 0, 1 and false. */
     size_t scratch_bytes;
     int n_phases;
     bool stream;

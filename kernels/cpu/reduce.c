@@ -11,8 +11,8 @@
 
 enum {
     CHAIN = 256,
-    TILE_BYTES = 16384,  /* Of sums, which stay in the first cache. */
-    WIDE_BYTES = 1024,   /* Of sums in a row, for it to be read as a stream of its own. */
+    TILE_BYTES = 16384,  /* A tile's sums stay in the first cache. */
+    WIDE_BYTES = 1024,   /* A row with this much of sums is read as a stream of its own. */
     MIN_FOLDED_ROWS = 4, /* Fewer would not repay the folding. */
     MIN_CHANNEL_BLOCKS = 64,
 };
@@ -33,7 +33,7 @@ typedef struct {
     size_t slice_layers, slice_rows, slices_per_layer, n_slices;
     size_t tile_count, tiles_per_block, n_tiles; /* Outputs in a tile, and tiles in a plane. */
     size_t chunk_steps;                          /* A step sums one slice of one tile. */
-    size_t scratch_offset;                       /* Of the sums that it writes, unless it is the last. */
+    size_t scratch_offset;                       /* Where the phase writes its sums, unless it is the last. */
 } reduce_phase;
 
 /* An outer axis, and the elements from one index to the next. */
@@ -43,12 +43,12 @@ typedef struct {
 
 typedef struct {
     cpu_plan plan;
-    /* Innermost first. Only the first phase has them. */
+    /* Innermost first. Only the first phase has outer axes. */
     outer_axis plane_axes[JOB_MAX_AXES / 2], layer_axes[JOB_MAX_AXES / 2];
     reduce_phase phases[CPU_MAX_PHASES];
 } reduce_plan;
 
-/* This fixes the order of the additions, so it must not look at the options. */
+/* The slices fix the order of the additions, so this must not look at the options. */
 static void plan_slices(reduce_phase *p) {
     const size_t sum_bytes = cpu_sum_bytes(p->kind), row_bytes = p->n_columns * sum_bytes;
     p->fold = 1;

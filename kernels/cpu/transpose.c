@@ -1,4 +1,4 @@
-/* A copy that transposes matrices is cut into tiles, so that both sides use whole cache lines. A tile is turned a
+/* A copy that transposes matrices is cut into tiles, so that both sides use whole cache lines. A tile is transposed a
  * *panel* at a time, which is a cache line of each row, while the next tile is fetched row by row. */
 #include "kernels/cpu/plan.h"
 
@@ -111,7 +111,7 @@ static void shuffle_tile(const transpose_plan *p, tile t) {
 }
 
 /* Only whole cache lines stream well. If columns do not start on one, the border between two tiles moves down to the
- * next line in each column, and the upper tile turns this many more rows. */
+ * next line in each column, and the upper tile transposes this many more rows. */
 static size_t count_borrowed_rows(const transpose_plan *p, tile t) {
     const size_t width = t.shape.width, below = p->m.rows.size - t.first_row - t.shape.n_rows;
     const bool on_lines = ((uintptr_t)t.dst | (size_t)t.shape.dst_step) % CPU_LINE_BYTES == 0;

@@ -11,7 +11,7 @@ DEVICE gpu_address source_at(PARAM const gpu_add_args *args, bytes table, uint32
     return args->srcs[i];
 }
 
-/* Of the thread's vector k, from the start of the block's share. */
+/* The offset of the thread's vector k, from the start of the block's share. */
 DEVICE int vec_offset(int k) { return (k * GPU_THREADS + (int)THREAD) * GPU_VEC_BYTES; }
 
 DEVICE void load_vecs(vec *vecs, bytes share, int share_bytes, int is_plain, int width) {

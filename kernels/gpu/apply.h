@@ -1,7 +1,7 @@
 /* Every map but a plain sum. A thread reads its elements of both sources before it writes them, so dst may be either.
  */
 
-/* Of what goes to dst's element i. */
+/* The offset in a source of the element that goes to dst's element i. */
 DEVICE int64_t source_offset(PARAM const gpu_source *src, uint64_t i) {
     position_64 at = start_at_64(i);
     const uint32_t last = src->n_axes - 1;
@@ -57,7 +57,7 @@ DEVICE vec apply_to_complex128(job_function function, vec x, vec y) {
 }
 #endif
 
-/* One element for each thread. */
+/* Each thread computes one complex element. */
 KERNEL(apply_complex, gpu_apply_args) {
     const uint64_t i = (uint64_t)BLOCK * GPU_THREADS + THREAD;
     if (i >= args->count)

@@ -32,17 +32,17 @@
 #define GPU_KERNELS(X)                                                                                                 \
     X(move, copy_32, gpu_copy_args) X(move, copy_64, gpu_copy_args)                                                    \
     X(move, gather_32, gpu_gather_args) X(move, gather_64, gpu_gather_args)                                            \
-    X(move, interleave, gpu_interleave_args) X(move, deinterleave, gpu_interleave_args)                                          \
+    X(move, interleave, gpu_interleave_args) X(move, deinterleave, gpu_interleave_args)                                \
     X(move, transpose, gpu_transpose_args)                                                                             \
-    X(math, apply, gpu_apply_args) X(math, apply_complex, gpu_apply_args) X(math, reduce_keys, gpu_reduce_args)               \
+    X(math, apply, gpu_apply_args) X(math, apply_complex, gpu_apply_args) X(math, reduce_keys, gpu_reduce_args)        \
     GPU_TYPED_KERNELS(X, b8) GPU_TYPED_KERNELS(X, x8) GPU_TYPED_KERNELS(X, x16) GPU_TYPED_KERNELS(X, x32)              \
     GPU_TYPED_KERNELS(X, x64) GPU_TYPED_KERNELS(X, f16) GPU_TYPED_KERNELS(X, bf16) GPU_TYPED_KERNELS(X, f32)           \
     GPU_TYPED_KERNELS(X, f64)
 /* clang-format on */
 
-#define GPU_THREADS 256 /* In every block. */
+#define GPU_THREADS 256 /* The threads in every block. */
 #define GPU_VEC_BYTES 16
-#define GPU_MAX_AXES 34 /* A job's, and one for the parts of an element. */
+#define GPU_MAX_AXES 34 /* A job's axes, and one for the parts of an element. */
 
 /* For CUDA, a device pointer. OpenCL has none, so there the top byte counts from 1 to pick one of the launch's
  * GPU_SLOTS buffers, and the rest is an offset. */
@@ -93,7 +93,7 @@ typedef struct {
 } gpu_gather_args;
 
 /* Interleave and deinterleave: one wide matrix is the same as several narrow ones side by side. A column is one unit
- * across, and a block turns one tile in shared memory. */
+ * across, and a block rearranges one tile in shared memory. */
 #define GPU_TILE_BYTES 16384
 #define GPU_TILE_ROW_BYTES 256 /* Longer rows are cut into strips. */
 
@@ -126,7 +126,7 @@ typedef struct {
     gpu_axis axes[GPU_MAX_AXES]; /* Of tiles: across, down, and then from matrix to matrix. */
 } gpu_transpose_args;
 
-/* Apply and fold: a thread takes this many neighbouring elements at a time. */
+/* In apply and reduce_keys, a thread takes this many neighbouring elements at a time. */
 #define GPU_QUAD 4
 /* Where a source has the elements for a quad of dst. */
 #define GPU_QUADS_CONTIGUOUS 0
@@ -174,7 +174,7 @@ typedef struct {
     uint32_t row_reduced;   /* Whether the innermost axis is reduced. */
     uint32_t aligned;       /* Every row is whole, aligned vectors. */
     uint32_t store_as;      /* The scalar_type in which one pass hands its results to the next, or 0 for that of src. */
-    uint32_t function, type, reads_keys; /* For fold. */
+    uint32_t function, type, reads_keys; /* Only reduce_keys uses these. */
     uint32_t n_kept, n_reduced;
     gpu_axis kept[GPU_MAX_AXES / 2], reduced[GPU_MAX_AXES / 2];
 } gpu_reduce_args;

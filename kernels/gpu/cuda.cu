@@ -21,7 +21,7 @@
 #define BARRIER() __syncthreads()
 #define SHARED(type, name, n) __shared__ type name[n]
 #define MEMORY(address) ((unsigned char *)(address))
-/* An integer could point anywhere; saying where gives global instead of generic accesses. It is said at each access,
+/* An integer could point anywhere; saying where gives global instead of generic accesses. Each access says it,
  * because nvcc 13.0 never finishes if MEMORY says it. */
 #define LOAD(type, p) (*(const type *)__cvta_global_to_generic((size_t)(p)))
 #define STORE(type, p, value) (*(type *)__cvta_global_to_generic((size_t)(p)) = (value))

@@ -52,7 +52,7 @@ typedef uint4 vec;
 #define double_from_bits as_double
 #define bits_from_double as_ulong
 
-/* These two need no cl_khr_fp16. */
+/* These two conversions need no cl_khr_fp16. */
 DEVICE float float_from_half(ushort bits) { return vload_half(0, (const half *)&bits); }
 
 DEVICE ushort half_from_float(float value) {

@@ -31,7 +31,7 @@ DEVICE uint64_t get_lane(vec c, int i, int width) {
     return get_word(c, i * width / 4) >> (i * width % 4 * 8) & lane_mask(width);
 }
 
-/* The lane was zero. */
+/* Sets a lane that was zero. */
 DEVICE vec with_lane(vec c, int i, int width, uint64_t value) {
     const uint32_t low = (uint32_t)value, high = (uint32_t)(value >> 32);
     if (width == 8)

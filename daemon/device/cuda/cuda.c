@@ -13,7 +13,7 @@
 
 _Static_assert((int)GPU_GRANULE_BYTES == (int)TD_CUDA_GRANULE_BYTES, "the pool's blocks can be shared");
 
-/* The embedded kernels. Empty in a build without nvcc. */
+/* The embedded kernels, which are empty in a build without nvcc. */
 extern const char cuda_image[], cuda_image_end[];
 extern const char cuda_image_release[]; /* The major version of that nvcc, as text. */
 
@@ -23,7 +23,7 @@ typedef struct {
     CUcontext context;
     CUmodule module;
     bool can_share;  /* Whole granules come from cuMemCreate, the only memory that can be exported safely. */
-    bool has_shared; /* That has worked, so can_share stays as it is. */
+    bool has_shared; /* cuMemCreate has worked once, so can_share stays true. */
 } cuda_backend;
 
 /* ---- The context and memory. Any thread may call, so each method makes the context current. ---- */
@@ -104,7 +104,7 @@ static td_code allocate(gpu_backend *b, gpu_memory *memory, td_status *st) {
     return TD_OK;
 }
 
-/* If these fail, the device has, and its next work will say so. */
+/* If these calls fail, the device has failed, and its next work will say so. */
 static void release(gpu_backend *b, const gpu_memory *memory) {
     const cuda_backend *c = backend_of(b);
     td_cuda.cuCtxSetCurrent(c->context);
@@ -122,7 +122,7 @@ static td_code export_memory(gpu_backend *b, const gpu_memory *memory, int *desc
         return td_fail(st, TD_UNIMPLEMENTED, "the driver cannot share this memory between processes");
     int fd;
     TD_TRY(TD_CUDA(st, cuCtxSetCurrent, c->context));
-    /* A want of descriptors must not end the device. If it has failed, its next work will say so. */
+    /* A want of descriptors must not end the device. If the device has failed, its next work will say so. */
     if (TD_CUDA(st, cuMemExportToShareableHandle, &fd, memory->number, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0))
         return st->code = TD_UNIMPLEMENTED;
     *descriptor = fd;
@@ -150,7 +150,7 @@ typedef struct {
     CUstream handle;
     CUevent fences[GPU_N_FENCES];
     CUfunction functions[GPU_N_KERNELS];
-    CUevent start; /* Only if launches are timed. */
+    CUevent start; /* This exists only if launches are timed. */
     size_t n_timed;
 } cuda_stream;
 
@@ -196,7 +196,8 @@ static td_code stream_new(gpu_stream **out, gpu_backend *b, size_t pinned_bytes,
     return TD_OK;
 }
 
-/* The driver loads a kernel when it is looked up, which takes device memory. That must not come between two jobs. */
+/* The driver loads a kernel when it is looked up, which takes device memory. Failing for want of it must not come
+ * between two jobs. */
 static td_code prepare(gpu_stream *stream, int set, td_status *st) {
     CUmodule module = backend_of(stream->backend)->module;
     CUfunction *functions = stream_of(stream)->functions;
@@ -263,7 +264,7 @@ static gpu_backend *backend_new(CUdevice id) {
     return &c->backend;
 }
 
-enum { LEAST_CAPABILITY = 75 }; /* mk/gpu.mk builds for this and later. */
+enum { LEAST_CAPABILITY = 75 }; /* mk/gpu.mk builds for this compute capability and later ones. */
 
 static td_code count_devices(int *count, int *version, td_status *st) {
     if (cuda_image_end - cuda_image == 0 && !gpu_switch_is_on("emulated"))

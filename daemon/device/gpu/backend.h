@@ -26,7 +26,7 @@ extern const gpu_kernel_info gpu_kernels[GPU_N_KERNELS];
 typedef struct {
     size_t size;
     gpu_address address; /* 0 if the driver has no addresses. */
-    union {              /* The driver's own name for it. */
+    union {              /* The driver's own handle for the memory. */
         uint64_t number;
         void *object;
     };
@@ -41,7 +41,7 @@ typedef struct {
     gpu_kernel kernel;
     uint32_t n_blocks;
     const void *args;
-    const gpu_memory *const *slots; /* What the addresses in args count, if the driver has none of its own. */
+    const gpu_memory *const *slots; /* The memory that addresses in args refer to, if the driver has no pointers. */
     size_t n_slots;
 } gpu_launch;
 
@@ -60,14 +60,14 @@ typedef struct {
     td_code (*open)(gpu_backend *b, td_status *st);
     /* Fills in all but the size. */
     td_code (*allocate)(gpu_backend *b, gpu_memory *memory, td_status *st);
-    /* No command refers to it any more. */
+    /* No command refers to the memory any more. */
     void (*release)(gpu_backend *b, const gpu_memory *memory);
     /* Frees the backend, open or not. No stream or memory is left. */
     void (*close)(gpu_backend *b);
 
     td_code (*stream_new)(gpu_stream **out, gpu_backend *b, size_t pinned_bytes, td_status *st);
     void (*stream_free)(gpu_stream *s);
-    /* Comes before the stream's first launch of a kernel in this set. */
+    /* Is called before the stream's first launch of a kernel in this set. */
     td_code (*prepare)(gpu_stream *s, int set, td_status *st);
     td_code (*upload)(gpu_stream *s, gpu_place to, const void *pinned, size_t size, td_status *st);
     td_code (*download)(gpu_stream *s, void *pinned, gpu_place from, size_t size, td_status *st);
@@ -87,7 +87,8 @@ struct gpu_backend {
     const gpu_backend_methods *methods;
 };
 
-/* Takes the backend, even if it returns NULL for want of memory. The caller fills in the name and the description. */
+/* Makes a device, which owns the backend. It closes the backend if memory runs out, and returns NULL. The caller fills
+ * in the name and the description. */
 device *gpu_new(gpu_backend *backend, size_t device_bytes, const device_options *options);
 
 /* Whether a word is among the switches for tests and debugging, $TENSORD_GPU_DEBUG. docs/gpu.md describes them. */

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <time.h>
 
-/* Memory that stays unused for one to two of these goes back to the driver, where other programs can have it. */
+/* Memory that stays unused for one to two intervals goes back to the driver, where other programs can have it. */
 enum { SWEEP_INTERVAL_S = 2 };
 
 static const gpu_planner *const planners[] = {[JOB_COPY] = &gpu_copy_planner,
@@ -20,7 +20,7 @@ _Static_assert(sizeof planners / sizeof *planners == JOB_N_KINDS, "every kind of
 typedef struct {
     buffer buffer; /* Its memory's `base` is a gpu_place of the pool's. */
     size_t charge;
-    bool is_fresh; /* Only while a worker looks into a failure. */
+    bool is_fresh; /* This is set only while a worker finds out what a failed work wrote. */
     list freed_link;
     size_t limit_bytes; /* The budget that it was charged under, with any overdraft. */
 } gpu_buffer;
@@ -37,7 +37,7 @@ typedef struct {
     pthread_cond_t wake;
     list works;
 
-    gpu_queue queue; /* These are the thread's own. They are made for its first work. */
+    gpu_queue queue; /* The rest is the thread's own, and is made for its first work. */
     gpu_tables *tables;
     unsigned prepared_sets;
 } gpu_worker;
@@ -48,13 +48,13 @@ struct gpu {
     mailbox *mailbox;
     gpu_worker workers[GPU_N_WORKERS];
 
-    pthread_mutex_t lock; /* Never held in the driver. For the workers' works, and these: */
+    pthread_mutex_t lock; /* Guards the workers' lists and the four fields below. No driver call holds it. */
     list freed;           /* Buffers whose memory has yet to go back to the pool. */
     bool is_sweeping;     /* The main worker will look at `freed` without being woken. */
     bool is_closing;
     td_status failure; /* Why every work fails, once one has failed for good. */
 
-    pthread_mutex_t driver_lock; /* Never taken by the loop. For these: */
+    pthread_mutex_t driver_lock; /* Guards the two fields below. The loop never takes it. */
     bool is_open;
     gpu_pool pool;
 };
@@ -175,8 +175,8 @@ static bool writes_in_place(const device_work *work) {
     return n < work->n_jobs;
 }
 
-/* A driver's error leaves the contents of the device in doubt, and CUDA's last until the process ends. The daemon goes
- * on, because its other devices hold tensors too. */
+/* A driver's error leaves the contents of the device in doubt, and CUDA's errors last until the process ends. The
+ * daemon goes on, because its other devices hold tensors too. */
 static void fail_for_good(gpu *g, td_status *st) {
     pthread_mutex_lock(&g->lock);
     const bool is_first = g->failure.code == TD_OK;
@@ -200,7 +200,7 @@ static void run(gpu_worker *worker, const device_work *work, td_status *st) {
         code = give_memory(g, work, st);
     pthread_mutex_unlock(&g->driver_lock);
     if (is_set_up && code == TD_RESOURCE_EXHAUSTED)
-        return; /* That message names the device. */
+        return; /* give_memory's message already names the device. */
     if (code == TD_OK)
         code = prepare_kernels(worker, work, st);
     if (code == TD_OK) {
@@ -230,7 +230,7 @@ static bool has_passed(struct timespec t) {
     return now.tv_sec > t.tv_sec || (now.tv_sec == t.tv_sec && now.tv_nsec >= t.tv_nsec);
 }
 
-/* Called, and returns, with the lock held. */
+/* The caller holds g->lock, which this lets go of for a while. */
 static void sweep(gpu *g) {
     g->is_sweeping = false;
     pthread_mutex_unlock(&g->lock);
@@ -390,7 +390,7 @@ device *gpu_new(gpu_backend *backend, size_t device_bytes, const device_options 
         backend->methods->close(backend);
         return NULL;
     }
-    /* The daemon's clients use the same GPU. */
+    /* The default is half, because the daemon's clients use the same GPU. */
     const size_t limit_bytes = options->limit_bytes ? options->limit_bytes : device_bytes / 2;
     *g = (gpu){.device = {.methods = &methods, .limit_bytes = limit_bytes},
                .backend = backend,

@@ -53,7 +53,7 @@ static inline gpu_place gpu_place_of(job_operand operand) {
     return gpu_place_at(*(const gpu_place *)operand.allocation->base, operand.offset_bytes);
 }
 
-/* Whether counts or offsets up to this need 64 bits. The margin is for a last block that reaches past the end. */
+/* Whether counts or offsets up to `most` need 64 bits. The margin is for a last block that reaches past the end. */
 static inline bool gpu_is_wide(const gpu_queue *q, uint64_t most) { return q->is_wide || most > INT32_MAX - (1 << 16); }
 
 /* The widest unit that divides all the numbers that were ORed into `bits`. */

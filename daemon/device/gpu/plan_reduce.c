@@ -17,7 +17,7 @@ enum {
 static uint64_t power_of_two_within(uint64_t n) { return n ? UINT64_C(1) << (63 - __builtin_clzll(n)) : 1; }
 static uint64_t power_of_two_holding(uint64_t n) { return power_of_two_within(2 * n - 1); }
 
-/* Returns the size of the source. A thread loads cell_bytes at a time. */
+/* Returns the size of the source. A thread loads vec_bytes at a time. */
 static uint64_t lay_out(gpu_reduce_args *args, const job_reduce_axis *axes, int n_axes, size_t element_bytes,
                         size_t vec_bytes) {
     const job_reduce_axis row = axes[n_axes - 1];

@@ -66,7 +66,7 @@ static bool find_shape(gpu_interleave_args *args, const matrices *w) {
     return true;
 }
 
-/* False if the matrices lie in more allocations than a launch can name. */
+/* Returns false if the matrices lie in more allocations than a launch can name. */
 static bool find_columns(gpu_column *columns, gpu_queue *q, const matrices *w, uint32_t unit) {
     uint32_t first = 0;
     for (const job_piece *piece = w->copy->pieces; piece < w->copy->pieces + w->copy->n_pieces; piece++) {

@@ -12,7 +12,7 @@ typedef struct part {
     gpu_place place;
     size_t size;
     struct part *parent, *halves;
-    list link; /* In a list while it is free. */
+    list link; /* A part is in a list only while it is free. */
 } part;
 
 typedef struct {
@@ -115,7 +115,7 @@ static td_code take_block(part **out, gpu_pool *pool, size_t size, td_status *st
     return new_block(out, pool, size, st);
 }
 
-/* The smallest free part that is large enough. */
+/* Takes the smallest free part that is large enough. */
 static td_code take_part(part **out, gpu_pool *pool, size_t size, td_status *st) {
     for (; size < GPU_GRANULE_BYTES; size *= 2) {
         list *node = list_pop(free_list(pool, size));

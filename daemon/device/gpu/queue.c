@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <string.h>
 
-/* Stopping half way can cost the whole device, so from a work's first command on, a want of memory is waited out. */
+/* Stopping half way can cost the whole device, so from a work's first command on, the queue waits out a shortage. */
 static bool is_worth_repeating(gpu_queue *q, td_code code, int *n_waits) {
     q->status.code = code;
     q->is_busy |= code == TD_OK;
@@ -41,7 +41,7 @@ void gpu_queue_deinit(gpu_queue *q) {
     backend->methods->release(backend, &q->scratch);
 }
 
-/* Each stage has the fence of its number. On return, the commands that used the new one have run. */
+/* Stage n uses fence n. On return, the commands that last used the new stage have run. */
 static void switch_stage(gpu_queue *q) {
     (void)COMMAND(q, set_fence, q->stage);
     q->stage = !q->stage;

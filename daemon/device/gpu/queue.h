@@ -20,14 +20,14 @@ typedef struct {
     gpu_memory scratch;
     bool is_wide; /* Use 64-bit indices, however small the job. */
     td_status status;
-    bool is_busy;      /* It has commands that have not been waited for. */
-    bool has_launched; /* Since its user last cleared this. */
+    bool is_busy;      /* Some commands have not been waited for. */
+    bool has_launched; /* A launch sets this, and the queue's user clears it. */
 
     int stage;
     size_t staged_bytes;
     bool other_stage_is_busy;
 
-    const gpu_memory *slots[GPU_SLOTS]; /* Of the next launch. */
+    const gpu_memory *slots[GPU_SLOTS]; /* The memory that the next launch refers to. */
     size_t n_slots;
 } gpu_queue;
 
@@ -35,13 +35,13 @@ typedef struct {
 td_code gpu_queue_init(gpu_queue *q, gpu_backend *backend, td_status *st);
 void gpu_queue_deinit(gpu_queue *q);
 
-/* Neither touches `host` after it returns. */
+/* Neither function touches `host` after it returns. */
 void gpu_queue_upload(gpu_queue *q, gpu_place to, const void *host, size_t size);
 void gpu_queue_download(gpu_queue *q, void *host, gpu_place from, size_t size);
-/* Waits for every command, even after a failure, which it returns and forgets. If it cannot, that is TD_INTERNAL. */
+/* Waits for every command, then returns and forgets the first failure. If waiting fails, it returns TD_INTERNAL. */
 td_code gpu_queue_finish(gpu_queue *q, td_status *st);
 
-/* Whether the next launch can refer to n more allocations. Always, if the driver has addresses. */
+/* Whether the next launch can refer to n more allocations. It always can if the driver has addresses. */
 bool gpu_queue_has_room(const gpu_queue *q, size_t n);
 /* These give addresses that hold for the next launch. Each may count as an allocation, but scratch counts only once. */
 gpu_address gpu_queue_address(gpu_queue *q, gpu_place place);

@@ -11,8 +11,8 @@
 
 enum {
     FIRST_SEGMENT_BYTES = 1 << 30,
-    OWN_SEGMENTS = 64, /* That uploads leave to the daemon's heaps. */
-    /* A page goes back to the system after one to two of these unused. */
+    OWN_SEGMENTS = 64, /* Uploads leave this many segments to the daemon's heaps. */
+    /* A page goes back to the system after one to two periods without use. */
     TRIM_PERIOD_MS = 15000,
     /* A buffer that needs new pages waits for the punches before it, so trimming goes in steps of a few ms. */
     TRIM_STEP_BYTES = 16 << 20,
@@ -22,7 +22,7 @@ enum {
 
 TD_LISTED_SPARES(spare_buffers)
 
-/* For an extent whose pages are ready. False if it is too large, or the cache is full. */
+/* Keeps an extent whose pages are ready. Returns false if it is too large, or the cache is full. */
 static bool cache_put(extent_cache *cache, extent *e) {
     if (e->size > CACHE_MAX_BYTES || cache->n_extents == CACHE_MAX_EXTENTS)
         return false;
@@ -33,7 +33,7 @@ static bool cache_put(extent_cache *cache, extent *e) {
     return true;
 }
 
-/* NULL if it has none of exactly this size, which is rounded. */
+/* Returns NULL if the cache has no extent of exactly this size, which heap_round has rounded. */
 static extent *cache_take(extent_cache *cache, size_t size) {
     extent *e = size <= CACHE_MAX_BYTES ? cache->by_size[size / HEAP_ALIGNMENT - 1] : NULL;
     if (e) {
@@ -94,7 +94,7 @@ static td_code map_segment(host *h, segment *s, td_status *st) {
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
 /* A segment usually costs only address space, so it is made large: clients map each one once, and there should be few.
- * Under a limit on that, a heap's segments start small and double. */
+ * Under a limit on address space, a heap's segments start small and double. */
 static size_t choose_segment_bytes(const host *h, const heap *to, size_t needed_bytes) {
     const size_t limited_bytes = td_rlimit_mapping_bytes();
     const bool is_limited = limited_bytes < FIRST_SEGMENT_BYTES;

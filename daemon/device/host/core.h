@@ -11,13 +11,13 @@ typedef struct {
     int64_t last_ns, credit_ns, crowded_until_ns;
 } core_yielder;
 
-/* For the gap between two chunks. */
+/* A worker calls this between two chunks. */
 void core_yield_if_due(core_yielder *y);
 /* Stays awake, yielding all the while, until *counter is no longer `seen` or a fraction of a millisecond has passed.
  * Returns at once if the core has lately been crowded. */
 void core_linger(core_yielder *y, const atomic_uint *counter, unsigned seen);
 /* Moves this thread to a core that it may use and that is not in `taken`, if there is one, and returns the core that it
- * is then on. It is not pinned there. */
+ * is then on. The thread is not pinned there. */
 int core_avoid(const cpu_set_t *taken);
 
 #endif

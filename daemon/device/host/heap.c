@@ -120,7 +120,7 @@ extent *heap_take(extent *from, size_t size) {
     return e;
 }
 
-/* Neither is in a bin. */
+/* Neither e nor the next extent is in a bin. */
 static void absorb_next(extent *e) {
     extent *next = e->after;
     e->size += next->size;

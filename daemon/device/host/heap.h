@@ -17,7 +17,8 @@ typedef struct extent {
         list bin_link;
         struct extent *next_cached;
     };
-    list idle_link; /* For the heap's user. An extent leaves that list when it is taken or merged away. */
+    list idle_link; /* The heap's user lists free extents by this. One leaves the list when it is taken or merged away.
+                     */
 } extent;
 
 typedef struct heap {
@@ -31,7 +32,7 @@ typedef struct heap {
 static inline size_t heap_round(size_t size) { return (size + HEAP_ALIGNMENT - 1) / HEAP_ALIGNMENT * HEAP_ALIGNMENT; }
 
 void heap_init(heap *h);
-/* Every extent has been given back. The segments are their maker's to free. */
+/* Every extent must have been given back. The caller frees the segments. */
 void heap_deinit(heap *h);
 td_code heap_add_segment(heap *h, segment *s, td_status *st);
 

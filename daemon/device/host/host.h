@@ -14,20 +14,20 @@ td_code host_new(device **out, uv_loop_t *loop, mailbox *box, const host_options
 bool host_is(const device *d);
 /* Whether the workers have a job. */
 bool host_is_working(const device *d);
-/* What is in use stays, even past a lower limit. */
+/* Buffers in use stay, even if they exceed a lower limit. */
 void host_set_limit(device *d, size_t limit_bytes);
 
-/* Calls this when a buffer does not fit, and then tries again. It may free buffers. */
+/* When a buffer does not fit, the host calls make_room, which may free buffers, and then tries again. */
 void host_on_shortage(device *d, void (*make_room)(void *context), void *context);
 
-/* Code to run after a work's jobs, for what no job can do. It may be on any thread, and fails through the status. */
+/* Code to run after a work's jobs, for what no job can do. It may run on any thread, and fails through the status. */
 typedef struct {
     td_code (*run)(void *context, td_status *st);
     void *context;
     size_t cost_bytes;
 } host_routine;
 
-/* As device_submit. The callback's `run` may be NULL. */
+/* Submits work as device_submit does. The callback's `run` may be NULL. */
 bool host_submit_routine(device *d, device_work *work, const host_routine *callback);
 
 typedef struct {
@@ -43,7 +43,7 @@ typedef struct {
     uint64_t jobs_threaded;
 } host_statistics;
 
-/* First takes back the memory of leases that have ended. */
+/* This first takes back the memory of leases that have ended. */
 host_statistics host_get_statistics(device *d);
 
 /* The buffer's record in the journal, which lasts until its memory is freed. */
@@ -51,34 +51,34 @@ journal_key host_save_buffer(buffer *b);
 /* Takes over the segments, buffers and pins in the paused journal. `made` is indexed by key, and gets something other
  * than NULL for each of those records that it takes over: for a buffer, a reference. */
 td_code host_recover(device *d, void **made, td_status *st);
-/* Once the journal is on again. */
+/* Is called once the journal is on again. */
 void host_finish_recovery(device *d);
 
-/* A lessee is one connection's claim on shared memory. It outlives the connection for as long as some process holds a
- * descriptor or a mapping with its mark. */
+/* The shared memory that one connection's client may be using. It outlives the connection for as long as some process
+ * holds a descriptor or a mapping with its *mark*, a locked byte that docs/protocol.md defines. */
 typedef struct lessee lessee;
-/* A reference to a buffer that a lessee can read. */
+/* A reference to a buffer that a client can read. */
 typedef struct pin pin;
 
 td_code lessee_new(lessee **out, device *d, td_status *st);
-/* Segments for uploads still hold tensors when they pass to a new lessee, so they pass only within one tenant. Tenant 0
+/* Segments for uploads still hold tensors when they pass to a new client, so they pass only within one tenant. Tenant 0
  * may change anything, and so is trusted with a segment that is not sealed. */
 void lessee_set_tenant(lessee *c, uint64_t tenant);
-/* As buffer_new, in a segment that only this lessee may write. */
+/* Allocates as buffer_new does, in a segment that only this client may write. */
 td_code lessee_allocate(buffer **out, lessee *c, size_t size, td_status *st);
 /* The caller owns the descriptor. */
 td_code lessee_share(int *fd, size_t *size_bytes, lessee *c, uint64_t segment_id, bool writable, td_status *st);
 td_code lessee_pin(pin **out, lessee *c, buffer *b, td_status *st);
-/* A pin that holds the buffer only in a later daemon, or once it is fastened. Until then the caller holds it. */
+/* Makes a pin that only a restarted daemon honours. In this one, the caller holds the buffer until pin_fasten. */
 td_code lessee_pin_loosely(pin **out, lessee *c, buffer *b, td_status *st);
 void pin_fasten(pin *p);
 /* Keeps the buffer from reuse for as long as any process has a lease on its range, even once the pin has gone. */
 void pin_honour_leases(pin *p);
-/* The client says that it has stopped reading. Once the lessee is frozen, one that is fastened stays. */
+/* The client says that it has stopped reading. After lessee_freeze, a pin that holds its buffer stays. */
 void pin_release(pin *p);
 /* The connection has ended, so the client can no longer say when it has stopped reading. */
 void lessee_freeze(lessee *c);
-/* Gives up a frozen lessee, with its pins. */
+/* Frees the frozen client's pins, now or when no process holds its mark. */
 void lessee_close(lessee *c);
 
 #endif

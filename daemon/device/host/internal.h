@@ -21,8 +21,8 @@ typedef struct {
 typedef struct {
     buffer buffer;
     extent *extent;
-    bool cold;   /* Some page was not ready when it was allocated. */
-    bool viewed; /* Some process may hold a lease on it. */
+    bool cold;   /* Some page was not ready when the buffer was allocated. */
+    bool viewed; /* Some process may hold a lease on the buffer. */
     journal_key saved;
     list link; /* In the quarantine. */
 } host_buffer;
@@ -32,13 +32,13 @@ typedef struct {
     cpu_options cpu;
     workers *workers;
     uint64_t jobs_threaded;
-    size_t n_threaded_runs; /* Under way. */
+    size_t n_threaded_runs; /* How many works the workers have now. */
 
     page_budget pages;
-    /* Apart, so that a small buffer does not break up the warm space that a large one has left. */
+    /* These heaps are apart so that a small buffer does not break up the warm space that a large one has left. */
     heap small_heap, large_heap;
-    extent_cache cache; /* Of the small heap. */
-    list spare_heaps;   /* For uploads, from lessees that have gone. */
+    extent_cache cache; /* It serves the small heap. */
+    list spare_heaps;   /* The upload heaps of clients that have gone. */
     segment *segments[HOST_MAX_SEGMENTS];
     size_t n_segments;
     uv_timer_t trim_timer;
@@ -66,9 +66,9 @@ void host_trim_later(host *h);
 
 bool host_submit(device *d, device_work *work);
 
-/* A lessee for the connections to earlier daemons that have one of these marks. NULL if memory ran out. */
+/* Stands for the connections to earlier daemons that have one of these marks. NULL if memory ran out. */
 lessee *leases_inherit(host *h, byte_range marks);
-/* It keeps the heap, of this one segment, until its marks have gone from that. NULL if memory ran out. */
+/* Gives the client a heap for this segment, which it keeps while its marks are locked there. NULL if memory ran out. */
 heap *leases_inherit_uploads(lessee *c, const segment *s, uint64_t tenant);
 td_code leases_inherit_pin(lessee *c, buffer *b, journal_key key, td_status *st);
 /* Allocates a buffer. If memory is short, it first takes back what ended leases held. */
@@ -77,7 +77,7 @@ bool leases_cover(buffer *b);
 /* Frees a buffer that has no reference left, or puts it in quarantine while a lease covers it. */
 void leases_free_buffer(buffer *b);
 void leases_sweep_soon(host *h);
-/* Takes back the memory of every lease that has ended, unless it has just done so and that was slow. */
+/* Takes back the memory of every lease that has ended, unless the last sweep was both recent and slow. */
 void leases_sweep(host *h);
 size_t leases_bytes(host *h);
 /* At exit: frees the bookkeeping of what is still leased. */

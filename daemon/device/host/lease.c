@@ -1,5 +1,5 @@
-/* Keeping memory that a process can still read from being reused. docs/protocol.md defines the locks. Nothing reports
- * reliably that a lock has gone, so they are probed: on a timer, and whenever the memory is wanted. */
+/* Keeps memory that a process can still read from being reused. docs/protocol.md defines the locks. Nothing reports
+ * reliably that a lock has gone, so locks are probed: on a timer, and whenever the memory is wanted. */
 #include "daemon/base/ledger.h"
 #include "daemon/device/host/internal.h"
 #include "proto/protocol.h"
@@ -12,7 +12,7 @@ enum { FIRST_SWEEP_MS = 5, SLOWEST_SWEEP_MS = 1000, PROBES_PER_TICK = 256 };
 struct lessee {
     host *host;
     uint64_t tenant;
-    byte_range marks;                        /* One, unless it stands for several connections to earlier daemons. */
+    byte_range marks;                        /* One mark, or those of several connections to earlier daemons. */
     uint64_t shared[HOST_MAX_SEGMENTS / 64]; /* The segments in which the mark may be locked. */
     heap *uploads;
     list pins;
@@ -24,7 +24,7 @@ struct pin {
     lessee *lessee;
     buffer *buffer;
     journal_key saved;
-    bool is_held; /* It has a reference, and is in its lessee's list. */
+    bool is_held; /* The pin has a reference, and is in its client's list. */
     list link;
 };
 
@@ -70,7 +70,7 @@ static void client_free(lessee *c) {
     ledger_free(c);
 }
 
-/* Goes round them from where it last stopped, and returns how many it has probed. */
+/* Probes the closed clients, from where the last sweep stopped, and returns how many it has probed. */
 static size_t sweep_clients(host *h, size_t most_probes) {
     list kept;
     list_init(&kept);
@@ -111,7 +111,7 @@ static size_t sweep_quarantine(host *h, size_t most_probes) {
 }
 
 void leases_sweep(host *h) {
-    /* A probe takes longer with every lock on its segment. With thousands, callers must not keep the loop at it. */
+    /* A probe takes longer with every lock on its segment. With thousands, sweeps must leave the loop time to serve. */
     enum { SLOW_NS = 20000000, REST_FACTOR = 10 };
     const uint64_t start_ns = uv_hrtime();
     if (start_ns < h->rest_until_ns)
@@ -171,7 +171,7 @@ void leases_free_buffer(buffer *b) {
     }
 }
 
-/* Adds delta to the references of every closed lessee's buffers, and returns the size of those left with none. */
+/* Adds delta to the references of every closed client's buffers, and returns the size of those left with none. */
 static size_t adjust_pins(host *h, int delta) {
     size_t bytes = 0;
     list_for_each(node, &h->closed_clients) {

@@ -62,7 +62,7 @@ static size_t refund(page_budget *budget, segment *s, page_range pages) {
     return bytes;
 }
 
-/* Without holes, everything after the pages goes too. They are in the free end of their segment. */
+/* Without holes, everything after the pages goes too. The pages lie in the free end of their segment. */
 static size_t cut(page_budget *budget, segment *s, page_range pages) {
     return segment_cut(s, pages.first) ? refund(budget, s, (page_range){pages.first, s->n_touched_pages}) : 0;
 }
@@ -94,7 +94,7 @@ bool pages_after_punches(page_budget *budget, waiter *w) {
 /* Works from the end, because the heap hands out an extent's start first. */
 static size_t trim_extent(page_budget *budget, extent *e, size_t most_bytes, bool spare_recent) {
     segment *s = e->segment;
-    /* Such pages stay charged. They are idle again when the extent grows. */
+    /* Pages that the segment cannot free stay charged. They are listed as idle again when the extent grows. */
     if (s->frees == FREES_NOTHING || (s->frees == FREES_ITS_END && e->after)) {
         list_remove(&e->idle_link);
         return 0;

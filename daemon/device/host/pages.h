@@ -14,13 +14,13 @@
 
 enum {
     PAGES_CHUNK_BYTES = TD_HUGE_PAGE_BYTES, /* What a worker populates or punches at a time. */
-    PAGES_INLINE_BYTES = 128 << 10,         /* This much is not worth a trip to one. */
+    PAGES_INLINE_BYTES = 128 << 10,         /* Up to this much is not worth a trip to a worker. */
 };
 
 typedef struct {
     size_t limit_bytes, charged_bytes;
     list idle;    /* Free extents that may hold charged pages, least recently freed first. */
-    list punches; /* Those not known to have ended, oldest first. */
+    list punches; /* The punches not known to have ended, oldest first. */
     workers *workers;
 } page_budget;
 
@@ -38,7 +38,7 @@ void pages_trim_excess(page_budget *budget);
 void pages_release(page_budget *budget, extent *e);
 /* Punches about most_bytes of idle pages, or all there are, and returns how much that was. */
 size_t pages_trim(page_budget *budget, size_t most_bytes, bool spare_recent);
-/* False if no punch is under way. Otherwise wakes w when those that are have ended. */
+/* False if no punch is under way. Otherwise wakes w once the present punches have ended. */
 bool pages_after_punches(page_budget *budget, waiter *w);
 
 #endif

@@ -36,7 +36,7 @@ static int change_pages(const segment *s, page_range pages, int mode) {
 static int punch(const segment *s, page_range pages) {
     if (change_pages(s, pages, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE) == 0)
         return 0;
-    /* This mapping is its own, since the loop may unmap the segment meanwhile. */
+    /* The punch has a mapping of its own, since the loop may unmap the segment meanwhile. */
     const size_t size_bytes = (pages.end - pages.first) * s->page_bytes;
     void *start =
         mmap(NULL, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, s->fd, (off_t)(pages.first * s->page_bytes));
@@ -47,7 +47,7 @@ static int punch(const segment *s, page_range pages) {
     return error;
 }
 
-/* It tries the page past the end, where there is nothing to lose. A want of memory is no refusal. */
+/* Tries to punch the page past the end, where there is nothing to lose. A want of memory is no refusal. */
 static bool can_punch(const segment *s) {
     const size_t end = s->size_bytes / s->page_bytes;
     const int error = punch(s, (page_range){end, end + 1});
@@ -120,7 +120,8 @@ void segment_charge_existing(segment *s) {
         segment_set(s, PAGE_CHARGED, segment_pages_covered(s, (size_t)start, (size_t)(end - start)), true);
 }
 
-/* Under RLIMIT_AS, segments must leave some for the daemon's own heap, or it could not even refuse a request. */
+/* Under RLIMIT_AS, segments must leave room for the daemon's own heap, or it could not even refuse a
+ * request. */
 static bool leaves_address_space(size_t size_bytes) {
     enum { N_SPARE_MAPPINGS = 4 };
     const size_t mapping_bytes = td_rlimit_mapping_bytes();
@@ -217,8 +218,8 @@ page_range segment_last_charged(const segment *s, page_range pages, bool spare_r
     return pages;
 }
 
-/* Unlike a mount option or MADV_HUGEPAGE, this needs no setting of the system's, and never allocates more than is asked
- * for. It fills holes with zeros, but refuses a range that is nothing else. */
+/* Unlike a mount option or MADV_HUGEPAGE, MADV_COLLAPSE needs no setting of the system's, and never allocates more than
+ * is asked for. It fills holes with zeros, but refuses a range that is nothing else. */
 static void try_huge_page(const segment *s, char *start) {
     enum { SKIPS_AFTER_REFUSAL = 64 }; /* Where memory is fragmented, a refusal comes after a costly search. */
     static atomic_int n_to_skip;

@@ -34,12 +34,12 @@ typedef struct {
     struct heap *heap;
 } segment;
 
-/* The size is rounded up to whole pages. Where holes cannot be punched, it is left unsealed for segment_cut, but only
- * if whoever may write it is trusted not to shrink it. */
+/* The size is rounded up to whole pages. Where holes cannot be punched, the segment is left unsealed for segment_cut,
+ * but only if whoever may write it is trusted not to shrink it. */
 td_code segment_new(segment **out, uint64_t id, size_t size_bytes, bool is_trusted, td_status *st);
-/* An earlier daemon's. It takes the descriptor, even if it fails. */
+/* Takes over an earlier daemon's segment. It takes the descriptor, even if it fails. */
 td_code segment_adopt(segment **out, uint64_t id, int fd, td_status *st);
-/* A segment starts out unmapped. These two do nothing if it already is as they would leave it. */
+/* A segment starts out unmapped. Mapping or unmapping it twice does nothing. */
 td_code segment_map(segment *s, td_status *st);
 void segment_unmap(segment *s);
 /* Flags the pages that are not holes. */
@@ -58,7 +58,7 @@ page_range segment_last_charged(const segment *s, page_range pages, bool spare_r
 int segment_populate(const segment *s, page_range pages);
 /* Any thread. Gives the pages back to the system. */
 void segment_punch(const segment *s, page_range pages);
-/* Gives back every page from this one on, by shrinking the file and growing it again. False if they stay. */
+/* Gives back every page from this one on, by shrinking the file and growing it again. False if the pages stay. */
 bool segment_cut(const segment *s, size_t first_page);
 
 /* A new description of the segment for a client, with a lock on the byte at `mark`. */

@@ -18,9 +18,9 @@ typedef struct {
 struct workers {
     pthread_mutex_t lock;
     pthread_cond_t has_work;
-    list tasks;           /* Those with a chunk that has not started. */
-    atomic_uint n_rounds; /* Started so far, for lingering workers to watch. */
-    atomic_bool lingers;  /* A CPU quota would be charged for that. */
+    list tasks;           /* The tasks with a chunk that has not started. */
+    atomic_uint n_rounds; /* The rounds started so far, for lingering workers to watch. */
+    atomic_bool lingers;  /* False under a CPU quota, which lingering would use up. */
     bool stopping;
     size_t n_submitted; /* Only the thread that submits uses this. */
     mailbox *mailbox;
@@ -34,7 +34,7 @@ void task_run_here(task *t) {
             t->run(t, chunk);
 }
 
-/* Wakes nobody. */
+/* Starts the next round or ends the task, and wakes no worker. */
 static void start_round(workers *w, task *t) {
     const size_t n_chunks = t->next_round(t);
     if (n_chunks == 0) {
@@ -151,7 +151,7 @@ td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st
         const int error = pthread_create(&next->thread, NULL, work, next);
         if (error) {
             workers_free(w);
-            /* This is also what a stack that does not fit gives. */
+            /* A stack that does not fit the address space also gives EAGAIN. */
             const bool lacks_room = error == EAGAIN && td_rlimit_bytes(RLIMIT_AS) != SIZE_MAX;
             return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot start %zu threads (--threads): %s", n_threads,
                            TD_ERROR_TEXT(lacks_room ? ENOMEM : error));

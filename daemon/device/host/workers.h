@@ -1,5 +1,6 @@
 /* The worker threads. They take one chunk at a time from each task in turn, so one large task uses every core, several
- * share them, and a short one never queues behind a long one.
+ * share them, and a short one never queues behind a long one. libuv's pool runs whole items in order, and OpenMP blocks
+ * its caller, so neither would do.
  *
  * A round's chunks are dealt into *shares*, and a core starts with the share that its number picks. So it goes through
  * memory in order, and the next op on the same tensor finds each part in the cache of the core that gets it. Every
@@ -23,7 +24,7 @@ typedef struct task {
     void (*run)(struct task *t, size_t chunk);
     mail done;
 
-    list link; /* The rest is the workers'. */
+    list link; /* Only the workers use this and the rest. */
     bool is_backwards;
     size_t n_chunks, n_started;
     atomic_size_t n_finished;
@@ -33,7 +34,7 @@ typedef struct task {
 typedef struct workers workers;
 
 td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st);
-/* Finishes every task first. */
+/* Finishes every task, and then stops the threads. */
 void workers_free(workers *w);
 /* Posts t->done when the task has ended. */
 void workers_submit(workers *w, task *t);

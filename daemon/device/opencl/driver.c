@@ -20,7 +20,7 @@ td_code opencl_load(td_status *st) {
 td_code opencl_check(cl_int error, const char *function, td_status *st) {
     if (error == CL_SUCCESS)
         return TD_OK;
-    /* A call that gives one of these has done nothing. A command that has gone wrong shows when it is waited for. */
+    /* A call that gives one of these errors has done nothing. A failed command shows when it is waited for. */
     const bool is_full =
         error == CL_MEM_OBJECT_ALLOCATION_FAILURE || error == CL_OUT_OF_RESOURCES || error == CL_OUT_OF_HOST_MEMORY;
     /* A kernel's own limit on work-groups can be lower than its device's. */

@@ -21,7 +21,7 @@ typedef struct {
     gpu_backend backend;
     opencl_device device;
     cl_context context;
-    /* One for all streams. Small tensors share a buffer, which OpenCL does not let two queues write at once. */
+    /* All streams use this queue. Small tensors share a buffer, which OpenCL does not let two queues write at once. */
     cl_command_queue queue;
     pthread_mutex_t build_lock;
     cl_program programs[GPU_N_SETS];
@@ -70,7 +70,7 @@ static td_code build(opencl_backend *c, int set, td_status *st) {
     const td_code code =
         error == CL_BUILD_PROGRAM_FAILURE ? fail_to_build(c, program, st) : opencl_check(error, "clBuildProgram", st);
     opencl.clReleaseProgram(program);
-    return st->code = code == TD_INTERNAL ? TD_UNIMPLEMENTED : code; /* No build does the device any harm. */
+    return st->code = code == TD_INTERNAL ? TD_UNIMPLEMENTED : code; /* A failed build leaves the device usable. */
 }
 
 /* Builds the program of a set of kernels, unless it has been built. Any thread may call this. */
@@ -90,7 +90,7 @@ static td_code allocate(gpu_backend *b, gpu_memory *memory, td_status *st) {
     cl_int error;
     cl_mem object = opencl.clCreateBuffer(c->context, CL_MEM_READ_WRITE, memory->size, NULL, &error);
     if (object) {
-        /* A driver may put off finding memory until a command needs it. Failing now loses nothing. */
+        /* A driver may put off finding memory until a command needs it. Failing at this write loses nothing. */
         error = opencl.clEnqueueWriteBuffer(c->queue, object, true, 0, 1, "", 0, NULL, NULL);
         if (error == CL_SUCCESS) {
             memory->address = 0;
@@ -127,10 +127,10 @@ typedef struct {
     cl_command_queue queue;
     cl_mem pinned;
     cl_kernel kernels[GPU_N_KERNELS];
-    /* A failed command tells only its own event, so each is kept until it has been waited for. */
+    /* A failed command tells only its own event, so each event is kept until it has been waited for. */
     cl_event *events;
     size_t n_events, capacity;
-    size_t fences[GPU_N_FENCES]; /* How many of the events come before each. */
+    size_t fences[GPU_N_FENCES]; /* How many of the events come before each fence. */
 } opencl_stream;
 
 static opencl_stream *stream_of(gpu_stream *stream) { return container_of(stream, opencl_stream, stream); }
@@ -225,7 +225,7 @@ static td_code download(gpu_stream *stream, void *pinned, gpu_place from, size_t
     opencl_stream *s = stream_of(stream);
     TD_TRY(make_room(s, st));
     TD_TRY(ENQUEUE(s, st, clEnqueueReadBuffer, from.memory->object, false, from.offset, size, pinned));
-    opencl.clFlush(s->queue); /* Only for an early start: the next fence flushes too. */
+    opencl.clFlush(s->queue); /* This only starts the read early: the next fence flushes too. */
     return TD_OK;
 }
 
@@ -247,7 +247,7 @@ static td_code launch_kernel(gpu_stream *stream, const gpu_launch *launch, td_st
                                         gpu_kernels[launch->kernel].args_bytes, (void *)launch->args, &error);
     TD_TRY(opencl_check(error, "clCreateBuffer", st));
     const td_code code = launch_with(stream_of(stream), launch, args, st);
-    opencl.clReleaseMemObject(args); /* The command keeps it. */
+    opencl.clReleaseMemObject(args); /* The command keeps the buffer alive. */
     return code;
 }
 
@@ -262,7 +262,7 @@ static td_code wait_for_fence(gpu_stream *stream, int fence, td_status *st) {
     const size_t n = s->fences[fence];
     const cl_int error = n ? opencl.clWaitForEvents((uint32_t)n, s->events) : CL_SUCCESS;
     const td_code code = opencl_check(error, "clWaitForEvents", st);
-    if (error == CL_OUT_OF_HOST_MEMORY) /* It has not waited, and may be asked again. */
+    if (error == CL_OUT_OF_HOST_MEMORY) /* The driver has not waited, and may be asked again. */
         return code;
     forget_events(s, n);
     return code == TD_OK ? TD_OK : (st->code = TD_INTERNAL);
@@ -345,7 +345,7 @@ static size_t find_devices(device **out, size_t capacity, const device_options *
             cl_device_id ids[MAX_DEVICES];
             uint32_t n_ids;
             const cl_int error = opencl.clGetDeviceIDs(platforms[p], types[type], MAX_DEVICES, ids, &n_ids);
-            /* One driver that cannot list its devices must not hide those of the others, unless that will pass. */
+            /* One driver that cannot list its devices must not hide those of the others, unless memory is short. */
             if (error == CL_OUT_OF_HOST_MEMORY && opencl_check(error, "clGetDeviceIDs", why_none) != TD_OK)
                 return n;
             for (uint32_t i = 0; error == CL_SUCCESS && i < n_ids && i < MAX_DEVICES && n < capacity; i++) {
