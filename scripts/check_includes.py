@@ -27,6 +27,7 @@ INCLUDE = re.compile(r'\s*#\s*include\s*(["<])(.+?)[">]')
 
 
 def part_of(path: str) -> str | None:
+    path = re.sub("^daemon/(session|verbs|plan|memory)/", "daemon/ops/", path).replace("/objects/", "/registry/")
     return next((part for part in MAY_USE if f"{path}/".startswith(f"{part}/")), None)
 
 

@@ -1,6 +1,6 @@
 #include "daemon/ops/broadcast.h"
 
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 static int64_t size_from_end(const td_shape *shape, int i) {
     return i <= shape->rank ? shape->dims[shape->rank - i] : 1;

@@ -1,5 +1,5 @@
 /* Ops that cut pieces out of a tensor. */
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 #include <inttypes.h>
 

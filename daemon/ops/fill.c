@@ -1,5 +1,5 @@
 /* Ops that make a tensor of one value. */
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 td_code op_zeros_like(call *c, td_status *st) {
     const input *in = call_input(c, "x");

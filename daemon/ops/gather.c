@@ -1,5 +1,5 @@
 /* GatherV2. params is seen as [batch][outer][row][inner], and each batch has its own indices. */
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 #include <inttypes.h>
 

@@ -1,5 +1,5 @@
 /* Ops that join tensors along an axis. */
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 /* The output is (before, axis, after), and each input fills the next part of every one of its `before` rows. */
 static td_code join(call *c, const argument *values, const td_shape *shape, int axis, td_status *st) {

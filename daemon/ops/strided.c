@@ -1,5 +1,5 @@
 /* Ops that walk a tensor's axes in another order, direction or step. */
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 #include <inttypes.h>
 

@@ -2,7 +2,7 @@
 #ifndef DAEMON_OPS_SUM_H
 #define DAEMON_OPS_SUM_H
 
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 /* Refuses bool, strings and the float8 types. */
 td_code sum_check_dtype(td_dtype dtype, td_status *st);

@@ -1,5 +1,5 @@
 /* Ops that return their input's elements in the same order. */
-#include "daemon/ops/call/call.h"
+#include "daemon/session/call.h"
 
 #include <inttypes.h>
 

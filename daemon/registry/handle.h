@@ -4,7 +4,7 @@
 
 #include "daemon/base/ledger.h"
 #include "daemon/base/table.h"
-#include "daemon/registry/object.h"
+#include "daemon/objects/object.h"
 
 /* A client, as a later daemon knows it. */
 typedef struct {

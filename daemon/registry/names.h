@@ -6,7 +6,7 @@
 #include "daemon/base/countdown.h"
 #include "daemon/base/table.h"
 #include "daemon/base/text.h"
-#include "daemon/registry/object.h"
+#include "daemon/objects/object.h"
 #include "proto/arena.h"
 
 typedef struct names names;

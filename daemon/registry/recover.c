@@ -2,9 +2,9 @@
  * Each object is held until the end; then those that nothing else has taken up go. */
 #include "daemon/base/ledger.h"
 #include "daemon/device/host/host.h"
-#include "daemon/registry/bundle.h"
+#include "daemon/objects/bundle.h"
+#include "daemon/objects/slices.h"
 #include "daemon/registry/saved.h"
-#include "daemon/registry/slices.h"
 
 #include <stdlib.h>
 

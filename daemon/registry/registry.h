@@ -2,9 +2,9 @@
 #ifndef DAEMON_REGISTRY_REGISTRY_H
 #define DAEMON_REGISTRY_REGISTRY_H
 
-#include "daemon/registry/array.h"
+#include "daemon/objects/array.h"
+#include "daemon/objects/queue.h"
 #include "daemon/registry/names.h"
-#include "daemon/registry/queue.h"
 
 enum { REGISTRY_N_TOPICS = 1024 };
 

@@ -1,7 +1,7 @@
 #include "daemon/registry/saved.h"
 
 #include "daemon/device/host/host.h"
-#include "daemon/registry/bundle.h"
+#include "daemon/objects/bundle.h"
 
 /* Arrays hold arrays only as gradients, which have none, and so no function here has to call itself. */
 

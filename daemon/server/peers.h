@@ -2,7 +2,7 @@
 #ifndef DAEMON_SERVER_PEERS_H
 #define DAEMON_SERVER_PEERS_H
 
-#include "daemon/ops/call/session.h"
+#include "daemon/session/session.h"
 
 /* Kept so that a reload can judge open connections. A forked child's has no credentials of its own, and can outlive
  * its parent's, so they are kept by family. All zeros is empty. */

@@ -2,7 +2,7 @@
 
 #include "daemon/base/machine.h"
 #include "daemon/device/host/host.h"
-#include "daemon/server/connection.h"
+#include "daemon/server/transports/socket.h"
 
 #include <errno.h>
 #include <sched.h>

@@ -11,7 +11,7 @@ from support import ROOT
 @pytest.mark.parametrize(
     ("file", "included", "cause"),
     [
-        ("daemon/ops/a.c", '"daemon/registry/tensor.h"', ""),
+        ("daemon/ops/a.c", '"daemon/objects/tensor.h"', ""),
         ("daemon/registry/a.c", '"daemon/ops/table.h"', "daemon/registry may not use daemon/ops"),
         ("client/lib/a.c", '"daemon/base/list.h"', "client/lib may not use daemon/base"),
         ("kernels/cpu/a.h", "<protobuf-c/protobuf-c.h>", "may not know the wire format"),

@@ -18,7 +18,7 @@ class Bug(NamedTuple):
 
 
 BUGS = {
-    "missed-reference": Bug("daemon/registry/queue.c", ".value = object_ref(value),", ".value = value,"),
+    "missed-reference": Bug("daemon/objects/queue.c", ".value = object_ref(value),", ".value = value,"),
     "forwarding-under-a-view": Bug(
         "daemon/device/device.c", " || (b->device->methods->is_leased && b->device->methods->is_leased(b));", ";"
     ),

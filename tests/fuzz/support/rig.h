@@ -3,7 +3,7 @@
 #ifndef TESTS_FUZZ_RIG_H
 #define TESTS_FUZZ_RIG_H
 
-#include "daemon/ops/service.h"
+#include "daemon/session/service.h"
 #include "proto/frame.h"
 #include "tests/fuzz/support/message.h"
 

@@ -1,0 +1,118 @@
+#include "daemon/memory/compaction.h"
+
+#include "daemon/base/waiter.h"
+#include "daemon/objects/slices.h"
+#include "daemon/registry/saved.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* A store that is quite full has no room for the copies that would empty it, so they may take this share more. */
+    OVERDRAFT_SHARE = 8,
+    ROUND_SLICES = 1 << 14, /* A round takes no more buffers once it has this many, since planning holds the loop. */
+};
+
+typedef struct {
+    tensor *slice;
+    buffer *to;
+    size_t offset_bytes;
+} move;
+
+void compaction_init(compaction *k) {
+    *k = (compaction){0};
+    list_init(&k->waiters);
+}
+
+bool compaction_may_help(const compaction *k, const device *d) {
+    return compaction_is_under_way(k) || slices_next_sparse(NULL, d);
+}
+
+/* A cell points at its string, so the strings cannot be moved by a job. */
+static td_code copy_strings(void *context, td_status *st) {
+    (void)st;
+    const move *m = context;
+    const string_cell *from = tensor_elements(m->slice);
+    string_cell *cells = (void *)((char *)m->to->memory.base + m->offset_bytes);
+    const char *strings = memcpy((char *)cells + m->slice->size_bytes, from[0], tensor_wire_range(m->slice).size_bytes);
+    for (size_t i = 0; i < m->slice->size_bytes / sizeof *cells; i++)
+        cells[i] = strings + (from[i] - from[0]);
+    return TD_OK;
+}
+
+static td_code plan_move(compaction *k, plan *p, move m) {
+    move *listed = plan_append(p, &k->moves, sizeof m);
+    if (!listed)
+        return TD_RESOURCE_EXHAUSTED;
+    *listed = m;
+    TD_TRY(plan_keep(p, object_ref(&m.slice->object), NULL));
+    /* The list may grow, but its arena keeps the earlier copies. */
+    if (m.slice->dtype == TD_STRING)
+        return plan_chore(p, (host_routine){copy_strings, listed, tensor_used_bytes(m.slice)}, NULL);
+    return plan_copy(p, TD_UINT8, (job_operand){&m.to->memory, m.offset_bytes}, plan_operand(m.slice, 0),
+                     &(job_axis){(int64_t)m.slice->size_bytes, 1, 1}, 1, NULL);
+}
+
+/* Packs one buffer's slices into a new buffer. Succeeds without planning anything if there is no room for that. */
+static td_code plan_buffer_of(compaction *k, plan *p, const slices *all) {
+    size_t end_bytes = 0;
+    tensor *t, *packed;
+    LIST_FOREACH(t, &all->tensors, slice_link) { slices_place(&end_bytes, t); }
+    p->full = NULL;
+    td_status refusal;
+    if (plan_tensor(&packed, p, TD_UINT8, &(td_shape){1, {(int64_t)end_bytes}}, &refusal) != TD_OK)
+        return p->full ? TD_OK : refusal.code;
+    end_bytes = 0;
+    LIST_FOREACH(t, &all->tensors, slice_link) {
+        TD_TRY(plan_move(k, p, (move){t, packed->buffer, slices_place(&end_bytes, t)}));
+    }
+    return TD_OK;
+}
+
+bool compaction_plan(compaction *k, plan *p, device *d) {
+    td_code code = TD_OK;
+    k->moves = (plan_list){0};
+    p->device = d;
+    d->overdraft_bytes = d->limit_bytes / OVERDRAFT_SHARE;
+    for (const slices *all = NULL; code == TD_OK && k->moves.n < ROUND_SLICES && (all = slices_next_sparse(all, d));)
+        code = plan_buffer_of(k, p, all);
+    d->overdraft_bytes = 0;
+    k->copier = code == TD_OK && k->moves.n ? p : NULL;
+    return k->copier != NULL;
+}
+
+static void end_round(compaction *k) {
+    while (k->n_vacated)
+        buffer_unref(k->vacated[--k->n_vacated]);
+    free(k->vacated);
+    k->vacated = NULL;
+    k->copier = NULL;
+    waiters_wake(&k->waiters);
+}
+
+td_code compaction_commit(compaction *k, size_t n_readers, td_status *st) {
+    TD_TRY(save_reserve_for_moves(k->moves.n, st));
+    if (!(k->vacated = calloc(k->moves.n, sizeof *k->vacated)))
+        return td_fail_memory(st, "a compaction");
+    journal_begin();
+    for (const move *m = k->moves.items; k->n_vacated < k->moves.n; m++) {
+        k->vacated[k->n_vacated++] = buffer_ref(m->slice->buffer);
+        tensor_move(m->slice, m->to, m->offset_bytes);
+        save_moved(m->slice);
+    }
+    journal_end();
+    k->copier = NULL;
+    k->n_readers = n_readers + 1;
+    compaction_drop_reader(k);
+    return TD_OK;
+}
+
+void compaction_drop_reader(compaction *k) {
+    if (--k->n_readers == 0)
+        end_round(k);
+}
+
+void compaction_abandon(compaction *k, const plan *p) {
+    if (k->copier == p)
+        end_round(k);
+}

@@ -1,0 +1,304 @@
+#include "daemon/objects/array.h"
+
+#include "daemon/base/ledger.h"
+
+#include <inttypes.h>
+
+tensor *array_any_part(const array *a, const array_slot *slot) {
+    for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
+        if (slot->parts[rank])
+            return slot->parts[rank];
+    return NULL;
+}
+
+static void drop_parts(const array *a, array_slot *slot) {
+    const tensor *part = array_any_part(a, slot);
+    if (part)
+        part->device->promised_bytes -= (a->options.writers - slot->n_writes) * part->size_bytes;
+    for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
+        tensor_unref(slot->parts[rank]);
+    ledger_free(slot->parts);
+    slot->parts = NULL;
+}
+
+static void open_slot(array *a, array_slot *slot, size_t value_bytes) {
+    const size_t term_bytes = array_finishing_bytes(a, value_bytes);
+    a->n_open += !slot->is_open;
+    slot->is_open = true;
+    if (term_bytes > a->promised_bytes) {
+        a->device->promised_bytes += term_bytes - a->promised_bytes;
+        a->promised_bytes = term_bytes;
+    }
+}
+
+static void seal_slot(array *a, array_slot *slot) {
+    if (slot->is_open && --a->n_open == 0) {
+        a->device->promised_bytes -= a->promised_bytes;
+        a->promised_bytes = 0;
+    }
+    slot->is_open = false;
+}
+
+static void set_wide_sum(array *a, array_slot *slot, tensor *sum) {
+    tensor *earlier = slot->wide_sum;
+    slot->wide_sum = sum ? tensor_ref(sum) : NULL;
+    a->n_wide_sums += (size_t)((sum != NULL) - (earlier != NULL));
+    tensor_unref(earlier);
+}
+
+static void drop_slot(array *a, array_slot *slot) {
+    if (slot->value || slot->parts || slot->n_reads || slot->saved) {
+        journal_drop(&slot->saved);
+        seal_slot(a, slot);
+        drop_parts(a, slot);
+        tensor_unref(slot->value);
+        set_wide_sum(a, slot, NULL);
+        *slot = (array_slot){0};
+    }
+}
+
+/* A ranked write that failed may have left room for parts past the size. */
+static int64_t end_of_use(const array *a) { return a->options.writers ? a->first + a->capacity : a->size; }
+
+void array_close(array *a) {
+    for (int64_t i = a->first; i < end_of_use(a); i++)
+        drop_slot(a, array_slot_at(a, i));
+    ledger_free(a->slots);
+    a->slots = NULL;
+    a->first = a->size = a->capacity = 0;
+    a->last_blank = tensor_unref(a->last_blank);
+    a->closed = true;
+    table_for_each(entry, &a->gradients) {
+        array_gradient *g = container_of(entry, array_gradient, entry);
+        journal_drop(&g->saved);
+        table_remove(&a->gradients, entry);
+        object_unref(&g->array->object);
+        ledger_free(g);
+    }
+}
+
+static void destroy(object *o) {
+    array_close(array_of(o));
+    ledger_free(array_of(o));
+}
+
+td_code array_reserve(array *a, int64_t index, td_status *st) {
+    if (index - a->first < a->capacity)
+        return TD_OK;
+    if (index - a->first >= ARRAY_MAX_SLOTS)
+        return td_fail(st, TD_RESOURCE_EXHAUSTED,
+                       "a TensorArray has at most %d slots at a time, so none is number %" PRId64, ARRAY_MAX_SLOTS,
+                       index);
+    int64_t capacity = 1;
+    while (capacity <= index - a->first)
+        capacity *= 2;
+    TD_TRY(ledger_check((size_t)(capacity - a->capacity) * sizeof(array_slot), st));
+    array_slot *slots = ledger_calloc((size_t)capacity, sizeof *slots);
+    if (!slots)
+        return td_fail_memory(st, "a TensorArray's slots");
+    for (int64_t i = a->first; i < end_of_use(a); i++)
+        slots[i & (capacity - 1)] = *array_slot_at(a, i);
+    ledger_free(a->slots);
+    a->slots = slots;
+    a->capacity = capacity;
+    return TD_OK;
+}
+
+td_code array_new(array **out, const array_options *options, td_status *st) {
+    array *a = ledger_malloc(sizeof *a);
+    if (!a)
+        return td_fail_memory(st, "a TensorArray");
+    *a = (array){.object = OBJECT(OBJECT_ARRAY, destroy),
+                 .options = *options,
+                 .element_shape = options->element_shape,
+                 .grows = options->dynamic_size,
+                 .split_size = -1};
+    gate_init(&a->gate);
+    const td_code code = array_reserve(a, options->size - 1, st);
+    if (code != TD_OK) {
+        ledger_free(a);
+        return code;
+    }
+    a->size = options->size;
+    *out = a;
+    return TD_OK;
+}
+
+/* Neighbouring slots mostly have one shape, so they share their blank. */
+static td_code get_blank(tensor **out, array *a, const td_shape *shape, td_status *st) {
+    if (!a->last_blank || !td_shape_equal(&a->last_blank->shape, shape)) {
+        tensor *blank;
+        TD_TRY(tensor_new(&blank, a->options.dtype, shape, a->device, st));
+        tensor_unref(a->last_blank);
+        a->last_blank = blank;
+    }
+    *out = tensor_ref(a->last_blank);
+    return TD_OK;
+}
+
+static td_code prepend(td_shape *shape, const td_shape *prefix, td_status *st) {
+    for (int i = 0; i < prefix->rank && shape->rank != TD_UNKNOWN_SIZE; i++)
+        TD_TRY(td_shape_insert(shape, i, prefix->dims[i], st));
+    return TD_OK;
+}
+
+static td_code copy_shapes(array *to, const array *from, const td_shape *prefix, td_status *st) {
+    for (int64_t i = from->first; i < from->size; i++) {
+        const tensor *value = array_slot_at(from, i)->value;
+        if (!value)
+            continue;
+        td_shape shape = value->shape;
+        TD_TRY(prepend(&shape, prefix, st));
+        TD_TRY(ledger_check(0, st));
+        TD_TRY(get_blank(&array_slot_at(to, i)->value, to, &shape, st));
+    }
+    return TD_OK;
+}
+
+td_code array_new_gradient(array **out, const array *forward, const td_shape *prefix, td_status *st) {
+    array_options options = {.dtype = forward->options.dtype,
+                             .size = forward->size - forward->first,
+                             .aggregate = true,
+                             .identical_element_shapes = forward->options.identical_element_shapes,
+                             .clear_after_reads = 1,
+                             .element_shape = forward->element_shape};
+    TD_TRY(prepend(&options.element_shape, prefix, st));
+    array *a;
+    TD_TRY(array_new(&a, &options, st));
+    a->is_gradient = true;
+    a->first = forward->first;
+    a->size = forward->size;
+    a->device = forward->device;
+    a->split_size = forward->split_size;
+    const td_code code = copy_shapes(a, forward, prefix, st);
+    if (code == TD_OK)
+        *out = a;
+    else
+        destroy(&a->object);
+    return code;
+}
+
+array_gradient *array_find_gradient(const array *forward, text source) {
+    const table_entry *entry = table_find(&forward->gradients, source.bytes, source.length);
+    return entry ? container_of(entry, array_gradient, entry) : NULL;
+}
+
+td_code array_add_gradient(array *forward, text source, array *gradient, td_status *st) {
+    TD_TRY(ledger_check(source.length, st));
+    array_gradient *g = table_add_new(&forward->gradients, sizeof *g, source.bytes, source.length);
+    if (!g)
+        return td_fail_memory(st, "a gradient array");
+    *g = (array_gradient){g->entry, array_of(object_ref(&gradient->object)), {(char *)(g + 1), source.length}, 0};
+    forward->grows = false;
+    return TD_OK;
+}
+
+/* Grows the array to hold the slot. */
+static array_slot *touch(array *a, int64_t index) {
+    if (index >= a->size)
+        a->size = index + 1;
+    return array_slot_at(a, index);
+}
+
+static bool is_spent(const array *a, const array_slot *slot) {
+    return a->options.clear_after_reads && slot->n_reads == a->options.clear_after_reads && slot->n_provisional == 0;
+}
+
+/* What keeps an endless loop over ever higher slots flat in memory. */
+static void drop_oldest(array *a) {
+    for (; a->first < a->size; a->first++) {
+        array_slot *slot = array_slot_at(a, a->first);
+        const bool is_surplus = a->options.keep_last && a->size - a->first > a->options.keep_last;
+        if (!is_surplus && !(a->options.forgets && is_spent(a, slot)))
+            return;
+        drop_slot(a, slot);
+    }
+}
+
+/* Takes the reference. */
+static void write_slot(array *a, array_slot *slot, uint32_t rank, tensor *value) {
+    a->device = value->device;
+    if (slot->n_writes + 1 < a->options.writers) {
+        if (slot->n_writes == 0)
+            a->device->promised_bytes += a->options.writers * value->size_bytes;
+        a->device->promised_bytes -= value->size_bytes;
+        slot->parts[rank] = value;
+    } else {
+        drop_parts(a, slot);
+        tensor_unref(slot->value);
+        slot->value = value;
+    }
+    if (a->options.aggregate && !a->options.writers)
+        open_slot(a, slot, value->size_bytes);
+    slot->n_writes++;
+}
+
+void array_write(array *a, const array_change *change) {
+    /* A value can be what another of these writes is about to replace. */
+    for (size_t i = 0; i < change->n; i++)
+        tensor_ref(change->values[i]);
+    for (size_t i = 0; i < change->n; i++)
+        write_slot(a, touch(a, change->indices[i]), change->rank, change->values[i]);
+    for (size_t i = 0; i < change->n && change->wide_sums; i++)
+        set_wide_sum(a, array_slot_at(a, change->indices[i]), change->wide_sums[i]);
+    if (change->element_shape)
+        a->element_shape = *change->element_shape;
+    if (change->is_split && !a->is_gradient)
+        a->split_size = (int64_t)change->n;
+    drop_oldest(a);
+}
+
+/* Without memory for a blank the tensor stays, but nothing can read it. */
+static void clear_if_spent(array *a, array_slot *slot) {
+    tensor *blank;
+    if (slot->n_reads > slot->n_provisional) /* A read that is final has ended the slot's writes. */
+        set_wide_sum(a, slot, NULL);
+    if (is_spent(a, slot) && slot->value && get_blank(&blank, a, &slot->value->shape, NULL) == TD_OK) {
+        tensor_unref(slot->value);
+        slot->value = blank;
+    }
+}
+
+void array_read(array *a, const array_change *change, bool provisional) {
+    for (size_t i = 0; i < change->n; i++) {
+        array_slot *slot = touch(a, change->indices[i]);
+        slot->n_reads = a->options.clear_after_reads ? slot->n_reads + 1 : 1;
+        slot->n_provisional += provisional;
+        seal_slot(a, slot);
+        clear_if_spent(a, slot);
+    }
+    if (change->element_shape)
+        a->element_shape = *change->element_shape;
+    drop_oldest(a);
+}
+
+/* This does not wait for the gate. It frees only spent slots, which whoever holds the gate cannot be using. */
+void array_settle(array *a, const array_change *read, bool keep) {
+    for (size_t i = 0; i < read->n && !a->closed; i++) {
+        if (read->indices[i] < a->first)
+            continue;
+        array_slot *slot = array_slot_at(a, read->indices[i]);
+        slot->n_provisional--;
+        slot->n_reads -= !keep;
+        clear_if_spent(a, slot);
+    }
+    drop_oldest(a);
+}
+
+void array_restore_slot(array *a, int64_t index, const array_slot *saved) {
+    array_slot *slot = array_slot_at(a, index);
+    *slot = *saved;
+    slot->is_open = false;
+    if (slot->value)
+        tensor_ref(slot->value);
+    slot->wide_sum = NULL;
+    set_wide_sum(a, slot, saved->wide_sum);
+    for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
+        if (slot->parts[rank])
+            tensor_ref(slot->parts[rank]);
+    const tensor *part = array_any_part(a, slot);
+    if (part)
+        part->device->promised_bytes += (a->options.writers - slot->n_writes) * part->size_bytes;
+    if (saved->is_open && slot->value)
+        open_slot(a, slot, slot->value->size_bytes);
+}

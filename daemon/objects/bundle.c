@@ -1,0 +1,96 @@
+#include "daemon/objects/bundle.h"
+
+#include "daemon/base/ledger.h"
+
+static void remove_entry(bundle *b, bundle_entry *e) {
+    table_remove(e->tensor ? &b->items : &b->metadata, &e->entry);
+    if (e->tensor)
+        b->size_bytes -= tensor_wire_range(e->tensor).size_bytes;
+    else
+        b->metadata_bytes -= e->key.length + e->value.length;
+    tensor_unref(e->tensor);
+    ledger_free((char *)e->value.bytes);
+    ledger_free(e);
+}
+
+static void keep_first(bundle *b, table *entries, size_t n_kept) {
+    size_t i = 0;
+    table_for_each(entry, entries) {
+        if (i++ >= n_kept)
+            remove_entry(b, container_of(entry, bundle_entry, entry));
+    }
+}
+
+void bundle_truncate(bundle *b, size_t n_items, size_t n_pairs) {
+    keep_first(b, &b->items, n_items);
+    keep_first(b, &b->metadata, n_pairs);
+}
+
+static void destroy(object *o) {
+    bundle_truncate(bundle_of(o), 0, 0);
+    ledger_free(bundle_of(o));
+}
+
+static td_code extend_value(bundle *b, bundle_entry *e, text more, td_status *st) {
+    char *joined = ledger_realloc((char *)e->value.bytes, e->value.length + more.length + 1);
+    if (!joined)
+        return td_fail_memory(st, "a bundle");
+    memcpy(joined + e->value.length, more.bytes, more.length);
+    e->value = (text){joined, e->value.length + more.length};
+    b->metadata_bytes += more.length;
+    return TD_OK;
+}
+
+td_code bundle_add(bundle *b, text key, tensor *t, text value, td_status *st) {
+    table *entries = t ? &b->items : &b->metadata;
+    if (table_find(entries, key.bytes, key.length))
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected each key once, got '%s' twice", ESCAPED(key));
+    TD_TRY(ledger_check(key.length + value.length, st));
+    bundle_entry *e = table_add_new(entries, sizeof *e, key.bytes, key.length);
+    if (!e)
+        return td_fail_memory(st, "a bundle");
+    *e = (bundle_entry){e->entry, .key = {(char *)(e + 1), key.length}, .tensor = t ? tensor_ref(t) : NULL};
+    if (t) {
+        b->size_bytes += tensor_wire_range(t).size_bytes;
+        return TD_OK;
+    }
+    b->metadata_bytes += key.length;
+    const td_code code = extend_value(b, e, value, st);
+    if (code != TD_OK)
+        remove_entry(b, e);
+    return code;
+}
+
+td_code bundle_append(bundle *b, text key, text more, td_status *st) {
+    table_entry *found = table_find(&b->metadata, key.bytes, key.length);
+    if (!found)
+        return bundle_add(b, key, NULL, more, st);
+    TD_TRY(ledger_check(more.length, st));
+    return extend_value(b, container_of(found, bundle_entry, entry), more, st);
+}
+
+static td_code add_all(bundle *to, const table *entries, td_status *st) {
+    table_for_each(entry, entries) {
+        const bundle_entry *e = bundle_entry_of(entry);
+        TD_TRY(bundle_add(to, e->key, e->tensor, e->value, st));
+    }
+    return TD_OK;
+}
+
+td_code bundle_new(bundle **out, const bundle *base, td_status *st) {
+    bundle *b = ledger_malloc(sizeof *b);
+    if (!b)
+        return td_fail_memory(st, "a bundle");
+    *b = (bundle){.object = OBJECT(OBJECT_BUNDLE, destroy)};
+    if (base && (add_all(b, &base->items, st) != TD_OK || add_all(b, &base->metadata, st) != TD_OK)) {
+        destroy(&b->object);
+        return TD_RESOURCE_EXHAUSTED;
+    }
+    *out = b;
+    return TD_OK;
+}
+
+tensor *bundle_find(const bundle *b, text key) {
+    const table_entry *entry = table_find(&b->items, key.bytes, key.length);
+    return entry ? bundle_entry_of(entry)->tensor : NULL;
+}

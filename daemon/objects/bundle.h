@@ -1,0 +1,36 @@
+/* An immutable mapping from keys to tensors, with text metadata. Both keep the order that they were given in. */
+#ifndef DAEMON_OBJECTS_BUNDLE_H
+#define DAEMON_OBJECTS_BUNDLE_H
+
+#include "daemon/base/table.h"
+#include "daemon/base/text.h"
+#include "daemon/objects/tensor.h"
+
+typedef struct {
+    table_entry entry;
+    text key;
+    tensor *tensor; /* NULL in metadata, which has a value instead. */
+    text value;
+} bundle_entry;
+
+typedef struct {
+    object object;
+    table items, metadata;
+    size_t size_bytes, metadata_bytes;
+    uint64_t census; /* The last one that walked it. */
+} bundle;
+
+static inline bundle *bundle_of(const object *o) { return container_of(o, bundle, object); }
+static inline const bundle_entry *bundle_entry_of(const table_entry *e) { return container_of(e, bundle_entry, entry); }
+
+/* Starts as a copy of `base`, or with NULL empty. Its maker adds to it before anyone else sees it. */
+td_code bundle_new(bundle **out, const bundle *base, td_status *st);
+/* Copies the texts, and takes a reference of its own. Refuses a key that it has. */
+td_code bundle_add(bundle *b, text key, tensor *t, text value, td_status *st);
+/* Adds to the end of a value of the metadata. */
+td_code bundle_append(bundle *b, text key, text more, td_status *st);
+/* Removes all but the first so many. */
+void bundle_truncate(bundle *b, size_t n_items, size_t n_pairs);
+tensor *bundle_find(const bundle *b, text key);
+
+#endif

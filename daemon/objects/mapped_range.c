@@ -1,0 +1,79 @@
+#include "daemon/objects/mapped_range.h"
+
+#include "daemon/base/ledger.h"
+
+#include <stdatomic.h>
+
+static _Atomic uint64_t *first_word(const window *w) { return w->tensor->buffer->memory.base; }
+
+void window_grant(window *w, uint64_t token, list *grants, table *handles) {
+    atomic_store(first_word(w), token);
+    w->grant.token = token;
+    w->grant.handles = handles;
+    list_append(grants, &w->grant.link);
+}
+
+bool window_take_back(window *w) {
+    uint64_t token = w->grant.token;
+    w->grant.token = 0;
+    list_remove(&w->grant.link);
+    if (!token)
+        return false;
+    if (atomic_load(first_word(w)) == token && atomic_compare_exchange_strong(first_word(w), &token, 0))
+        return true;
+    w->tensor->device->buffers_allocated++;
+    return false;
+}
+
+static void destroy(object *o) {
+    window *w = window_of(o);
+    window_take_back(w);
+    if (w->pin && !w->is_written)
+        pin_honour_leases(w->pin);
+    if (w->pin)
+        pin_release(w->pin);
+    if (w->promised_bytes)
+        w->tensor->device->promised_bytes -= w->promised_bytes;
+    tensor_unref(w->tensor);
+    ledger_free(w);
+}
+
+static td_code window_new(window **out, object_kind kind, td_status *st) {
+    window *w = ledger_malloc(sizeof *w);
+    if (!w)
+        return td_fail_memory(st, object_kind_name(kind));
+    *w = (window){.object = OBJECT(kind, destroy)};
+    list_init(&w->grant.link);
+    *out = w;
+    return TD_OK;
+}
+
+static td_code finish(window **out, window *w, td_code code) {
+    if (code == TD_OK)
+        *out = w;
+    else
+        destroy(&w->object);
+    return code;
+}
+
+static td_code allocate(window *w, size_t size_bytes, device *host, lessee *l, td_status *st) {
+    TD_TRY(tensor_new(&w->tensor, TD_UINT8, &(td_shape){1, {(int64_t)size_bytes}}, host, st));
+    buffer **b = &w->tensor->buffer;
+    if (!l)
+        return buffer_new(b, host, size_bytes, st);
+    TD_TRY(lessee_allocate(b, l, size_bytes, st));
+    return lessee_pin_loosely(&w->pin, l, *b, st);
+}
+
+td_code window_new_draft(window **out, size_t size_bytes, device *host, lessee *l, td_status *st) {
+    window *w;
+    TD_TRY(window_new(&w, OBJECT_DRAFT, st));
+    return finish(out, w, allocate(w, size_bytes, host, l, st));
+}
+
+td_code window_new_view(window **out, tensor *t, lessee *l, td_status *st) {
+    window *w;
+    TD_TRY(window_new(&w, OBJECT_VIEW, st));
+    w->tensor = tensor_ref(t);
+    return finish(out, w, lessee_pin(&w->pin, l, t->buffer, st));
+}

@@ -1,0 +1,33 @@
+/* A client's way into a tensor's memory: a draft that it is filling, or a view that it is reading. */
+#ifndef DAEMON_OBJECTS_MAPPED_RANGE_H
+#define DAEMON_OBJECTS_MAPPED_RANGE_H
+
+#include "daemon/base/table.h"
+#include "daemon/device/host/host.h"
+#include "daemon/objects/tensor.h"
+
+typedef struct {
+    object object;
+    tensor *tensor; /* A draft's is its own, and gets its dtype and shape from the literal that names the draft. */
+    pin *pin;       /* A draft's is loose while its connection lasts, or the draft could not be forwarded. */
+    size_t promised_bytes; /* To the rest of the sum that a draft will begin. */
+    bool is_written;       /* A literal has named the draft, so its client and any forked child are done with it. */
+    struct {
+        uint64_t token; /* Not 0 while the draft may still be taken back. */
+        list link;
+        table *handles; /* Its client's. */
+    } grant;
+} window;
+
+static inline window *window_of(const object *o) { return container_of(o, window, object); }
+
+/* The draft is in the lessee's own segments, if there is one. The caller lists its buffer as fresh. */
+td_code window_new_draft(window **out, size_t size_bytes, device *host, lessee *l, td_status *st);
+td_code window_new_view(window **out, tensor *t, lessee *l, td_status *st);
+
+/* Writes the token at the start of a draft that has its pages, and adds the draft to the list until it ends. */
+void window_grant(window *w, uint64_t token, list *grants, table *handles);
+/* Whether this has removed the token before the client did. If so, the client will never write the draft. */
+bool window_take_back(window *w);
+
+#endif

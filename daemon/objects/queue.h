@@ -1,0 +1,56 @@
+/* A bounded first-in, first-out queue of tensors and bundles. It changes only through registry_commit.
+ *
+ * An item that is taken provisionally may come back, to its old place. A consumer that had meanwhile taken a later one
+ * would see the two out of order. So consumers take turns: while one has unacknowledged items, the others wait, though
+ * only for QUEUE_PATIENCE_MS, since it may have been stopped. */
+#ifndef DAEMON_OBJECTS_QUEUE_H
+#define DAEMON_OBJECTS_QUEUE_H
+
+#include "daemon/base/countdown.h"
+#include "daemon/base/line.h"
+#include "daemon/objects/object.h"
+
+enum { QUEUE_PATIENCE_MS = 500 };
+
+typedef struct {
+    list link;
+    object *value;
+    uint64_t number;
+    uint64_t turn; /* In which it was taken. */
+    journal_key saved;
+} queue_item;
+
+typedef struct {
+    object object;
+    int64_t capacity, length; /* An item that comes back can take the length past the capacity. */
+    bool closed;
+    list items, taken;
+    list *returned; /* The item that came back last, until any is taken or dropped. */
+    uint64_t n_put;
+    waiting_line getters, putters;
+
+    uint64_t turn, consumer;
+    size_t n_in_turn; /* Unacknowledged items of this turn. */
+    countdown *patience;
+    uint64_t census; /* The last one that walked it. */
+} queue;
+
+static inline queue *queue_of(const object *o) { return container_of(o, queue, object); }
+static inline queue_item *queue_first(const queue *q) { return container_of(q->items.next, queue_item, link); }
+/* Whether it is closed, and no item is left or can come back. */
+static inline bool queue_is_drained(const queue *q) { return q->closed && q->length == 0 && list_is_empty(&q->taken); }
+
+td_code queue_new(queue **out, int64_t capacity, td_status *st);
+/* Whether a consumer must wait among the getters for another's turn to end. */
+bool queue_awaits_turn(queue *q, uint64_t consumer, uv_loop_t *loop);
+
+/* Drops the oldest items to keep within the capacity, and says how many. */
+td_code queue_put(queue *q, object *value, uint64_t *n_dropped, td_status *st);
+/* Takes the first item: for good if the consumer is 0, and otherwise until it is settled. */
+void queue_take(queue *q, uint64_t consumer);
+void queue_settle(queue *q, queue_item *item, bool keep);
+void queue_close(queue *q);
+/* Also for recovery: adds an item after the others, whatever the capacity. */
+td_code queue_append(queue *q, object *value, uint64_t number, journal_key saved, td_status *st);
+
+#endif

@@ -1,0 +1,194 @@
+#include "daemon/session/call.h"
+
+#include <inttypes.h>
+
+const argument *call_argument(const call *c, const char *name) {
+    const size_t i = op_find_parameter(c->op, text_of(name));
+    return i < c->op->n_parameters ? &c->arguments[i] : NULL;
+}
+
+static const Tensord__Argument *wire_of(const call *c, const char *name) {
+    const argument *a = call_argument(c, name);
+    return a ? a->wire : NULL;
+}
+
+bool call_has(const call *c, const char *name) { return wire_of(c, name) != NULL; }
+
+int64_t call_int(const call *c, const char *name, int64_t otherwise) {
+    const Tensord__Argument *wire = wire_of(c, name);
+    return wire ? wire->integer : otherwise;
+}
+
+td_code call_int_within(int64_t *out, const call *c, const char *name, int64_t least, int64_t most, int64_t otherwise,
+                        td_status *st) {
+    const int64_t value = call_int(c, name, otherwise);
+    if (call_has(c, name) && (value < least || value > most))
+        return most == INT64_MAX
+                   ? td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %" PRId64 " or more, got %" PRId64, name,
+                             least, value)
+                   : td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be from %" PRId64 " to %" PRId64 ", got %" PRId64,
+                             name, least, most, value);
+    *out = value;
+    return TD_OK;
+}
+
+static text text_from(ProtobufCBinaryData data) {
+    return data.len ? (text){(const char *)data.data, data.len} : text_of("");
+}
+
+td_code call_texts(texts *out, call *c, const char *name, td_status *st) {
+    const Tensord__Request *r = c->request;
+    text *values = call_alloc(c, call_has(c, name) ? r->n_arguments : 0, text);
+    if (!values)
+        return td_fail_memory(st, name);
+    size_t n = 0;
+    for (size_t i = 0; i < r->n_arguments; i++)
+        if (text_equal(text_from(r->arguments[i]->name), text_of(name)))
+            values[n++] = text_from(r->arguments[i]->text);
+    *out = (texts){values, n};
+    return TD_OK;
+}
+
+text call_text(const call *c, const char *name) {
+    const Tensord__Argument *wire = wire_of(c, name);
+    return wire ? text_from(wire->text) : text_of("");
+}
+
+td_shape call_shape(const call *c, const char *name) {
+    const Tensord__Argument *wire = wire_of(c, name);
+    td_shape shape = {.rank = TD_UNKNOWN_SIZE};
+    if (wire)
+        td_shape_init(&shape, wire->integers->values, wire->integers->n_values, NULL); /* Checked on arrival. */
+    return shape;
+}
+
+const input *call_target(const call *c) {
+    for (const input *in = c->inputs; in < c->inputs + c->n_inputs; in++) {
+        const Tensord__Type type = in->parameter->type;
+        if (type == TENSORD__TYPE__TYPE_ARRAY || type == TENSORD__TYPE__TYPE_QUEUE ||
+            (type == TENSORD__TYPE__TYPE_OBJECT && c->op->flags & OP_READS))
+            return in;
+    }
+    return NULL;
+}
+
+bool input_can_forward(const input *in) {
+    return (in->handle ? in->moved && handle_is_unshared(in->handle) : true) && tensor_can_forward(input_tensor(in));
+}
+
+td_code call_tensors(const argument **out, const call *c, const char *name, size_t least, bool one_shape,
+                     td_status *st) {
+    const argument *a = call_argument(c, name);
+    if (a->n_inputs < least)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %zu or more tensors, got %zu", name, least,
+                       a->n_inputs);
+    for (size_t i = 1; i < a->n_inputs; i++) {
+        const tensor *first = input_tensor(a->inputs), *t = input_tensor(&a->inputs[i]);
+        if (t->dtype != first->dtype)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected %s[%zu] to be %s like %s[0], got %s", name, i,
+                           td_dtype_name(first->dtype), name, td_dtype_name(t->dtype));
+        if (one_shape && !td_shape_equal(&t->shape, &first->shape))
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected %s[%zu] to have shape %s like %s[0], got %s", name, i,
+                           TD_SHAPE_TEXT(&first->shape), name, TD_SHAPE_TEXT(&t->shape));
+    }
+    *out = a;
+    return TD_OK;
+}
+
+/* ---- Indices ---- */
+
+static td_code check_index_shape(const char *name, const td_shape *shape, unsigned accepted, td_status *st) {
+    const bool rank_fits = accepted & INDICES_ANY_RANK || (shape->rank == 0 && accepted & INDICES_SCALAR) ||
+                           (shape->rank == 1 && accepted & INDICES_VECTOR);
+    if (!rank_fits || (accepted & INDICES_SINGLE && td_shape_count(shape) != 1))
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be a %s, got shape %s", name,
+                       accepted & INDICES_SINGLE ? "scalar" : "vector", TD_SHAPE_TEXT(shape));
+    if (td_shape_count(shape) > ARRAY_MAX_SLOTS)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be at most %d integers, got %" PRId64, name,
+                       ARRAY_MAX_SLOTS, td_shape_count(shape));
+    return TD_OK;
+}
+
+static bool is_signed(td_dtype dtype) {
+    return dtype == TD_INT8 || dtype == TD_INT16 || dtype == TD_INT32 || dtype == TD_INT64;
+}
+
+static td_code check_index_dtype(const input *in, unsigned accepted, td_status *st) {
+    const td_dtype dtype = input_tensor(in)->dtype;
+    const bool is_unsigned = dtype == TD_UINT8 || dtype == TD_UINT16 || dtype == TD_UINT32 || dtype == TD_UINT64;
+    const unsigned flag = dtype == TD_INT8    ? INDICES_INT8
+                          : dtype == TD_INT16 ? INDICES_INT16
+                          : dtype == TD_INT32 ? INDICES_INT32
+                          : dtype == TD_INT64 ? INDICES_INT64
+                                              : 0;
+    if (in->literal ? is_signed(dtype) || is_unsigned : (accepted & flag) != 0)
+        return TD_OK;
+    const char *expected = in->literal                   ? "integers"
+                           : !(accepted & INDICES_INT64) ? "int32"
+                           : !(accepted & INDICES_INT32) ? "int64"
+                                                         : "int32 or int64";
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %s, got %s", in->parameter->name.bytes, expected,
+                   td_dtype_name(dtype));
+}
+
+/* A copy of variable length for each index would be slow, on the loop's thread. */
+static uint64_t load_integer(const void *at, size_t width) {
+    return width == 8   ? *(const uint64_t *)at
+           : width == 4 ? *(const uint32_t *)at
+           : width == 2 ? *(const uint16_t *)at
+                        : *(const uint8_t *)at;
+}
+
+/* Each element is read once, since a client can still write to a draft. */
+static td_code read_indices(const int64_t **out, call *c, const input *in, td_status *st) {
+    const tensor *t = input_tensor(in);
+    const size_t n = (size_t)td_shape_count(&t->shape), width = td_dtype_size(t->dtype);
+    int64_t *values = call_alloc(c, n, int64_t);
+    if (!values)
+        return td_fail_memory(st, "indices");
+    const char *elements = n ? tensor_elements(t) : NULL;
+    const uint64_t sign = is_signed(t->dtype) ? UINT64_C(1) << (8 * width - 1) : 0;
+    for (size_t i = 0; i < n; i++) {
+        const uint64_t bits = load_integer(elements + i * width, width);
+        if (!sign && bits > INT64_MAX)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be under 2^63, got %" PRIu64,
+                           in->parameter->name.bytes, bits);
+        values[i] = (int64_t)((bits ^ sign) - sign);
+    }
+    *out = values;
+    return TD_OK;
+}
+
+td_code call_indices(indices *out, call *c, const char *name, unsigned accepted, td_status *st) {
+    argument *a = &c->arguments[op_find_parameter(c->op, text_of(name))];
+    if (!a->inputs) {
+        const bool is_list = a->wire->value_case == TENSORD__ARGUMENT__VALUE_INTEGERS;
+        const size_t n = is_list ? a->wire->integers->n_values : 1;
+        TD_TRY(check_index_shape(name, &(td_shape){is_list, {(int64_t)n}}, accepted, st));
+        *out = (indices){is_list ? a->wire->integers->values : &a->wire->integer, n, TD_DTYPE_NONE};
+        return TD_OK;
+    }
+    const tensor *t = input_tensor(a->inputs);
+    TD_TRY(check_index_dtype(a->inputs, accepted, st));
+    TD_TRY(check_index_shape(name, &t->shape, accepted, st));
+    if (!a->indices)
+        TD_TRY(read_indices(&a->indices, c, a->inputs, st));
+    *out = (indices){a->indices, (size_t)td_shape_count(&t->shape), a->inputs->literal ? TD_DTYPE_NONE : t->dtype};
+    return TD_OK;
+}
+
+td_code call_index(int64_t *out, call *c, const char *name, unsigned accepted, td_status *st) {
+    indices one;
+    TD_TRY(call_indices(&one, c, name, accepted | INDICES_SCALAR | INDICES_SINGLE, st));
+    *out = one.values[0];
+    return TD_OK;
+}
+
+td_code axis_resolve(int *out, int64_t axis, int rank, td_status *st) {
+    if (rank == 0)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a tensor with an axis %" PRId64 ", got a scalar", axis);
+    if (axis < -rank || axis >= rank)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected an axis from %d to %d, got %" PRId64, -rank, rank - 1, axis);
+    *out = (int)(axis < 0 ? axis + rank : axis);
+    return TD_OK;
+}

@@ -1,0 +1,284 @@
+#include "daemon/plan/plan.h"
+
+#include "daemon/base/ledger.h"
+
+#include <assert.h>
+#include <string.h>
+
+static td_code fail_memory(td_status *st) { return td_fail_memory(st, "an op's plan"); }
+
+static void work_ended(mail *m) {
+    plan *p = container_of(m, plan, work.done);
+    p->on_done(p);
+}
+
+void plan_init(plan *p, td_arena *arena, device *host, void (*on_done)(plan *p)) {
+    memset(p, 0, offsetof(plan, work));
+    p->arena = arena;
+    p->host = p->device = host;
+    p->on_done = on_done;
+}
+
+void plan_deinit(plan *p) {
+    object **kept = p->kept.items;
+    for (size_t i = 0; i < p->kept.n; i++)
+        object_unref(kept[i]);
+}
+
+void *plan_append(plan *p, plan_list *to, size_t item_bytes) {
+    if (to->n == to->capacity) {
+        const size_t capacity = 2 * to->capacity + 2;
+        void *items = td_arena_alloc(p->arena, capacity, item_bytes);
+        if (!items)
+            return NULL;
+        if (to->n)
+            memcpy(items, to->items, to->n * item_bytes);
+        *to = (plan_list){items, to->n, capacity};
+    }
+    return (char *)to->items + to->n++ * item_bytes;
+}
+
+static td_code append(plan *p, plan_list *to, const void *item, size_t item_bytes, td_status *st) {
+    void *room = plan_append(p, to, item_bytes);
+    if (!room)
+        return fail_memory(st);
+    memcpy(room, item, item_bytes);
+    return TD_OK;
+}
+
+td_code plan_keep(plan *p, object *o, td_status *st) {
+    td_code code = o->kind == OBJECT_VIEW ? TD_OK : ledger_check(0, st);
+    if (code == TD_OK)
+        code = append(p, &p->kept, &o, sizeof o, st);
+    if (code != TD_OK)
+        object_unref(o);
+    return code;
+}
+
+static void use_gpu(plan *p, device *gpu) {
+    assert(!p->round.gpu || p->round.gpu == gpu);
+    p->round.gpu = gpu;
+}
+
+td_code plan_fresh(plan *p, buffer *b, td_status *st) {
+    if (b->device != p->host)
+        use_gpu(p, b->device);
+    return append(p, b->device == p->host ? &p->round.host_fresh : &p->round.gpu_fresh, &b, sizeof b, st);
+}
+
+td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st) {
+    const td_code code = buffer_new(out, d, size_bytes, st);
+    if (code == TD_RESOURCE_EXHAUSTED)
+        p->full = d;
+    return code == TD_OK ? plan_fresh(p, *out, st) : code;
+}
+
+/* ---- Tensors ---- */
+
+static td_code allocate(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, device *d, td_status *st) {
+    tensor *t;
+    TD_TRY(tensor_new(&t, dtype, shape, d, st));
+    TD_TRY(plan_keep(p, &t->object, st));
+    if (t->size_bytes)
+        TD_TRY(plan_buffer(&t->buffer, p, d, t->size_bytes, st));
+    *out = t;
+    return TD_OK;
+}
+
+td_code plan_tensor(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, td_status *st) {
+    TD_TRY(allocate(out, p, dtype, shape, p->device, st));
+    return dtype == TD_STRING && (*out)->buffer ? append(p, &p->loose_strings, out, sizeof *out, st) : TD_OK;
+}
+
+td_code plan_zeros(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, td_status *st) {
+    TD_TRY(plan_tensor(out, p, dtype, shape, st));
+    job_axis all = {td_shape_count(shape), 1, 1};
+    return plan_copy(p, dtype, plan_operand(*out, 0), plan_operand(NULL, 0), &all, 1, st);
+}
+
+td_code plan_view(tensor **out, plan *p, const tensor *of, int64_t first, const td_shape *shape, td_status *st) {
+    TD_TRY(tensor_new_view(out, of, first, shape, st));
+    return plan_keep(p, &(*out)->object, st);
+}
+
+typedef struct {
+    const tensor *tensor;
+    const void *bytes;
+    size_t n_bytes;
+} pattern;
+
+static td_code write_pattern(void *context, td_status *st) {
+    (void)st;
+    const pattern *c = context;
+    for (size_t at = 0; at < c->tensor->size_bytes; at += c->n_bytes)
+        memcpy((char *)tensor_elements(c->tensor) + at, c->bytes, c->n_bytes);
+    return TD_OK;
+}
+
+/* Has the host write the bytes over and over, until the tensor is full. */
+static td_code plan_pattern(plan *p, const tensor *t, const void *bytes, size_t n_bytes, td_status *st) {
+    if (!t->buffer)
+        return TD_OK;
+    pattern *c = td_arena_alloc(p->arena, 1, sizeof *c);
+    if (!c)
+        return fail_memory(st);
+    *c = (pattern){t, bytes, n_bytes};
+    return plan_chore(p, (host_routine){write_pattern, c, t->size_bytes}, st);
+}
+
+td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, const void *bytes, td_status *st) {
+    TD_TRY(allocate(out, p, dtype, shape, p->host, st));
+    return plan_pattern(p, *out, bytes, (*out)->size_bytes, st);
+}
+
+td_code plan_filled(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, uint64_t bits, td_status *st) {
+    uint64_t *element = td_arena_alloc(p->arena, 1, sizeof *element);
+    if (!element)
+        return fail_memory(st);
+    *element = bits;
+    TD_TRY(allocate(out, p, dtype, shape, p->host, st));
+    TD_TRY(plan_pattern(p, *out, element, td_dtype_size(dtype), st));
+    return p->device == p->host ? TD_OK : plan_transfer(out, p, *out, p->device, st);
+}
+
+static td_code add_transfer(plan *p, plan_list *to, const tensor *on_gpu, tensor_range range, void *host,
+                            td_status *st) {
+    use_gpu(p, on_gpu->device);
+    const device_transfer transfer = {on_gpu->buffer, range.offset_bytes, range.size_bytes, host};
+    return append(p, to, &transfer, sizeof transfer, st);
+}
+
+td_code plan_download(plan *p, void *to, const tensor *t, tensor_range range, td_status *st) {
+    return range.size_bytes ? add_transfer(p, &p->round.downloads, t, range, to, st) : TD_OK;
+}
+
+td_code plan_transfer(tensor **out, plan *p, const tensor *t, device *to, td_status *st) {
+    TD_TRY(allocate(out, p, t->dtype, &t->shape, to, st));
+    if (!t->buffer)
+        return TD_OK;
+    if (to == p->host)
+        return plan_download(p, tensor_elements(*out), t, tensor_wire_range(t), st);
+    return add_transfer(p, &p->round.uploads, *out, tensor_wire_range(*out), tensor_elements(t), st);
+}
+
+void plan_export(plan *p, device_export export) {
+    use_gpu(p, export.buffer->device);
+    p->round.export = export;
+}
+
+/* ---- Jobs ---- */
+
+job_operand plan_operand(const tensor *t, int64_t first) {
+    if (!t || !t->buffer)
+        return (job_operand){0};
+    return (job_operand){&t->buffer->memory, t->offset_bytes + (size_t)first * tensor_element_bytes(t->dtype)};
+}
+
+/* Devices treat pieces that share their axes as one batch. */
+static const job_axis *keep_axes(plan *p, const job_axis *axes, int n_axes) {
+    const size_t size_bytes = (size_t)n_axes * sizeof *axes;
+    const job_piece *last = p->round.pieces.n ? (job_piece *)p->round.pieces.items + p->round.pieces.n - 1 : NULL;
+    if (last && last->n_axes == n_axes && memcmp(last->axes, axes, size_bytes) == 0)
+        return last->axes;
+    job_axis *copy = td_arena_alloc(p->arena, 1, size_bytes);
+    return copy ? memcpy(copy, axes, size_bytes) : NULL;
+}
+
+td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes,
+                  td_status *st) {
+    for (int i = 0; i < n_axes; i++)
+        if (axes[i].size == 0)
+            return TD_OK;
+    /* The job comes first, and gets its pieces when the round runs. */
+    if (p->round.pieces.n == 0) {
+        assert(p->round.jobs.n == 0);
+        TD_TRY(plan_job(p, &(job){.kind = JOB_COPY, .copy.element_bytes = tensor_element_bytes(dtype)}, st));
+    }
+    n_axes = job_merge_axes(axes, n_axes);
+    const job_piece piece = {dst, src, keep_axes(p, axes, n_axes), n_axes};
+    return piece.axes ? append(p, &p->round.pieces, &piece, sizeof piece, st) : fail_memory(st);
+}
+
+td_code plan_job(plan *p, const job *j, td_status *st) {
+    if (p->device != p->host)
+        use_gpu(p, p->device);
+    return append(p, &p->round.jobs, j, sizeof *j, st);
+}
+
+td_code plan_chore(plan *p, host_routine chore, td_status *st) {
+    p->round.chore_bytes += chore.cost_bytes;
+    return append(p, &p->round.chores, &chore, sizeof chore, st);
+}
+
+/* ---- Running ---- */
+
+static td_code run_chores(void *context, td_status *st) {
+    const plan_list *chores = context;
+    for (const host_routine *chore = chores->items; chore < (host_routine *)chores->items + chores->n; chore++)
+        TD_TRY(chore->run(chore->context, st));
+    return TD_OK;
+}
+
+/* The status is left as it is, since it is long and the device sets it. */
+static device_work *start_work(plan *p, const plan_list *fresh, const device *d) {
+    device_work *work = &p->work;
+    memset(work, 0, offsetof(device_work, status));
+    work->done.deliver = work_ended;
+    work->fresh = fresh->items;
+    work->n_fresh = fresh->n;
+    if (d == p->device && p->round.jobs.n) {
+        job *jobs = p->round.jobs.items;
+        if (p->round.pieces.n) {
+            jobs->copy.pieces = p->round.pieces.items;
+            jobs->copy.n_pieces = p->round.pieces.n;
+        }
+        work->jobs = jobs;
+        work->n_jobs = p->round.jobs.n;
+    }
+    return work;
+}
+
+static bool submit_to_host(plan *p) {
+    struct plan_round *round = &p->round;
+    device_work *work = start_work(p, &round->host_fresh, p->host);
+    if (work->n_fresh + work->n_jobs + round->chores.n == 0)
+        return true;
+    const host_routine chores = {round->chores.n ? run_chores : NULL, &round->chores, round->chore_bytes};
+    return host_submit_routine(p->host, work, &chores);
+}
+
+static bool submit_to_gpu(plan *p) {
+    const struct plan_round *round = &p->round;
+    if (!round->gpu)
+        return true;
+    device_work *work = start_work(p, &round->gpu_fresh, round->gpu);
+    work->uploads = round->uploads.items;
+    work->n_uploads = round->uploads.n;
+    work->downloads = round->downloads.items;
+    work->n_downloads = round->downloads.n;
+    work->export = round->export.buffer ? &round->export : NULL;
+    return device_submit(round->gpu, work);
+}
+
+bool plan_run(plan *p, td_status *st) {
+    if (p->round.next == PLAN_ON_HOST) {
+        p->work.status.code = TD_OK;
+        p->round.next = PLAN_ON_GPU;
+        if (!submit_to_host(p))
+            return false;
+    }
+    if (p->round.next == PLAN_ON_GPU && p->work.status.code == TD_OK) {
+        p->round.next = PLAN_ENDED;
+        if (!submit_to_gpu(p))
+            return false;
+    }
+    if (p->work.status.code == TD_OK)
+        st->code = TD_OK;
+    else
+        *st = p->work.status;
+    /* Only a GPU's own thread learns that its memory is too scattered, or that the driver has no more. */
+    if (st->code == TD_RESOURCE_EXHAUSTED && p->round.next == PLAN_ENDED && p->round.gpu_fresh.n)
+        p->full = p->round.gpu;
+    p->round = (struct plan_round){0};
+    return true;
+}

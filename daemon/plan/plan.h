@@ -1,0 +1,77 @@
+/* The work that a request asks of the devices. The host's part runs first, and then that of at most one GPU. A plan
+ * keeps the objects it has made until the request ends, so an op that fails has nothing to undo. */
+#ifndef DAEMON_PLAN_PLAN_H
+#define DAEMON_PLAN_PLAN_H
+
+#include "daemon/device/host/host.h"
+#include "daemon/objects/tensor.h"
+#include "proto/arena.h"
+
+/* Grows in the plan's arena. */
+typedef struct {
+    void *items;
+    size_t n, capacity;
+} plan_list;
+
+typedef struct plan {
+    td_arena *arena;
+    device *host;
+    device *device; /* Where new tensors go and jobs run. */
+    device *full;   /* The one that has just refused a buffer, or NULL. */
+    void (*on_done)(struct plan *p);
+    plan_list kept;          /* object * */
+    plan_list loose_strings; /* tensor *: new, with cells that point into other tensors. */
+
+    struct plan_round {
+        plan_list host_fresh, gpu_fresh; /* buffer * */
+        plan_list pieces, jobs, uploads, downloads, chores;
+        device_export export; /* If it has a buffer. */
+        device *gpu;
+        size_t chore_bytes;
+        enum { PLAN_ON_HOST, PLAN_ON_GPU, PLAN_ENDED } next;
+    } round;
+    device_work work;
+} plan;
+
+void plan_init(plan *p, td_arena *arena, device *host, void (*on_done)(plan *p));
+void plan_deinit(plan *p);
+/* Runs all that has been planned since the last run. False if some goes on in the background: call it again after
+ * on_done. Otherwise *st has the outcome, and planning may start again. */
+bool plan_run(plan *p, td_status *st);
+static inline bool plan_is_empty(const plan *p) {
+    return !p->round.gpu && p->round.host_fresh.n + p->round.jobs.n + p->round.chores.n == 0;
+}
+
+/* Room for one more item, or NULL. */
+void *plan_append(plan *p, plan_list *to, size_t item_bytes);
+/* Takes the caller's reference, even if it fails. Every new object comes here, so this is where a full ledger refuses
+ * them, except for views, which reading takes. */
+td_code plan_keep(plan *p, object *o, td_status *st);
+td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st);
+/* For a buffer that has just been allocated in some other way. */
+td_code plan_fresh(plan *p, buffer *b, td_status *st);
+
+/* The tensors that these return are the plan's. */
+td_code plan_tensor(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, td_status *st);
+td_code plan_zeros(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, td_status *st);
+td_code plan_view(tensor **out, plan *p, const tensor *of, int64_t first, const td_shape *shape, td_status *st);
+/* A host tensor with these bytes, which last as long as the plan does. Not for strings. */
+td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, const void *bytes, td_status *st);
+/* Every element has these bits. For a dtype of at most 8 bytes, other than strings. */
+td_code plan_filled(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, uint64_t bits, td_status *st);
+/* A copy of a GPU's tensor on the host, or of the host's on a GPU. */
+td_code plan_transfer(tensor **out, plan *p, const tensor *t, device *to, td_status *st);
+td_code plan_download(plan *p, void *to, const tensor *t, tensor_range range, td_status *st);
+/* For a GPU's buffer. One in a round. */
+void plan_export(plan *p, device_export export);
+
+/* Element `first` of a tensor. NULL and blank tensors read as zeros. */
+job_operand plan_operand(const tensor *t, int64_t first);
+/* Adds a piece to the round's one copy job, which runs before its other jobs. The axes may be empty or unmerged, and
+ * are overwritten; there is room for at least one. */
+td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes, td_status *st);
+td_code plan_job(plan *p, const job *j, td_status *st);
+/* Code for the host to run after the round's jobs. */
+td_code plan_chore(plan *p, host_routine chore, td_status *st);
+
+#endif

@@ -1,0 +1,28 @@
+#include "daemon/session/access.h"
+
+static td_code deny(const call *c, td_status *st) {
+    return td_fail(st, TD_PERMISSION_DENIED, "user %u may only read (--read-only-users, --read-only-groups)",
+                   c->session->peer.uid);
+}
+
+/* A read-only connection cannot name what it makes. */
+static bool is_own(const call *c, const object *target) {
+    return target && target->maker == c->session->lasting.family;
+}
+
+td_code access_check_op(const call *c, td_status *st) {
+    if (!c->session->peer.read_only || !(c->op->flags & OP_MUTATES) || c->op->flags & OP_OPENS)
+        return TD_OK;
+    const input *target = call_target(c);
+    if (target && (is_own(c, target->object) || (target->object->kind == OBJECT_ARRAY && c->op->flags & OP_READS)))
+        return TD_OK;
+    return deny(c, st);
+}
+
+td_code access_check_record(call *c, td_status *st) {
+    if (!c->session->peer.read_only || !(c->op->flags & OP_MUTATES) || is_own(c, c->record.target))
+        return TD_OK;
+    if (c->record.kind == RECORD_READ)
+        c->record = (record){.kind = RECORD_NONE};
+    return c->record.kind == RECORD_NONE ? TD_OK : deny(c, st);
+}

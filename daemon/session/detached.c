@@ -1,0 +1,87 @@
+#include "daemon/session/detached.h"
+
+#include "daemon/base/ledger.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+absentee *absentees_find(const absentees *all, uint64_t session) {
+    table_entry *entry = table_find(&all->by_session, &session, sizeof session);
+    return entry ? container_of(entry, absentee, entry) : NULL;
+}
+
+bool absentees_include(const absentees *all, pid_t pid) {
+    table_for_each(entry, &all->by_session) {
+        if (container_of(entry, absentee, entry)->client.pid == pid)
+            return true;
+    }
+    return false;
+}
+
+td_code absentees_handles_of(table **out, void *context, const saved_client *of, td_status *st) {
+    absentees *all = context;
+    absentee *a = absentees_find(all, of->session);
+    if (!a) {
+        if (!(a = table_add_new(&all->by_session, sizeof *a, &of->session, sizeof of->session)))
+            return td_fail_memory(st, "an earlier daemon's client");
+        *a = (absentee){a->entry, all, *of, .pidfd = -1};
+    }
+    *out = &a->handles;
+    return TD_OK;
+}
+
+static void free_absentee(uv_handle_t *poll) { ledger_free(container_of((uv_poll_t *)poll, absentee, poll)); }
+
+void absentee_end(absentee *a) {
+    table_for_each(entry, &a->handles) {
+        handle_unlist(&a->handles, container_of(entry, handle, entry));
+    }
+    table_remove(&a->owner->by_session, &a->entry);
+    countdown_free(a->patience);
+    if (a->pidfd < 0) {
+        ledger_free(a);
+        return;
+    }
+    uv_close((uv_handle_t *)&a->poll, free_absentee);
+    close(a->pidfd);
+}
+
+static void on_patience_ended(void *a) { absentee_end(a); }
+
+static void on_exit_seen(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    absentee_end(container_of(poll, absentee, poll));
+}
+
+/* False if it has gone. */
+static bool watch(absentee *a) {
+    const int pidfd = (int)syscall(SYS_pidfd_open, a->client.pid, 0);
+    const bool has_ended = pidfd < 0 ? errno == ESRCH : poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, 0) == 1;
+    if (pidfd >= 0 && !has_ended && uv_poll_init(a->owner->loop, &a->poll, pidfd) == 0) {
+        a->pidfd = pidfd;
+        uv_poll_start(&a->poll, UV_READABLE, on_exit_seen);
+        return true;
+    }
+    if (pidfd >= 0)
+        close(pidfd);
+    if (!has_ended) /* Without a timer its handles stay until it comes back, which is better than losing them. */
+        (void)countdown_new(&a->patience, a->owner->loop, a->owner->patience_ms, on_patience_ended, a, NULL);
+    return !has_ended;
+}
+
+void absentees_watch(absentees *all) {
+    table_for_each(entry, &all->by_session) {
+        if (!watch(container_of(entry, absentee, entry)))
+            absentee_end(container_of(entry, absentee, entry));
+    }
+}
+
+void absentees_close(absentees *all) {
+    table_for_each(entry, &all->by_session) {
+        absentee_end(container_of(entry, absentee, entry));
+    }
+}

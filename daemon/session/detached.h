@@ -1,0 +1,35 @@
+/* Clients of an earlier daemon that have not come back yet. Each keeps the handles that the journal had for it, until
+ * it resumes them, gives them up, or its process ends. */
+#ifndef DAEMON_SESSION_DETACHED_H
+#define DAEMON_SESSION_DETACHED_H
+
+#include "daemon/registry/saved.h"
+
+typedef struct {
+    table by_session;
+    uv_loop_t *loop;
+    uint64_t patience_ms; /* For a client whose process cannot be watched. */
+} absentees;
+
+typedef struct {
+    table_entry entry;
+    absentees *owner;
+    saved_client client;
+    table handles;      /* One with no object stands for nothing. */
+    uint64_t successor; /* The id of the connection that has begun to resume it, and that it ends with. Or 0. */
+    int pidfd;          /* -1 if it has a countdown instead, or is not yet watched. */
+    uv_poll_t poll;
+    countdown *patience;
+} absentee;
+
+/* Its context is the absentees. */
+recovery_handles_fn absentees_handles_of;
+/* After the recovery. Those whose process has ended go at once. */
+void absentees_watch(absentees *all);
+absentee *absentees_find(const absentees *all, uint64_t session);
+bool absentees_include(const absentees *all, pid_t pid);
+void absentee_end(absentee *a);
+/* The loop must run again. */
+void absentees_close(absentees *all);
+
+#endif

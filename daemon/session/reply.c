@@ -1,0 +1,237 @@
+#include "daemon/session/reply.h"
+
+#include "daemon/objects/bundle.h"
+#include "daemon/objects/mapped_range.h"
+#include "daemon/objects/usage.h"
+#include "daemon/session/offer.h"
+#include "proto/protocol.h"
+
+/* This many values or names fit in a frame beside the most data that a reply carries. */
+enum { BATCH = 64 };
+
+typedef struct {
+    Tensord__Value value;
+    Tensord__Location location;
+    Tensord__Entry entry;
+    Tensord__Pair pair;
+    int64_t length;
+} description;
+
+static void describe_tensor(Tensord__Value *v, tensor *t) {
+    v->dtype = t->dtype;
+    v->n_shape = (size_t)t->shape.rank;
+    v->shape = t->shape.dims;
+    v->size_bytes = tensor_wire_range(t).size_bytes;
+}
+
+static void describe_length(description *d, int64_t length) {
+    d->length = length;
+    d->value.n_shape = 1;
+    d->value.shape = &d->length;
+}
+
+static void locate(description *d, const tensor *t) {
+    const host_location at = host_locate(t->buffer);
+    d->location = (Tensord__Location)TENSORD__LOCATION__INIT;
+    d->location.segment = at.segment;
+    d->location.offset = at.offset_bytes + tensor_wire_range(t).offset_bytes;
+    d->location.fresh = at.fresh;
+    d->value.content_case = TENSORD__VALUE__CONTENT_LOCATION;
+    d->value.location = &d->location;
+}
+
+static Tensord__Value *describe(description *d, const call *c, object *o, uint64_t version) {
+    Tensord__Value *v = &d->value;
+    tensord__value__init(v);
+    v->version = version;
+    device *on = NULL;
+    switch (o->kind) {
+    case OBJECT_TENSOR:
+        v->kind = TENSORD__KIND__KIND_TENSOR;
+        describe_tensor(v, tensor_of(o));
+        on = tensor_of(o)->device;
+        v->large = tensor_of(o)->buffer && tensor_of(o)->buffer->memory.size > c->service->config->inline_bytes;
+        break;
+    case OBJECT_ARRAY:
+        v->kind = TENSORD__KIND__KIND_ARRAY;
+        v->dtype = array_of(o)->options.dtype;
+        describe_length(d, array_of(o)->size);
+        on = array_of(o)->device;
+        break;
+    case OBJECT_BUNDLE:
+        v->kind = TENSORD__KIND__KIND_BUNDLE;
+        v->size_bytes = bundle_of(o)->size_bytes;
+        describe_length(d, (int64_t)table_count(&bundle_of(o)->items));
+        break;
+    case OBJECT_QUEUE:
+        v->kind = TENSORD__KIND__KIND_QUEUE;
+        describe_length(d, queue_of(o)->length);
+        break;
+    case OBJECT_DRAFT:
+    case OBJECT_VIEW:
+        v->kind = o->kind == OBJECT_VIEW ? TENSORD__KIND__KIND_VIEW : TENSORD__KIND__KIND_DRAFT;
+        describe_tensor(v, window_of(o)->tensor);
+        on = window_of(o)->tensor->device;
+        if (c->session->lessee && on == c->plan.host)
+            locate(d, window_of(o)->tensor);
+        break;
+    case OBJECT_FAILURE:
+        break;
+    }
+    if (on && on != c->plan.host)
+        v->device = on->name;
+    return v;
+}
+
+/* A reply, as far as it has been sent. */
+typedef struct {
+    const call *call;
+    size_t output, name, holder;
+    const table_entry *item, *pair; /* Of the output, if it is a bundle. */
+    size_t value_bytes;             /* Of that pair, sent already. */
+    size_t fetch_bytes;             /* Left for the whole reply. */
+    size_t data_bytes;              /* In this frame. */
+} cursor;
+
+static ProtobufCBinaryData data_of(text t) { return (ProtobufCBinaryData){t.length, (uint8_t *)t.bytes}; }
+
+static void add_data(Tensord__Value *v, cursor *at, const object *o) {
+    const call *c = at->call;
+    if (!c->request->fetch_bytes || o->kind != OBJECT_TENSOR || tensor_of(o)->device != c->plan.host ||
+        v->size_bytes > at->fetch_bytes)
+        return;
+    const tensor *t = tensor_of(o);
+    v->content_case = TENSORD__VALUE__CONTENT_DATA;
+    if (t->buffer)
+        v->data = data_of((text){(char *)t->buffer->memory.base + tensor_wire_range(t).offset_bytes, v->size_bytes});
+    at->fetch_bytes -= v->size_bytes;
+    at->data_bytes += v->size_bytes;
+}
+
+static Tensord__Value *next_output(description *d, cursor *at) {
+    const call *c = at->call;
+    object *o = c->outputs[at->output++];
+    Tensord__Value *v = describe(d, c, o, c->version);
+    if (c->has_piece) {
+        v->content_case = TENSORD__VALUE__CONTENT_DATA;
+        v->data = c->piece;
+    } else if (c->request->view && offer_view(c)) {
+        locate(d, tensor_of(o));
+    } else {
+        add_data(v, at, o);
+    }
+    return v;
+}
+
+/* What only a listing says. */
+static void describe_name(Tensord__Entry *out, const name_entry *e) {
+    const uint64_t now_ms = names_now_ms();
+    out->age_ms = now_ms > e->published_ms ? now_ms - e->published_ms : 0;
+    out->ttl_ms = e->expires_ms > now_ms ? e->expires_ms - now_ms : e->expires_ms > 0;
+    if (e->object->kind == OBJECT_ARRAY || e->object->kind == OBJECT_QUEUE) {
+        const census contents = census_start(NULL);
+        out->value->size_bytes = census_count(&contents, e->object);
+    }
+}
+
+static Tensord__Entry *next_entry(description *d, cursor *at) {
+    d->entry = (Tensord__Entry)TENSORD__ENTRY__INIT;
+    if (at->item) {
+        const bundle_entry *e = bundle_entry_of(at->item);
+        at->item = table_next(at->item);
+        d->entry.name = data_of(e->key);
+        d->entry.value = describe(d, at->call, &e->tensor->object, 0);
+        add_data(d->entry.value, at, &e->tensor->object);
+    } else {
+        const name_entry *e = at->call->entries[at->name++];
+        d->entry.name = data_of(name_as_listed(e));
+        d->entry.value = describe(d, at->call, e->object, e->version);
+        describe_name(&d->entry, e);
+    }
+    return &d->entry;
+}
+
+static bool has_entry(const cursor *at) { return at->item || at->name < at->call->n_entries; }
+
+/* A value is cut only if no frame could hold it. */
+static text next_piece(const cursor *at) {
+    const text value = bundle_entry_of(at->pair)->value;
+    const size_t left = value.length - at->value_bytes;
+    return (text){value.bytes + at->value_bytes, left < TD_MAX_PIECE_BYTES ? left : TD_MAX_PIECE_BYTES};
+}
+
+static bool pair_fits(const cursor *at) {
+    return at->pair && at->data_bytes + next_piece(at).length <= TD_MAX_PIECE_BYTES;
+}
+
+static Tensord__Pair *next_pair(description *d, cursor *at) {
+    const bundle_entry *e = bundle_entry_of(at->pair);
+    d->pair = (Tensord__Pair)TENSORD__PAIR__INIT;
+    d->pair.key = data_of(e->key);
+    d->pair.value = data_of(next_piece(at));
+    at->data_bytes += d->pair.value.len;
+    at->value_bytes += d->pair.value.len;
+    d->pair.rest_bytes = (uint32_t)(e->value.length - at->value_bytes);
+    if (!d->pair.rest_bytes) {
+        at->pair = table_next(at->pair);
+        at->value_bytes = 0;
+    }
+    return &d->pair;
+}
+
+static void send_failure(call *c) {
+    Tensord__Reply reply = TENSORD__REPLY__INIT;
+    reply.id = c->request->id;
+    reply.code = c->status.code;
+    reply.message = c->status.message;
+    c->session->link->send(c->session, &reply, -1);
+}
+
+bool reply_may_be_long(const call *c) {
+    enum { SHORT_ENTRIES = 512 }; /* Even with the longest names. */
+    if (c->n_outputs != 1 || c->outputs[0]->kind != OBJECT_BUNDLE)
+        return c->n_outputs + c->n_entries + c->reply.n_holders > SHORT_ENTRIES;
+    const bundle *b = bundle_of(c->outputs[0]);
+    return !c->omits_contents && (table_count(&b->items) > SHORT_ENTRIES || b->metadata_bytes > TD_MAX_PIECE_BYTES / 2);
+}
+
+void reply_send(call *c) {
+    if (c->session->closing)
+        return;
+    if (c->status.code != TD_OK) {
+        send_failure(c);
+        return;
+    }
+    description batch[BATCH];
+    Tensord__Value *outputs[BATCH];
+    Tensord__Entry *entries[BATCH];
+    Tensord__Pair *pairs[BATCH];
+    Tensord__Reply reply = c->reply;
+    reply.id = c->request->id;
+    reply.outputs = outputs;
+    reply.entries = entries;
+    reply.metadata = pairs;
+    reply.n_descriptors = c->descriptor >= 0;
+    cursor at = {c, .fetch_bytes =
+                        c->request->fetch_bytes < TD_MAX_PIECE_BYTES ? c->request->fetch_bytes : TD_MAX_PIECE_BYTES};
+    if (c->n_outputs == 1 && c->outputs[0]->kind == OBJECT_BUNDLE && !c->omits_contents) {
+        at.item = bundle_of(c->outputs[0])->items.first;
+        at.pair = bundle_of(c->outputs[0])->metadata.first;
+    }
+    do {
+        description *d = batch;
+        at.data_bytes = 0;
+        for (reply.n_outputs = 0; d < batch + BATCH && at.output < c->n_outputs; d++)
+            outputs[reply.n_outputs++] = next_output(d, &at);
+        for (reply.n_entries = 0; d < batch + BATCH && has_entry(&at); d++)
+            entries[reply.n_entries++] = next_entry(d, &at);
+        for (reply.n_metadata = 0; d < batch + BATCH && pair_fits(&at); d++)
+            pairs[reply.n_metadata++] = next_pair(d, &at);
+        reply.n_holders = c->reply.n_holders - at.holder < BATCH ? c->reply.n_holders - at.holder : BATCH;
+        reply.holders = reply.n_holders ? c->reply.holders + at.holder : NULL;
+        at.holder += reply.n_holders;
+        reply.more = at.output < c->n_outputs || has_entry(&at) || at.pair || at.holder < c->reply.n_holders;
+        c->session->link->send(c->session, &reply, c->descriptor);
+        c->descriptor = -1;
+    } while (reply.more);
+}

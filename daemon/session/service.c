@@ -1,0 +1,65 @@
+#include "daemon/session/service.h"
+
+#include "daemon/base/ledger.h"
+#include "daemon/base/store.h"
+#include "daemon/session/call.h"
+
+static td_code recover(service *s, td_status *st) {
+    TD_TRY(store_open(st));
+    if (!journal_is_paused())
+        return TD_OK;
+    TD_TRY(registry_recover(&s->registry, s->devices.host, absentees_handles_of, &s->absentees, st));
+    absentees_watch(&s->absentees);
+    trees_recover(&s->trees);
+    host_set_limit(s->devices.host, s->config->memory_bytes);
+    s->n_names_recovered = table_count(&s->registry.names.entries);
+    if (s->n_names_recovered)
+        log_info("recovered %zu name%s and %s of tensors", s->n_names_recovered, s->n_names_recovered == 1 ? "" : "s",
+                 TD_SIZE_TEXT(s->devices.host->in_use_bytes));
+    return TD_OK;
+}
+
+td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st) {
+    *s = (service){.config = c, .absentees = {.loop = loop, .patience_ms = c->transit_seconds * 1000}};
+    list_init(&s->sessions);
+    registry_init(&s->registry, loop);
+    s->trees.registry = &s->registry;
+    s->trees.loop = loop;
+    const int error = uv_random(NULL, NULL, &s->epoch, sizeof s->epoch, 0, NULL);
+    if (error)
+        return td_fail(st, TD_INTERNAL, "cannot get a random number: %s", uv_strerror(error));
+    s->last_session = s->epoch >> 2; /* So that no two daemons give a connection the same id. */
+    TD_TRY(devices_init(&s->devices, loop, c, st));
+    room_init(&s->room, loop);
+    compaction_init(&s->compaction);
+    grants_init(&s->grants, loop, s->devices.host);
+    ledger.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
+    if (recover(s, st) == TD_OK) {
+        ledger.limit_bytes = c->max_bookkeeping_bytes;
+        return TD_OK;
+    }
+    service_close(s);
+    return td_fail(st, st->code, "%s. Any stored tensors stay as they are; `systemctl stop` discards them",
+                   st->message);
+}
+
+bool service_drain(service *s) {
+    s->draining = true;
+    list_for_each(node, &s->sessions) {
+        const call *active = container_of(node, session, service_link)->active;
+        if (active && active->running)
+            return false;
+    }
+    return true;
+}
+
+void service_close(service *s) {
+    journal_pause(true);
+    room_close(&s->room);
+    grants_close(&s->grants);
+    absentees_close(&s->absentees);
+    trees_close(&s->trees);
+    registry_deinit(&s->registry);
+    devices_close(&s->devices);
+    store_close();
+}

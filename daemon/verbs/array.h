@@ -1,0 +1,30 @@
+/* What the TensorArray ops share. The call holds its array's gate. */
+#ifndef DAEMON_VERBS_ARRAY_H
+#define DAEMON_VERBS_ARRAY_H
+
+#include "daemon/session/call.h"
+
+static inline array *call_array(const call *c) { return array_of(call_input(c, "handle")->object); }
+
+static inline td_code array_check_open(const array *a, td_status *st) {
+    return a->closed ? td_fail(st, TD_INVALID_ARGUMENT, "the TensorArray has been closed") : TD_OK;
+}
+
+static inline td_code array_check_dtype(const array *a, td_dtype dtype, td_status *st) {
+    if (dtype != a->options.dtype)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected the TensorArray's dtype, %s, got %s",
+                       td_dtype_name(a->options.dtype), td_dtype_name(dtype));
+    return TD_OK;
+}
+
+/* Checks that the slot exists, or may come to, and reserves it. */
+td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st);
+/* n indices from `first` up. */
+td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_status *st);
+
+/* Whether a write to this slot would join a sum. */
+bool array_has_begun(const array *a, int64_t index);
+/* The room that beginning a sum promises to the rest of it: all the other parts, or else one term at a time. */
+size_t array_promise_bytes(const array *a, size_t term_bytes);
+
+#endif

@@ -1,0 +1,223 @@
+/* Reading a TensorArray. Every read counts: it ends the slot's writes, and may clear it. */
+#include "daemon/verbs/array.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* An unwritten slot reads as zeros of the element shape. */
+static const td_shape *shape_at(const record *read, size_t i) {
+    const tensor *value = array_slot_at(array_of(read->target), read->slots.indices[i])->value;
+    return value ? &value->shape : read->slots.element_shape;
+}
+
+/* NULL if the slot is zeros, or empty. */
+static tensor *data_at(const record *read, size_t i) {
+    tensor *value = array_slot_at(array_of(read->target), read->slots.indices[i])->value;
+    return value && value->buffer ? value : NULL;
+}
+
+static td_code fail_missing_ranks(const array *a, int64_t index, td_status *st) {
+    enum { MOST_NAMED = 32 };
+    const array_slot *slot = array_slot_at(a, index);
+    char ranks[MOST_NAMED * sizeof ", 4095" + sizeof ", ..."];
+    size_t length = 0, n = 0;
+    for (uint32_t rank = 0; rank < a->options.writers; rank++)
+        if (!(slot->parts && slot->parts[rank]) && n++ < MOST_NAMED)
+            length += (size_t)snprintf(ranks + length, sizeof ranks - length, "%s%" PRIu32, length ? ", " : "", rank);
+    return td_fail(st, TD_FAILED_PRECONDITION,
+                   "slot %" PRId64 " has had %" PRIu64 " of %" PRIu32 " writes; missing rank%s %s%s", index,
+                   slot->n_writes, a->options.writers, n == 1 ? "" : "s", ranks, n > MOST_NAMED ? ", ..." : "");
+}
+
+/* A slot's mark is how often this request has read it so far. */
+static td_code check_read(const record *read, size_t i, td_status *st) {
+    const array_options *options = &array_of(read->target)->options;
+    const int64_t index = read->slots.indices[i];
+    array_slot *slot = array_slot_at(array_of(read->target), index);
+    if (options->clear_after_reads && slot->n_reads + slot->mark++ >= options->clear_after_reads)
+        return td_fail(st, TD_INVALID_ARGUMENT,
+                       "cannot read slot %" PRId64 " again: it is cleared after %" PRIu32 " read%s", index,
+                       options->clear_after_reads, options->clear_after_reads == 1 ? "" : "s");
+    if (slot->n_writes < options->writers)
+        return fail_missing_ranks(array_of(read->target), index, st);
+    if (!slot->value && !td_shape_is_known(read->slots.element_shape))
+        return td_fail(st, TD_INVALID_ARGUMENT,
+                       "cannot read slot %" PRId64 ": it is unwritten, and zeros need a known element shape, not %s",
+                       index, TD_SHAPE_TEXT(read->slots.element_shape));
+    size_t size_bytes;
+    TD_TRY(td_shape_bytes(&size_bytes, shape_at(read, i), tensor_element_bytes(options->dtype), st));
+    if (options->dtype == TD_STRING && size_bytes && !(slot->value && slot->value->buffer))
+        return td_fail(st, TD_INVALID_ARGUMENT,
+                       "cannot read slot %" PRId64 ": it is unwritten, and strings have no zero", index);
+    return TD_OK;
+}
+
+/* Checks the reads, and makes them the call's record. The element shape lasts as long as the call. */
+static td_code record_reads(call *c, indices at, const td_shape *element_shape, td_status *st) {
+    array *a = call_array(c);
+    TD_TRY(array_check_open(a, st));
+    for (size_t i = 0; i < at.n; i++)
+        TD_TRY(array_check_index(a, at.values[i], a->is_gradient, st));
+    c->record = (record){RECORD_READ, .target = &a->object,
+                         .consumer = at.n && a->options.clear_after_reads ? call_consumer(c) : 0,
+                         .slots = {.indices = at.values, .n = at.n, .element_shape = element_shape}};
+    td_code code = TD_OK;
+    for (size_t i = 0; i < at.n && code == TD_OK; i++)
+        code = check_read(&c->record, i, st);
+    for (size_t i = 0; i < at.n; i++)
+        array_slot_at(a, at.values[i])->mark = 0;
+    return code;
+}
+
+static td_code check_asked_dtype(const call *c, td_status *st) {
+    const array *a = call_array(c);
+    return array_check_dtype(a, (td_dtype)call_int(c, "dtype", a->options.dtype), st);
+}
+
+/* Returns the slots of the call's record, one after another. */
+static td_code return_joined(call *c, const td_shape *shape, td_status *st) {
+    const record *read = &c->record;
+    const td_dtype dtype = call_array(c)->options.dtype;
+    tensor *only = read->slots.n == 1 ? data_at(read, 0) : NULL, *joined;
+    if (only)
+        return call_return_as(c, only, shape, st);
+    TD_TRY(plan_tensor(&joined, &c->plan, dtype, shape, st));
+    int64_t first = 0, count = 0;
+    for (size_t i = 0; i < read->slots.n && joined->buffer; i++) {
+        count += td_shape_count(shape_at(read, i));
+        /* Unwritten slots cost their client nothing, so there can be very many. A run of them is one piece. */
+        if (!data_at(read, i) && i + 1 < read->slots.n && !data_at(read, i + 1))
+            continue;
+        const job_operand src = plan_operand(data_at(read, i), 0);
+        TD_TRY(plan_copy(&c->plan, dtype, plan_operand(joined, first), src, &(job_axis){count, 1, 1}, 1, st));
+        first += count;
+        count = 0;
+    }
+    return call_return(c, 0, joined);
+}
+
+static td_code await_writes(call *c, int64_t index, td_status *st) {
+    array *a = call_array(c);
+    int64_t wanted;
+    const int64_t most = a->options.writers ? a->options.writers : a->options.aggregate ? INT64_MAX : 1;
+    TD_TRY(call_int_within(&wanted, c, "writes", 0, most, 0, st));
+    if (a->options.writers)
+        wanted = a->options.writers;
+    if (wanted == 0)
+        return TD_OK;
+    TD_TRY(array_check_open(a, st));
+    TD_TRY(array_check_index(a, index, a->grows, st));
+    const array_slot *slot = array_slot_at(a, index);
+    if (slot->n_writes >= (uint64_t)wanted)
+        return TD_OK;
+    if (a->options.writers)
+        fail_missing_ranks(a, index, st);
+    else
+        td_status_set(st, TD_FAILED_PRECONDITION, "slot %" PRId64 " has had %" PRIu64 " of %" PRId64 " writes%s", index,
+                      slot->n_writes, wanted, slot->n_reads ? ", and takes no more because it has been read" : "");
+    return slot->n_reads ? st->code : call_wait(c, registry_slot_waiters(&c->service->registry, a, index), st);
+}
+
+td_code op_array_read(call *c, td_status *st) {
+    indices at;
+    TD_TRY(call_indices(&at, c, "index", INDICES_SCALAR | INDICES_SINGLE | INDICES_INT32, st));
+    TD_TRY(check_asked_dtype(c, st));
+    TD_TRY(await_writes(c, at.values[0], st));
+    TD_TRY(record_reads(c, at, &call_array(c)->element_shape, st));
+    return return_joined(c, shape_at(&c->record, 0), st);
+}
+
+/* With no slot to go by, TensorFlow takes the shape from the op's attribute alone. */
+static td_code return_no_rows(call *c, const char *attribute, td_status *st) {
+    td_shape shape = call_shape(c, attribute);
+    if (!td_shape_is_known(&shape))
+        return td_fail(st, TD_UNIMPLEMENTED, "expected a fully known %s, since there is no slot to read, got %s",
+                       attribute, TD_SHAPE_TEXT(&shape));
+    TD_TRY(td_shape_insert(&shape, 0, 0, st));
+    return return_joined(c, &shape, st);
+}
+
+static td_code fail_slot_shape(const record *read, size_t i, const td_shape *expected, td_status *st) {
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected slot %" PRId64 " to have shape %s, got %s",
+                   read->slots.indices[i], TD_SHAPE_TEXT(expected), TD_SHAPE_TEXT(shape_at(read, i)));
+}
+
+td_code op_array_gather(call *c, td_status *st) {
+    array *a = call_array(c);
+    const td_shape asked = call_shape(c, "element_shape");
+    TD_TRY(check_asked_dtype(c, st));
+    if (!td_shape_compatible(&asked, &a->element_shape))
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected element_shape to fit the TensorArray's, %s, got %s",
+                       TD_SHAPE_TEXT(&a->element_shape), TD_SHAPE_TEXT(&asked));
+    td_shape *merged = call_alloc(c, 1, td_shape);
+    if (!merged)
+        return td_fail_memory(st, "a shape");
+    *merged = a->element_shape;
+    td_shape_merge(merged, &asked);
+
+    indices at;
+    TD_TRY(call_indices(&at, c, "indices", INDICES_VECTOR | INDICES_INT32, st));
+    if (at.n == 0) {
+        c->record = (record){.kind = RECORD_READ, .target = &a->object, .slots.element_shape = merged};
+        return return_no_rows(c, "element_shape", st);
+    }
+    TD_TRY(record_reads(c, at, merged, st));
+    const record *read = &c->record;
+    td_shape shape = *shape_at(read, 0);
+    if (!td_shape_compatible(&shape, &asked))
+        return fail_slot_shape(read, 0, &asked, st);
+    /* TensorFlow looks no further than an empty first slot. */
+    for (size_t i = 1; i < at.n && td_shape_count(&shape); i++)
+        if (!td_shape_equal(shape_at(read, i), &shape))
+            return fail_slot_shape(read, i, &shape, st);
+    TD_TRY(td_shape_insert(&shape, 0, (int64_t)at.n, st));
+    return return_joined(c, &shape, st);
+}
+
+/* The shape of the record's slots when joined, and the length of each. */
+static td_code measure_rows(td_shape *out, int64_t *lengths, const call *c, td_status *st) {
+    const record *read = &c->record;
+    td_shape shape = call_shape(c, "element_shape_except0");
+    if (shape.rank != TD_UNKNOWN_SIZE)
+        TD_TRY(td_shape_insert(&shape, 0, TD_UNKNOWN_SIZE, st));
+    int64_t total = 0;
+    for (size_t i = 0; i < read->slots.n; i++) {
+        const td_shape *own = shape_at(read, i);
+        if (own->rank == 0)
+            return td_fail(st, TD_INVALID_ARGUMENT,
+                           "expected slot %" PRId64 " to have an axis to join along, got a scalar",
+                           read->slots.indices[i]);
+        if (!td_shape_compatible(own, &shape))
+            return fail_slot_shape(read, i, &shape, st);
+        shape = *own;
+        shape.dims[0] = TD_UNKNOWN_SIZE;
+        lengths[i] = own->dims[0];
+        if (__builtin_add_overflow(total, lengths[i], &total))
+            return td_fail(st, TD_INVALID_ARGUMENT, "the joined size of the slots overflows 64 bits");
+    }
+    shape.dims[0] = total;
+    *out = shape;
+    return TD_OK;
+}
+
+td_code op_array_concat(call *c, td_status *st) {
+    const array *a = call_array(c);
+    const int64_t end = a->is_gradient && a->split_size >= a->first ? a->split_size : a->size, n = end - a->first;
+    indices at;
+    TD_TRY(check_asked_dtype(c, st));
+    TD_TRY(array_index_range(&at, c, a->first, (size_t)n, st));
+    TD_TRY(record_reads(c, at, &a->element_shape, st));
+    int64_t *lengths = call_alloc(c, at.n, int64_t);
+    if (!lengths)
+        return td_fail_memory(st, "lengths");
+    td_shape shape;
+    if (n == 0) {
+        TD_TRY(return_no_rows(c, "element_shape_except0", st));
+    } else {
+        TD_TRY(measure_rows(&shape, lengths, c, st));
+        TD_TRY(return_joined(c, &shape, st));
+    }
+    tensor *t;
+    TD_TRY(plan_constant(&t, &c->plan, TD_INT64, &(td_shape){1, {n}}, lengths, st));
+    return call_return(c, 1, t);
+}

@@ -1,0 +1,73 @@
+/* The verbs of queues. */
+#include "daemon/verbs/names.h"
+
+#include <inttypes.h>
+
+enum { DEFAULT_CAPACITY = 16 };
+
+static queue *call_queue(const call *c) { return queue_of(call_input(c, "queue")->object); }
+
+td_code op_open_queue(call *c, td_status *st) {
+    int64_t capacity;
+    object *existing;
+    TD_TRY(call_int_within(&capacity, c, "capacity", 1, INT32_MAX, DEFAULT_CAPACITY, st));
+    TD_TRY(named_find(&existing, c, OBJECT_QUEUE, st));
+    /* Even a closed one: a consumer that comes late must find the end, not a new queue that nobody fills. */
+    if (existing) {
+        c->outputs[0] = existing;
+        if (call_has(c, "capacity"))
+            TD_TRY(named_check_number(c, "capacity", queue_of(existing)->capacity, capacity, st));
+        return named_check_flag(c, "ephemeral", existing->ephemeral, call_int(c, "ephemeral", false), st);
+    }
+    queue *q;
+    TD_TRY(queue_new(&q, capacity, st));
+    return named_return_new(c, &q->object, st);
+}
+
+td_code op_queue_put(call *c, td_status *st) {
+    queue *q = call_queue(c);
+    if (q->closed)
+        return td_fail(st, TD_FAILED_PRECONDITION, "the queue has been closed; to reuse its name, delete that first");
+    TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
+    if (q->length >= q->capacity && !call_int(c, "drop_oldest", false)) {
+        td_status_set(st, TD_RESOURCE_EXHAUSTED, "the queue is full: its capacity is %" PRId64, q->capacity);
+        return call_wait_in_line(c, &q->putters, st);
+    }
+    c->record = (record){RECORD_PUT, .target = &q->object, .value = call_input(c, "value")->object};
+    return TD_OK;
+}
+
+/* The one failure that changes something: the items behind this one must still be reachable. */
+static td_code take_lost_item(call *c, queue *q, td_status *st) {
+    td_status_set(st, TD_DATA_LOSS, "the queue's oldest item has been dropped: %s",
+                  failure_message(queue_first(q)->value));
+    registry_commit(&c->service->registry, &(record){RECORD_TAKE, .target = &q->object, .item = queue_first(q)}, NULL,
+                    NULL);
+    return TD_DATA_LOSS;
+}
+
+td_code op_queue_get(call *c, td_status *st) {
+    queue *q = call_queue(c);
+    if (queue_is_drained(q))
+        return td_fail(st, TD_OUT_OF_RANGE, "the queue is closed and empty");
+    if (q->length == 0) {
+        c->grace_end_ms = 0;
+        td_status_set(st, TD_FAILED_PRECONDITION, "the queue is empty");
+        return call_wait_in_line(c, &q->getters, st);
+    }
+    if (queue_awaits_turn(q, c->session->id, c->service->devices.loop)) {
+        td_status_set(st, TD_FAILED_PRECONDITION, "other consumers of the queue have not acknowledged their items");
+        return call_defer(c, &q->getters, QUEUE_PATIENCE_MS, st);
+    }
+    if (queue_first(q)->value->kind == OBJECT_FAILURE)
+        return take_lost_item(c, q, st);
+    c->outputs[0] = queue_first(q)->value;
+    c->record = (record){RECORD_TAKE, .target = &q->object, .item = queue_first(q), .consumer = call_consumer(c)};
+    return TD_OK;
+}
+
+td_code op_queue_close(call *c, td_status *st) {
+    (void)st;
+    c->record = (record){RECORD_CLOSE, .target = &call_queue(c)->object};
+    return TD_OK;
+}

@@ -1,0 +1,50 @@
+/* The verbs that let a client map a GPU's memory. The driver keeps that memory for as long as any process has it
+ * mapped, and the device never reuses it. So all that could change a view is forwarding, which the view's references
+ * prevent. The one to the buffer also keeps a compaction from refunding it. */
+#include "daemon/base/ledger.h"
+#include "daemon/objects/mapped_range.h"
+#include "daemon/session/call.h"
+
+typedef struct {
+    window window;
+    buffer *buffer;         /* A compaction that was under way may have given the tensor another. */
+    const session *session; /* No other can hold a view, so it outlives this one. */
+} gpu_view;
+
+static void destroy_view(object *o) {
+    gpu_view *view = container_of(window_of(o), gpu_view, window);
+    view->buffer->has_escaped |= view->session->closing;
+    buffer_unref(view->buffer);
+    tensor_unref(view->window.tensor);
+    ledger_free(view);
+}
+
+static td_code check_on_cuda(const tensor *t, td_status *st) {
+    if (!t->device->has_uuid)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a tensor on a CUDA device, got one on %s", t->device->name);
+    return TD_OK;
+}
+
+td_code op_identify_gpu(call *c, td_status *st) {
+    const tensor *t = call_tensor(c, "tensor");
+    TD_TRY(check_on_cuda(t, st));
+    c->reply.uuid = (ProtobufCBinaryData){sizeof t->device->uuid, t->device->uuid};
+    return TD_OK;
+}
+
+td_code op_map_gpu(call *c, td_status *st) {
+    tensor *t = call_tensor(c, "tensor");
+    TD_TRY(check_on_cuda(t, st));
+    if (!t->buffer)
+        return td_fail(st, TD_UNIMPLEMENTED, "the tensor has no memory to share");
+    TD_TRY(c->session->link->check_room_for_descriptor(c->session, st));
+    gpu_view *view = ledger_malloc(sizeof *view);
+    if (!view)
+        return td_fail_memory(st, "a view");
+    *view = (gpu_view){
+        {.object = OBJECT(OBJECT_VIEW, destroy_view), .tensor = tensor_ref(t)}, buffer_ref(t->buffer), c->session};
+    TD_TRY(call_return_new(c, &view->window.object, st));
+    c->reply.offset = t->offset_bytes;
+    plan_export(&c->plan, (device_export){t->buffer, &c->descriptor, &c->reply.number});
+    return TD_OK;
+}

@@ -1,0 +1,70 @@
+/* Tickets, which hand an object to another process. registry.h has their form. */
+#include "daemon/verbs/tickets.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+enum { TICKET_BYTES = 64, STEM_BYTES = 33 };
+
+td_code op_export(call *c, td_status *st) {
+    int64_t tree;
+    TD_TRY(call_int_within(&tree, c, "tree", 1, TREE_MAX, 0, st));
+    if (tree && !trees_use(&c->service->trees, (uint64_t)tree))
+        return td_fail(st, TD_FAILED_PRECONDITION, "expected a tree that WatchTree has given a member, got %" PRId64,
+                       tree);
+    TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
+    object *value = call_input(c, "value")->object;
+    TD_TRY(call_prepare_naming(c, value, st));
+    char *ticket = call_alloc(c, TICKET_BYTES, char);
+    if (!ticket)
+        return td_fail_memory(st, "a ticket");
+    /* Random, so that no other daemon makes the same ticket, and nobody can spend one that they were not given. */
+    uint64_t random[3];
+    const int error = uv_random(NULL, NULL, random, sizeof random, 0, NULL);
+    if (error)
+        return td_fail(st, TD_INTERNAL, "cannot get a random number: %s", uv_strerror(error));
+    const name_entry *stem = names_find_weak(&c->service->registry.tickets, value);
+    if (stem)
+        snprintf(ticket, STEM_BYTES, "%.*s", (int)stem->name.length, stem->name.bytes);
+    else
+        snprintf(ticket, STEM_BYTES, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
+    char prefix[TREE_DIGITS + 2] = "";
+    if (tree)
+        tree_ticket_prefix(prefix, (uint64_t)tree);
+    snprintf(ticket + strlen(ticket), TICKET_BYTES - STEM_BYTES, "-%s%016" PRIx64, prefix, random[2]);
+    c->reply.ticket = (ProtobufCBinaryData){strlen(ticket), (uint8_t *)ticket};
+    c->record = (record){RECORD_EXPORT, .name = text_of(ticket), .value = value,
+                         .ttl_ms = c->service->config->transit_seconds * 1000};
+    return TD_OK;
+}
+
+td_code op_import(call *c, td_status *st) {
+    const text ticket = call_text(c, "ticket");
+    const names *tickets = &c->service->registry.tickets;
+    const name_entry *stem = names_find(tickets, registry_ticket_stem(ticket));
+    if (!stem || stem->object->withdrawn)
+        return td_fail(
+            st, TD_NOT_FOUND,
+            "what the ticket '%s' stood for has gone: a ticket keeps it until it is first loaded, for at most %zu s "
+            "(--transit-seconds), while its multiprocessing tree lives, and across a restart only in a descriptor "
+            "store",
+            ESCAPED(ticket), c->service->config->transit_seconds);
+    if (stem->object->kind == OBJECT_FAILURE)
+        return td_fail(st, TD_DATA_LOSS, "ticket '%s': %s", ESCAPED(ticket), failure_message(stem->object));
+    c->outputs[0] = stem->object;
+    if (names_find(tickets, ticket))
+        c->record = (record){RECORD_END_TICKET, .name = ticket, .consumer = call_consumer(c)};
+    return TD_OK;
+}
+
+td_code tickets_plan_drop(call *c, text id, td_status *st) {
+    id = registry_ticket_id(id);
+    table_for_each(entry, &c->service->registry.tickets.entries) {
+        const name_entry *e = container_of(entry, name_entry, entry);
+        if (!e->weak && text_equal(registry_ticket_id(e->name), id)) {
+            c->record = (record){RECORD_END_TICKETS, .name = id};
+            return TD_OK;
+        }
+    }
+    return td_fail(st, TD_NOT_FOUND, "no reference in transit has the id '%s'", ESCAPED(id));
+}
