@@ -1,4 +1,5 @@
-/* Something that waits is an entry on a list. Waking it only schedules it: it looks again when its turn comes. */
+/* Waiting on the loop thread. A waiter is an entry on a list. Waking a waiter only schedules it, and it looks again at
+ * what it wants when its turn comes. */
 #ifndef DAEMON_BASE_WAITER_H
 #define DAEMON_BASE_WAITER_H
 
@@ -9,10 +10,10 @@
 typedef struct waiter {
     list link;
     void (*wake)(struct waiter *w);
-    uint64_t place; /* In a line, or 0 until it has joined one. */
+    uint64_t place; /* In a wait queue, or 0 until it has joined one. */
 } waiter;
 
-/* Takes the longest waiter, if any, off the list. */
+/* Wakes the longest waiter, if there is one, and takes it off the list. */
 static inline void waiters_wake_first(list *waiters) {
     list *node = list_pop(waiters);
     if (node)
@@ -23,6 +24,91 @@ static inline void waiters_wake_first(list *waiters) {
 static inline void waiters_wake(list *waiters) {
     while (!list_is_empty(waiters))
         waiters_wake_first(waiters);
+}
+
+/* ---- Wait queues ---- */
+
+/* The waiters for something that each of them uses up, where waking a thousand to serve one would be quadratic.
+ *
+ * A change wakes the first waiter of `wake_one`, and every waiter of `wake_all`. Only a waiter that is sure to look
+ * promptly may join `wake_one`, and if it then leaves with nothing, it must wake the next. Both lists are woken in the
+ * order in which their waiters first joined, so that neither starves the other. */
+typedef struct {
+    list wake_one, wake_all;
+    uint64_t last_place;
+} wait_queue;
+
+static inline void wait_queue_init(wait_queue *q) {
+    list_init(&q->wake_one);
+    list_init(&q->wake_all);
+    q->last_place = 0;
+}
+
+static inline bool wait_queue_is_empty(const wait_queue *q) {
+    return list_is_empty(&q->wake_one) && list_is_empty(&q->wake_all);
+}
+
+static inline uint64_t wait_queue_place(const list *node) { return container_of(node, waiter, link)->place; }
+
+/* `kind` is one of the queue's two lists. A waiter that was woken for nothing keeps its place: one of `wake_one` was at
+ * the front, and those of `wake_all` come back in order. */
+static inline void wait_queue_join(wait_queue *q, list *kind, waiter *w) {
+    list *later = kind == &q->wake_one && w->place ? kind->next : kind;
+    if (!w->place)
+        w->place = ++q->last_place;
+    while (later != kind && wait_queue_place(later) < w->place)
+        later = later->next;
+    while (later->prev != kind && wait_queue_place(later->prev) > w->place)
+        later = later->prev;
+    list_append(later, &w->link);
+}
+
+/* Wakes the longest waiter of `wake_one`. */
+static inline void wait_queue_wake_one(wait_queue *q) { waiters_wake_first(&q->wake_one); }
+
+/* For a change that one waiter can use. */
+static inline void wait_queue_notify(wait_queue *q) {
+    const uint64_t first_place = list_is_empty(&q->wake_one) ? 0 : wait_queue_place(q->wake_one.next);
+    while (!list_is_empty(&q->wake_all) && wait_queue_place(q->wake_all.next) < first_place)
+        waiters_wake_first(&q->wake_all);
+    wait_queue_wake_one(q);
+    waiters_wake(&q->wake_all);
+}
+
+/* For a change that ends every wait. */
+static inline void wait_queue_wake_all(wait_queue *q) {
+    waiters_wake(&q->wake_one);
+    waiters_wake(&q->wake_all);
+}
+
+/* ---- Locks ---- */
+
+/* A lock among waiters. It passes straight to the longest waiter, so none can starve. */
+typedef struct {
+    waiter *holder;
+    list waiters;
+} fair_lock;
+
+static inline void lock_init(fair_lock *lock) {
+    lock->holder = NULL;
+    list_init(&lock->waiters);
+}
+
+/* Returns whether w holds the lock. If not, w may wait on lock->waiters, and holds the lock when it is woken. */
+static inline bool lock_take(fair_lock *lock, waiter *w) {
+    if (!lock->holder)
+        lock->holder = w;
+    return lock->holder == w;
+}
+
+/* Does nothing unless w holds the lock. */
+static inline void lock_release(fair_lock *lock, const waiter *w) {
+    if (lock->holder != w)
+        return;
+    list *next = list_pop(&lock->waiters);
+    lock->holder = next ? container_of(next, waiter, link) : NULL;
+    if (lock->holder)
+        lock->holder->wake(lock->holder);
 }
 
 #endif

@@ -10,13 +10,13 @@ typedef struct call call;
 typedef struct {
     list drafts;
     uv_timer_t expiry; /* Runs only while there may be some. */
-} grants;
+} prefetched;
 
-void grants_init(grants *g, uv_loop_t *loop, device *host);
-void grants_close(grants *g);
+void prefetch_init(prefetched *g, uv_loop_t *loop, device *host);
+void prefetch_close(prefetched *g);
 /* Plans an Allocate that is `ahead`. */
-td_code grants_plan(call *c, size_t size_bytes, td_status *st);
+td_code prefetch_plan(call *c, size_t size_bytes, td_status *st);
 /* Takes back all that are unclaimed. Whoever finds memory short, or reports its use, calls this first. */
-void grants_revoke(grants *g);
+void prefetch_revoke(prefetched *g);
 
 #endif

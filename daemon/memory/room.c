@@ -59,7 +59,7 @@ td_code room_await(call *c, device *d, size_t size_bytes, size_t spare_bytes, td
     if (!call_has(c, "timeout_ms") || needed_bytes > d->limit_bytes)
         return TD_OK;
     if (d->in_use_bytes + needed_bytes > d->limit_bytes)
-        grants_revoke(&c->service->grants);
+        prefetch_revoke(&c->service->prefetched);
     if (d->in_use_bytes + needed_bytes <= d->limit_bytes)
         return TD_OK;
     device_say_full(d, size_bytes, spare_bytes, st);

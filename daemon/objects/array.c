@@ -113,7 +113,7 @@ td_code array_new(array **out, const array_options *options, td_status *st) {
                  .element_shape = options->element_shape,
                  .grows = options->dynamic_size,
                  .split_size = -1};
-    gate_init(&a->gate);
+    lock_init(&a->lock);
     const td_code code = array_reserve(a, options->size - 1, st);
     if (code != TD_OK) {
         ledger_free(a);
@@ -233,18 +233,18 @@ static void write_slot(array *a, array_slot *slot, uint32_t rank, tensor *value)
     slot->n_writes++;
 }
 
-void array_write(array *a, const array_change *change) {
+void array_write(array *a, const array_change *what) {
     /* A value can be what another of these writes is about to replace. */
-    for (size_t i = 0; i < change->n; i++)
-        tensor_ref(change->values[i]);
-    for (size_t i = 0; i < change->n; i++)
-        write_slot(a, touch(a, change->indices[i]), change->rank, change->values[i]);
-    for (size_t i = 0; i < change->n && change->wide_sums; i++)
-        set_wide_sum(a, array_slot_at(a, change->indices[i]), change->wide_sums[i]);
-    if (change->element_shape)
-        a->element_shape = *change->element_shape;
-    if (change->is_split && !a->is_gradient)
-        a->split_size = (int64_t)change->n;
+    for (size_t i = 0; i < what->n; i++)
+        tensor_ref(what->values[i]);
+    for (size_t i = 0; i < what->n; i++)
+        write_slot(a, touch(a, what->indices[i]), what->rank, what->values[i]);
+    for (size_t i = 0; i < what->n && what->wide_sums; i++)
+        set_wide_sum(a, array_slot_at(a, what->indices[i]), what->wide_sums[i]);
+    if (what->element_shape)
+        a->element_shape = *what->element_shape;
+    if (what->is_split && !a->is_gradient)
+        a->split_size = (int64_t)what->n;
     drop_oldest(a);
 }
 
@@ -259,16 +259,16 @@ static void clear_if_spent(array *a, array_slot *slot) {
     }
 }
 
-void array_read(array *a, const array_change *change, bool provisional) {
-    for (size_t i = 0; i < change->n; i++) {
-        array_slot *slot = touch(a, change->indices[i]);
+void array_read(array *a, const array_change *what, bool provisional) {
+    for (size_t i = 0; i < what->n; i++) {
+        array_slot *slot = touch(a, what->indices[i]);
         slot->n_reads = a->options.clear_after_reads ? slot->n_reads + 1 : 1;
         slot->n_provisional += provisional;
         seal_slot(a, slot);
         clear_if_spent(a, slot);
     }
-    if (change->element_shape)
-        a->element_shape = *change->element_shape;
+    if (what->element_shape)
+        a->element_shape = *what->element_shape;
     drop_oldest(a);
 }
 

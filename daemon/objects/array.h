@@ -3,9 +3,9 @@
 #ifndef DAEMON_OBJECTS_ARRAY_H
 #define DAEMON_OBJECTS_ARRAY_H
 
-#include "daemon/base/gate.h"
 #include "daemon/base/table.h"
 #include "daemon/base/text.h"
+#include "daemon/base/waiter.h"
 #include "daemon/objects/tensor.h"
 
 enum { ARRAY_MAX_SLOTS = 1 << 24, ARRAY_MAX_WRITERS = 4096 };
@@ -29,14 +29,14 @@ typedef struct {
     uint32_t n_reads;       /* Goes no higher than clear_after_reads, or than 1 without it. */
     uint32_t n_provisional; /* Reads that may yet be undone. */
     bool is_open;           /* An unranked sum that has been written, and not read. */
-    uint32_t mark;          /* An op's scratch while it plans. Otherwise 0. */
+    uint32_t scratch;       /* An op's scratch while it plans. Otherwise 0. */
     journal_key saved;
 } array_slot;
 
 typedef struct {
     object object;
     array_options options; /* As it was made. */
-    gate gate;             /* Held by a request from its plan to its commit. */
+    fair_lock lock;        /* Held by a request from its plan to its commit. */
 
     device *device;         /* That of the first write, or NULL. */
     td_shape element_shape; /* What is known of it by now. */
@@ -50,7 +50,7 @@ typedef struct {
     array_slot *slots;
     tensor *last_blank;
     table gradients;
-    uint64_t census; /* The last one that walked it. */
+    uint64_t usage; /* The last one that walked it. */
 } array;
 
 typedef struct {
@@ -107,8 +107,8 @@ typedef struct {
     bool is_split;
 } array_change;
 
-void array_write(array *a, const array_change *change);
-void array_read(array *a, const array_change *change, bool provisional);
+void array_write(array *a, const array_change *what);
+void array_read(array *a, const array_change *what, bool provisional);
 /* Makes a provisional read final, or undoes it. */
 void array_settle(array *a, const array_change *read, bool keep);
 void array_close(array *a);

@@ -17,7 +17,7 @@ typedef struct {
     object object;
     table items, metadata;
     size_t size_bytes, metadata_bytes;
-    uint64_t census; /* The last one that walked it. */
+    uint64_t usage; /* The last one that walked it. */
 } bundle;
 
 static inline bundle *bundle_of(const object *o) { return container_of(o, bundle, object); }

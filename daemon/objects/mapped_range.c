@@ -4,19 +4,19 @@
 
 #include <stdatomic.h>
 
-static _Atomic uint64_t *first_word(const window *w) { return w->tensor->buffer->memory.base; }
+static _Atomic uint64_t *first_word(const mapped_range *w) { return w->tensor->buffer->memory.base; }
 
-void window_grant(window *w, uint64_t token, list *grants, table *handles) {
+void draft_prefetch(mapped_range *w, uint64_t token, list *prefetched, table *handles) {
     atomic_store(first_word(w), token);
-    w->grant.token = token;
-    w->grant.handles = handles;
-    list_append(grants, &w->grant.link);
+    w->prefetch.token = token;
+    w->prefetch.handles = handles;
+    list_append(prefetched, &w->prefetch.link);
 }
 
-bool window_take_back(window *w) {
-    uint64_t token = w->grant.token;
-    w->grant.token = 0;
-    list_remove(&w->grant.link);
+bool draft_take_back(mapped_range *w) {
+    uint64_t token = w->prefetch.token;
+    w->prefetch.token = 0;
+    list_remove(&w->prefetch.link);
     if (!token)
         return false;
     if (atomic_load(first_word(w)) == token && atomic_compare_exchange_strong(first_word(w), &token, 0))
@@ -26,8 +26,8 @@ bool window_take_back(window *w) {
 }
 
 static void destroy(object *o) {
-    window *w = window_of(o);
-    window_take_back(w);
+    mapped_range *w = mapped_range_of(o);
+    draft_take_back(w);
     if (w->pin && !w->is_written)
         pin_honour_leases(w->pin);
     if (w->pin)
@@ -38,17 +38,17 @@ static void destroy(object *o) {
     ledger_free(w);
 }
 
-static td_code window_new(window **out, object_kind kind, td_status *st) {
-    window *w = ledger_malloc(sizeof *w);
+static td_code range_new(mapped_range **out, object_kind kind, td_status *st) {
+    mapped_range *w = ledger_malloc(sizeof *w);
     if (!w)
         return td_fail_memory(st, object_kind_name(kind));
-    *w = (window){.object = OBJECT(kind, destroy)};
-    list_init(&w->grant.link);
+    *w = (mapped_range){.object = OBJECT(kind, destroy)};
+    list_init(&w->prefetch.link);
     *out = w;
     return TD_OK;
 }
 
-static td_code finish(window **out, window *w, td_code code) {
+static td_code finish(mapped_range **out, mapped_range *w, td_code code) {
     if (code == TD_OK)
         *out = w;
     else
@@ -56,7 +56,7 @@ static td_code finish(window **out, window *w, td_code code) {
     return code;
 }
 
-static td_code allocate(window *w, size_t size_bytes, device *host, lessee *l, td_status *st) {
+static td_code allocate(mapped_range *w, size_t size_bytes, device *host, lessee *l, td_status *st) {
     TD_TRY(tensor_new(&w->tensor, TD_UINT8, &(td_shape){1, {(int64_t)size_bytes}}, host, st));
     buffer **b = &w->tensor->buffer;
     if (!l)
@@ -65,15 +65,15 @@ static td_code allocate(window *w, size_t size_bytes, device *host, lessee *l, t
     return lessee_pin_loosely(&w->pin, l, *b, st);
 }
 
-td_code window_new_draft(window **out, size_t size_bytes, device *host, lessee *l, td_status *st) {
-    window *w;
-    TD_TRY(window_new(&w, OBJECT_DRAFT, st));
+td_code draft_new(mapped_range **out, size_t size_bytes, device *host, lessee *l, td_status *st) {
+    mapped_range *w;
+    TD_TRY(range_new(&w, OBJECT_DRAFT, st));
     return finish(out, w, allocate(w, size_bytes, host, l, st));
 }
 
-td_code window_new_view(window **out, tensor *t, lessee *l, td_status *st) {
-    window *w;
-    TD_TRY(window_new(&w, OBJECT_VIEW, st));
+td_code view_new(mapped_range **out, tensor *t, lessee *l, td_status *st) {
+    mapped_range *w;
+    TD_TRY(range_new(&w, OBJECT_VIEW, st));
     w->tensor = tensor_ref(t);
     return finish(out, w, lessee_pin(&w->pin, l, t->buffer, st));
 }

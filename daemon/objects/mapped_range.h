@@ -16,18 +16,18 @@ typedef struct {
         uint64_t token; /* Not 0 while the draft may still be taken back. */
         list link;
         table *handles; /* Its client's. */
-    } grant;
-} window;
+    } prefetch;
+} mapped_range;
 
-static inline window *window_of(const object *o) { return container_of(o, window, object); }
+static inline mapped_range *mapped_range_of(const object *o) { return container_of(o, mapped_range, object); }
 
 /* The draft is in the lessee's own segments, if there is one. The caller lists its buffer as fresh. */
-td_code window_new_draft(window **out, size_t size_bytes, device *host, lessee *l, td_status *st);
-td_code window_new_view(window **out, tensor *t, lessee *l, td_status *st);
+td_code draft_new(mapped_range **out, size_t size_bytes, device *host, lessee *l, td_status *st);
+td_code view_new(mapped_range **out, tensor *t, lessee *l, td_status *st);
 
 /* Writes the token at the start of a draft that has its pages, and adds the draft to the list until it ends. */
-void window_grant(window *w, uint64_t token, list *grants, table *handles);
+void draft_prefetch(mapped_range *w, uint64_t token, list *prefetched, table *handles);
 /* Whether this has removed the token before the client did. If so, the client will never write the draft. */
-bool window_take_back(window *w);
+bool draft_take_back(mapped_range *w);
 
 #endif

@@ -14,7 +14,7 @@ static void destroy(object *o) {
     list_for_each(node, &q->items) {
         free_item(container_of(node, queue_item, link));
     }
-    countdown_free(q->patience);
+    countdown_free(q->timeout);
     ledger_free(q);
 }
 
@@ -25,8 +25,8 @@ td_code queue_new(queue **out, int64_t capacity, td_status *st) {
     *q = (queue){.object = OBJECT(OBJECT_QUEUE, destroy), .capacity = capacity};
     list_init(&q->items);
     list_init(&q->taken);
-    line_init(&q->getters);
-    line_init(&q->putters);
+    wait_queue_init(&q->getters);
+    wait_queue_init(&q->putters);
     *out = q;
     return TD_OK;
 }
@@ -35,17 +35,17 @@ static void end_turn(void *context) {
     queue *q = context;
     q->turn++;
     q->n_in_turn = 0;
-    q->patience = countdown_free(q->patience);
+    q->timeout = countdown_free(q->timeout);
     if (q->length > 0)
-        line_wake(&q->getters);
+        wait_queue_notify(&q->getters);
 }
 
 bool queue_awaits_turn(queue *q, uint64_t consumer, uv_loop_t *loop) {
     if (q->n_in_turn == 0 || q->consumer == consumer)
         return false;
-    if (!q->patience && countdown_new(&q->patience, loop, QUEUE_PATIENCE_MS, end_turn, q, NULL) != TD_OK)
+    if (!q->timeout && countdown_new(&q->timeout, loop, QUEUE_TURN_MS, end_turn, q, NULL) != TD_OK)
         end_turn(q);
-    return q->patience != NULL;
+    return q->timeout != NULL;
 }
 
 static queue_item *pop(queue *q) {
@@ -71,7 +71,7 @@ td_code queue_put(queue *q, object *value, uint64_t *n_dropped, td_status *st) {
     TD_TRY(queue_append(q, value, q->n_put, 0, st));
     for (*n_dropped = 0; q->length > q->capacity; ++*n_dropped)
         free_item(pop(q));
-    line_wake(&q->getters);
+    wait_queue_notify(&q->getters);
     return TD_OK;
 }
 
@@ -85,13 +85,14 @@ void queue_take(queue *q, uint64_t consumer) {
     } else {
         free_item(item);
     }
-    line_wake(&q->putters);
+    wait_queue_notify(&q->putters);
     if (queue_is_drained(q))
-        line_dismiss(&q->getters);
+        wait_queue_wake_all(&q->getters);
     else if (q->length > 0)
-        line_nudge(&q->getters); /* It takes the next item, or starts to lose patience. */
+        wait_queue_wake_one(&q->getters); /* It takes the next item, or starts to lose patience. */
     else
-        waiters_wake(&q->getters.alert); /* Those that waited for their turn now wait for an item, and can time out. */
+        waiters_wake(
+            &q->getters.wake_all); /* Those that waited for their turn now wait for an item, and can time out. */
 }
 
 void queue_settle(queue *q, queue_item *item, bool keep) {
@@ -110,13 +111,13 @@ void queue_settle(queue *q, queue_item *item, bool keep) {
         q->length++;
     }
     if (queue_is_drained(q))
-        line_dismiss(&q->getters);
+        wait_queue_wake_all(&q->getters);
     else if (!keep)
-        line_wake(&q->getters);
+        wait_queue_notify(&q->getters);
 }
 
 void queue_close(queue *q) {
     q->closed = true;
-    line_dismiss(&q->getters);
-    line_dismiss(&q->putters);
+    wait_queue_wake_all(&q->getters);
+    wait_queue_wake_all(&q->putters);
 }

@@ -7,10 +7,10 @@
 #define DAEMON_OBJECTS_QUEUE_H
 
 #include "daemon/base/countdown.h"
-#include "daemon/base/line.h"
+#include "daemon/base/waiter.h"
 #include "daemon/objects/object.h"
 
-enum { QUEUE_PATIENCE_MS = 500 };
+enum { QUEUE_TURN_MS = 500 };
 
 typedef struct {
     list link;
@@ -27,12 +27,12 @@ typedef struct {
     list items, taken;
     list *returned; /* The item that came back last, until any is taken or dropped. */
     uint64_t n_put;
-    waiting_line getters, putters;
+    wait_queue getters, putters;
 
     uint64_t turn, consumer;
     size_t n_in_turn; /* Unacknowledged items of this turn. */
-    countdown *patience;
-    uint64_t census; /* The last one that walked it. */
+    countdown *timeout;
+    uint64_t usage; /* The last one that walked it. */
 } queue;
 
 static inline queue *queue_of(const object *o) { return container_of(o, queue, object); }

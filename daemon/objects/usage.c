@@ -5,35 +5,35 @@
 #include "daemon/objects/mapped_range.h"
 #include "daemon/objects/queue.h"
 
-census census_start(const device *d) {
+usage usage_start(const device *d) {
     static uint64_t n_taken;
-    return (census){d, ++n_taken, UINT64_MAX};
+    return (usage){d, ++n_taken, UINT64_MAX};
 }
 
-census census_without(const census *earlier) {
-    census c = census_start(earlier->device);
+usage usage_without(const usage *earlier) {
+    usage c = usage_start(earlier->device);
     c.ignored_stamp = earlier->stamp;
     return c;
 }
 
 /* Containers have stamps too, or one with many holders would be walked for each. */
-static bool is_new(const census *c, uint64_t *stamp) {
+static bool is_new(const usage *c, uint64_t *stamp) {
     if (*stamp == c->stamp || *stamp == c->ignored_stamp)
         return false;
     *stamp = c->stamp;
     return true;
 }
 
-static size_t count_tensor(const census *c, const tensor *t) {
+static size_t count_tensor(const usage *c, const tensor *t) {
     if (!t || !t->buffer || (c->device && t->device != c->device) || !is_new(c, &t->buffer->census))
         return 0;
     return t->buffer->memory.size;
 }
 
-static size_t count_item(const census *c, const object *o) {
+static size_t count_item(const usage *c, const object *o) {
     if (o->kind == OBJECT_TENSOR)
         return count_tensor(c, tensor_of(o));
-    if (o->kind != OBJECT_BUNDLE || !is_new(c, &bundle_of(o)->census))
+    if (o->kind != OBJECT_BUNDLE || !is_new(c, &bundle_of(o)->usage))
         return 0;
     size_t bytes = 0;
     table_for_each(entry, &bundle_of(o)->items) {
@@ -42,7 +42,7 @@ static size_t count_item(const census *c, const object *o) {
     return bytes;
 }
 
-static size_t count_items(const census *c, const list *items) {
+static size_t count_items(const usage *c, const list *items) {
     size_t bytes = 0;
     list_for_each(node, items) {
         bytes += count_item(c, container_of(node, queue_item, link)->value);
@@ -50,7 +50,7 @@ static size_t count_items(const census *c, const list *items) {
     return bytes;
 }
 
-static size_t count_slots(const census *c, const array *a) {
+static size_t count_slots(const usage *c, const array *a) {
     size_t bytes = 0;
     for (int64_t i = a->first; i < a->size; i++) {
         const array_slot *slot = array_slot_at(a, i);
@@ -61,7 +61,7 @@ static size_t count_slots(const census *c, const array *a) {
     return bytes;
 }
 
-static size_t count_array(const census *c, const array *a) {
+static size_t count_array(const usage *c, const array *a) {
     size_t bytes = count_slots(c, a);
     table_for_each(entry, &a->gradients) {
         bytes += count_slots(c, container_of(entry, array_gradient, entry)->array);
@@ -69,20 +69,20 @@ static size_t count_array(const census *c, const array *a) {
     return bytes;
 }
 
-size_t census_count(const census *c, const object *o) {
+size_t usage_count(const usage *c, const object *o) {
     switch (o->kind) {
     case OBJECT_TENSOR:
     case OBJECT_BUNDLE:
         return count_item(c, o);
     case OBJECT_ARRAY:
-        return is_new(c, &array_of(o)->census) ? count_array(c, array_of(o)) : 0;
+        return is_new(c, &array_of(o)->usage) ? count_array(c, array_of(o)) : 0;
     case OBJECT_QUEUE:
-        if (!is_new(c, &queue_of(o)->census))
+        if (!is_new(c, &queue_of(o)->usage))
             return 0;
         return count_items(c, &queue_of(o)->items) + count_items(c, &queue_of(o)->taken);
     case OBJECT_DRAFT:
     case OBJECT_VIEW:
-        return count_tensor(c, window_of(o)->tensor);
+        return count_tensor(c, mapped_range_of(o)->tensor);
     default:
         return 0;
     }

@@ -8,13 +8,13 @@
 typedef struct {
     const device *device;
     uint64_t stamp, ignored_stamp;
-} census;
+} usage;
 
 /* With NULL, it is of every device. */
-census census_start(const device *d);
+usage usage_start(const device *d);
 /* One that leaves out what an earlier one has met, as long as only others like it have been taken since. */
-census census_without(const census *earlier);
+usage usage_without(const usage *earlier);
 /* The size of the buffers that the object keeps alive, and that this census has not met yet. */
-size_t census_count(const census *c, const object *o);
+size_t usage_count(const usage *c, const object *o);
 
 #endif

@@ -18,8 +18,8 @@ static td_code check_dtype(job_function function, td_dtype dtype, td_status *st)
 }
 
 /* Each element of t is n_parts of the map's. */
-static td_code spread_source(job_spread *out, call *c, const tensor *t, const td_shape *shape, int64_t n_parts,
-                             td_status *st) {
+static td_code broadcast_source(job_spread *out, call *c, const tensor *t, const td_shape *shape, int64_t n_parts,
+                                td_status *st) {
     if (td_shape_count(&t->shape) == td_shape_count(shape))
         return TD_OK;
     job_axis *axes = call_alloc(c, (size_t)shape->rank + 1, job_axis);
@@ -49,7 +49,7 @@ static td_code plan_map(call *c, job_function function, const td_shape *shape, t
     for (size_t i = 0; i < c->n_inputs && size_bytes; i++) {
         tensor *t = input_tensor(&c->inputs[i]);
         srcs[i] = plan_operand(t, 0);
-        TD_TRY(spread_source(&j.map.spreads[i], c, t, shape, n_parts, st));
+        TD_TRY(broadcast_source(&j.map.spreads[i], c, t, shape, n_parts, st));
         if (!result && t->size_bytes == size_bytes && input_can_forward(&c->inputs[i]))
             result = call_forward(c, t);
     }

@@ -123,7 +123,7 @@ static td_code plan_pattern(plan *p, const tensor *t, const void *bytes, size_t 
     if (!c)
         return fail_memory(st);
     *c = (pattern){t, bytes, n_bytes};
-    return plan_chore(p, (host_routine){write_pattern, c, t->size_bytes}, st);
+    return plan_callback(p, (host_routine){write_pattern, c, t->size_bytes}, st);
 }
 
 td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, const void *bytes, td_status *st) {
@@ -205,17 +205,18 @@ td_code plan_job(plan *p, const job *j, td_status *st) {
     return append(p, &p->round.jobs, j, sizeof *j, st);
 }
 
-td_code plan_chore(plan *p, host_routine chore, td_status *st) {
-    p->round.chore_bytes += chore.cost_bytes;
-    return append(p, &p->round.chores, &chore, sizeof chore, st);
+td_code plan_callback(plan *p, host_routine callback, td_status *st) {
+    p->round.callback_bytes += callback.cost_bytes;
+    return append(p, &p->round.callbacks, &callback, sizeof callback, st);
 }
 
 /* ---- Running ---- */
 
-static td_code run_chores(void *context, td_status *st) {
-    const plan_list *chores = context;
-    for (const host_routine *chore = chores->items; chore < (host_routine *)chores->items + chores->n; chore++)
-        TD_TRY(chore->run(chore->context, st));
+static td_code run_callbacks(void *context, td_status *st) {
+    const plan_list *callbacks = context;
+    for (const host_routine *callback = callbacks->items; callback < (host_routine *)callbacks->items + callbacks->n;
+         callback++)
+        TD_TRY(callback->run(callback->context, st));
     return TD_OK;
 }
 
@@ -241,10 +242,11 @@ static device_work *start_work(plan *p, const plan_list *fresh, const device *d)
 static bool submit_to_host(plan *p) {
     struct plan_round *round = &p->round;
     device_work *work = start_work(p, &round->host_fresh, p->host);
-    if (work->n_fresh + work->n_jobs + round->chores.n == 0)
+    if (work->n_fresh + work->n_jobs + round->callbacks.n == 0)
         return true;
-    const host_routine chores = {round->chores.n ? run_chores : NULL, &round->chores, round->chore_bytes};
-    return host_submit_routine(p->host, work, &chores);
+    const host_routine callbacks = {round->callbacks.n ? run_callbacks : NULL, &round->callbacks,
+                                    round->callback_bytes};
+    return host_submit_routine(p->host, work, &callbacks);
 }
 
 static bool submit_to_gpu(plan *p) {

@@ -24,10 +24,10 @@ typedef struct plan {
 
     struct plan_round {
         plan_list host_fresh, gpu_fresh; /* buffer * */
-        plan_list pieces, jobs, uploads, downloads, chores;
+        plan_list pieces, jobs, uploads, downloads, callbacks;
         device_export export; /* If it has a buffer. */
         device *gpu;
-        size_t chore_bytes;
+        size_t callback_bytes;
         enum { PLAN_ON_HOST, PLAN_ON_GPU, PLAN_ENDED } next;
     } round;
     device_work work;
@@ -39,7 +39,7 @@ void plan_deinit(plan *p);
  * on_done. Otherwise *st has the outcome, and planning may start again. */
 bool plan_run(plan *p, td_status *st);
 static inline bool plan_is_empty(const plan *p) {
-    return !p->round.gpu && p->round.host_fresh.n + p->round.jobs.n + p->round.chores.n == 0;
+    return !p->round.gpu && p->round.host_fresh.n + p->round.jobs.n + p->round.callbacks.n == 0;
 }
 
 /* Room for one more item, or NULL. */
@@ -72,6 +72,6 @@ job_operand plan_operand(const tensor *t, int64_t first);
 td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes, td_status *st);
 td_code plan_job(plan *p, const job *j, td_status *st);
 /* Code for the host to run after the round's jobs. */
-td_code plan_chore(plan *p, host_routine chore, td_status *st);
+td_code plan_callback(plan *p, host_routine callback, td_status *st);
 
 #endif

@@ -9,7 +9,7 @@
 /* A client, as a later daemon knows it. */
 typedef struct {
     uint64_t session; /* Its connection's id, or the one that it has resumed. */
-    uint64_t family;  /* The id of its first connection, or of the one that it was forked from. */
+    uint64_t origin;  /* The id of its first connection, or of the one that it was forked from. */
     pid_t pid;
     uid_t uid;
 } saved_client;

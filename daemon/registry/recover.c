@@ -357,7 +357,7 @@ static td_code recover_name(recovery *v, journal_reader *r, td_status *st) {
 
 static td_code recover_handle(recovery *v, journal_reader *r, td_status *st) {
     saved_client client = {.session = journal_take(r, UINT64_MAX)};
-    client.family = journal_take(r, UINT64_MAX);
+    client.origin = journal_take(r, UINT64_MAX);
     client.pid = (pid_t)journal_take(r, INT32_MAX);
     client.uid = (uid_t)journal_take(r, UINT32_MAX);
     const uint64_t number = journal_take(r, UINT64_MAX);

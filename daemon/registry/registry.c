@@ -3,11 +3,11 @@
 #include "daemon/registry/saved.h"
 
 static void expire_name(names *n, text name) {
-    registry_commit(container_of(n, registry, names), &(record){RECORD_DELETE, .name = name}, &(uint64_t){0}, NULL);
+    registry_commit(container_of(n, registry, names), &(change){CHANGE_DELETE, .name = name}, &(uint64_t){0}, NULL);
 }
 
 static void expire_ticket(names *n, text ticket) {
-    registry_commit(container_of(n, registry, tickets), &(record){RECORD_END_TICKET, .name = ticket}, NULL, NULL);
+    registry_commit(container_of(n, registry, tickets), &(change){CHANGE_END_TICKET, .name = ticket}, NULL, NULL);
 }
 
 void registry_init(registry *r, uv_loop_t *loop) {
@@ -33,12 +33,12 @@ text registry_ticket_id(text ticket) {
     return dash ? (text){dash + 1, ticket.length - (size_t)(dash + 1 - ticket.bytes)} : ticket;
 }
 
-static td_code export(registry *r, const record *change, td_status *st) {
-    if (!names_find_weak(&r->tickets, change->value))
-        TD_TRY(names_set(&r->tickets, registry_ticket_stem(change->name), change->value, true, 0, st));
-    if (change->value->ephemeral)
+static td_code export(registry *r, const change *what, td_status *st) {
+    if (!names_find_weak(&r->tickets, what->value))
+        TD_TRY(names_set(&r->tickets, registry_ticket_stem(what->name), what->value, true, 0, st));
+    if (what->value->ephemeral)
         return TD_OK;
-    return names_set(&r->tickets, change->name, change->value, false, change->ttl_ms, st);
+    return names_set(&r->tickets, what->name, what->value, false, what->ttl_ms, st);
 }
 
 list *registry_name_waiters(registry *r, text name) {
@@ -57,27 +57,27 @@ static void wake_readers(registry *r, const array *a) {
 }
 
 /* A slot that has been read or dropped will get no more writes, so its readers are woken too, to fail. */
-static void change_slots(registry *r, const record *change) {
-    array *a = array_of(change->target);
+static void change_slots(registry *r, const change *what) {
+    array *a = array_of(what->target);
     const int64_t first = a->first;
-    if (change->kind == RECORD_WRITE)
-        array_write(a, &change->slots);
+    if (what->kind == CHANGE_WRITE)
+        array_write(a, &what->slots);
     else
-        array_read(a, &change->slots, change->consumer != 0);
-    for (size_t i = 0; i < change->slots.n && a->awaited; i++)
-        waiters_wake(registry_slot_waiters(r, a, change->slots.indices[i]));
+        array_read(a, &what->slots, what->consumer != 0);
+    for (size_t i = 0; i < what->slots.n && a->awaited; i++)
+        waiters_wake(registry_slot_waiters(r, a, what->slots.indices[i]));
     for (int64_t index = first; index < a->first && a->awaited; index++)
         waiters_wake(registry_slot_waiters(r, a, index));
 }
 
-static void settle(registry *r, const record *change) {
-    const bool keep = change->kind == RECORD_KEEP;
-    if (change->target && change->target->kind == OBJECT_QUEUE)
-        queue_settle(queue_of(change->target), change->item, keep);
-    else if (change->target)
-        array_settle(array_of(change->target), &change->slots, keep);
+static void settle(registry *r, const change *what) {
+    const bool keep = what->kind == CHANGE_KEEP;
+    if (what->target && what->target->kind == OBJECT_QUEUE)
+        queue_settle(queue_of(what->target), what->item, keep);
+    else if (what->target)
+        array_settle(array_of(what->target), &what->slots, keep);
     else if (keep)
-        names_delete(&r->tickets, change->name);
+        names_delete(&r->tickets, what->name);
 }
 
 static void close_target(registry *r, object *target) {
@@ -89,59 +89,59 @@ static void close_target(registry *r, object *target) {
     }
 }
 
-static td_code apply(registry *r, const record *change, uint64_t *number, td_status *st) {
-    switch (change->kind) {
-    case RECORD_NONE:
+static td_code apply(registry *r, const change *what, uint64_t *number, td_status *st) {
+    switch (what->kind) {
+    case CHANGE_NONE:
         break;
-    case RECORD_PUBLISH:
-        TD_TRY(names_set(&r->names, change->name, change->value, change->value->ephemeral, change->ttl_ms, st));
+    case CHANGE_PUBLISH:
+        TD_TRY(names_set(&r->names, what->name, what->value, what->value->ephemeral, what->ttl_ms, st));
         *number = r->names.last_version;
-        waiters_wake(registry_name_waiters(r, change->name));
+        waiters_wake(registry_name_waiters(r, what->name));
         break;
-    case RECORD_DELETE:
-        *number = names_delete(&r->names, change->name);
+    case CHANGE_DELETE:
+        *number = names_delete(&r->names, what->name);
         break;
-    case RECORD_DELETE_PREFIX:
-        *number = names_delete_prefix(&r->names, change->name);
+    case CHANGE_DELETE_PREFIX:
+        *number = names_delete_prefix(&r->names, what->name);
         break;
-    case RECORD_EXPORT:
-        return export(r, change, st);
-    case RECORD_END_TICKET:
-        if (!change->consumer)
-            names_delete(&r->tickets, change->name);
+    case CHANGE_EXPORT:
+        return export(r, what, st);
+    case CHANGE_END_TICKET:
+        if (!what->consumer)
+            names_delete(&r->tickets, what->name);
         break;
-    case RECORD_END_TICKETS:
-        *number = names_delete_prefix(&r->tickets, change->name);
+    case CHANGE_END_TICKETS:
+        *number = names_delete_prefix(&r->tickets, what->name);
         break;
-    case RECORD_WRITE:
-    case RECORD_READ:
-        change_slots(r, change);
+    case CHANGE_WRITE:
+    case CHANGE_READ:
+        change_slots(r, what);
         break;
-    case RECORD_GRADIENT:
-        TD_TRY(array_add_gradient(array_of(change->target), change->name, array_of(change->value), st));
-        wake_readers(r, array_of(change->target)); /* The array has stopped growing. */
+    case CHANGE_GRADIENT:
+        TD_TRY(array_add_gradient(array_of(what->target), what->name, array_of(what->value), st));
+        wake_readers(r, array_of(what->target)); /* The array has stopped growing. */
         break;
-    case RECORD_PUT:
-        return queue_put(queue_of(change->target), change->value, number, st);
-    case RECORD_TAKE:
-        queue_take(queue_of(change->target), change->consumer);
+    case CHANGE_PUT:
+        return queue_put(queue_of(what->target), what->value, number, st);
+    case CHANGE_TAKE:
+        queue_take(queue_of(what->target), what->consumer);
         break;
-    case RECORD_KEEP:
-    case RECORD_UNDO:
-        settle(r, change);
+    case CHANGE_KEEP:
+    case CHANGE_UNDO:
+        settle(r, what);
         break;
-    case RECORD_CLOSE:
-        close_target(r, change->target);
+    case CHANGE_CLOSE:
+        close_target(r, what->target);
         break;
     }
     return TD_OK;
 }
 
-td_code registry_commit(registry *r, const record *change, uint64_t *number, td_status *st) {
+td_code registry_commit(registry *r, const change *what, uint64_t *number, td_status *st) {
     journal_begin();
-    const td_code code = apply(r, change, number, st);
-    if (code == TD_OK && change->target && change->target->saved)
-        save_change(change);
+    const td_code code = apply(r, what, number, st);
+    if (code == TD_OK && what->target && what->target->saved)
+        save_change(what);
     journal_end();
     return code;
 }

@@ -20,21 +20,21 @@ typedef struct {
 /* A record borrows all that it points to. */
 typedef struct {
     enum {
-        RECORD_NONE,
-        RECORD_PUBLISH,       /* name, value, ttl_ms */
-        RECORD_DELETE,        /* name */
-        RECORD_DELETE_PREFIX, /* name */
-        RECORD_EXPORT,        /* the ticket as name, value, ttl_ms */
-        RECORD_END_TICKET,    /* the ticket as name, consumer */
-        RECORD_END_TICKETS,   /* the start of their ids as name */
-        RECORD_WRITE,         /* target, slots */
-        RECORD_READ,          /* target, slots, consumer */
-        RECORD_GRADIENT,      /* target, the source as name, the gradient as value */
-        RECORD_PUT,           /* target, value */
-        RECORD_TAKE,          /* target, item, consumer */
-        RECORD_KEEP,          /* as in the provisional record */
-        RECORD_UNDO,          /* the same */
-        RECORD_CLOSE,         /* target */
+        CHANGE_NONE,
+        CHANGE_PUBLISH,       /* name, value, ttl_ms */
+        CHANGE_DELETE,        /* name */
+        CHANGE_DELETE_PREFIX, /* name */
+        CHANGE_EXPORT,        /* the ticket as name, value, ttl_ms */
+        CHANGE_END_TICKET,    /* the ticket as name, consumer */
+        CHANGE_END_TICKETS,   /* the start of their ids as name */
+        CHANGE_WRITE,         /* target, slots */
+        CHANGE_READ,          /* target, slots, consumer */
+        CHANGE_GRADIENT,      /* target, the source as name, the gradient as value */
+        CHANGE_PUT,           /* target, value */
+        CHANGE_TAKE,          /* target, item, consumer */
+        CHANGE_KEEP,          /* as in the provisional record */
+        CHANGE_UNDO,          /* the same */
+        CHANGE_CLOSE,         /* target */
     } kind;
     text name;
     object *target; /* An array or a queue. */
@@ -43,7 +43,7 @@ typedef struct {
     uint64_t consumer; /* The connection, if what it consumes is provisional. Otherwise 0. */
     array_change slots;
     queue_item *item;
-} record;
+} change;
 
 void registry_init(registry *r, uv_loop_t *loop);
 /* No waiter is left. */
@@ -52,7 +52,7 @@ void registry_deinit(registry *r);
 /* Applies and journals the whole record, and wakes whoever waits for it, or else changes nothing. Those that write,
  * read or take cannot fail, so an op may add in place before its commit. *number gets a version or a count, if there is
  * one. */
-td_code registry_commit(registry *r, const record *change, uint64_t *number, td_status *st);
+td_code registry_commit(registry *r, const change *what, uint64_t *number, td_status *st);
 
 text registry_ticket_stem(text ticket);
 text registry_ticket_id(text ticket);

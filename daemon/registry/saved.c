@@ -20,7 +20,7 @@ static void add_shape(const td_shape *shape) {
 void save_handle(handle *h) {
     const saved_client *of = h->owner;
     if (of && h->object->saved)
-        JOURNAL_PUT(&h->saved, JOURNAL_HANDLE, of->session, of->family, (uint64_t)of->pid, of->uid, h->number,
+        JOURNAL_PUT(&h->saved, JOURNAL_HANDLE, of->session, of->origin, (uint64_t)of->pid, of->uid, h->number,
                     h->object->saved);
 }
 
@@ -268,21 +268,21 @@ void save_reinstated(object *o) {
 }
 
 /* What has gone has dropped its own record. */
-void save_change(const record *change) {
+void save_change(const change *what) {
     if (!journal_is_on())
         return;
-    if (change->target->kind == OBJECT_QUEUE) {
-        queue *q = queue_of(change->target);
-        if (change->kind == RECORD_PUT)
+    if (what->target->kind == OBJECT_QUEUE) {
+        queue *q = queue_of(what->target);
+        if (what->kind == CHANGE_PUT)
             save_item(q, q->items.prev);
-        else if (change->kind == RECORD_CLOSE)
+        else if (what->kind == CHANGE_CLOSE)
             save_queue_state(q);
         return;
     }
-    array *a = array_of(change->target);
+    array *a = array_of(what->target);
     save_array_state(a);
-    for (size_t i = 0; i < change->slots.n; i++)
-        save_slot(a, change->slots.indices[i]);
-    if (change->kind == RECORD_GRADIENT)
-        save_gradient(a, array_find_gradient(a, change->name));
+    for (size_t i = 0; i < what->slots.n; i++)
+        save_slot(a, what->slots.indices[i]);
+    if (what->kind == CHANGE_GRADIENT)
+        save_gradient(a, array_find_gradient(a, what->name));
 }

@@ -37,7 +37,7 @@ enum { SAVED_WEAK = 1 << 0, SAVED_HIDDEN = 1 << 1 };
 
 void save_name(name_entry *e);
 /* After the change has been made to a saved target. */
-void save_change(const record *change);
+void save_change(const change *what);
 /* For an array that is not saved yet. No request may be adding in place to it, or to a gradient that is not saved. */
 void save_array(array *a);
 /* A model's records can outgrow the room that the journal keeps for any request. */

@@ -6,7 +6,7 @@
 
 struct credentials {
     table_entry entry;
-    uint64_t family;
+    uint64_t origin;
     bool in_use; /* Only during a sweep. */
     bool groups_known;
     struct ucred ids;
@@ -62,17 +62,17 @@ td_code peers_identify(credentials **out, session_peer *peer, const config *rule
 }
 
 static credentials *find(const peers *p, const session *s) {
-    table_entry *entry = table_find(&p->by_family, &s->family, sizeof s->family);
+    table_entry *entry = table_find(&p->by_origin, &s->origin, sizeof s->origin);
     return entry ? container_of(entry, credentials, entry) : NULL;
 }
 
 static void forget_unused(peers *p) {
-    table_for_each(entry, &p->by_family) {
+    table_for_each(entry, &p->by_origin) {
         credentials *who = container_of(entry, credentials, entry);
         if (who->in_use) {
             who->in_use = false;
         } else {
-            table_remove(&p->by_family, entry);
+            table_remove(&p->by_origin, entry);
             free(who);
         }
     }
@@ -81,7 +81,7 @@ static void forget_unused(peers *p) {
 /* Those of families that have gone are swept once the table has doubled. */
 static void sweep(peers *p, const service *owner) {
     enum { SLACK = 64 };
-    if (table_count(&p->by_family) < p->sweep_at)
+    if (table_count(&p->by_origin) < p->sweep_at)
         return;
     size_t n_sessions = 0;
     list_for_each(node, &owner->sessions) {
@@ -96,8 +96,8 @@ static void sweep(peers *p, const service *owner) {
 
 void peers_remember(peers *p, credentials *who, const session *s) {
     sweep(p, s->service);
-    who->family = s->family;
-    if (!table_add(&p->by_family, &who->entry, &who->family, sizeof who->family))
+    who->origin = s->origin;
+    if (!table_add(&p->by_origin, &who->entry, &who->origin, sizeof who->origin))
         free(who);
 }
 

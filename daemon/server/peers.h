@@ -7,7 +7,7 @@
 /* Kept so that a reload can judge open connections. A forked child's has no credentials of its own, and can outlive
  * its parent's, so they are kept by family. All zeros is empty. */
 typedef struct {
-    table by_family;
+    table by_origin;
     size_t sweep_at;
 } peers;
 

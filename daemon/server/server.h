@@ -16,7 +16,7 @@ typedef struct server {
     uv_check_t turns;   /* After each poll, so that one turn answers all that a connection has sent. */
     uv_idle_t no_sleep; /* Keeps the poll from blocking, while a connection is due and during a spin. */
     trimmer trimmer;
-    uint64_t impatient_until_ns; /* Until then, no refused connection's bytes are waited for. */
+    uint64_t no_waiting_until_ns; /* Until then, no refused connection's bytes are waited for. */
     td_spin spin;
     bool serves_one; /* Only one connection has a turn in this pass of the loop. */
     bool spinning;

@@ -7,7 +7,7 @@ static td_code deny(const call *c, td_status *st) {
 
 /* A read-only connection cannot name what it makes. */
 static bool is_own(const call *c, const object *target) {
-    return target && target->maker == c->session->lasting.family;
+    return target && target->maker == c->session->saved_as.origin;
 }
 
 td_code access_check_op(const call *c, td_status *st) {
@@ -19,10 +19,10 @@ td_code access_check_op(const call *c, td_status *st) {
     return deny(c, st);
 }
 
-td_code access_check_record(call *c, td_status *st) {
-    if (!c->session->peer.read_only || !(c->op->flags & OP_MUTATES) || is_own(c, c->record.target))
+td_code access_check_change(call *c, td_status *st) {
+    if (!c->session->peer.read_only || !(c->op->flags & OP_MUTATES) || is_own(c, c->change.target))
         return TD_OK;
-    if (c->record.kind == RECORD_READ)
-        c->record = (record){.kind = RECORD_NONE};
-    return c->record.kind == RECORD_NONE ? TD_OK : deny(c, st);
+    if (c->change.kind == CHANGE_READ)
+        c->change = (change){.kind = CHANGE_NONE};
+    return c->change.kind == CHANGE_NONE ? TD_OK : deny(c, st);
 }

@@ -7,6 +7,6 @@
 /* Before the op plans, so that it never waits for what it may not do. */
 td_code access_check_op(const call *c, td_status *st);
 /* After it has planned. A read of another's array loses its record, and so does not count. */
-td_code access_check_record(call *c, td_status *st);
+td_code access_check_change(call *c, td_status *st);
 
 #endif

@@ -159,7 +159,7 @@ static td_code stage_literal(tensor **out, call *c, const input *in, td_status *
     td_shape shape;
     TD_TRY(td_shape_init(&shape, literal->shape, literal->n_shape, st));
 
-    tensor *draft = in->handle ? window_of(in->handle->object)->tensor : NULL;
+    tensor *draft = in->handle ? mapped_range_of(in->handle->object)->tensor : NULL;
     if (draft && literal->data.len)
         return fail_type(in->parameter, "a literal with data or a draft", "both", st);
     const void *bytes = draft ? tensor_elements(draft) : literal->data.data;
@@ -174,7 +174,7 @@ static td_code stage_literal(tensor **out, call *c, const input *in, td_status *
                        in->parameter->name.bytes, td_dtype_name(dtype), TD_SHAPE_TEXT(&shape), size_bytes);
     if (!draft)
         return plan_constant(out, &c->plan, dtype, &shape, bytes, st);
-    window_of(in->handle->object)->is_written = true;
+    mapped_range_of(in->handle->object)->is_written = true;
     draft->dtype = dtype;
     draft->shape = shape;
     *out = draft;

@@ -31,11 +31,11 @@ static td_code commit(call *c, td_status *st) {
     /* No op that forwards can fail from here on. */
     while (c->n_withdrawn)
         object_forget(to_withdraw(c, --c->n_withdrawn));
-    if (c->record.consumer) {
-        TD_TRY(receipt_add(c->session, c->request->id, &c->record, st));
+    if (c->change.consumer) {
+        TD_TRY(session_add_provisional(c->session, c->request->id, &c->change, st));
         c->reply.provisional = true;
     }
-    TD_TRY(registry_commit(&c->service->registry, &c->record, &c->reply.number, st));
+    TD_TRY(registry_commit(&c->service->registry, &c->change, &c->reply.number, st));
     c->service->buffers_forwarded += c->n_forwarded;
     return TD_OK;
 }
@@ -61,9 +61,9 @@ static td_code plan_op(call *c, td_status *st) {
         if (in->parameter->type == TENSORD__TYPE__TYPE_INDICES)
             TD_TRY(call_bring(c, in, c->plan.host, st));
         if (in->parameter->type == TENSORD__TYPE__TYPE_ARRAY && c->op->flags & (OP_TENSORFLOW | OP_MUTATES)) {
-            c->gate = &array_of(in->object)->gate;
-            if (!gate_enter(c->gate, &c->waiter))
-                return call_block(c, &c->gate->waiters);
+            c->lock = &array_of(in->object)->lock;
+            if (!lock_take(c->lock, &c->waiter))
+                return call_block(c, &c->lock->waiters);
         }
     }
     if (c->op->flags & OP_TENSORFLOW)
@@ -71,11 +71,11 @@ static td_code plan_op(call *c, td_status *st) {
     TD_TRY(c->op->plan(c, st));
     if (c->lacks_memory)
         return td_fail_memory(st, "an op's plan");
-    TD_TRY(access_check_record(c, st));
+    TD_TRY(access_check_change(c, st));
     if (reply_may_be_long(c))
         TD_TRY(ledger_check_long_reply(st));
-    if (c->record.value && c->record.value->kind == OBJECT_BUNDLE)
-        TD_TRY(save_reserve_for_bundle(c->record.value, st));
+    if (c->change.value && c->change.value->kind == OBJECT_BUNDLE)
+        TD_TRY(save_reserve_for_bundle(c->change.value, st));
     /* Neither a ticket nor a later daemon may find a forwarded tensor with its new contents. */
     while (c->n_withdrawn < c->to_withdraw.n)
         object_withdraw(to_withdraw(c, c->n_withdrawn++));
@@ -202,9 +202,9 @@ void call_free(call *c) {
     td_spares_give(&spare_calls, c);
 }
 
-static void leave_gate(call *c) {
-    if (c->gate)
-        gate_leave(c->gate, &c->waiter);
+static void release_lock(call *c) {
+    if (c->lock)
+        lock_release(c->lock, &c->waiter);
 }
 
 static void reinstate_withdrawn(call *c) {
@@ -220,17 +220,17 @@ static void stop_reading_vacated(call *c) {
 
 /* Drops all that the call has staged and planned, as its failure would. */
 static void start_over(call *c) {
-    leave_gate(c);
+    release_lock(c);
     reinstate_withdrawn(c);
     stop_reading_vacated(c);
     for (size_t i = 0; i < c->n_outputs && c->holds_outputs; i++)
         object_unref(c->outputs[i]);
     plan_deinit(&c->plan);
     plan_init(&c->plan, &c->arena, c->plan.host, c->plan.on_done);
-    c->gate = NULL;
+    c->lock = NULL;
     c->holds_outputs = false;
     c->earlier_round = NULL;
-    c->record = (record){.kind = RECORD_NONE};
+    c->change = (change){.kind = CHANGE_NONE};
 }
 
 static td_code compact(call *c, td_status *st);
@@ -295,7 +295,7 @@ call_state call_advance(call *c) {
         if (code == CALL_WAITS) {
             stop_reading_vacated(c);
             if (c->waiting != WAIT_BLOCKING) {
-                leave_gate(c);
+                release_lock(c);
                 c->crowded = NULL;
             }
             return CALL_WAITING;
@@ -320,7 +320,7 @@ static void explain_failure(call *c) {
 
 void call_conclude(call *c) {
     const bool succeeded = c->status.code == TD_OK;
-    leave_gate(c);
+    release_lock(c);
     if (!succeeded) {
         explain_failure(c);
         compaction_abandon(&c->service->compaction, &c->plan);
@@ -357,19 +357,20 @@ td_code call_wait(call *c, list *waiters, const td_status *st) {
     return call_has(c, "timeout_ms") ? wait_on(c, waiters, WAIT_ASIDE) : st->code;
 }
 
-td_code call_wait_in_line(call *c, waiting_line *line, const td_status *st) {
-    c->line = line;
-    return call_wait(c, session_may_doze(c) ? &line->dozing : &line->alert, st);
+td_code call_wait_in_queue(call *c, wait_queue *waiters, const td_status *st) {
+    c->queue = waiters;
+    return call_wait(c, may_be_sole_waiter(c) ? &waiters->wake_one : &waiters->wake_all, st);
 }
 
-td_code call_defer(call *c, waiting_line *line, uint64_t grace_ms, const td_status *st) {
-    if (session_may_doze(c))
-        return call_wait_in_line(c, line, st);
-    c->line = line;
+td_code call_defer(call *c, wait_queue *waiters, uint64_t grace_ms, const td_status *st) {
+    if (may_be_sole_waiter(c))
+        return call_wait_in_queue(c, waiters, st);
+    c->queue = waiters;
     const uint64_t now_ms = uv_now(c->service->devices.loop);
     if (!c->grace_end_ms)
         c->grace_end_ms = now_ms + grace_ms;
-    return now_ms < c->grace_end_ms ? wait_on(c, &line->alert, WAIT_ASIDE_UNTIMED) : call_wait(c, &line->alert, st);
+    return now_ms < c->grace_end_ms ? wait_on(c, &waiters->wake_all, WAIT_ASIDE_UNTIMED)
+                                    : call_wait(c, &waiters->wake_all, st);
 }
 
 td_code call_block(call *c, list *waiters) { return wait_on(c, waiters, WAIT_BLOCKING); }
@@ -377,13 +378,13 @@ td_code call_block(call *c, list *waiters) { return wait_on(c, waiters, WAIT_BLO
 static td_code save_between_requests(call *c, array *a, td_status *st) {
     if (a->object.saved)
         return TD_OK;
-    if (c->gate != &a->gate) {
-        leave_gate(c);
+    if (c->lock != &a->lock) {
+        release_lock(c);
         TD_TRY(plan_keep(&c->plan, object_ref(&a->object), st));
-        c->gate = &a->gate;
+        c->lock = &a->lock;
     }
-    if (!gate_enter(c->gate, &c->waiter))
-        return call_block(c, &c->gate->waiters);
+    if (!lock_take(c->lock, &c->waiter))
+        return call_block(c, &c->lock->waiters);
     save_array(a);
     return TD_OK;
 }
@@ -398,7 +399,7 @@ td_code call_prepare_naming(call *c, object *o, td_status *st) {
 }
 
 td_code call_return_new(call *c, object *o, td_status *st) {
-    o->maker = c->session->lasting.family;
+    o->maker = c->session->saved_as.origin;
     c->outputs[0] = o;
     return plan_keep(&c->plan, o, st);
 }

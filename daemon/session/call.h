@@ -3,7 +3,7 @@
 #ifndef DAEMON_SESSION_CALL_H
 #define DAEMON_SESSION_CALL_H
 
-#include "daemon/base/line.h"
+#include "daemon/base/waiter.h"
 #include "daemon/plan/context.h"
 #include "daemon/plan/strings.h"
 #include "daemon/session/session.h"
@@ -30,7 +30,7 @@ struct call {
 
     /* What the op sets. It takes no reference for an output. */
     object **outputs;
-    record record;
+    change change;
     size_t n_forwarded;
     plan_list to_withdraw; /* object *: forwarded, with tickets or a record in the journal. */
     size_t n_withdrawn;
@@ -50,7 +50,7 @@ struct call {
     bool holds_outputs;
     bool inherits_failure; /* From an input. */
     strings_packing *packing;
-    gate *gate;
+    fair_lock *lock;
     device *crowded;    /* The full device that it is compacting, or has compacted since it last waited. */
     bool reads_vacated; /* It was running when a compaction moved some slices. */
 
@@ -58,8 +58,8 @@ struct call {
     uint64_t arrival;
     waiter waiter;
     list *awaited;
-    waiting_line *line; /* Where it has waited with call_wait_in_line or call_defer. */
-    bool has_dozed, has_company;
+    wait_queue *queue; /* Where it has waited with call_wait_in_queue or call_defer. */
+    bool was_sole_waiter, has_company;
     call_waiting waiting;
     uint64_t grace_end_ms;
     list followers;
@@ -93,9 +93,9 @@ void call_conclude(call *c);
 td_code call_wait(call *c, list *waiters, const td_status *st);
 /* As call_wait, for what each waiter uses up. The call dozes if it may. Otherwise a connection's waiters follow each
  * other, and its first is alert. */
-td_code call_wait_in_line(call *c, waiting_line *line, const td_status *st);
+td_code call_wait_in_queue(call *c, wait_queue *waiters, const td_status *st);
 /* The same, but neither a timeout nor the lack of one ends a wait that starts within grace_ms of the first. */
-td_code call_defer(call *c, waiting_line *line, uint64_t grace_ms, const td_status *st);
+td_code call_defer(call *c, wait_queue *waiters, uint64_t grace_ms, const td_status *st);
 /* A short wait, which holds up the connection. */
 td_code call_block(call *c, list *waiters);
 

@@ -8,57 +8,57 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-absentee *absentees_find(const absentees *all, uint64_t session) {
+detached_session *detached_find(const detached_sessions *all, uint64_t session) {
     table_entry *entry = table_find(&all->by_session, &session, sizeof session);
-    return entry ? container_of(entry, absentee, entry) : NULL;
+    return entry ? container_of(entry, detached_session, entry) : NULL;
 }
 
-bool absentees_include(const absentees *all, pid_t pid) {
+bool detached_include(const detached_sessions *all, pid_t pid) {
     table_for_each(entry, &all->by_session) {
-        if (container_of(entry, absentee, entry)->client.pid == pid)
+        if (container_of(entry, detached_session, entry)->client.pid == pid)
             return true;
     }
     return false;
 }
 
-td_code absentees_handles_of(table **out, void *context, const saved_client *of, td_status *st) {
-    absentees *all = context;
-    absentee *a = absentees_find(all, of->session);
+td_code detached_handles_of(table **out, void *context, const saved_client *of, td_status *st) {
+    detached_sessions *all = context;
+    detached_session *a = detached_find(all, of->session);
     if (!a) {
         if (!(a = table_add_new(&all->by_session, sizeof *a, &of->session, sizeof of->session)))
             return td_fail_memory(st, "an earlier daemon's client");
-        *a = (absentee){a->entry, all, *of, .pidfd = -1};
+        *a = (detached_session){a->entry, all, *of, .pidfd = -1};
     }
     *out = &a->handles;
     return TD_OK;
 }
 
-static void free_absentee(uv_handle_t *poll) { ledger_free(container_of((uv_poll_t *)poll, absentee, poll)); }
+static void free_detached(uv_handle_t *poll) { ledger_free(container_of((uv_poll_t *)poll, detached_session, poll)); }
 
-void absentee_end(absentee *a) {
+void detached_end(detached_session *a) {
     table_for_each(entry, &a->handles) {
         handle_unlist(&a->handles, container_of(entry, handle, entry));
     }
     table_remove(&a->owner->by_session, &a->entry);
-    countdown_free(a->patience);
+    countdown_free(a->timeout);
     if (a->pidfd < 0) {
         ledger_free(a);
         return;
     }
-    uv_close((uv_handle_t *)&a->poll, free_absentee);
+    uv_close((uv_handle_t *)&a->poll, free_detached);
     close(a->pidfd);
 }
 
-static void on_patience_ended(void *a) { absentee_end(a); }
+static void on_timeout(void *a) { detached_end(a); }
 
 static void on_exit_seen(uv_poll_t *poll, int status, int events) {
     (void)status;
     (void)events;
-    absentee_end(container_of(poll, absentee, poll));
+    detached_end(container_of(poll, detached_session, poll));
 }
 
 /* False if it has gone. */
-static bool watch(absentee *a) {
+static bool watch(detached_session *a) {
     const int pidfd = (int)syscall(SYS_pidfd_open, a->client.pid, 0);
     const bool has_ended = pidfd < 0 ? errno == ESRCH : poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, 0) == 1;
     if (pidfd >= 0 && !has_ended && uv_poll_init(a->owner->loop, &a->poll, pidfd) == 0) {
@@ -69,19 +69,19 @@ static bool watch(absentee *a) {
     if (pidfd >= 0)
         close(pidfd);
     if (!has_ended) /* Without a timer its handles stay until it comes back, which is better than losing them. */
-        (void)countdown_new(&a->patience, a->owner->loop, a->owner->patience_ms, on_patience_ended, a, NULL);
+        (void)countdown_new(&a->timeout, a->owner->loop, a->owner->timeout_ms, on_timeout, a, NULL);
     return !has_ended;
 }
 
-void absentees_watch(absentees *all) {
+void detached_watch(detached_sessions *all) {
     table_for_each(entry, &all->by_session) {
-        if (!watch(container_of(entry, absentee, entry)))
-            absentee_end(container_of(entry, absentee, entry));
+        if (!watch(container_of(entry, detached_session, entry)))
+            detached_end(container_of(entry, detached_session, entry));
     }
 }
 
-void absentees_close(absentees *all) {
+void detached_close(detached_sessions *all) {
     table_for_each(entry, &all->by_session) {
-        absentee_end(container_of(entry, absentee, entry));
+        detached_end(container_of(entry, detached_session, entry));
     }
 }

@@ -7,36 +7,36 @@
 
 #define ANY_KIND (~0U)
 
-static size_t count_handles(const census *c, const table *handles, unsigned kinds) {
+static size_t count_handles(const usage *c, const table *handles, unsigned kinds) {
     size_t bytes = 0;
     table_for_each(entry, handles) {
         const object *o = container_of(entry, handle, entry)->object;
-        bytes += o && kinds & 1U << o->kind ? census_count(c, o) : 0;
+        bytes += o && kinds & 1U << o->kind ? usage_count(c, o) : 0;
     }
     return bytes;
 }
 
-static size_t count_names(const census *c, const service *s) {
+static size_t count_names(const usage *c, const service *s) {
     size_t bytes = 0;
     table_for_each(entry, &s->registry.names.entries) {
-        bytes += census_count(c, container_of(entry, name_entry, entry)->object);
+        bytes += usage_count(c, container_of(entry, name_entry, entry)->object);
     }
     return bytes;
 }
 
-static size_t count_tickets(const census *c, const service *s) {
+static size_t count_tickets(const usage *c, const service *s) {
     size_t bytes = 0;
     table_for_each(entry, &s->registry.tickets.entries) {
         const name_entry *e = container_of(entry, name_entry, entry);
-        bytes += e->weak ? 0 : census_count(c, e->object);
+        bytes += e->weak ? 0 : usage_count(c, e->object);
     }
     return bytes;
 }
 
-static size_t count_absentees(const census *c, const service *s) {
+static size_t count_detached(const usage *c, const service *s) {
     size_t bytes = 0;
-    table_for_each(entry, &s->absentees.by_session) {
-        bytes += count_handles(c, &container_of(entry, absentee, entry)->handles, ANY_KIND);
+    table_for_each(entry, &s->detached.by_session) {
+        bytes += count_handles(c, &container_of(entry, detached_session, entry)->handles, ANY_KIND);
     }
     return bytes;
 }
@@ -46,8 +46,8 @@ static size_t count_absentees(const census *c, const service *s) {
 /* The holders that follow the clients. The leases come last, and no census finds those. */
 static const struct {
     const char *kind;
-    size_t (*count)(const census *c, const service *s);
-} others[] = {{"names", count_names}, {"tickets", count_tickets}, {"absent", count_absentees}};
+    size_t (*count)(const usage *c, const service *s);
+} others[] = {{"names", count_names}, {"tickets", count_tickets}, {"absent", count_detached}};
 enum { N_OTHERS = sizeof others / sizeof *others };
 
 static Tensord__Holder *add_holder(call *c, Tensord__Holder *storage, const char *kind) {
@@ -65,12 +65,12 @@ static void describe_client(Tensord__Holder *h, session *s, bool uses_gpus) {
     h->n_handles = table_count(&s->handles);
     h->n_waiters = table_count(&s->parked_by_id);
     h->n_requests = s->n_requests;
-    const census all = census_start(NULL);
+    const usage all = usage_start(NULL);
     h->view_bytes = count_handles(&all, &s->handles, KIND(VIEW));
     h->draft_bytes = count_handles(&all, &s->handles, KIND(DRAFT));
     h->size_bytes = h->view_bytes + h->draft_bytes + count_handles(&all, &s->handles, ANY_KIND);
     if (uses_gpus) {
-        const census host = census_start(s->service->devices.host);
+        const usage host = usage_start(s->service->devices.host);
         h->gpu_bytes = h->size_bytes - count_handles(&host, &s->handles, ANY_KIND);
     }
 }
@@ -85,21 +85,21 @@ static bool gpus_hold_memory(const devices *set) {
 
 /* This comes last, since any other census would wipe out the marks of the names. */
 static void find_unnamed(Tensord__Holder *h, const service *daemon) {
-    const census named = census_start(NULL);
+    const usage named = usage_start(NULL);
     (void)count_names(&named, daemon);
     list_for_each(node, &daemon->sessions) {
-        const census rest = census_without(&named);
+        const usage rest = usage_without(&named);
         h++->unnamed_bytes = count_handles(&rest, &container_of(node, session, service_link)->handles, ANY_KIND);
     }
     for (size_t i = 1; i < N_OTHERS; i++) {
-        const census rest = census_without(&named);
+        const usage rest = usage_without(&named);
         h[i].unnamed_bytes = others[i].count(&rest, daemon);
     }
 }
 
 td_code op_list_holders(call *c, td_status *st) {
     service *daemon = c->service;
-    grants_revoke(&daemon->grants);
+    prefetch_revoke(&daemon->prefetched);
     size_t n = N_OTHERS + 1;
     list_for_each(node, &daemon->sessions) {
         n++;
@@ -114,7 +114,7 @@ td_code op_list_holders(call *c, td_status *st) {
     }
     for (size_t i = 0; i < N_OTHERS; i++) {
         Tensord__Holder *h = add_holder(c, storage, others[i].kind);
-        const census all = census_start(NULL), host = census_start(daemon->devices.host);
+        const usage all = usage_start(NULL), host = usage_start(daemon->devices.host);
         h->size_bytes = others[i].count(&all, daemon);
         h->gpu_bytes = uses_gpus ? h->size_bytes - others[i].count(&host, daemon) : 0;
     }
@@ -146,11 +146,11 @@ static char *rank(holder largest[N_HOLDERS], size_t bytes) {
 }
 
 static void find_largest(holder largest[N_HOLDERS], const service *s, const device *d) {
-    const census count = census_start(d);
+    const usage count = usage_start(d);
     char *who;
     table_for_each(entry, &s->registry.names.entries) {
         const name_entry *e = container_of(entry, name_entry, entry);
-        if ((who = rank(largest, census_count(&count, e->object))))
+        if ((who = rank(largest, usage_count(&count, e->object))))
             snprintf(who, HOLDER_BYTES, "'%s'", td_text_escape((char[80]){0}, 80, e->name.bytes, e->name.length));
     }
     list_for_each(node, &s->sessions) {
@@ -160,13 +160,13 @@ static void find_largest(holder largest[N_HOLDERS], const service *s, const devi
     }
     if ((who = rank(largest, count_tickets(&count, s))))
         snprintf(who, HOLDER_BYTES, "references in transit (tensorctl ls --transit)");
-    if ((who = rank(largest, count_absentees(&count, s))))
+    if ((who = rank(largest, count_detached(&count, s))))
         snprintf(who, HOLDER_BYTES, "clients that have not reconnected since the restart");
     if (d == s->devices.host && (who = rank(largest, host_get_statistics(s->devices.host).leased_bytes)))
         snprintf(who, HOLDER_BYTES, "views in closed clients and forked children");
 }
 
-static void take_census(holders_note *note, const service *s, const device *d) {
+static void find_holders(holders_note *note, const service *s, const device *d) {
     /* A census walks the whole store. Clients that retry on a large one must not keep the loop at it. */
     enum { SLOW_NS = 1000000, REST_FACTOR = 20 };
     const uint64_t start = uv_hrtime();
@@ -185,6 +185,6 @@ static void take_census(holders_note *note, const service *s, const device *d) {
 }
 
 void holders_name_largest(service *s, const device *d, td_status *st) {
-    take_census(&s->largest_holders, s, d);
+    find_holders(&s->largest_holders, s, d);
     td_status_set(st, st->code, "%s%s", st->message, s->largest_holders.text);
 }

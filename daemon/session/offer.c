@@ -14,16 +14,16 @@ static bool suits(const call *c, const object *o) {
            !tensor_is_small_part(tensor_of(o));
 }
 
-bool offer_view(const call *c) {
+bool add_view(const call *c) {
     session *s = c->session;
     if (!s->lessee || c->n_outputs != 1 || !c->output_handles[0]->listed || !suits(c, c->outputs[0]))
         return false;
     if (handle_find(&s->handles, c->request->view) ||
         table_count(&s->handles) >= c->service->config->max_handles / SHARE_OF_HANDLES)
         return false;
-    window *view;
+    mapped_range *view;
     handle *h;
-    if (window_new_view(&view, tensor_of(c->outputs[0]), s->lessee, NULL) != TD_OK)
+    if (view_new(&view, tensor_of(c->outputs[0]), s->lessee, NULL) != TD_OK)
         return false;
     if (handle_new(&h, &s->handles, c->request->view, NULL) != TD_OK) {
         object_unref(&view->object);

@@ -5,6 +5,6 @@
 #include "daemon/session/call.h"
 
 /* Whether the request's `view` has become a handle to a view of its one output. If not, the client can still fetch. */
-bool offer_view(const call *c);
+bool add_view(const call *c);
 
 #endif

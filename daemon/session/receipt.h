@@ -5,9 +5,9 @@
 #include "daemon/session/session.h"
 
 /* Just before the record is committed, which then cannot fail. */
-td_code receipt_add(session *s, uint64_t request_id, const record *consuming, td_status *st);
+td_code session_add_provisional(session *s, uint64_t request_id, const change *consuming, td_status *st);
 /* Does nothing if the request has no receipt. */
-void receipt_settle(session *s, uint64_t request_id, bool keep);
-void receipt_undo_all(session *s);
+void session_settle(session *s, uint64_t request_id, bool keep);
+void session_undo_provisional(session *s);
 
 #endif

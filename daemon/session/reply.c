@@ -70,10 +70,10 @@ static Tensord__Value *describe(description *d, const call *c, object *o, uint64
     case OBJECT_DRAFT:
     case OBJECT_VIEW:
         v->kind = o->kind == OBJECT_VIEW ? TENSORD__KIND__KIND_VIEW : TENSORD__KIND__KIND_DRAFT;
-        describe_tensor(v, window_of(o)->tensor);
-        on = window_of(o)->tensor->device;
+        describe_tensor(v, mapped_range_of(o)->tensor);
+        on = mapped_range_of(o)->tensor->device;
         if (c->session->lessee && on == c->plan.host)
-            locate(d, window_of(o)->tensor);
+            locate(d, mapped_range_of(o)->tensor);
         break;
     case OBJECT_FAILURE:
         break;
@@ -115,7 +115,7 @@ static Tensord__Value *next_output(description *d, cursor *at) {
     if (c->has_piece) {
         v->content_case = TENSORD__VALUE__CONTENT_DATA;
         v->data = c->piece;
-    } else if (c->request->view && offer_view(c)) {
+    } else if (c->request->view && add_view(c)) {
         locate(d, tensor_of(o));
     } else {
         add_data(v, at, o);
@@ -129,8 +129,8 @@ static void describe_name(Tensord__Entry *out, const name_entry *e) {
     out->age_ms = now_ms > e->published_ms ? now_ms - e->published_ms : 0;
     out->ttl_ms = e->expires_ms > now_ms ? e->expires_ms - now_ms : e->expires_ms > 0;
     if (e->object->kind == OBJECT_ARRAY || e->object->kind == OBJECT_QUEUE) {
-        const census contents = census_start(NULL);
-        out->value->size_bytes = census_count(&contents, e->object);
+        const usage contents = usage_start(NULL);
+        out->value->size_bytes = usage_count(&contents, e->object);
     }
 }
 
@@ -184,7 +184,7 @@ static void send_failure(call *c) {
     reply.id = c->request->id;
     reply.code = c->status.code;
     reply.message = c->status.message;
-    c->session->link->send(c->session, &reply, -1);
+    c->session->transport->send(c->session, &reply, -1);
 }
 
 bool reply_may_be_long(const call *c) {
@@ -231,7 +231,7 @@ void reply_send(call *c) {
         reply.holders = reply.n_holders ? c->reply.holders + at.holder : NULL;
         at.holder += reply.n_holders;
         reply.more = at.output < c->n_outputs || has_entry(&at) || at.pair || at.holder < c->reply.n_holders;
-        c->session->link->send(c->session, &reply, c->descriptor);
+        c->session->transport->send(c->session, &reply, c->descriptor);
         c->descriptor = -1;
     } while (reply.more);
 }

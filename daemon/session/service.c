@@ -8,8 +8,8 @@ static td_code recover(service *s, td_status *st) {
     TD_TRY(store_open(st));
     if (!journal_is_paused())
         return TD_OK;
-    TD_TRY(registry_recover(&s->registry, s->devices.host, absentees_handles_of, &s->absentees, st));
-    absentees_watch(&s->absentees);
+    TD_TRY(registry_recover(&s->registry, s->devices.host, detached_handles_of, &s->detached, st));
+    detached_watch(&s->detached);
     trees_recover(&s->trees);
     host_set_limit(s->devices.host, s->config->memory_bytes);
     s->n_names_recovered = table_count(&s->registry.names.entries);
@@ -20,7 +20,7 @@ static td_code recover(service *s, td_status *st) {
 }
 
 td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st) {
-    *s = (service){.config = c, .absentees = {.loop = loop, .patience_ms = c->transit_seconds * 1000}};
+    *s = (service){.config = c, .detached = {.loop = loop, .timeout_ms = c->transit_seconds * 1000}};
     list_init(&s->sessions);
     registry_init(&s->registry, loop);
     s->trees.registry = &s->registry;
@@ -32,7 +32,7 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
     TD_TRY(devices_init(&s->devices, loop, c, st));
     room_init(&s->room, loop);
     compaction_init(&s->compaction);
-    grants_init(&s->grants, loop, s->devices.host);
+    prefetch_init(&s->prefetched, loop, s->devices.host);
     ledger.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
     if (recover(s, st) == TD_OK) {
         ledger.limit_bytes = c->max_bookkeeping_bytes;
@@ -56,8 +56,8 @@ bool service_drain(service *s) {
 void service_close(service *s) {
     journal_pause(true);
     room_close(&s->room);
-    grants_close(&s->grants);
-    absentees_close(&s->absentees);
+    prefetch_close(&s->prefetched);
+    detached_close(&s->detached);
     trees_close(&s->trees);
     registry_deinit(&s->registry);
     devices_close(&s->devices);

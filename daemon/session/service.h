@@ -18,9 +18,9 @@ struct service {
     room room;
     compaction compaction;
     holders_note largest_holders;
-    grants grants;
+    prefetched prefetched;
     list sessions;
-    absentees absentees;
+    detached_sessions detached;
     trees trees;
     bool draining; /* No request may start. */
     size_t n_names_recovered;

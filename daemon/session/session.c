@@ -15,10 +15,10 @@ enum { PARKED_BYTES = 8 << 10, LEAST_PARKED_BYTES = 64 << 20 };
 /* A client that only gives up its handles sends Hello and Resume, and does not wait for their answers. */
 enum { N_LEAVING_REQUESTS = 2 };
 
-void session_init(session *s, service *owner, const session_link *link, session_peer peer) {
-    *s = (session){.link = link, .service = owner, .peer = peer, .id = ++owner->last_session};
-    s->family = s->id;
-    session_set_lasting(s, s->id, s->id);
+void session_init(session *s, service *owner, const transport_methods *transport, session_peer peer) {
+    *s = (session){.transport = transport, .service = owner, .peer = peer, .id = ++owner->last_session};
+    s->origin = s->id;
+    session_save_as(s, s->id, s->id);
     session_set_label(s, text_of(""));
     list_init(&s->parked);
     list_init(&s->woken);
@@ -41,10 +41,10 @@ void session_set_read_only(session *s, bool read_only) {
         lessee_set_tenant(s->lessee, read_only ? (uint64_t)s->peer.uid + 1 : 0);
 }
 
-void session_set_lasting(session *s, uint64_t id, uint64_t family) {
-    if (id == s->lasting.session && family == s->lasting.family && s->peer.pid == s->lasting.pid)
+void session_save_as(session *s, uint64_t id, uint64_t origin) {
+    if (id == s->saved_as.session && origin == s->saved_as.origin && s->peer.pid == s->saved_as.pid)
         return;
-    s->lasting = (saved_client){id, family, s->peer.pid, s->peer.uid};
+    s->saved_as = (saved_client){id, origin, s->peer.pid, s->peer.uid};
     journal_begin();
     table_for_each(entry, &s->handles) {
         save_handle(container_of(entry, handle, entry));
@@ -53,8 +53,8 @@ void session_set_lasting(session *s, uint64_t id, uint64_t family) {
 }
 
 void session_set_handle(session *s, handle *h, object *o) {
-    s->may_add |= o->kind == OBJECT_ARRAY && array_of(o)->options.aggregate;
-    handle_set(h, o, &s->lasting);
+    s->may_hold_sums |= o->kind == OBJECT_ARRAY && array_of(o)->options.aggregate;
+    handle_set(h, o, &s->saved_as);
 }
 
 td_code session_check_shared_memory(const session *s, td_status *st) {
@@ -65,13 +65,14 @@ td_code session_check_shared_memory(const session *s, td_status *st) {
 
 bool session_uses_id(const session *s, uint64_t request_id) {
     return (s->parked_by_id.first && table_find(&s->parked_by_id, &request_id, sizeof request_id)) ||
-           (s->receipts.first && table_find(&s->receipts, &request_id, sizeof request_id));
+           (s->unacknowledged.first && table_find(&s->unacknowledged, &request_id, sizeof request_id));
 }
 
-bool session_may_doze(const call *c) {
+bool may_be_sole_waiter(const call *c) {
     session *s = c->session;
     return !c->has_company && !c->expired && call_int(c, "timeout_ms", 0) != 0 &&
-           table_count(&s->parked_by_id) == (size_t)c->parked && !s->receipts.first && !s->link->is_backlogged(s);
+           table_count(&s->parked_by_id) == (size_t)c->parked && !s->unacknowledged.first &&
+           !s->transport->is_backlogged(s);
 }
 
 /* ---- Ending ---- */
@@ -89,10 +90,10 @@ static void end(call *c) {
     countdown_free(c->timer);
     if (s->active == c)
         s->active = NULL;
-    if (s->dozing == c)
-        s->dozing = NULL;
-    if (c->has_dozed && c->status.code != TD_OK)
-        line_nudge(c->line);
+    if (s->sole_waiter == c)
+        s->sole_waiter = NULL;
+    if (c->was_sole_waiter && c->status.code != TD_OK)
+        wait_queue_wake_one(c->queue);
     call_conclude(c);
     waiters_wake(&c->followers);
     call_free(c);
@@ -120,10 +121,10 @@ static void wake(waiter *w) {
         s->active_can_go = true;
     else
         add_woken(s, c);
-    if (s->dozing == c)
-        s->dozing = NULL;
+    if (s->sole_waiter == c)
+        s->sole_waiter = NULL;
     c->awaited = NULL;
-    s->link->schedule(s);
+    s->transport->schedule(s);
 }
 
 static void wake_now(call *c) {
@@ -142,7 +143,7 @@ static td_code fail_deadline(call *c) {
 static void expire(void *context) {
     call *c = context;
     c->expired = true;
-    if (c->awaited && c->line) {
+    if (c->awaited && c->queue) {
         wake_now(c);
     } else if (c->awaited && c->waiting == WAIT_ASIDE) {
         (void)fail_deadline(c);
@@ -183,12 +184,12 @@ static td_code park(call *c) {
 }
 
 /* Looking only a little way back still finds the line when a connection waits on several queues in turn. */
-static void follow_earlier_in_line(call *c) {
+static void follow_earlier_in_queue(call *c) {
     enum { MOST_LOOKS = 64 };
     list *node = c->parked_link.prev;
     for (int i = 0; i < MOST_LOOKS && node != &c->session->parked; i++, node = node->prev) {
         call *earlier = container_of(node, call, parked_link);
-        if (earlier->line == c->line) {
+        if (earlier->queue == c->queue) {
             c->awaited = &earlier->followers;
             return;
         }
@@ -196,15 +197,15 @@ static void follow_earlier_in_line(call *c) {
 }
 
 static void start_waiting(call *c) {
-    waiting_line *line = c->line;
-    if (line && c->awaited == &line->dozing) {
-        c->has_dozed = true;
-        c->session->dozing = c;
-    } else if (line && c->awaited == &line->alert && c->waiting == WAIT_ASIDE) {
-        follow_earlier_in_line(c);
+    wait_queue *waiters = c->queue;
+    if (waiters && c->awaited == &waiters->wake_one) {
+        c->was_sole_waiter = true;
+        c->session->sole_waiter = c;
+    } else if (waiters && c->awaited == &waiters->wake_all && c->waiting == WAIT_ASIDE) {
+        follow_earlier_in_queue(c);
     }
-    if (line && (c->awaited == &line->dozing || c->awaited == &line->alert))
-        line_join(line, c->awaited, &c->waiter);
+    if (waiters && (c->awaited == &waiters->wake_one || c->awaited == &waiters->wake_all))
+        wait_queue_join(waiters, c->awaited, &c->waiter);
     else
         list_append(c->awaited, &c->waiter.link);
 }
@@ -243,17 +244,17 @@ void session_continue(session *s) {
 
 static void acknowledge(session *s, const Tensord__Request *r) {
     for (size_t i = 0; i < r->n_acknowledge; i++)
-        receipt_settle(s, r->acknowledge[i], true);
+        session_settle(s, r->acknowledge[i], true);
 }
 
-static void take_riders(session *s, const Tensord__Request *r) {
+static void take_releases(session *s, const Tensord__Request *r) {
     acknowledge(s, r);
     for (size_t i = 0; i < r->n_cancel; i++) {
         table_entry *entry = table_find(&s->parked_by_id, &r->cancel[i], sizeof r->cancel[i]);
         if (entry)
             cancel(container_of(entry, call, parked_entry));
         else
-            receipt_settle(s, r->cancel[i], false);
+            session_settle(s, r->cancel[i], false);
     }
     for (size_t i = 0; i < r->n_release; i++) {
         handle *h = handle_find(&s->handles, r->release[i]);
@@ -261,7 +262,7 @@ static void take_riders(session *s, const Tensord__Request *r) {
             handle_unlist(&s->handles, h);
     }
     /* After a Hello that failed, a client that has listed handles will try again. */
-    if (s->service->absentees.by_session.first && (s->greeted || s->n_requests < N_LEAVING_REQUESTS))
+    if (s->service->detached.by_session.first && (s->greeted || s->n_requests < N_LEAVING_REQUESTS))
         resume_finish_if_asked(s, r);
 }
 
@@ -281,9 +282,9 @@ bool session_can_take(const session *s, const td_stream *frames) {
 
 td_code session_take(session *s, td_stream *frames, td_status *st) {
     /* A later request must not get what this one has only not been woken for. */
-    if (s->dozing) {
-        s->dozing->has_company = true;
-        wake_now(s->dozing);
+    if (s->sole_waiter) {
+        s->sole_waiter->has_company = true;
+        wake_now(s->sole_waiter);
     }
     list *woken = list_pop(&s->woken);
     if (woken) {
@@ -295,7 +296,7 @@ td_code session_take(session *s, td_stream *frames, td_status *st) {
         return td_fail_memory(st, "a request");
     const td_code code = unpack(&c->request, frames, &c->arena, st);
     if (code == TD_OK)
-        take_riders(s, c->request);
+        take_releases(s, c->request);
     if (code != TD_OK || c->request->op.len == 0) {
         call_free(c);
         s->now_ns = uv_hrtime();
@@ -312,7 +313,7 @@ td_code session_take(session *s, td_stream *frames, td_status *st) {
 void session_take_acknowledgements(session *s, td_stream *frames) {
     td_code code = TD_OK;
     for (uint64_t n = s->n_requests;
-         code == TD_OK && (s->receipts.first || n < N_LEAVING_REQUESTS) && td_frame_is_ready(frames); n++) {
+         code == TD_OK && (s->unacknowledged.first || n < N_LEAVING_REQUESTS) && td_frame_is_ready(frames); n++) {
         td_arena arena;
         const Tensord__Request *r;
         td_arena_init(&arena, NULL, 0, TD_MAX_UNPACKED_BYTES);
@@ -338,20 +339,20 @@ void session_close(session *s) {
     }
     if (s->active && !s->active->running)
         cancel(s->active);
-    receipt_undo_all(s);
+    session_undo_provisional(s);
 }
 
 void session_deinit(session *s) {
-    receipt_undo_all(s);
+    session_undo_provisional(s);
     table_for_each(entry, &s->handles) {
         handle *h = container_of(entry, handle, entry);
         if (s->lessee && h->object->kind == OBJECT_DRAFT)
-            pin_fasten(window_of(h->object)->pin);
+            pin_fasten(mapped_range_of(h->object)->pin);
         handle_unlist(&s->handles, h);
     }
-    absentee *unfinished = absentees_find(&s->service->absentees, s->lasting.session);
+    detached_session *unfinished = detached_find(&s->service->detached, s->saved_as.session);
     if (unfinished && unfinished->successor == s->id)
-        absentee_end(unfinished);
+        detached_end(unfinished);
     if (s->lessee)
         lessee_close(s->lessee);
     list_remove(&s->service_link);

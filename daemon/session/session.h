@@ -27,40 +27,40 @@ typedef struct {
     td_code (*check_room_for_descriptor)(session *s, td_status *st);
     /* Makes a connection for the same peer, and gives the client's end of it. */
     td_code (*open_child)(session **out, int *descriptor, session *parent, td_status *st);
-} session_link;
+} transport_methods;
 
 struct session {
-    const session_link *link;
+    const transport_methods *transport;
     service *service;
     list service_link;
     session_peer peer;
     uint64_t id;
-    saved_client lasting;
-    uint64_t family; /* The id of the connection that it was forked from, or its own. */
+    saved_client saved_as;
+    uint64_t origin; /* The id of the connection that it was forked from, or its own. */
     char title[88];  /* For messages: "process 12 (label)". */
     char label[128]; /* As the client gave it, as far as it fits. */
     uint64_t n_requests;
     uint64_t now_ns; /* When its turn began or a request last ended. Reading the clock takes 5% of a small op. */
     bool greeted, closing;
-    bool may_add;   /* It has had an aggregating array, and may still. */
-    bool yields;    /* It has just let a queue's other consumers go, who should come before its next get. */
-    lessee *lessee; /* NULL without shared memory. */
-    table handles, receipts;
+    bool may_hold_sums; /* It has had an aggregating array, and may still. */
+    bool yields;        /* It has just let a queue's other consumers go, who should come before its next get. */
+    lessee *lessee;     /* NULL without shared memory. */
+    table handles, unacknowledged;
 
     struct call *active;
     bool active_can_go;
     list parked; /* In order of arrival. */
     list woken;
-    struct call *dozing; /* The only one that is parked, while it dozes in a line. */
+    struct call *sole_waiter; /* The only one that is parked, while it dozes in a line. */
     table parked_by_id;
     size_t parked_bytes, n_holding_up;
 };
 
-void session_init(session *s, service *owner, const session_link *link, session_peer peer);
+void session_init(session *s, service *owner, const transport_methods *transport, session_peer peer);
 void session_set_label(session *s, text label);
 void session_set_read_only(session *s, bool read_only);
 /* Sets what a later daemon will know it by. */
-void session_set_lasting(session *s, uint64_t id, uint64_t family);
+void session_save_as(session *s, uint64_t id, uint64_t origin);
 /* Takes the reference. */
 void session_set_handle(session *s, handle *h, object *o);
 /* The connection has ended. A request whose work has started still runs to its end, in later turns. */
@@ -73,7 +73,7 @@ td_code session_check_shared_memory(const session *s, td_status *st);
 bool session_uses_id(const session *s, uint64_t request_id);
 /* Whether the active call has time to wait, and its connection has nothing else to do. So the call cannot be held up
  * once it is woken, and no other request can tell that it was woken late. */
-bool session_may_doze(const struct call *c);
+bool may_be_sole_waiter(const struct call *c);
 
 /* Takes the active request further, if it can go. */
 void session_continue(session *s);

@@ -85,7 +85,7 @@ static void on_grace_ended(void *context) {
     m->owner->members[m->place] = NULL;
     if (!has_member(m->owner, m->tree, 0)) {
         const text prefix = text_of(tree_ticket_prefix((char[TREE_DIGITS + 2]){0}, m->tree));
-        registry_commit(m->owner->registry, &(record){RECORD_END_TICKETS, .name = prefix}, &(uint64_t){0}, NULL);
+        registry_commit(m->owner->registry, &(change){CHANGE_END_TICKETS, .name = prefix}, &(uint64_t){0}, NULL);
     }
     forget_member(m);
 }
@@ -192,7 +192,7 @@ td_code op_watch_tree(call *c, td_status *st) {
         return TD_OK;
     forget_idle_trees(all, c->service->config->transit_seconds * 1000);
     TD_TRY(find_place(&place, all, st));
-    TD_TRY(c->session->link->check_room_for_descriptor(c->session, st));
+    TD_TRY(c->session->transport->check_room_for_descriptor(c->session, st));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon cannot make a socket: %s", strerror(errno));
     c->descriptor = ends[1];

@@ -114,8 +114,8 @@ static td_code return_gradient(call *c, const td_shape *prefix, td_status *st) {
     }
     array *gradient;
     TD_TRY(array_new_gradient(&gradient, forward, prefix, st));
-    c->record =
-        (record){.kind = RECORD_GRADIENT, .name = source, .value = &gradient->object, .target = &forward->object};
+    c->change =
+        (change){.kind = CHANGE_GRADIENT, .name = source, .value = &gradient->object, .target = &forward->object};
     return call_return_new(c, &gradient->object, st);
 }
 
@@ -147,6 +147,6 @@ td_code op_array_size(call *c, td_status *st) {
 
 td_code op_array_close(call *c, td_status *st) {
     (void)st;
-    c->record = (record){.kind = RECORD_CLOSE, .target = &call_array(c)->object};
+    c->change = (change){.kind = CHANGE_CLOSE, .target = &call_array(c)->object};
     return TD_OK;
 }

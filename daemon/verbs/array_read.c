@@ -5,13 +5,13 @@
 #include <stdio.h>
 
 /* An unwritten slot reads as zeros of the element shape. */
-static const td_shape *shape_at(const record *read, size_t i) {
+static const td_shape *shape_at(const change *read, size_t i) {
     const tensor *value = array_slot_at(array_of(read->target), read->slots.indices[i])->value;
     return value ? &value->shape : read->slots.element_shape;
 }
 
 /* NULL if the slot is zeros, or empty. */
-static tensor *data_at(const record *read, size_t i) {
+static tensor *data_at(const change *read, size_t i) {
     tensor *value = array_slot_at(array_of(read->target), read->slots.indices[i])->value;
     return value && value->buffer ? value : NULL;
 }
@@ -30,11 +30,11 @@ static td_code fail_missing_ranks(const array *a, int64_t index, td_status *st) 
 }
 
 /* A slot's mark is how often this request has read it so far. */
-static td_code check_read(const record *read, size_t i, td_status *st) {
+static td_code check_read(const change *read, size_t i, td_status *st) {
     const array_options *options = &array_of(read->target)->options;
     const int64_t index = read->slots.indices[i];
     array_slot *slot = array_slot_at(array_of(read->target), index);
-    if (options->clear_after_reads && slot->n_reads + slot->mark++ >= options->clear_after_reads)
+    if (options->clear_after_reads && slot->n_reads + slot->scratch++ >= options->clear_after_reads)
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "cannot read slot %" PRId64 " again: it is cleared after %" PRIu32 " read%s", index,
                        options->clear_after_reads, options->clear_after_reads == 1 ? "" : "s");
@@ -53,19 +53,19 @@ static td_code check_read(const record *read, size_t i, td_status *st) {
 }
 
 /* Checks the reads, and makes them the call's record. The element shape lasts as long as the call. */
-static td_code record_reads(call *c, indices at, const td_shape *element_shape, td_status *st) {
+static td_code plan_reads(call *c, indices at, const td_shape *element_shape, td_status *st) {
     array *a = call_array(c);
     TD_TRY(array_check_open(a, st));
     for (size_t i = 0; i < at.n; i++)
         TD_TRY(array_check_index(a, at.values[i], a->is_gradient, st));
-    c->record = (record){RECORD_READ, .target = &a->object,
+    c->change = (change){CHANGE_READ, .target = &a->object,
                          .consumer = at.n && a->options.clear_after_reads ? call_consumer(c) : 0,
                          .slots = {.indices = at.values, .n = at.n, .element_shape = element_shape}};
     td_code code = TD_OK;
     for (size_t i = 0; i < at.n && code == TD_OK; i++)
-        code = check_read(&c->record, i, st);
+        code = check_read(&c->change, i, st);
     for (size_t i = 0; i < at.n; i++)
-        array_slot_at(a, at.values[i])->mark = 0;
+        array_slot_at(a, at.values[i])->scratch = 0;
     return code;
 }
 
@@ -76,7 +76,7 @@ static td_code check_asked_dtype(const call *c, td_status *st) {
 
 /* Returns the slots of the call's record, one after another. */
 static td_code return_joined(call *c, const td_shape *shape, td_status *st) {
-    const record *read = &c->record;
+    const change *read = &c->change;
     const td_dtype dtype = call_array(c)->options.dtype;
     tensor *only = read->slots.n == 1 ? data_at(read, 0) : NULL, *joined;
     if (only)
@@ -123,8 +123,8 @@ td_code op_array_read(call *c, td_status *st) {
     TD_TRY(call_indices(&at, c, "index", INDICES_SCALAR | INDICES_SINGLE | INDICES_INT32, st));
     TD_TRY(check_asked_dtype(c, st));
     TD_TRY(await_writes(c, at.values[0], st));
-    TD_TRY(record_reads(c, at, &call_array(c)->element_shape, st));
-    return return_joined(c, shape_at(&c->record, 0), st);
+    TD_TRY(plan_reads(c, at, &call_array(c)->element_shape, st));
+    return return_joined(c, shape_at(&c->change, 0), st);
 }
 
 /* With no slot to go by, TensorFlow takes the shape from the op's attribute alone. */
@@ -137,7 +137,7 @@ static td_code return_no_rows(call *c, const char *attribute, td_status *st) {
     return return_joined(c, &shape, st);
 }
 
-static td_code fail_slot_shape(const record *read, size_t i, const td_shape *expected, td_status *st) {
+static td_code fail_slot_shape(const change *read, size_t i, const td_shape *expected, td_status *st) {
     return td_fail(st, TD_INVALID_ARGUMENT, "expected slot %" PRId64 " to have shape %s, got %s",
                    read->slots.indices[i], TD_SHAPE_TEXT(expected), TD_SHAPE_TEXT(shape_at(read, i)));
 }
@@ -158,11 +158,11 @@ td_code op_array_gather(call *c, td_status *st) {
     indices at;
     TD_TRY(call_indices(&at, c, "indices", INDICES_VECTOR | INDICES_INT32, st));
     if (at.n == 0) {
-        c->record = (record){.kind = RECORD_READ, .target = &a->object, .slots.element_shape = merged};
+        c->change = (change){.kind = CHANGE_READ, .target = &a->object, .slots.element_shape = merged};
         return return_no_rows(c, "element_shape", st);
     }
-    TD_TRY(record_reads(c, at, merged, st));
-    const record *read = &c->record;
+    TD_TRY(plan_reads(c, at, merged, st));
+    const change *read = &c->change;
     td_shape shape = *shape_at(read, 0);
     if (!td_shape_compatible(&shape, &asked))
         return fail_slot_shape(read, 0, &asked, st);
@@ -176,7 +176,7 @@ td_code op_array_gather(call *c, td_status *st) {
 
 /* The shape of the record's slots when joined, and the length of each. */
 static td_code measure_rows(td_shape *out, int64_t *lengths, const call *c, td_status *st) {
-    const record *read = &c->record;
+    const change *read = &c->change;
     td_shape shape = call_shape(c, "element_shape_except0");
     if (shape.rank != TD_UNKNOWN_SIZE)
         TD_TRY(td_shape_insert(&shape, 0, TD_UNKNOWN_SIZE, st));
@@ -206,7 +206,7 @@ td_code op_array_concat(call *c, td_status *st) {
     indices at;
     TD_TRY(check_asked_dtype(c, st));
     TD_TRY(array_index_range(&at, c, a->first, (size_t)n, st));
-    TD_TRY(record_reads(c, at, &a->element_shape, st));
+    TD_TRY(plan_reads(c, at, &a->element_shape, st));
     int64_t *lengths = call_alloc(c, at.n, int64_t);
     if (!lengths)
         return td_fail_memory(st, "lengths");

@@ -29,7 +29,7 @@ static size_t terms_of(tensor *const **out, const array *a, const array_slot *sl
 static bool can_overwrite(const tensor *held) { return held && !held->object.saved && tensor_can_forward(held); }
 
 /* A term that nobody else holds, or NULL. */
-static tensor *find_spare(tensor *const *terms, size_t n, const input *whole) {
+static tensor *find_unshared(tensor *const *terms, size_t n, const input *whole) {
     for (size_t i = 0; i < n; i++)
         if (can_overwrite(terms[i]))
             return terms[i];
@@ -38,7 +38,7 @@ static tensor *find_spare(tensor *const *terms, size_t n, const input *whole) {
 
 /* Replaces *value by the tensor that is to take its sum with the terms. */
 static td_code choose_result(const writes *w, tensor *const *terms, size_t n, tensor **value, td_status *st) {
-    tensor *spare = find_spare(terms, n, w->whole);
+    tensor *spare = find_unshared(terms, n, w->whole);
     if (!spare)
         return plan_tensor(value, &w->call->plan, (*value)->dtype, &(*value)->shape, st);
     *value = call_forward(w->call, spare);
@@ -85,7 +85,7 @@ static td_code check_term(const tensor *held, const tensor *value, int64_t index
 /* Parts are kept until the last comes, and then added in one pass, so the sum does not depend on who came first. */
 static td_code plan_ranked_write(const writes *w, size_t i, array_slot *slot, td_status *st) {
     const uint32_t writers = w->array->options.writers;
-    if (slot->mark || slot->n_writes == writers || (slot->parts && slot->parts[w->rank]))
+    if (slot->scratch || slot->n_writes == writers || (slot->parts && slot->parts[w->rank]))
         return td_fail(st, TD_ALREADY_EXISTS, "rank %" PRIu32 " has already written slot %" PRId64, w->rank,
                        w->indices[i]);
     TD_TRY(check_term(array_any_part(w->array, slot), w->values[i], w->indices[i], st));
@@ -113,7 +113,7 @@ static td_code plan_write(writes *w, size_t i, td_status *st) {
     array_slot *slot = array_slot_at(a, index);
     if (a->options.writers)
         return plan_ranked_write(w, i, slot, st);
-    tensor *held = slot->mark ? w->values[slot->mark - 1] : slot->value;
+    tensor *held = slot->scratch ? w->values[slot->scratch - 1] : slot->value;
     if (slot->n_reads)
         return td_fail(st, TD_INVALID_ARGUMENT, "cannot write slot %" PRId64 ": it has already been read", index);
     if (held && !a->options.aggregate)
@@ -123,7 +123,7 @@ static td_code plan_write(writes *w, size_t i, td_status *st) {
     if (!held || !held->buffer)
         return TD_OK;
     if (w->wide_sums)
-        return plan_wide_sum(w, i, held, slot->mark ? w->wide_sums[slot->mark - 1] : slot->wide_sum, st);
+        return plan_wide_sum(w, i, held, slot->scratch ? w->wide_sums[slot->scratch - 1] : slot->wide_sum, st);
     return plan_sum(w, (tensor *[]){held, NULL}, 2, &w->values[i], st);
 }
 
@@ -158,11 +158,11 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
     td_code code = TD_OK;
     for (size_t i = 0; i < at.n && code == TD_OK; i++) {
         code = plan_write(&w, i, st);
-        array_slot_at(a, at.values[i])->mark = (uint32_t)i + 1;
+        array_slot_at(a, at.values[i])->scratch = (uint32_t)i + 1;
     }
     for (size_t i = 0; i < at.n; i++)
-        array_slot_at(a, at.values[i])->mark = 0;
-    c->record = (record){.kind = RECORD_WRITE,
+        array_slot_at(a, at.values[i])->scratch = 0;
+    c->change = (change){.kind = CHANGE_WRITE,
                          .target = &a->object,
                          .slots = {.rank = w.rank,
                                    .indices = at.values,
@@ -205,7 +205,7 @@ static td_code await_room_for_sum(call *c, const input *value, int64_t index, td
     const size_t n = terms_of(&terms, a, slot);
     const size_t term_bytes = input_tensor(value)->size_bytes;
     const size_t needed_bytes =
-        (find_spare(terms, n, value) ? 0 : term_bytes) + array_widening_bytes(a, slot, term_bytes);
+        (find_unshared(terms, n, value) ? 0 : term_bytes) + array_widening_bytes(a, slot, term_bytes);
     return needed_bytes ? room_await(c, c->plan.device, needed_bytes, 0, st) : TD_OK;
 }
 
@@ -304,6 +304,6 @@ td_code op_array_split(call *c, td_status *st) {
     TD_TRY(array_index_range(&at, c, 0, lengths.n, st));
     TD_TRY(cut_rows(&pieces, c, lengths.values, lengths.n, st));
     TD_TRY(plan_writes(c, at, pieces, NULL, st));
-    c->record.slots.is_split = true;
+    c->change.slots.is_split = true;
     return TD_OK;
 }

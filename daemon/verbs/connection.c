@@ -19,17 +19,17 @@ static object *new_loss(const service *daemon, uint64_t id) {
 }
 
 /* A read-only user would get the right to change all that another has made. */
-static bool may_take_over(const session *s, const absentee *earlier) {
+static bool may_take_over(const session *s, const detached_session *earlier) {
     return !earlier || !s->peer.read_only || earlier->client.uid == s->peer.uid;
 }
 
-static void take_over(session *s, uint64_t id, absentee *earlier) {
-    session_set_lasting(s, id, earlier ? earlier->client.family : s->lasting.family);
+static void take_over(session *s, uint64_t id, detached_session *earlier) {
+    session_save_as(s, id, earlier ? earlier->client.origin : s->saved_as.origin);
     if (earlier)
         earlier->successor = s->id;
 }
 
-static td_code check_room(const session *s, const absentee *earlier, size_t n, td_status *st) {
+static td_code check_room(const session *s, const detached_session *earlier, size_t n, td_status *st) {
     const size_t most = s->service->config->max_handles, n_held = table_count(&s->handles);
     if (n_held + n > most)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles)", most);
@@ -46,7 +46,7 @@ static td_code add_empty_handle(session *s, uint64_t number, td_status *st) {
     return TD_OK;
 }
 
-static void fill_handle(session *s, handle *h, absentee *earlier, object *loss) {
+static void fill_handle(session *s, handle *h, detached_session *earlier, object *loss) {
     handle *old = earlier ? handle_find(&earlier->handles, h->number) : NULL;
     session_set_handle(s, h, object_ref(old && old->object ? old->object : loss));
     if (old)
@@ -54,7 +54,8 @@ static void fill_handle(session *s, handle *h, absentee *earlier, object *loss) 
 }
 
 /* Moves all the handles or none, so that a client whose connection a shortage ends can try again. */
-static td_code move_handles(session *s, const indices *numbers, absentee *earlier, object *loss, td_status *st) {
+static td_code move_handles(session *s, const indices *numbers, detached_session *earlier, object *loss,
+                            td_status *st) {
     td_code code = TD_OK;
     for (size_t i = 0; i < numbers->n && code == TD_OK; i++)
         code = add_empty_handle(s, (uint64_t)numbers->values[i], st);
@@ -75,7 +76,7 @@ td_code op_resume(call *c, td_status *st) {
     indices numbers;
     TD_TRY(call_indices(&numbers, c, "handles", INDICES_VECTOR | INDICES_INT64, st));
     const uint64_t id = (uint64_t)call_int(c, "session", 0);
-    absentee *earlier = absentees_find(&c->service->absentees, id);
+    detached_session *earlier = detached_find(&c->service->detached, id);
     if (!may_take_over(s, earlier))
         return td_fail(st, TD_PERMISSION_DENIED, "user %u may only read, so it cannot resume a session of user %u",
                        s->peer.uid, earlier->client.uid);
@@ -88,7 +89,7 @@ td_code op_resume(call *c, td_status *st) {
     if (earlier && code != TD_OK)
         earlier->successor = 0; /* The shortage may end this connection before its client has heard of it. */
     else if (earlier && !call_int(c, "more", false))
-        absentee_end(earlier);
+        detached_end(earlier);
     journal_end();
     object_unref(loss);
     return code;
@@ -119,12 +120,12 @@ static uint64_t finished_session(const Tensord__Request *r) {
 
 void resume_finish_if_asked(session *s, const Tensord__Request *r) {
     const uint64_t id = finished_session(r);
-    absentee *earlier = id ? absentees_find(&s->service->absentees, id) : NULL;
+    detached_session *earlier = id ? detached_find(&s->service->detached, id) : NULL;
     if (!earlier)
         return;
     if (may_take_over(s, earlier))
         take_over(s, id, earlier);
     /* A process that has changed its user may still give up what was its own. */
     if (may_take_over(s, earlier) || (s->peer.pid && s->peer.pid == earlier->client.pid))
-        absentee_end(earlier);
+        detached_end(earlier);
 }

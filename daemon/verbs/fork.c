@@ -17,10 +17,10 @@ static td_code copy_handle(session *child, const handle *h, td_status *st) {
 td_code op_fork(call *c, td_status *st) {
     session *parent = c->session, *child;
     TD_TRY(handles_check_room(0, table_count(&parent->handles), st));
-    TD_TRY(parent->link->check_room_for_descriptor(parent, st));
-    TD_TRY(parent->link->open_child(&child, &c->descriptor, parent, st));
-    child->family = parent->family;
-    session_set_lasting(child, child->id, parent->lasting.family);
+    TD_TRY(parent->transport->check_room_for_descriptor(parent, st));
+    TD_TRY(parent->transport->open_child(&child, &c->descriptor, parent, st));
+    child->origin = parent->origin;
+    session_save_as(child, child->id, parent->saved_as.origin);
     c->reply.number = child->id;
     table_for_each(entry, &parent->handles) {
         TD_TRY(copy_handle(child, container_of(entry, handle, entry), st));

@@ -35,7 +35,7 @@ td_code op_hello(call *c, td_status *st) {
     if (call_int(c, "shared_memory", false))
         TD_TRY(lessee_new(&s->lessee, daemon->devices.host, st));
     session_set_read_only(s, s->peer.read_only);
-    session_set_lasting(s, s->id, s->lasting.family); /* A forked child has had its parent's pid until now. */
+    session_save_as(s, s->id, s->saved_as.origin); /* A forked child has had its parent's pid until now. */
     session_set_label(s, call_text(c, "label"));
     s->greeted = true;
     log_debug("%s has connected", s->title);
@@ -94,7 +94,7 @@ static td_code list_counters(Tensord__Counter ***out, size_t *n_out, call *c, co
 td_code op_stats(call *c, td_status *st) {
     service *daemon = c->service;
     device *host = daemon->devices.host;
-    grants_revoke(&daemon->grants);
+    prefetch_revoke(&daemon->prefetched);
     const host_statistics memory = host_get_statistics(host);
     size_t n_connections = 0, n_handles = 0, n_waiters = 0;
     list_for_each(node, &daemon->sessions) {
@@ -167,7 +167,7 @@ td_code op_list_devices(call *c, td_status *st) {
         return call_block(c, searching);
     if (!(c->reply.devices = new_messages(c, &tensord__device__descriptor, most)))
         return fail_memory(st);
-    grants_revoke(&c->service->grants);
+    prefetch_revoke(&c->service->prefetched);
     TD_TRY(add_device(c, set->host, st));
     for (device_kind *kind = set->kinds; kind < set->kinds + DEVICES_N_KINDS; kind++) {
         for (size_t i = 0; i < kind->n_found; i++)

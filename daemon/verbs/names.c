@@ -55,10 +55,10 @@ td_code op_publish(call *c, td_status *st) {
     TD_TRY(call_name(&name, c, st));
     TD_TRY(call_int_within(&ttl_ms, c, "ttl_ms", 1, INT64_MAX, 0, st));
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
-    c->record =
-        (record){RECORD_PUBLISH, .name = name, .value = call_input(c, "value")->object, .ttl_ms = (uint64_t)ttl_ms};
+    c->change =
+        (change){CHANGE_PUBLISH, .name = name, .value = call_input(c, "value")->object, .ttl_ms = (uint64_t)ttl_ms};
     TD_TRY(check_version(c, name, st));
-    return call_prepare_naming(c, c->record.value, st);
+    return call_prepare_naming(c, c->change.value, st);
 }
 
 td_code op_get(call *c, td_status *st) {
@@ -94,15 +94,15 @@ td_code op_delete(call *c, td_status *st) {
                        call_has(c, "name") ? "both" : "neither");
     const bool of_tickets = call_int(c, "tickets", false);
     if (call_has(c, "prefix")) {
-        c->record =
-            (record){.kind = of_tickets ? RECORD_END_TICKETS : RECORD_DELETE_PREFIX, .name = call_text(c, "prefix")};
+        c->change =
+            (change){.kind = of_tickets ? CHANGE_END_TICKETS : CHANGE_DELETE_PREFIX, .name = call_text(c, "prefix")};
         return TD_OK;
     }
     text name;
     TD_TRY(call_name(&name, c, st));
     if (of_tickets)
         return tickets_plan_drop(c, name, st);
-    c->record = (record){.kind = RECORD_DELETE, .name = name};
+    c->change = (change){.kind = CHANGE_DELETE, .name = name};
     return names_find(&c->service->registry.names, name) ? TD_OK : fail_missing(name, st);
 }
 
@@ -126,7 +126,7 @@ td_code named_find(object **out, const call *c, object_kind kind, td_status *st)
 td_code named_return_new(call *c, object *o, td_status *st) {
     o->ephemeral = call_int(c, "ephemeral", false);
     if (call_has(c, "name"))
-        c->record = (record){RECORD_PUBLISH, .name = call_text(c, "name"), .value = o};
+        c->change = (change){CHANGE_PUBLISH, .name = call_text(c, "name"), .value = o};
     return call_return_new(c, o, st);
 }
 

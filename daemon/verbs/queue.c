@@ -31,9 +31,9 @@ td_code op_queue_put(call *c, td_status *st) {
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
     if (q->length >= q->capacity && !call_int(c, "drop_oldest", false)) {
         td_status_set(st, TD_RESOURCE_EXHAUSTED, "the queue is full: its capacity is %" PRId64, q->capacity);
-        return call_wait_in_line(c, &q->putters, st);
+        return call_wait_in_queue(c, &q->putters, st);
     }
-    c->record = (record){RECORD_PUT, .target = &q->object, .value = call_input(c, "value")->object};
+    c->change = (change){CHANGE_PUT, .target = &q->object, .value = call_input(c, "value")->object};
     return TD_OK;
 }
 
@@ -41,7 +41,7 @@ td_code op_queue_put(call *c, td_status *st) {
 static td_code take_lost_item(call *c, queue *q, td_status *st) {
     td_status_set(st, TD_DATA_LOSS, "the queue's oldest item has been dropped: %s",
                   failure_message(queue_first(q)->value));
-    registry_commit(&c->service->registry, &(record){RECORD_TAKE, .target = &q->object, .item = queue_first(q)}, NULL,
+    registry_commit(&c->service->registry, &(change){CHANGE_TAKE, .target = &q->object, .item = queue_first(q)}, NULL,
                     NULL);
     return TD_DATA_LOSS;
 }
@@ -53,21 +53,21 @@ td_code op_queue_get(call *c, td_status *st) {
     if (q->length == 0) {
         c->grace_end_ms = 0;
         td_status_set(st, TD_FAILED_PRECONDITION, "the queue is empty");
-        return call_wait_in_line(c, &q->getters, st);
+        return call_wait_in_queue(c, &q->getters, st);
     }
     if (queue_awaits_turn(q, c->session->id, c->service->devices.loop)) {
         td_status_set(st, TD_FAILED_PRECONDITION, "other consumers of the queue have not acknowledged their items");
-        return call_defer(c, &q->getters, QUEUE_PATIENCE_MS, st);
+        return call_defer(c, &q->getters, QUEUE_TURN_MS, st);
     }
     if (queue_first(q)->value->kind == OBJECT_FAILURE)
         return take_lost_item(c, q, st);
     c->outputs[0] = queue_first(q)->value;
-    c->record = (record){RECORD_TAKE, .target = &q->object, .item = queue_first(q), .consumer = call_consumer(c)};
+    c->change = (change){CHANGE_TAKE, .target = &q->object, .item = queue_first(q), .consumer = call_consumer(c)};
     return TD_OK;
 }
 
 td_code op_queue_close(call *c, td_status *st) {
     (void)st;
-    c->record = (record){RECORD_CLOSE, .target = &call_queue(c)->object};
+    c->change = (change){CHANGE_CLOSE, .target = &call_queue(c)->object};
     return TD_OK;
 }

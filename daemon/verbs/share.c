@@ -6,16 +6,16 @@
 #include "daemon/session/call.h"
 
 typedef struct {
-    window window;
+    mapped_range mapped_range;
     buffer *buffer;         /* A compaction that was under way may have given the tensor another. */
     const session *session; /* No other can hold a view, so it outlives this one. */
 } gpu_view;
 
 static void destroy_view(object *o) {
-    gpu_view *view = container_of(window_of(o), gpu_view, window);
+    gpu_view *view = container_of(mapped_range_of(o), gpu_view, mapped_range);
     view->buffer->has_escaped |= view->session->closing;
     buffer_unref(view->buffer);
-    tensor_unref(view->window.tensor);
+    tensor_unref(view->mapped_range.tensor);
     ledger_free(view);
 }
 
@@ -37,13 +37,13 @@ td_code op_map_gpu(call *c, td_status *st) {
     TD_TRY(check_on_cuda(t, st));
     if (!t->buffer)
         return td_fail(st, TD_UNIMPLEMENTED, "the tensor has no memory to share");
-    TD_TRY(c->session->link->check_room_for_descriptor(c->session, st));
+    TD_TRY(c->session->transport->check_room_for_descriptor(c->session, st));
     gpu_view *view = ledger_malloc(sizeof *view);
     if (!view)
         return td_fail_memory(st, "a view");
     *view = (gpu_view){
         {.object = OBJECT(OBJECT_VIEW, destroy_view), .tensor = tensor_ref(t)}, buffer_ref(t->buffer), c->session};
-    TD_TRY(call_return_new(c, &view->window.object, st));
+    TD_TRY(call_return_new(c, &view->mapped_range.object, st));
     c->reply.offset = t->offset_bytes;
     plan_export(&c->plan, (device_export){t->buffer, &c->descriptor, &c->reply.number});
     return TD_OK;

@@ -33,7 +33,7 @@ td_code op_export(call *c, td_status *st) {
         tree_ticket_prefix(prefix, (uint64_t)tree);
     snprintf(ticket + strlen(ticket), TICKET_BYTES - STEM_BYTES, "-%s%016" PRIx64, prefix, random[2]);
     c->reply.ticket = (ProtobufCBinaryData){strlen(ticket), (uint8_t *)ticket};
-    c->record = (record){RECORD_EXPORT, .name = text_of(ticket), .value = value,
+    c->change = (change){CHANGE_EXPORT, .name = text_of(ticket), .value = value,
                          .ttl_ms = c->service->config->transit_seconds * 1000};
     return TD_OK;
 }
@@ -53,7 +53,7 @@ td_code op_import(call *c, td_status *st) {
         return td_fail(st, TD_DATA_LOSS, "ticket '%s': %s", ESCAPED(ticket), failure_message(stem->object));
     c->outputs[0] = stem->object;
     if (names_find(tickets, ticket))
-        c->record = (record){RECORD_END_TICKET, .name = ticket, .consumer = call_consumer(c)};
+        c->change = (change){CHANGE_END_TICKET, .name = ticket, .consumer = call_consumer(c)};
     return TD_OK;
 }
 
@@ -62,7 +62,7 @@ td_code tickets_plan_drop(call *c, text id, td_status *st) {
     table_for_each(entry, &c->service->registry.tickets.entries) {
         const name_entry *e = container_of(entry, name_entry, entry);
         if (!e->weak && text_equal(registry_ticket_id(e->name), id)) {
-            c->record = (record){RECORD_END_TICKETS, .name = id};
+            c->change = (change){CHANGE_END_TICKETS, .name = id};
             return TD_OK;
         }
     }

@@ -52,21 +52,21 @@ td_code op_fetch(call *c, td_status *st) {
     if (!c->session->lessee || call_has(c, "offset") ||
         tensor_wire_range(input_tensor(in)).size_bytes <= c->service->config->inline_bytes)
         return fetch_piece(c, input_tensor(in), st);
-    window *view;
+    mapped_range *view;
     TD_TRY(call_bring(c, in, c->plan.host, st));
-    TD_TRY(window_new_view(&view, input_tensor(in), c->session->lessee, st));
+    TD_TRY(view_new(&view, input_tensor(in), c->session->lessee, st));
     return call_return_new(c, &view->object, st);
 }
 
 static bool has_aggregating_array(session *s) {
-    if (!s->may_add)
+    if (!s->may_hold_sums)
         return false;
     table_for_each(entry, &s->handles) {
         const object *o = container_of(entry, handle, entry)->object;
         if (o && o->kind == OBJECT_ARRAY && array_of(o)->options.aggregate && !array_of(o)->closed)
             return true;
     }
-    return s->may_add = false;
+    return s->may_hold_sums = false;
 }
 
 /* Waits until the draft can no longer keep a sum from ending, and so from freeing more (docs/daemon.md has the rules).
@@ -104,15 +104,15 @@ td_code op_allocate(call *c, td_status *st) {
     TD_TRY(call_int_within(&spare, c, "spare_bytes", 0, INT64_MAX, 0, st));
     const size_t size_bytes = (size_t)size, total_bytes = size_bytes + (size_t)spare;
     if (call_int(c, "ahead", false))
-        return grants_plan(c, size_bytes, st);
+        return prefetch_plan(c, size_bytes, st);
     if (spare && total_bytes > host->limit_bytes)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "no room for %s on cpu: the whole budget (--memory) is %s",
                        TD_SIZE_TEXT(total_bytes), TD_SIZE_TEXT(host->limit_bytes));
     size_t promise = 0;
     if (total_bytes <= host->limit_bytes && call_has(c, "timeout_ms"))
         TD_TRY(await_room_for_draft(&promise, c, size_bytes, (size_t)spare, st));
-    window *draft;
-    if (window_new_draft(&draft, size_bytes, host, c->session->lessee, st) != TD_OK) {
+    mapped_range *draft;
+    if (draft_new(&draft, size_bytes, host, c->session->lessee, st) != TD_OK) {
         /* Buffers that share pages with free space can leave less room than the bytes in use suggest. */
         c->plan.full = host;
         return size_bytes <= host->limit_bytes && host->in_use_bytes ? room_wait(c, st) : st->code;
@@ -123,7 +123,7 @@ td_code op_allocate(call *c, td_status *st) {
 }
 
 td_code op_fill_draft(call *c, td_status *st) {
-    const tensor *draft = window_of(call_input(c, "draft")->object)->tensor;
+    const tensor *draft = mapped_range_of(call_input(c, "draft")->object)->tensor;
     const text data = call_text(c, "data");
     size_t offset;
     if (draft->object.refs > 1)
@@ -140,7 +140,7 @@ td_code op_map_segment(call *c, td_status *st) {
     session *s = c->session;
     TD_TRY(session_check_shared_memory(s, st));
     size_t size_bytes;
-    TD_TRY(s->link->check_room_for_descriptor(s, st));
+    TD_TRY(s->transport->check_room_for_descriptor(s, st));
     TD_TRY(lessee_share(&c->descriptor, &size_bytes, s->lessee, (uint64_t)call_int(c, "segment", 0),
                         call_int(c, "writable", false), st));
     c->reply.number = size_bytes;

@@ -28,7 +28,7 @@ BUGS = {
         "if (__builtin_mul_overflow(span, size ? size : 1, &span) && size < 0)",
     ),
     "skipped-journal-record": Bug(
-        "daemon/registry/saved.c", "for (size_t i = 0; i < change->slots.n;", "for (size_t i = 1; i < change->slots.n;"
+        "daemon/registry/saved.c", "for (size_t i = 0; i < what->slots.n;", "for (size_t i = 1; i < what->slots.n;"
     ),
     "kernel-tail": Bug("kernels/cpu/sum_avx2.c", "for (; c < n_columns; c++)", "for (; c + 1 < n_columns; c++)"),
 }

@@ -130,14 +130,14 @@ static void append_last_reply(td_stream *out, td_status *why) {
 }
 
 void connection_hear_out(server *s, int fd, session_peer peer) {
-    if (!absentees_include(&s->service->absentees, peer.pid))
+    if (!detached_include(&s->service->detached, peer.pid))
         return;
     /* The bytes follow the connection at once. A client that sends none may hold the loop only once a second. */
-    enum { PATIENCE_MS = 5, REST_NS = 1000000000 };
+    enum { TIMEOUT_MS = 5, REST_NS = 1000000000 };
     const uint64_t now_ns = uv_hrtime();
-    const bool is_patient = now_ns >= s->impatient_until_ns;
-    if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, is_patient ? PATIENCE_MS : 0) < 1) {
-        s->impatient_until_ns = is_patient ? now_ns + REST_NS : s->impatient_until_ns;
+    const bool may_wait = now_ns >= s->no_waiting_until_ns;
+    if (poll(&(struct pollfd){fd, POLLIN, 0}, 1, may_wait ? TIMEOUT_MS : 0) < 1) {
+        s->no_waiting_until_ns = may_wait ? now_ns + REST_NS : s->no_waiting_until_ns;
         return;
     }
     uint8_t bytes[1024];
@@ -213,7 +213,7 @@ static void take_last_acknowledgements(connection *c) {
     shutdown(c->fd, SHUT_RD);
     do
         session_take_acknowledgements(&c->session, &c->in);
-    while (c->session.receipts.first && !td_frame_is_ready(&c->in) && receive(c));
+    while (c->session.unacknowledged.first && !td_frame_is_ready(&c->in) && receive(c));
 }
 
 static void end(connection *c) {
@@ -332,7 +332,7 @@ static td_code open_child(session **out, int *descriptor, session *parent, td_st
 }
 
 td_code connection_open(session **out, server *s, int fd, session_peer peer, td_status *st) {
-    static const session_link link = {schedule, queue_reply, is_backlogged, check_room_for_descriptor, open_child};
+    static const transport_methods link = {schedule, queue_reply, is_backlogged, check_room_for_descriptor, open_child};
     if (s->n_connections >= s->max_connections)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon has its limit of %zu connections (%s)",
                        s->max_connections,

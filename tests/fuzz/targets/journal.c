@@ -181,7 +181,7 @@ static void use(uint64_t number) {
 
 /* The handles of one client. */
 static void resume(void) {
-    const absentee *a = (const absentee *)rig_service()->absentees.by_session.first;
+    const detached_session *a = (const detached_session *)rig_service()->detached.by_session.first;
     if (!a)
         return;
     Tensord__Request *r = request_new("Resume", 0, 0);
@@ -264,7 +264,7 @@ static void change_number(blob *fields, const script *before) {
     free(number.bytes);
 }
 
-static void change(uint8_t *action, blob *payload, bool is_new, const script *before) {
+static void alter(uint8_t *action, blob *payload, bool is_new, const script *before) {
     if (is_new && one_in(8)) {
         blob_splice(payload, 0, 0, &(uint32_t){(uint32_t)random_below(UINT32_MAX) & 0xffff01ff}, 4);
         return;
@@ -285,4 +285,4 @@ static void change(uint8_t *action, blob *payload, bool is_new, const script *be
         change_number(payload, before);
 }
 
-void fuzz_mutate(blob *input) { script_mutate(input, change); }
+void fuzz_mutate(blob *input) { script_mutate(input, alter); }

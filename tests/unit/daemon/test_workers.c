@@ -1,4 +1,4 @@
-#include "daemon/base/gate.h"
+#include "daemon/base/waiter.h"
 #include "daemon/device/host/core.h"
 #include "daemon/device/host/workers.h"
 #include "tests/unit/cmocka.h"
@@ -111,22 +111,22 @@ static void a_thread_leaves_taken_cores_and_is_not_pinned(void **state) {
 static waiter *last_woken;
 static void note_wake(waiter *w) { last_woken = w; }
 
-static void a_gate_passes_to_the_longest_waiter(void **state) {
+static void a_lock_passes_to_the_longest_waiter(void **state) {
     (void)state;
     waiter w[3] = {{.wake = note_wake}, {.wake = note_wake}, {.wake = note_wake}};
-    gate g;
-    gate_init(&g);
-    assert_true(gate_enter(&g, &w[0]));
+    fair_lock g;
+    lock_init(&g);
+    assert_true(lock_take(&g, &w[0]));
     for (int i = 1; i < 3; i++) {
-        assert_false(gate_enter(&g, &w[i]));
+        assert_false(lock_take(&g, &w[i]));
         list_append(&g.waiters, &w[i].link);
     }
-    gate_leave(&g, &w[2]);
+    lock_release(&g, &w[2]);
     assert_null(last_woken);
-    gate_leave(&g, &w[0]);
+    lock_release(&g, &w[0]);
     assert_ptr_equal(last_woken, &w[1]);
-    assert_false(gate_enter(&g, &w[0]));
-    assert_true(gate_enter(&g, &w[1]));
+    assert_false(lock_take(&g, &w[0]));
+    assert_true(lock_take(&g, &w[1]));
     last_woken = NULL;
 }
 
@@ -137,7 +137,7 @@ int main(void) {
         cmocka_unit_test(tasks_go_forwards_and_backwards_in_turn),
         cmocka_unit_test(every_share_is_emptied),
         cmocka_unit_test(a_thread_leaves_taken_cores_and_is_not_pinned),
-        cmocka_unit_test(a_gate_passes_to_the_longest_waiter),
+        cmocka_unit_test(a_lock_passes_to_the_longest_waiter),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
