@@ -26,6 +26,11 @@ static inline void waiters_wake(list *waiters) {
         waiters_wake_first(waiters);
 }
 
+/* The waiters for a topic, which any bytes name. Topics share lists by a hash, so a collision costs one needless look,
+ * and no list ever has to be freed. */
+list *topic_waiters(const void *key, size_t key_bytes);
+void topics_wake_all(void);
+
 /* ---- Wait queues ---- */
 
 /* The waiters for something that each of them uses up, where waking a thousand to serve one would be quadratic.

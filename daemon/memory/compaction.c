@@ -1,9 +1,5 @@
 #include "daemon/memory/compaction.h"
 
-#include "daemon/base/waiter.h"
-#include "daemon/objects/slices.h"
-#include "daemon/registry/saved.h"
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +14,33 @@ typedef struct {
     buffer *to;
     size_t offset_bytes;
 } move;
+
+/* Returns where a slice goes in a buffer whose first *end_bytes are taken, and advances that. */
+static size_t slices_place(size_t *end_bytes, const tensor *t) {
+    enum { CACHE_LINE_BYTES = 64, LEAST_PADDED_BYTES = 16 * CACHE_LINE_BYTES };
+    const size_t alignment = t->size_bytes < LEAST_PADDED_BYTES ? tensor_element_bytes(t->dtype) : CACHE_LINE_BYTES;
+    const size_t offset_bytes = (*end_bytes + alignment - 1) / alignment * alignment;
+    *end_bytes = offset_bytes + tensor_used_bytes(t);
+    return offset_bytes;
+}
+
+static bool is_sparse(const slices *all) {
+    buffer *b = all->buffer;
+    if (b->refs != all->n_tensors || 2 * all->size_bytes >= b->memory.size)
+        return false;
+    size_t end_bytes = 0;
+    const tensor *t;
+    LIST_FOREACH(t, &all->tensors, slice_link) { slices_place(&end_bytes, t); }
+    return 2 * end_bytes < b->memory.size && !buffer_is_mapped(b);
+}
+
+/* The next buffer of the device whose only holders are slices that fill under half of it. NULL starts and ends. */
+static slices *slices_next_sparse(const slices *after, const device *d) {
+    slices *next = after ? LIST_NEXT(after, link) : LIST_FIRST(&sliced_buffers);
+    while (next && !(next->buffer->device == d && is_sparse(next)))
+        next = LIST_NEXT(next, link);
+    return next;
+}
 
 void compaction_init(compaction *k) {
     *k = (compaction){0};
@@ -91,14 +114,13 @@ static void end_round(compaction *k) {
 }
 
 td_code compaction_commit(compaction *k, size_t n_readers, td_status *st) {
-    TD_TRY(save_reserve_for_moves(k->moves.n, st));
+    TD_TRY(journal_reserve(k->moves.n * tensor_journal_bytes(TD_MAX_RANK), st));
     if (!(k->vacated = calloc(k->moves.n, sizeof *k->vacated)))
         return td_fail_memory(st, "a compaction");
     journal_begin();
     for (const move *m = k->moves.items; k->n_vacated < k->moves.n; m++) {
         k->vacated[k->n_vacated++] = buffer_ref(m->slice->buffer);
         tensor_move(m->slice, m->to, m->offset_bytes);
-        save_moved(m->slice);
     }
     journal_end();
     k->copier = NULL;

@@ -60,7 +60,7 @@ static void drop_slot(array *a, array_slot *slot) {
 /* A ranked write that failed may have left room for parts past the size. */
 static int64_t end_of_use(const array *a) { return a->options.writers ? a->first + a->capacity : a->size; }
 
-void array_close(array *a) {
+static void close_array(array *a) {
     for (int64_t i = a->first; i < end_of_use(a); i++)
         drop_slot(a, array_slot_at(a, i));
     ledger_free(a->slots);
@@ -78,7 +78,7 @@ void array_close(array *a) {
 }
 
 static void destroy(object *o) {
-    array_close(array_of(o));
+    close_array(array_of(o));
     ledger_free(array_of(o));
 }
 
@@ -108,7 +108,7 @@ td_code array_new(array **out, const array_options *options, td_status *st) {
     array *a = ledger_malloc(sizeof *a);
     if (!a)
         return td_fail_memory(st, "a TensorArray");
-    *a = (array){.object = OBJECT(OBJECT_ARRAY, destroy),
+    *a = (array){.object = OBJECT(OBJECT_ARRAY, &array_methods),
                  .options = *options,
                  .element_shape = options->element_shape,
                  .grows = options->dynamic_size,
@@ -204,7 +204,7 @@ static bool is_spent(const array *a, const array_slot *slot) {
     return a->options.clear_after_reads && slot->n_reads == a->options.clear_after_reads && slot->n_provisional == 0;
 }
 
-/* What keeps an endless loop over ever higher slots flat in memory. */
+/* Dropping the oldest slots keeps an endless loop over ever higher ones flat in memory. */
 static void drop_oldest(array *a) {
     for (; a->first < a->size; a->first++) {
         array_slot *slot = array_slot_at(a, a->first);
@@ -233,22 +233,21 @@ static void write_slot(array *a, array_slot *slot, uint32_t rank, tensor *value)
     slot->n_writes++;
 }
 
-void array_write(array *a, const array_change *what) {
+static void write_slots(array *a, const change *what) {
+    const array_writes *w = what->details;
     /* A value can be what another of these writes is about to replace. */
-    for (size_t i = 0; i < what->n; i++)
-        tensor_ref(what->values[i]);
-    for (size_t i = 0; i < what->n; i++)
-        write_slot(a, touch(a, what->indices[i]), what->rank, what->values[i]);
-    for (size_t i = 0; i < what->n && what->wide_sums; i++)
-        set_wide_sum(a, array_slot_at(a, what->indices[i]), what->wide_sums[i]);
-    if (what->element_shape)
-        a->element_shape = *what->element_shape;
-    if (what->is_split && !a->is_gradient)
-        a->split_size = (int64_t)what->n;
-    drop_oldest(a);
+    for (size_t i = 0; i < what->n_indices; i++)
+        tensor_ref(w->values[i]);
+    for (size_t i = 0; i < what->n_indices; i++)
+        write_slot(a, touch(a, what->indices[i]), w->rank, w->values[i]);
+    for (size_t i = 0; i < what->n_indices && w->wide_sums; i++)
+        set_wide_sum(a, array_slot_at(a, what->indices[i]), w->wide_sums[i]);
+    a->element_shape = w->element_shape;
+    if (w->is_split && !a->is_gradient)
+        a->split_size = (int64_t)what->n_indices;
 }
 
-/* Without memory for a blank the tensor stays, but nothing can read it. */
+/* Without memory for a blank, the spent tensor stays, but nothing can read it. */
 static void clear_if_spent(array *a, array_slot *slot) {
     tensor *blank;
     if (slot->n_reads > slot->n_provisional) /* A read that is final has ended the slot's writes. */
@@ -259,22 +258,57 @@ static void clear_if_spent(array *a, array_slot *slot) {
     }
 }
 
-void array_read(array *a, const array_change *what, bool provisional) {
-    for (size_t i = 0; i < what->n; i++) {
+static void read_slots(array *a, const change *what) {
+    for (size_t i = 0; i < what->n_indices; i++) {
         array_slot *slot = touch(a, what->indices[i]);
         slot->n_reads = a->options.clear_after_reads ? slot->n_reads + 1 : 1;
-        slot->n_provisional += provisional;
+        slot->n_provisional += what->consumer != 0;
         seal_slot(a, slot);
         clear_if_spent(a, slot);
     }
-    if (what->element_shape)
-        a->element_shape = *what->element_shape;
-    drop_oldest(a);
+    a->element_shape = *(const td_shape *)what->details;
 }
 
-/* This does not wait for the gate. It frees only spent slots, which whoever holds the gate cannot be using. */
-void array_settle(array *a, const array_change *read, bool keep) {
-    for (size_t i = 0; i < read->n && !a->closed; i++) {
+list *array_slot_waiters(array *a, int64_t index) {
+    a->awaited = true;
+    const uint64_t key[] = {(uintptr_t)a, (uint64_t)index};
+    return topic_waiters(key, sizeof key);
+}
+
+/* A slot that has been read or dropped will get no more writes, so its readers are woken too, to fail. */
+static void change_slots(array *a, const change *what) {
+    const int64_t first = a->first;
+    if (what->kind == CHANGE_WRITE)
+        write_slots(a, what);
+    else
+        read_slots(a, what);
+    drop_oldest(a);
+    for (size_t i = 0; i < what->n_indices && a->awaited; i++)
+        waiters_wake(array_slot_waiters(a, what->indices[i]));
+    for (int64_t index = first; index < a->first && a->awaited; index++)
+        waiters_wake(array_slot_waiters(a, index));
+}
+
+static td_code apply(object *o, const change *what, uint64_t *number, td_status *st) {
+    (void)number;
+    array *a = array_of(o);
+    if (what->kind == CHANGE_WRITE || what->kind == CHANGE_READ) {
+        change_slots(a, what);
+        return TD_OK;
+    }
+    if (what->kind == CHANGE_ATTACH)
+        TD_TRY(array_add_gradient(a, what->name, array_of(what->value), st));
+    else
+        close_array(a);
+    if (a->awaited) /* The array has closed or stopped growing, which may concern the reader of any slot. */
+        topics_wake_all();
+    return TD_OK;
+}
+
+/* Settling does not wait for the lock. It frees only spent slots, which the holder of the lock cannot be using. */
+static bool settle(object *o, const change *read, bool keep) {
+    array *a = array_of(o);
+    for (size_t i = 0; i < read->n_indices && !a->closed; i++) {
         if (read->indices[i] < a->first)
             continue;
         array_slot *slot = array_slot_at(a, read->indices[i]);
@@ -283,6 +317,7 @@ void array_settle(array *a, const array_change *read, bool keep) {
         clear_if_spent(a, slot);
     }
     drop_oldest(a);
+    return false;
 }
 
 void array_restore_slot(array *a, int64_t index, const array_slot *saved) {
@@ -302,3 +337,42 @@ void array_restore_slot(array *a, int64_t index, const array_slot *saved) {
     if (saved->is_open && slot->value)
         open_slot(a, slot, slot->value->size_bytes);
 }
+
+static object_description describe(const object *o) {
+    const array *a = array_of(o);
+    return (object_description){.dtype = a->options.dtype,
+                                .device = a->device,
+                                .length = a->size,
+                                .first_index = a->first,
+                                .why_no_length = a->closed ? ARRAY_IS_CLOSED : NULL};
+}
+
+static void visit(const object *o, object_visitor *visitor, void *context) {
+    const array *a = array_of(o);
+    for (int64_t i = a->first; i < a->size; i++) {
+        const array_slot *slot = array_slot_at(a, i);
+        if (slot->value)
+            visitor(&slot->value->object, context);
+        if (slot->wide_sum)
+            visitor(&slot->wide_sum->object, context);
+        for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
+            if (slot->parts[rank])
+                visitor(&slot->parts[rank]->object, context);
+    }
+    table_for_each(entry, &a->gradients) {
+        visitor(&container_of(entry, array_gradient, entry)->array->object, context);
+    }
+}
+
+static fair_lock *lock_of(object *o) { return &array_of(o)->lock; }
+
+const object_methods array_methods = {destroy,
+                                      describe,
+                                      visit,
+                                      array_save,
+                                      .recover = array_recover,
+                                      .apply = apply,
+                                      .settle = settle,
+                                      .save_change = array_save_change,
+                                      .lock = lock_of,
+                                      .can_peek = true};

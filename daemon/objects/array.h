@@ -1,5 +1,6 @@
-/* A TensorArray: numbered slots of tensors. Ops check what they ask against its state; it changes only through the
- * functions at the end, which registry_commit calls. */
+/* A TensorArray: numbered slots of tensors. Verbs check what they ask against its state, and reserve the slots that a
+ * change lists as its indices. The details of a CHANGE_WRITE are an array_writes, and those of a CHANGE_READ are the
+ * element shape. CHANGE_ATTACH makes its value the gradient for the source in its name. */
 #ifndef DAEMON_OBJECTS_ARRAY_H
 #define DAEMON_OBJECTS_ARRAY_H
 
@@ -9,6 +10,7 @@
 #include "daemon/objects/tensor.h"
 
 enum { ARRAY_MAX_SLOTS = 1 << 24, ARRAY_MAX_WRITERS = 4096 };
+#define ARRAY_IS_CLOSED "the TensorArray has been closed"
 
 typedef struct {
     td_dtype dtype;
@@ -29,19 +31,19 @@ typedef struct {
     uint32_t n_reads;       /* Goes no higher than clear_after_reads, or than 1 without it. */
     uint32_t n_provisional; /* Reads that may yet be undone. */
     bool is_open;           /* An unranked sum that has been written, and not read. */
-    uint32_t scratch;       /* An op's scratch while it plans. Otherwise 0. */
+    uint32_t scratch;       /* For a verb's own use while it plans, and otherwise 0. */
     journal_key saved;
 } array_slot;
 
 typedef struct {
     object object;
-    array_options options; /* As it was made. */
-    fair_lock lock;        /* Held by a request from its plan to its commit. */
+    array_options options; /* As the array was made. */
+    fair_lock lock;        /* Held from plan to commit, so that no reader sees a half-finished add. */
 
     device *device;         /* That of the first write, or NULL. */
-    td_shape element_shape; /* What is known of it by now. */
+    td_shape element_shape; /* What is known of that shape by now. */
     bool grows, closed, is_gradient;
-    bool awaited;        /* A read has waited on it. */
+    bool awaited;        /* Some read has waited for a slot. */
     int64_t first, size; /* The live slots are those from first up to size. */
     int64_t capacity;    /* Of the ring that holds them: a power of two. */
     int64_t split_size;  /* The slots that a Split wrote, into this array or a gradient's forward array; or -1. */
@@ -50,7 +52,6 @@ typedef struct {
     array_slot *slots;
     tensor *last_blank;
     table gradients;
-    uint64_t usage; /* The last one that walked it. */
 } array;
 
 typedef struct {
@@ -60,7 +61,7 @@ typedef struct {
     journal_key saved;
 } array_gradient;
 
-static inline array *array_of(const object *o) { return container_of(o, array, object); }
+static inline array *array_of(const object *o) { return object_as(o, KIND(ARRAY)); }
 
 /* Whether the array adds 16-bit floats one at a time, and so keeps each sum in float32 too. A gradient array rounds
  * after each term, as TensorFlow's does. */
@@ -96,25 +97,29 @@ static inline array_slot *array_slot_at(const array *a, int64_t index) { return 
 /* One of a slot's ranked writes so far, or NULL. */
 tensor *array_any_part(const array *a, const array_slot *slot);
 
-/* Slots, all reserved, and what a request does to them. */
+/* The slot, or NULL unless it is live. */
+static inline const array_slot *array_find_slot(const array *a, int64_t index) {
+    return index >= a->first && index < a->size ? array_slot_at(a, index) : NULL;
+}
+/* Where to wait for a slot to be written or to become unwritable. */
+list *array_slot_waiters(array *a, int64_t index);
+
 typedef struct {
-    const int64_t *indices;
-    size_t n;
-    tensor *const *values;         /* Of a write: what each slot now holds, or a rank's part until the last. */
-    tensor *const *wide_sums;      /* Of a write, if array_sums_wide: each slot's new one, or NULL for a first term. */
-    const td_shape *element_shape; /* What the array has learnt, or NULL. */
+    tensor **values;        /* For each index: what the slot now holds, or a rank's part until the last. */
+    tensor **wide_sums;     /* If array_sums_wide: each slot's new sum, or NULL for a first term. */
+    td_shape element_shape; /* With what the array has learnt from these writes. */
     uint32_t rank;
     bool is_split;
-} array_change;
+} array_writes;
 
-void array_write(array *a, const array_change *what);
-void array_read(array *a, const array_change *what, bool provisional);
-/* Makes a provisional read final, or undoes it. */
-void array_settle(array *a, const array_change *read, bool keep);
-void array_close(array *a);
+/* ---- Between array.c and array_saved.c ---- */
+
 td_code array_add_gradient(array *forward, text source, array *gradient, td_status *st);
-
-/* For recovery: takes a reference to each tensor of the saved slot, and its list of parts. */
+/* Takes a reference to each tensor of the saved slot, and takes its list of parts. */
 void array_restore_slot(array *a, int64_t index, const array_slot *saved);
+/* No request may be adding in place to the array, or to a gradient that is not saved yet. */
+void array_save(object *o);
+void array_save_change(object *o, const change *what);
+td_code array_recover(recovery *v, td_status *st);
 
 #endif

@@ -1,6 +1,7 @@
 #include "daemon/objects/bundle.h"
 
 #include "daemon/base/ledger.h"
+#include "daemon/objects/saved.h"
 
 static void remove_entry(bundle *b, bundle_entry *e) {
     table_remove(e->tensor ? &b->items : &b->metadata, &e->entry);
@@ -81,7 +82,7 @@ td_code bundle_new(bundle **out, const bundle *base, td_status *st) {
     bundle *b = ledger_malloc(sizeof *b);
     if (!b)
         return td_fail_memory(st, "a bundle");
-    *b = (bundle){.object = OBJECT(OBJECT_BUNDLE, destroy)};
+    *b = (bundle){.object = OBJECT(OBJECT_BUNDLE, &bundle_methods)};
     if (base && (add_all(b, &base->items, st) != TD_OK || add_all(b, &base->metadata, st) != TD_OK)) {
         destroy(&b->object);
         return TD_RESOURCE_EXHAUSTED;
@@ -94,3 +95,66 @@ tensor *bundle_find(const bundle *b, text key) {
     const table_entry *entry = table_find(&b->items, key.bytes, key.length);
     return entry ? bundle_entry_of(entry)->tensor : NULL;
 }
+
+static object_description describe(const object *o) {
+    const bundle *b = bundle_of(o);
+    return (object_description){.size_bytes = b->size_bytes, .length = (int64_t)table_count(&b->items)};
+}
+
+static void visit(const object *o, object_visitor *visitor, void *context) {
+    table_for_each(entry, &bundle_of(o)->items) {
+        visitor(&bundle_entry_of(entry)->tensor->object, context);
+    }
+}
+
+/* ---- The journal. A bundle's record has, for each entry, its key and then a tensor, or 0 and a text ---- */
+
+static void add_entries(const table *entries) {
+    table_for_each(entry, entries) {
+        const bundle_entry *e = bundle_entry_of(entry);
+        journal_add_text(e->key);
+        journal_add(e->tensor ? e->tensor->object.saved : 0);
+        if (!e->tensor)
+            journal_add_text(e->value);
+    }
+}
+
+static void save(object *o) {
+    const bundle *b = bundle_of(o);
+    table_for_each(entry, &b->items) {
+        object_save(&bundle_entry_of(entry)->tensor->object);
+    }
+    journal_start(JOURNAL_BUNDLE);
+    add_entries(&b->items);
+    add_entries(&b->metadata);
+    object_put_record(o);
+}
+
+static size_t journal_bytes(const object *o) {
+    enum { PAIR_BYTES = 8 };
+    const bundle *b = bundle_of(o);
+    size_t size_bytes = b->metadata_bytes + PAIR_BYTES * table_count(&b->metadata);
+    table_for_each(entry, &b->items) {
+        size_bytes +=
+            bundle_entry_of(entry)->key.length + tensor_journal_bytes(bundle_entry_of(entry)->tensor->shape.rank);
+    }
+    return size_bytes;
+}
+
+static td_code recover_bundle(recovery *v, journal_reader *r, td_status *st) {
+    bundle *b;
+    TD_TRY(bundle_new(&b, NULL, st));
+    recovery_keep(v, r->key, &b->object);
+    while (journal_has_more(r)) {
+        const text key = journal_take_text(r);
+        const object *member = recovery_take_object(v, r, KIND(TENSOR) | OR_NONE);
+        if (recovery_is_lost(member))
+            return recovery_lose(v, r->key, st);
+        TD_TRY(bundle_add(b, key, member ? tensor_of(member) : NULL, member ? text_of("") : journal_take_text(r), st));
+    }
+    return journal_check(r, true, st);
+}
+
+static td_code recover(recovery *v, td_status *st) { return recovery_each(v, JOURNAL_BUNDLE, recover_bundle, st); }
+
+const object_methods bundle_methods = {destroy, describe, visit, save, journal_bytes, .recover = recover};

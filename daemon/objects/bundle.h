@@ -17,10 +17,9 @@ typedef struct {
     object object;
     table items, metadata;
     size_t size_bytes, metadata_bytes;
-    uint64_t usage; /* The last one that walked it. */
 } bundle;
 
-static inline bundle *bundle_of(const object *o) { return container_of(o, bundle, object); }
+static inline bundle *bundle_of(const object *o) { return object_as(o, KIND(BUNDLE)); }
 static inline const bundle_entry *bundle_entry_of(const table_entry *e) { return container_of(e, bundle_entry, entry); }
 
 /* Starts as a copy of `base`, or with NULL empty. Its maker adds to it before anyone else sees it. */

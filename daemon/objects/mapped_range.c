@@ -38,11 +38,22 @@ static void destroy(object *o) {
     ledger_free(w);
 }
 
+object_description mapped_range_describe(const object *o) {
+    return (object_description){.tensor = mapped_range_of(o)->tensor};
+}
+
+void mapped_range_visit(const object *o, object_visitor *visitor, void *context) {
+    visitor(&mapped_range_of(o)->tensor->object, context);
+}
+
+const object_methods draft_methods = {destroy, mapped_range_describe, .visit = mapped_range_visit};
+const object_methods view_methods = {destroy, mapped_range_describe, .visit = mapped_range_visit};
+
 static td_code range_new(mapped_range **out, object_kind kind, td_status *st) {
     mapped_range *w = ledger_malloc(sizeof *w);
     if (!w)
         return td_fail_memory(st, object_kind_name(kind));
-    *w = (mapped_range){.object = OBJECT(kind, destroy)};
+    *w = (mapped_range){.object = OBJECT(kind, kind == OBJECT_DRAFT ? &draft_methods : &view_methods)};
     list_init(&w->prefetch.link);
     *out = w;
     return TD_OK;

@@ -10,16 +10,19 @@ typedef struct {
     object object;
     tensor *tensor; /* A draft's is its own, and gets its dtype and shape from the literal that names the draft. */
     pin *pin;       /* A draft's is loose while its connection lasts, or the draft could not be forwarded. */
-    size_t promised_bytes; /* To the rest of the sum that a draft will begin. */
+    size_t promised_bytes; /* The room promised to the rest of the sum that a draft will begin. */
     bool is_written;       /* A literal has named the draft, so its client and any forked child are done with it. */
     struct {
         uint64_t token; /* Not 0 while the draft may still be taken back. */
         list link;
-        table *handles; /* Its client's. */
+        table *handles; /* Those of the draft's client. */
     } prefetch;
 } mapped_range;
 
-static inline mapped_range *mapped_range_of(const object *o) { return container_of(o, mapped_range, object); }
+static inline mapped_range *mapped_range_of(const object *o) { return object_as(o, KIND(DRAFT) | KIND(VIEW)); }
+/* A view of a GPU's memory has these methods too. */
+object_description mapped_range_describe(const object *o);
+void mapped_range_visit(const object *o, object_visitor *visitor, void *context);
 
 /* The draft is in the lessee's own segments, if there is one. The caller lists its buffer as fresh. */
 td_code draft_new(mapped_range **out, size_t size_bytes, device *host, lessee *l, td_status *st);

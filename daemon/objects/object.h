@@ -1,48 +1,135 @@
-/* Anything that a handle or a name can refer to. The whole registry is for the loop thread. */
+/* Anything that a handle or a name can refer to. Each kind is a row of kinds.def and a table of methods, and the rest
+ * of the daemon needs to know no more. Objects are for the loop thread. */
 #ifndef DAEMON_OBJECTS_OBJECT_H
 #define DAEMON_OBJECTS_OBJECT_H
 
 #include "daemon/base/journal.h"
-#include "daemon/base/list.h"
-#include "proto/status.h"
+#include "daemon/base/waiter.h"
+#include "daemon/device/device.h"
 
-#include <stdint.h>
+#include <assert.h>
 #include <sys/queue.h>
 
 typedef enum {
-    OBJECT_TENSOR,
-    OBJECT_BUNDLE,
-    OBJECT_ARRAY,
-    OBJECT_QUEUE,
-    OBJECT_DRAFT,
-    OBJECT_VIEW,
+#define OBJECT_KIND(NAME, ...) OBJECT_##NAME,
+#include "daemon/objects/kinds.def"
+#undef OBJECT_KIND
     OBJECT_FAILURE
 } object_kind;
 
-/* For a set of kinds. */
-#define KIND(name) (1U << OBJECT_##name)
+/* Sets of kinds. */
+#define KIND(NAME) (1U << OBJECT_##NAME)
+enum { ROLE_VALUE, ROLE_CONTAINER, ROLE_MAPPING };
+#define OBJECT_KIND(NAME, prefix, name, role) | (ROLE_##role == ROLE_VALUE ? KIND(NAME) : 0)
+enum {
+    VALUE_KINDS = 0
+#include "daemon/objects/kinds.def"
+#undef OBJECT_KIND
+#define OBJECT_KIND(NAME, prefix, name, role) | (ROLE_##role == ROLE_CONTAINER ? KIND(NAME) : 0)
+    ,
+    CONTAINER_KINDS = 0
+#include "daemon/objects/kinds.def"
+#undef OBJECT_KIND
+};
 
 typedef struct object {
     object_kind kind;
-    bool ephemeral;    /* Its names are weak, so it goes with its last handle. */
-    bool withdrawn;    /* A job may be overwriting it. */
-    journal_key saved; /* From when it is first shared until it goes, or is about to be overwritten. */
+    bool ephemeral;    /* The object's names are weak, so it goes with its last handle. */
+    bool withdrawn;    /* A job may be overwriting the object. */
+    journal_key saved; /* Set from when the object is first shared until it goes, or is about to be overwritten. */
     size_t refs;
-    void (*destroy)(struct object *o);
+    const struct object_methods *methods;
     struct name_entry *weak_names;
-    LIST_HEAD(, handle) handles; /* Those that a connection lists. They are saved when it is. */
-    uint64_t maker;              /* Of an array or a queue: the family of connections that made it. */
+    LIST_HEAD(, handle) handles; /* Those that a connection lists. They are saved when the object is. */
+    uint64_t maker;              /* The origin of the connection that made the object. */
+    uint64_t usage_stamp;        /* Of the last count of memory that walked the object. */
 } object;
 
-#define OBJECT(its_kind, its_destroy)                                                                                  \
-    { .kind = (its_kind), .refs = 1, .destroy = (its_destroy) }
+#define OBJECT(its_kind, its_methods)                                                                                  \
+    { .kind = (its_kind), .refs = 1, .methods = (its_methods) }
+
+/* One change to what clients share. A change borrows all that it points to. */
+typedef struct {
+    enum {
+        CHANGE_NONE,
+        CHANGE_PUBLISH,       /* name, value, ttl_ms */
+        CHANGE_DELETE,        /* name */
+        CHANGE_DELETE_PREFIX, /* name */
+        CHANGE_EXPORT,        /* the ticket as name, value, ttl_ms */
+        CHANGE_END_TICKET,    /* the ticket as name, consumer */
+        CHANGE_END_TICKETS,   /* the start of their ids as name */
+        /* The rest have a target, whose header says which other members they use. */
+        CHANGE_WRITE,
+        CHANGE_READ,
+        CHANGE_ATTACH,
+        CHANGE_CLOSE,
+    } kind;
+    object *target; /* A container. */
+    object *value;
+    uint64_t ttl_ms;
+    const void *details;
+    /* If a read or an import is provisional, these members say what it took, and are kept until it is settled. */
+    uint64_t consumer; /* The connection, or 0 for a change that is final. */
+    text name;
+    const int64_t *indices;
+    size_t n_indices;
+    void *item;
+} change;
+
+/* What replies and listings say of an object. */
+typedef struct {
+    struct tensor *tensor; /* The tensor that the object is or maps. If there is one, the other members are unused. */
+    td_dtype dtype;
+    device *device;
+    size_t size_bytes;
+    int64_t length, first_index;
+    const char *why_no_length; /* Set if Length must fail. */
+} object_description;
+
+typedef void object_visitor(object *held, void *context);
+typedef struct recovery recovery;
+
+typedef struct object_methods {
+    void (*destroy)(object *o);
+    object_description (*describe)(const object *o);
+    /* Calls the visitor for each object that this one holds. NULL if it holds none. */
+    void (*visit)(const object *o, object_visitor *visitor, void *context);
+
+    /* Writes the records of an object that is not in the journal yet, and of all that it holds. NULL for a mapping. */
+    void (*save)(object *o);
+    /* About how much `save` would write. NULL if the room that the journal keeps for any request is enough. */
+    size_t (*journal_bytes)(const object *o);
+    /* Rebuilds every object of the kind from the journal. NULL for a mapping. */
+    td_code (*recover)(recovery *v, td_status *st);
+
+    /* The rest are for containers. `apply` makes the whole change and wakes whoever waits for it, or else changes
+     * nothing. It may set *number to a count for the reply. */
+    td_code (*apply)(object *o, const change *what, uint64_t *number, td_status *st);
+    /* Makes a provisional read final, or undoes it. Returns whether other consumers were waiting for that. */
+    bool (*settle)(object *o, const change *read, bool keep);
+    /* Brings a saved container's records up to date after either of those. What has gone has dropped its own record. */
+    void (*save_change)(object *o, const change *what);
+    /* The lock that an op holds from its plan to its commit. NULL if no job ever writes to what the container holds. */
+    fair_lock *(*lock)(object *o);
+    bool can_peek;          /* A read can leave the container as it was, so a read-only connection may make one. */
+    bool reads_pass_writes; /* A write may be waiting for a read, so it holds up none of its connection's. */
+} object_methods;
+
+#define OBJECT_KIND(NAME, prefix, ...) extern const object_methods prefix##_methods;
+#include "daemon/objects/kinds.def"
+#undef OBJECT_KIND
+
+/* The registry sets these, so that an object's handles and weak names follow it into the journal and out of it. */
+extern void (*object_on_saved)(object *o), (*object_on_destroy)(object *o);
+
+static inline bool object_is(const object *o, unsigned kinds) { return kinds & 1U << o->kind; }
+/* A checked cast to the struct of one of these kinds, which starts with its object. */
+static inline void *object_as(const object *o, unsigned kinds) {
+    assert(object_is(o, kinds));
+    return (object *)o;
+}
 
 void object_destroy(object *o);
-/* Hides a tensor that is about to be overwritten from its tickets and from a later daemon. Then either object_forget
- * makes that final, or save_reinstated undoes it. None of these can fail. */
-void object_withdraw(object *o);
-/* Ends its weak names and its records. */
-void object_forget(object *o);
 
 static inline object *object_ref(object *o) {
     o->refs++;
@@ -59,8 +146,15 @@ static inline object *object_unref(object *o) {
 /* For messages: "a tensor". */
 const char *object_kind_name(object_kind kind);
 
-/* What the outputs of a failed request refer to, and what stands for a value that a restart has lost. Making one cannot
- * fail: without memory, it is a shared one that says so. */
+/* Saves the object unless it is saved already, and returns its key. */
+journal_key object_save(object *o);
+/* Ends the record that the object has started in the journal. */
+void object_put_record(object *o);
+/* Records only that the object existed, for one that cannot survive a restart. */
+void object_save_as_lost(object *o);
+
+/* A failure is what the outputs of a failed request refer to, and what stands for a value that a restart has lost.
+ * Making one cannot fail: without memory, the result is a shared failure that says so. */
 object *failure_new(const td_status *cause);
 const char *failure_message(const object *o);
 td_code failure_report(const object *o, td_status *st);

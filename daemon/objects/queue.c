@@ -1,6 +1,9 @@
 #include "daemon/objects/queue.h"
 
 #include "daemon/base/ledger.h"
+#include "daemon/objects/saved.h"
+
+#include <stdlib.h>
 
 static void free_item(queue_item *item) {
     journal_drop(&item->saved);
@@ -22,7 +25,7 @@ td_code queue_new(queue **out, int64_t capacity, td_status *st) {
     queue *q = ledger_malloc(sizeof *q);
     if (!q)
         return td_fail_memory(st, "a queue");
-    *q = (queue){.object = OBJECT(OBJECT_QUEUE, destroy), .capacity = capacity};
+    *q = (queue){.object = OBJECT(OBJECT_QUEUE, &queue_methods), .capacity = capacity};
     list_init(&q->items);
     list_init(&q->taken);
     wait_queue_init(&q->getters);
@@ -54,7 +57,8 @@ static queue_item *pop(queue *q) {
     return container_of(list_pop(&q->items), queue_item, link);
 }
 
-td_code queue_append(queue *q, object *value, uint64_t number, journal_key saved, td_status *st) {
+/* Adds an item after the others, whatever the capacity. */
+static td_code append(queue *q, object *value, uint64_t number, journal_key saved, td_status *st) {
     queue_item *item = ledger_malloc(sizeof *item);
     if (!item)
         return td_fail_memory(st, "a queue's item");
@@ -65,17 +69,18 @@ td_code queue_append(queue *q, object *value, uint64_t number, journal_key saved
     return TD_OK;
 }
 
-td_code queue_put(queue *q, object *value, uint64_t *n_dropped, td_status *st) {
+static td_code put(queue *q, object *value, uint64_t *n_dropped, td_status *st) {
     if (q->length < q->capacity)
         TD_TRY(ledger_check(0, st));
-    TD_TRY(queue_append(q, value, q->n_put, 0, st));
+    TD_TRY(append(q, value, q->n_put, 0, st));
     for (*n_dropped = 0; q->length > q->capacity; ++*n_dropped)
         free_item(pop(q));
     wait_queue_notify(&q->getters);
     return TD_OK;
 }
 
-void queue_take(queue *q, uint64_t consumer) {
+/* Takes the first item: for good if the consumer is 0, and otherwise until it is settled. */
+static void take(queue *q, uint64_t consumer) {
     queue_item *item = pop(q);
     if (consumer) {
         list_append(&q->taken, &item->link);
@@ -89,13 +94,16 @@ void queue_take(queue *q, uint64_t consumer) {
     if (queue_is_drained(q))
         wait_queue_wake_all(&q->getters);
     else if (q->length > 0)
-        wait_queue_wake_one(&q->getters); /* It takes the next item, or starts to lose patience. */
+        wait_queue_wake_one(&q->getters); /* That getter takes the next item, or starts the turn's timeout. */
     else
         waiters_wake(
             &q->getters.wake_all); /* Those that waited for their turn now wait for an item, and can time out. */
 }
 
-void queue_settle(queue *q, queue_item *item, bool keep) {
+static bool settle(object *o, const change *read, bool keep) {
+    queue *q = queue_of(o);
+    queue_item *item = read->item;
+    const bool is_awaited = !wait_queue_is_empty(&q->getters);
     if (item->turn == q->turn && --q->n_in_turn == 0)
         end_turn(q);
     if (keep) {
@@ -114,10 +122,125 @@ void queue_settle(queue *q, queue_item *item, bool keep) {
         wait_queue_wake_all(&q->getters);
     else if (!keep)
         wait_queue_notify(&q->getters);
+    return is_awaited;
 }
 
-void queue_close(queue *q) {
-    q->closed = true;
-    wait_queue_wake_all(&q->getters);
-    wait_queue_wake_all(&q->putters);
+static td_code apply(object *o, const change *what, uint64_t *number, td_status *st) {
+    queue *q = queue_of(o);
+    if (what->kind == CHANGE_WRITE)
+        return put(q, what->value, number, st);
+    if (what->kind == CHANGE_READ) {
+        take(q, what->consumer);
+    } else {
+        assert(what->kind == CHANGE_CLOSE);
+        q->closed = true;
+        wait_queue_wake_all(&q->getters);
+        wait_queue_wake_all(&q->putters);
+    }
+    return TD_OK;
 }
+
+static object_description describe(const object *o) { return (object_description){.length = queue_of(o)->length}; }
+
+static void visit(const object *o, object_visitor *visitor, void *context) {
+    list_for_each(node, &queue_of(o)->items) {
+        visitor(container_of(node, queue_item, link)->value, context);
+    }
+    list_for_each(node, &queue_of(o)->taken) {
+        visitor(container_of(node, queue_item, link)->value, context);
+    }
+}
+
+/* ---- The journal. A queue's record is: flags, maker, capacity. An item's is: queue, number, value ---- */
+
+static void save_queue_state(queue *q) {
+    journal_start(JOURNAL_QUEUE);
+    journal_add(saved_flag(q->object.ephemeral, SAVED_EPHEMERAL) | saved_flag(q->closed, SAVED_CLOSED));
+    journal_add(q->object.maker);
+    journal_add((uint64_t)q->capacity);
+    object_put_record(&q->object);
+}
+
+static void save_item(const queue *q, list *link) {
+    queue_item *item = container_of(link, queue_item, link);
+    JOURNAL_PUT(&item->saved, JOURNAL_ITEM, q->object.saved, item->number, object_save(item->value));
+}
+
+/* An item keeps its record until its taking is acknowledged. */
+static void save(object *o) {
+    queue *q = queue_of(o);
+    save_queue_state(q);
+    list_for_each(node, &q->taken) {
+        save_item(q, node);
+    }
+    list_for_each(node, &q->items) {
+        save_item(q, node);
+    }
+}
+
+static void save_change(object *o, const change *what) {
+    if (what->kind == CHANGE_WRITE)
+        save_item(queue_of(o), queue_of(o)->items.prev);
+    else if (what->kind == CHANGE_CLOSE)
+        save_queue_state(queue_of(o));
+}
+
+static td_code recover_queue(recovery *v, journal_reader *r, td_status *st) {
+    const uint64_t flags = journal_take(r, SAVED_EPHEMERAL | SAVED_CLOSED), maker = journal_take(r, UINT64_MAX);
+    const int64_t capacity = (int64_t)journal_take(r, INT32_MAX);
+    TD_TRY(journal_check(r, capacity > 0, st));
+    queue *q;
+    TD_TRY(queue_new(&q, capacity, st));
+    recovery_keep(v, r->key, &q->object);
+    q->object.ephemeral = flags & SAVED_EPHEMERAL;
+    q->object.maker = maker;
+    q->closed = flags & SAVED_CLOSED;
+    return TD_OK;
+}
+
+typedef struct {
+    object *owner, *value;
+    uint64_t number;
+    journal_key key;
+} item_record;
+
+static int compare_items(const void *left, const void *right) {
+    const item_record *a = left, *b = right;
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+static td_code add_items(recovery *v, item_record *items, td_status *st) {
+    size_t n = 0;
+    for (journal_reader r = {0}; journal_next(&r, JOURNAL_ITEM); n++) {
+        items[n] = (item_record){.owner = recovery_take_object(v, &r, KIND(QUEUE)), .key = r.key};
+        items[n].number = journal_take(&r, INT64_MAX);
+        items[n].value = recovery_take_object(v, &r, VALUE_KINDS);
+        TD_TRY(journal_check(&r, !recovery_is_lost(items[n].owner), st));
+    }
+    qsort(items, n, sizeof *items, compare_items);
+    for (const item_record *item = items; item < items + n; item++) {
+        TD_TRY(append(queue_of(item->owner), item->value, item->number, item->key, st));
+        v->made[item->key] = v;
+    }
+    return TD_OK;
+}
+
+static td_code recover(recovery *v, td_status *st) {
+    TD_TRY(recovery_each(v, JOURNAL_QUEUE, recover_queue, st));
+    item_record *items = calloc(journal_key_limit(), sizeof *items);
+    if (!items)
+        return td_fail_memory(st, "the stored items of queues");
+    const td_code code = add_items(v, items, st);
+    free(items);
+    return code;
+}
+
+const object_methods queue_methods = {destroy,
+                                      describe,
+                                      visit,
+                                      save,
+                                      .recover = recover,
+                                      .apply = apply,
+                                      .settle = settle,
+                                      .save_change = save_change,
+                                      .reads_pass_writes = true};

@@ -1,8 +1,9 @@
-/* A bounded first-in, first-out queue of tensors and bundles. It changes only through registry_commit.
+/* A bounded first-in, first-out queue of tensors and bundles. CHANGE_WRITE adds its value, and counts the oldest items
+ * that it drops to keep within the capacity. CHANGE_READ takes its item, which must be the first.
  *
  * An item that is taken provisionally may come back, to its old place. A consumer that had meanwhile taken a later one
  * would see the two out of order. So consumers take turns: while one has unacknowledged items, the others wait, though
- * only for QUEUE_PATIENCE_MS, since it may have been stopped. */
+ * only for QUEUE_PATIENCE_MS, since that consumer may have been stopped. */
 #ifndef DAEMON_OBJECTS_QUEUE_H
 #define DAEMON_OBJECTS_QUEUE_H
 
@@ -16,7 +17,7 @@ typedef struct {
     list link;
     object *value;
     uint64_t number;
-    uint64_t turn; /* In which it was taken. */
+    uint64_t turn; /* The turn in which the item was taken. */
     journal_key saved;
 } queue_item;
 
@@ -32,25 +33,15 @@ typedef struct {
     uint64_t turn, consumer;
     size_t n_in_turn; /* Unacknowledged items of this turn. */
     countdown *timeout;
-    uint64_t usage; /* The last one that walked it. */
 } queue;
 
-static inline queue *queue_of(const object *o) { return container_of(o, queue, object); }
+static inline queue *queue_of(const object *o) { return object_as(o, KIND(QUEUE)); }
 static inline queue_item *queue_first(const queue *q) { return container_of(q->items.next, queue_item, link); }
-/* Whether it is closed, and no item is left or can come back. */
+/* Whether the queue is closed, and no item is left or can come back. */
 static inline bool queue_is_drained(const queue *q) { return q->closed && q->length == 0 && list_is_empty(&q->taken); }
 
 td_code queue_new(queue **out, int64_t capacity, td_status *st);
 /* Whether a consumer must wait among the getters for another's turn to end. */
 bool queue_awaits_turn(queue *q, uint64_t consumer, uv_loop_t *loop);
-
-/* Drops the oldest items to keep within the capacity, and says how many. */
-td_code queue_put(queue *q, object *value, uint64_t *n_dropped, td_status *st);
-/* Takes the first item: for good if the consumer is 0, and otherwise until it is settled. */
-void queue_take(queue *q, uint64_t consumer);
-void queue_settle(queue *q, queue_item *item, bool keep);
-void queue_close(queue *q);
-/* Also for recovery: adds an item after the others, whatever the capacity. */
-td_code queue_append(queue *q, object *value, uint64_t number, journal_key saved, td_status *st);
 
 #endif

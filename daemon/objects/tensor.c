@@ -1,12 +1,46 @@
 #include "daemon/objects/tensor.h"
 
 #include "daemon/base/ledger.h"
-#include "daemon/objects/slices.h"
+#include "daemon/objects/saved.h"
 #include "proto/spares.h"
 
 #include <string.h>
 
 TD_LISTED_SPARES(spare_tensors)
+
+struct sliced_buffers sliced_buffers;
+
+/* Lists a tensor that has just got its buffer, if that makes it a slice. */
+static td_code slices_add(tensor *t, td_status *st) {
+    enum { LEAST_BUFFER_BYTES = 4096 }; /* Copying out of a smaller buffer would not free a page. */
+    buffer *b = t->buffer;
+    if (b->memory.size < LEAST_BUFFER_BYTES || t->size_bytes == b->memory.size)
+        return TD_OK;
+    if (!b->slices) {
+        if (!(b->slices = ledger_calloc(1, sizeof *b->slices)))
+            return td_fail_memory(st, "a buffer's slices");
+        b->slices->buffer = b;
+        LIST_INSERT_HEAD(&sliced_buffers, b->slices, link);
+    }
+    LIST_INSERT_HEAD(&b->slices->tensors, t, slice_link);
+    b->slices->n_tensors++;
+    b->slices->size_bytes += t->size_bytes;
+    return TD_OK;
+}
+
+static void slices_remove(tensor *t) {
+    if (!t->slice_link.le_prev)
+        return;
+    slices *all = t->buffer->slices;
+    LIST_REMOVE(t, slice_link);
+    t->slice_link.le_prev = NULL;
+    all->size_bytes -= t->size_bytes;
+    if (--all->n_tensors == 0) {
+        LIST_REMOVE(all, link);
+        t->buffer->slices = NULL;
+        ledger_free(all);
+    }
+}
 
 static void destroy(object *o) {
     slices_remove(tensor_of(o));
@@ -21,7 +55,7 @@ td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *
     tensor *t = td_spares_take(&spare_tensors, sizeof *t);
     if (!t)
         return td_fail_memory(st, "a tensor");
-    *t = (tensor){.object = OBJECT(OBJECT_TENSOR, destroy),
+    *t = (tensor){.object = OBJECT(OBJECT_TENSOR, &tensor_methods),
                   .dtype = dtype,
                   .device = d,
                   .size_bytes = size_bytes,
@@ -46,14 +80,6 @@ td_code tensor_new_view(tensor **out, const tensor *of, int64_t first, const td_
     return TD_OK;
 }
 
-void tensor_move(tensor *t, buffer *to, size_t offset_bytes) {
-    slices_remove(t);
-    buffer_unref(t->buffer);
-    t->buffer = buffer_ref(to);
-    t->offset_bytes = offset_bytes;
-    (void)slices_add(t, NULL); /* A slice that is not listed only keeps its new, small buffer from being compacted. */
-}
-
 size_t string_wire_bytes(string_cell cell) {
     uint32_t length;
     memcpy(&length, cell, sizeof length);
@@ -76,3 +102,78 @@ size_t tensor_used_bytes(const tensor *t) {
 bool tensor_can_forward(const tensor *t) {
     return t->object.refs == 1 && t->buffer && !tensor_is_small_part(t) && buffer_is_exclusive(t->buffer);
 }
+
+/* ---- The journal. A tensor's record is: dtype, shape, buffer or 0, offset, and for strings their bytes' offset ----
+ */
+
+static void save(object *o) {
+    const tensor *t = tensor_of(o);
+    if (is_on_gpu(t->device)) {
+        object_save_as_lost(o);
+        return;
+    }
+    const journal_key memory = t->buffer ? host_save_buffer(t->buffer) : 0;
+    journal_start(JOURNAL_TENSOR);
+    journal_add(t->dtype);
+    save_shape(&t->shape);
+    journal_add(memory);
+    journal_add(t->offset_bytes);
+    if (t->dtype == TD_STRING)
+        journal_add(tensor_wire_range(t).offset_bytes);
+    object_put_record(o);
+}
+
+void tensor_move(tensor *t, buffer *to, size_t offset_bytes) {
+    slices_remove(t);
+    buffer_unref(t->buffer);
+    t->buffer = buffer_ref(to);
+    t->offset_bytes = offset_bytes;
+    (void)slices_add(t, NULL); /* A slice that is not listed only keeps its new, small buffer from being compacted. */
+    if (t->object.saved && !is_on_gpu(t->device))
+        save(&t->object);
+}
+
+/* Cells are pointers into the last daemon's mapping. */
+static bool point_cells(const tensor *t, size_t offset_bytes) {
+    const job_allocation *memory = &t->buffer->memory;
+    string_cell *cells = tensor_elements(t);
+    if (offset_bytes < t->offset_bytes + t->size_bytes || offset_bytes > memory->size)
+        return false;
+    for (size_t i = 0; i < t->size_bytes / sizeof *cells; i++) {
+        const size_t left_bytes = memory->size - offset_bytes;
+        cells[i] = (char *)memory->base + offset_bytes;
+        if (left_bytes < sizeof(uint32_t) || string_wire_bytes(cells[i]) > left_bytes)
+            return false;
+        offset_bytes += string_wire_bytes(cells[i]);
+    }
+    return true;
+}
+
+static td_code recover_tensor(recovery *v, journal_reader *r, td_status *st) {
+    const td_dtype dtype = recovery_take_dtype(r);
+    const td_shape shape = recovery_take_shape(r);
+    const uint64_t memory = journal_take(r, UINT32_MAX), offset_bytes = journal_take(r, INT64_MAX);
+    const uint64_t strings_offset = dtype == TD_STRING ? journal_take(r, INT64_MAX) : 0;
+    TD_TRY(journal_check(r, shape.rank >= 0 && (!memory || journal_kind_of(memory) == JOURNAL_BUFFER), st));
+    if (memory && !v->made[memory])
+        return recovery_lose(v, r->key, st);
+    tensor *t;
+    TD_TRY(tensor_new(&t, dtype, &shape, v->host, st));
+    recovery_keep(v, r->key, &t->object);
+    if (!memory)
+        return TD_OK;
+    t->buffer = buffer_ref(v->made[memory]);
+    t->offset_bytes = offset_bytes;
+    const bool fits = t->size_bytes && offset_bytes + t->size_bytes <= t->buffer->memory.size &&
+                      offset_bytes % tensor_element_bytes(dtype) == 0;
+    TD_TRY(journal_check(r, fits, st));
+    TD_TRY(slices_add(t, st));
+    /* A client can spoil the bytes of strings only by writing where it must not, but that must not stop the daemon. */
+    return dtype != TD_STRING || point_cells(t, strings_offset) ? TD_OK : recovery_lose(v, r->key, st);
+}
+
+static td_code recover(recovery *v, td_status *st) { return recovery_each(v, JOURNAL_TENSOR, recover_tensor, st); }
+
+static object_description describe(const object *o) { return (object_description){.tensor = tensor_of(o)}; }
+
+const object_methods tensor_methods = {.destroy = destroy, .describe = describe, .save = save, .recover = recover};

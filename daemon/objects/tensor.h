@@ -5,7 +5,6 @@
 #ifndef DAEMON_OBJECTS_TENSOR_H
 #define DAEMON_OBJECTS_TENSOR_H
 
-#include "daemon/device/device.h"
 #include "daemon/objects/object.h"
 
 typedef const char *string_cell;
@@ -16,11 +15,22 @@ typedef struct tensor {
     device *device;
     buffer *buffer; /* NULL if the tensor is empty, or blank: zeros that take no memory. */
     size_t offset_bytes, size_bytes;
-    LIST_ENTRY(tensor) slice_link; /* See slices.h. */
+    LIST_ENTRY(tensor) slice_link; /* Among its buffer's slices, if it is one. */
     td_shape shape;
 } tensor;
 
-static inline tensor *tensor_of(const object *o) { return container_of(o, tensor, object); }
+/* A slice is a tensor that views only part of a large buffer. Slices are listed by buffer, so that compaction can find
+ * a buffer which nothing but a few small ones keeps alive. */
+typedef struct slices {
+    buffer *buffer;
+    LIST_HEAD(, tensor) tensors;
+    size_t n_tensors, size_bytes; /* The bytes of strings are left out. */
+    LIST_ENTRY(slices) link;
+} slices;
+
+extern LIST_HEAD(sliced_buffers, slices) sliced_buffers;
+
+static inline tensor *tensor_of(const object *o) { return object_as(o, KIND(TENSOR)); }
 static inline tensor *tensor_ref(tensor *t) { return tensor_of(object_ref(&t->object)); }
 
 /* Accepts and returns NULL. */
@@ -39,7 +49,9 @@ td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *
 /* The elements of `of` from number `first` on, which must be enough to fill the shape. */
 td_code tensor_new_view(tensor **out, const tensor *of, int64_t first, const td_shape *shape, td_status *st);
 
-/* Gives a tensor another buffer, which has the same values at this offset. */
+/* The most that a tensor takes in the journal, with its buffer and one handle. */
+static inline size_t tensor_journal_bytes(int rank) { return 160 + 10 * (size_t)rank; }
+/* Gives a tensor another buffer, which has the same values at this offset. The journal must have room for it. */
 void tensor_move(tensor *t, buffer *to, size_t offset_bytes);
 
 /* The first element of a host tensor that has a buffer. */

@@ -1,7 +1,6 @@
 #include "daemon/registry/handle.h"
 
 #include "daemon/base/ledger.h"
-#include "daemon/registry/saved.h"
 #include "proto/spares.h"
 
 TD_LISTED_SPARES(spare_handles)
@@ -30,7 +29,7 @@ void handle_set(handle *h, object *o, const saved_client *owner) {
         return;
     h->owner = owner;
     LIST_INSERT_HEAD(&o->handles, h, link);
-    save_handle(h);
+    handle_save(h);
 }
 
 void handle_unlist(table *handles, handle *h) {
@@ -51,4 +50,11 @@ void handle_unref(handle *h) {
     object_unref(h->object);
     ledger_refund(sizeof *h);
     td_spares_give(&spare_handles, h);
+}
+
+void handle_save(handle *h) {
+    const saved_client *of = h->owner;
+    if (of && h->object->saved)
+        JOURNAL_PUT(&h->saved, JOURNAL_HANDLE, of->session, of->origin, (uint64_t)of->pid, of->uid, h->number,
+                    h->object->saved);
 }

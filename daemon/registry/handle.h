@@ -8,8 +8,8 @@
 
 /* A client, as a later daemon knows it. */
 typedef struct {
-    uint64_t session; /* Its connection's id, or the one that it has resumed. */
-    uint64_t origin;  /* The id of its first connection, or of the one that it was forked from. */
+    uint64_t session; /* The id of the client's connection, or of the one that it has resumed. */
+    uint64_t origin;  /* The id of the client's first connection, or of the one that it was forked from. */
     pid_t pid;
     uid_t uid;
 } saved_client;
@@ -18,13 +18,13 @@ typedef struct handle {
     table_entry entry;
     uint64_t number;
     size_t refs;
-    bool listed; /* It is in the table, which holds one reference. */
+    bool listed; /* The handle is in its table, which holds one reference. */
     journal_key saved;
-    const saved_client *owner; /* While it is among its object's handles. */
+    const saved_client *owner; /* Set while the handle is among its object's. */
     LIST_ENTRY(handle) link;
     object *object;        /* NULL until the request that makes it has ended. */
     struct call *producer; /* That request, until then. */
-    struct call *mover;    /* The request that it is moved into, until that has ended. */
+    struct call *mover;    /* The request that the handle is moved into, until that has ended. */
 } handle;
 
 /* Whether the ledger has room for n more for a connection that has n_held. */
@@ -37,6 +37,8 @@ td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st)
 handle *handle_find(const table *handles, uint64_t number);
 /* Takes the reference. */
 void handle_set(handle *h, object *o, const saved_client *owner);
+/* Does nothing unless the handle's object is saved. The record is: session, origin, pid, uid, number, value. */
+void handle_save(handle *h);
 /* Ends the number, if that has not happened yet. */
 void handle_unlist(table *handles, handle *h);
 void handle_unref(handle *h);

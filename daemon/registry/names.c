@@ -1,7 +1,7 @@
 #include "daemon/registry/names.h"
 
 #include "daemon/base/ledger.h"
-#include "daemon/registry/saved.h"
+#include "daemon/objects/saved.h"
 
 #include <stdlib.h>
 #include <time.h>
@@ -29,7 +29,17 @@ const name_entry *names_find_weak(const names *n, const object *o) {
     return e;
 }
 
-text name_as_listed(const name_entry *e) { return e->owner->is_hidden ? registry_ticket_id(e->name) : e->name; }
+text ticket_stem(text ticket) {
+    const char *dash = memrchr(ticket.bytes, '-', ticket.length);
+    return (text){ticket.bytes, dash ? (size_t)(dash - ticket.bytes) : 0};
+}
+
+text ticket_id(text ticket) {
+    const char *dash = memrchr(ticket.bytes, '-', ticket.length);
+    return dash ? (text){dash + 1, ticket.length - (size_t)(dash + 1 - ticket.bytes)} : ticket;
+}
+
+text name_as_listed(const name_entry *e) { return e->owner->is_hidden ? ticket_id(e->name) : e->name; }
 
 static bool is_listed(const name_entry *e, text prefix) {
     return !(e->owner->is_hidden && e->weak) && text_starts_with(name_as_listed(e), prefix);
@@ -105,6 +115,26 @@ static void delete_entry(names *n, name_entry *e) {
     object_unref(held);
 }
 
+void name_save(name_entry *e) {
+    enum { VERSIONS_AT_A_TIME = 1 << 16 };
+    if (!journal_is_on())
+        return;
+    names *n = e->owner;
+    if (!n->is_hidden && e->version >= n->version_limit) {
+        n->version_limit = e->version + VERSIONS_AT_A_TIME;
+        JOURNAL_PUT(&n->saved_limit, JOURNAL_VERSIONS, n->version_limit);
+    }
+    const journal_key value = object_save(e->object);
+    journal_start(JOURNAL_NAME);
+    journal_add(saved_flag(e->weak, SAVED_WEAK) | saved_flag(n->is_hidden, SAVED_HIDDEN));
+    journal_add_text(e->name);
+    journal_add(value);
+    journal_add(e->version);
+    journal_add(e->published_ms);
+    journal_add(e->expires_ms);
+    journal_put(&e->saved);
+}
+
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st) {
     name_entry *e = find(n, name);
     if (!e)
@@ -125,7 +155,7 @@ td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms
     e->version = ++n->last_version;
     e->published_ms = names_now_ms();
     e->expires_ms = ttl_ms ? e->published_ms + ttl_ms : 0;
-    save_name(e);
+    name_save(e);
     object_unref(replaced);
     return TD_OK;
 }
@@ -173,7 +203,7 @@ static name_entry *first_listed(table_entry *from, text prefix) {
     return from ? container_of(from, name_entry, entry) : NULL;
 }
 
-/* Deleting a ticket can delete stems, so the next entry to delete is found first. It is no stem. */
+/* Deleting a ticket can delete stems, so the next entry to delete is found first. That entry is never a stem. */
 size_t names_delete_prefix(names *n, text prefix) {
     size_t n_deleted = 0;
     for (name_entry *e = first_listed(n->entries.first, prefix), *next; e; e = next, n_deleted++) {

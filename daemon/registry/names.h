@@ -20,7 +20,7 @@ typedef struct name_entry {
     uint64_t published_ms, expires_ms; /* By names_now_ms. 0 for never. */
     countdown *expiry;
     journal_key saved;
-    bool weak;                                 /* It holds no reference. */
+    bool weak;                                 /* The entry holds no reference. */
     struct name_entry *next_weak, **weak_link; /* The link is what points to this one. */
 } name_entry;
 
@@ -43,6 +43,9 @@ void names_deinit(names *n);
 const name_entry *names_find(const names *n, text name);
 /* One of the object's weak names in this table, or NULL. */
 const name_entry *names_find_weak(const names *n, const object *o);
+/* The two parts of a ticket, which is "STEM-ID". */
+text ticket_stem(text ticket);
+text ticket_id(text ticket);
 /* The name, or for a ticket only its id. Prefixes are matched against this. */
 text name_as_listed(const name_entry *e);
 /* The entries that start with the prefix and, unless it is NULL, refer to the value, in byte order. They last until the
@@ -52,6 +55,10 @@ td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text 
 
 /* ttl_ms is 0 for ever. On success the version is n->last_version. */
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st);
+/* A name's record is: flags, name, value, version, published_ms, expires_ms. One more record holds a number above every
+ * version so far. */
+enum { SAVED_WEAK = 1 << 0, SAVED_HIDDEN = 1 << 1 };
+void name_save(name_entry *e);
 /* As names_set, for an entry that the paused journal has. Its expiry is still to come. */
 td_code names_restore(names *n, const name_entry *saved, td_status *st);
 /* These return how many names went. */

@@ -14,7 +14,7 @@ td_code access_check_op(const call *c, td_status *st) {
     if (!c->session->peer.read_only || !(c->op->flags & OP_MUTATES) || c->op->flags & OP_OPENS)
         return TD_OK;
     const input *target = call_target(c);
-    if (target && (is_own(c, target->object) || (target->object->kind == OBJECT_ARRAY && c->op->flags & OP_READS)))
+    if (target && (is_own(c, target->object) || (target->object->methods->can_peek && c->op->flags & OP_READS)))
         return TD_OK;
     return deny(c, st);
 }

@@ -2,7 +2,7 @@
 
 #include "daemon/base/ledger.h"
 #include "daemon/ops/tally.h"
-#include "daemon/registry/saved.h"
+#include "daemon/registry/registry.h"
 #include "daemon/session/access.h"
 #include "daemon/session/order.h"
 #include "daemon/session/receipt.h"
@@ -30,7 +30,7 @@ static td_code commit(call *c, td_status *st) {
     c->step = NULL;
     /* No op that forwards can fail from here on. */
     while (c->n_withdrawn)
-        object_forget(to_withdraw(c, --c->n_withdrawn));
+        registry_forget(to_withdraw(c, --c->n_withdrawn));
     if (c->change.consumer) {
         TD_TRY(session_add_provisional(c->session, c->request->id, &c->change, st));
         c->reply.provisional = true;
@@ -74,11 +74,12 @@ static td_code plan_op(call *c, td_status *st) {
     TD_TRY(access_check_change(c, st));
     if (reply_may_be_long(c))
         TD_TRY(ledger_check_long_reply(st));
-    if (c->change.value && c->change.value->kind == OBJECT_BUNDLE)
-        TD_TRY(save_reserve_for_bundle(c->change.value, st));
+    const object *stored = c->change.value;
+    if (stored && stored->methods->journal_bytes && !stored->saved && journal_is_on())
+        TD_TRY(journal_reserve(stored->methods->journal_bytes(stored), st));
     /* Neither a ticket nor a later daemon may find a forwarded tensor with its new contents. */
     while (c->n_withdrawn < c->to_withdraw.n)
-        object_withdraw(to_withdraw(c, c->n_withdrawn++));
+        registry_withdraw(to_withdraw(c, c->n_withdrawn++));
     /* A read or a get may drop the registry's reference to its output. */
     for (size_t i = 0; i < c->n_outputs; i++)
         object_ref(c->outputs[i]);
@@ -209,7 +210,7 @@ static void release_lock(call *c) {
 
 static void reinstate_withdrawn(call *c) {
     while (c->n_withdrawn)
-        save_reinstated(to_withdraw(c, --c->n_withdrawn));
+        registry_reinstate(to_withdraw(c, --c->n_withdrawn));
 }
 
 static void stop_reading_vacated(call *c) {
@@ -342,7 +343,7 @@ void call_conclude(call *c) {
         if (succeeded)
             handle_unlist(&c->session->handles, in->handle);
         else
-            save_handle(in->handle);
+            handle_save(in->handle);
     }
     reply_send(c);
     stop_reading_vacated(c);
@@ -385,7 +386,7 @@ static td_code save_between_requests(call *c, array *a, td_status *st) {
     }
     if (!lock_take(c->lock, &c->waiter))
         return call_block(c, &c->lock->waiters);
-    save_array(a);
+    object_save(&a->object);
     return TD_OK;
 }
 

@@ -3,7 +3,7 @@
 #ifndef DAEMON_SESSION_DETACHED_H
 #define DAEMON_SESSION_DETACHED_H
 
-#include "daemon/registry/saved.h"
+#include "daemon/registry/registry.h"
 
 typedef struct {
     table by_session;

@@ -1,6 +1,6 @@
 #include "daemon/session/holders.h"
 
-#include "daemon/objects/usage.h"
+#include "daemon/memory/usage.h"
 #include "daemon/session/call.h"
 
 #include <stdio.h>
@@ -10,8 +10,8 @@
 static size_t count_handles(const usage *c, const table *handles, unsigned kinds) {
     size_t bytes = 0;
     table_for_each(entry, handles) {
-        const object *o = container_of(entry, handle, entry)->object;
-        bytes += o && kinds & 1U << o->kind ? usage_count(c, o) : 0;
+        object *o = container_of(entry, handle, entry)->object;
+        bytes += o && object_is(o, kinds) ? usage_count(c, o) : 0;
     }
     return bytes;
 }

@@ -31,9 +31,9 @@ call *order_find_earlier(const call *c) {
     const subject own = subject_of(c);
     if (!own.handle && own.naming == NO_NAME)
         return NULL;
-    /* A put may be waiting for the place that this get would make, and cannot change which item is first. */
+
     const object *target = own.handle ? own.handle->object : NULL;
-    if (c->op->flags & OP_READS && target && target->kind == OBJECT_QUEUE)
+    if (c->op->flags & OP_READS && target && target->methods->reads_pass_writes)
         return NULL;
     for (list *node = c->parked ? c->parked_link.prev : s->parked.prev; node != &s->parked; node = node->prev) {
         call *earlier = container_of(node, call, parked_link);

@@ -1,8 +1,8 @@
 #include "daemon/session/reply.h"
 
+#include "daemon/memory/usage.h"
 #include "daemon/objects/bundle.h"
 #include "daemon/objects/mapped_range.h"
-#include "daemon/objects/usage.h"
 #include "daemon/session/offer.h"
 #include "proto/protocol.h"
 
@@ -17,19 +17,6 @@ typedef struct {
     int64_t length;
 } description;
 
-static void describe_tensor(Tensord__Value *v, tensor *t) {
-    v->dtype = t->dtype;
-    v->n_shape = (size_t)t->shape.rank;
-    v->shape = t->shape.dims;
-    v->size_bytes = tensor_wire_range(t).size_bytes;
-}
-
-static void describe_length(description *d, int64_t length) {
-    d->length = length;
-    d->value.n_shape = 1;
-    d->value.shape = &d->length;
-}
-
 static void locate(description *d, const tensor *t) {
     const host_location at = host_locate(t->buffer);
     d->location = (Tensord__Location)TENSORD__LOCATION__INIT;
@@ -40,46 +27,32 @@ static void locate(description *d, const tensor *t) {
     d->value.location = &d->location;
 }
 
-static Tensord__Value *describe(description *d, const call *c, object *o, uint64_t version) {
+static Tensord__Value *describe(description *d, const call *c, const object *o, uint64_t version) {
+    static const Tensord__Kind kinds[] = {
+#define OBJECT_KIND(NAME, ...) TENSORD__KIND__KIND_##NAME,
+#include "daemon/objects/kinds.def"
+#undef OBJECT_KIND
+    };
     Tensord__Value *v = &d->value;
     tensord__value__init(v);
     v->version = version;
-    device *on = NULL;
-    switch (o->kind) {
-    case OBJECT_TENSOR:
-        v->kind = TENSORD__KIND__KIND_TENSOR;
-        describe_tensor(v, tensor_of(o));
-        on = tensor_of(o)->device;
-        v->large = tensor_of(o)->buffer && tensor_of(o)->buffer->memory.size > c->service->config->inline_bytes;
-        break;
-    case OBJECT_ARRAY:
-        v->kind = TENSORD__KIND__KIND_ARRAY;
-        v->dtype = array_of(o)->options.dtype;
-        describe_length(d, array_of(o)->size);
-        on = array_of(o)->device;
-        break;
-    case OBJECT_BUNDLE:
-        v->kind = TENSORD__KIND__KIND_BUNDLE;
-        v->size_bytes = bundle_of(o)->size_bytes;
-        describe_length(d, (int64_t)table_count(&bundle_of(o)->items));
-        break;
-    case OBJECT_QUEUE:
-        v->kind = TENSORD__KIND__KIND_QUEUE;
-        describe_length(d, queue_of(o)->length);
-        break;
-    case OBJECT_DRAFT:
-    case OBJECT_VIEW:
-        v->kind = o->kind == OBJECT_VIEW ? TENSORD__KIND__KIND_VIEW : TENSORD__KIND__KIND_DRAFT;
-        describe_tensor(v, mapped_range_of(o)->tensor);
-        on = mapped_range_of(o)->tensor->device;
-        if (c->session->lessee && on == c->plan.host)
-            locate(d, mapped_range_of(o)->tensor);
-        break;
-    case OBJECT_FAILURE:
-        break;
-    }
+    if (o->kind == OBJECT_FAILURE)
+        return v;
+    const object_description about = o->methods->describe(o);
+    tensor *t = about.tensor;
+    device *on = t ? t->device : about.device;
+    d->length = about.length;
+    v->kind = kinds[o->kind];
+    v->dtype = t ? t->dtype : about.dtype;
+    v->n_shape = t ? (size_t)t->shape.rank : 1;
+    v->shape = t ? t->shape.dims : &d->length;
+    v->size_bytes = t ? tensor_wire_range(t).size_bytes : about.size_bytes;
     if (on && on != c->plan.host)
         v->device = on->name;
+    if (t && o->kind == OBJECT_TENSOR)
+        v->large = t->buffer && t->buffer->memory.size > c->service->config->inline_bytes;
+    else if (t && c->session->lessee && on == c->plan.host)
+        locate(d, t);
     return v;
 }
 
@@ -128,7 +101,7 @@ static void describe_name(Tensord__Entry *out, const name_entry *e) {
     const uint64_t now_ms = names_now_ms();
     out->age_ms = now_ms > e->published_ms ? now_ms - e->published_ms : 0;
     out->ttl_ms = e->expires_ms > now_ms ? e->expires_ms - now_ms : e->expires_ms > 0;
-    if (e->object->kind == OBJECT_ARRAY || e->object->kind == OBJECT_QUEUE) {
+    if (object_is(e->object, CONTAINER_KINDS)) {
         const usage contents = usage_start(NULL);
         out->value->size_bytes = usage_count(&contents, e->object);
     }

@@ -1,6 +1,7 @@
 #include "daemon/session/session.h"
 
 #include "daemon/base/ledger.h"
+#include "daemon/objects/array.h"
 #include "daemon/objects/mapped_range.h"
 #include "daemon/session/order.h"
 #include "daemon/session/receipt.h"
@@ -47,7 +48,7 @@ void session_save_as(session *s, uint64_t id, uint64_t origin) {
     s->saved_as = (saved_client){id, origin, s->peer.pid, s->peer.uid};
     journal_begin();
     table_for_each(entry, &s->handles) {
-        save_handle(container_of(entry, handle, entry));
+        handle_save(container_of(entry, handle, entry));
     }
     journal_end();
 }

@@ -114,8 +114,7 @@ static td_code return_gradient(call *c, const td_shape *prefix, td_status *st) {
     }
     array *gradient;
     TD_TRY(array_new_gradient(&gradient, forward, prefix, st));
-    c->change =
-        (change){.kind = CHANGE_GRADIENT, .name = source, .value = &gradient->object, .target = &forward->object};
+    c->change = (change){.kind = CHANGE_ATTACH, .name = source, .value = &gradient->object, .target = &forward->object};
     return call_return_new(c, &gradient->object, st);
 }
 

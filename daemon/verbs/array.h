@@ -7,7 +7,7 @@
 static inline array *call_array(const call *c) { return array_of(call_input(c, "handle")->object); }
 
 static inline td_code array_check_open(const array *a, td_status *st) {
-    return a->closed ? td_fail(st, TD_INVALID_ARGUMENT, "the TensorArray has been closed") : TD_OK;
+    return a->closed ? td_fail(st, TD_INVALID_ARGUMENT, ARRAY_IS_CLOSED) : TD_OK;
 }
 
 static inline td_code array_check_dtype(const array *a, td_dtype dtype, td_status *st) {

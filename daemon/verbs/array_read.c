@@ -4,15 +4,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+static const td_shape *element_shape_of(const change *read) { return read->details; }
+
 /* An unwritten slot reads as zeros of the element shape. */
 static const td_shape *shape_at(const change *read, size_t i) {
-    const tensor *value = array_slot_at(array_of(read->target), read->slots.indices[i])->value;
-    return value ? &value->shape : read->slots.element_shape;
+    const tensor *value = array_slot_at(array_of(read->target), read->indices[i])->value;
+    return value ? &value->shape : element_shape_of(read);
 }
 
 /* NULL if the slot is zeros, or empty. */
 static tensor *data_at(const change *read, size_t i) {
-    tensor *value = array_slot_at(array_of(read->target), read->slots.indices[i])->value;
+    tensor *value = array_slot_at(array_of(read->target), read->indices[i])->value;
     return value && value->buffer ? value : NULL;
 }
 
@@ -32,7 +34,7 @@ static td_code fail_missing_ranks(const array *a, int64_t index, td_status *st) 
 /* A slot's mark is how often this request has read it so far. */
 static td_code check_read(const change *read, size_t i, td_status *st) {
     const array_options *options = &array_of(read->target)->options;
-    const int64_t index = read->slots.indices[i];
+    const int64_t index = read->indices[i];
     array_slot *slot = array_slot_at(array_of(read->target), index);
     if (options->clear_after_reads && slot->n_reads + slot->scratch++ >= options->clear_after_reads)
         return td_fail(st, TD_INVALID_ARGUMENT,
@@ -40,10 +42,10 @@ static td_code check_read(const change *read, size_t i, td_status *st) {
                        options->clear_after_reads, options->clear_after_reads == 1 ? "" : "s");
     if (slot->n_writes < options->writers)
         return fail_missing_ranks(array_of(read->target), index, st);
-    if (!slot->value && !td_shape_is_known(read->slots.element_shape))
+    if (!slot->value && !td_shape_is_known(element_shape_of(read)))
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "cannot read slot %" PRId64 ": it is unwritten, and zeros need a known element shape, not %s",
-                       index, TD_SHAPE_TEXT(read->slots.element_shape));
+                       index, TD_SHAPE_TEXT(element_shape_of(read)));
     size_t size_bytes;
     TD_TRY(td_shape_bytes(&size_bytes, shape_at(read, i), tensor_element_bytes(options->dtype), st));
     if (options->dtype == TD_STRING && size_bytes && !(slot->value && slot->value->buffer))
@@ -58,9 +60,12 @@ static td_code plan_reads(call *c, indices at, const td_shape *element_shape, td
     TD_TRY(array_check_open(a, st));
     for (size_t i = 0; i < at.n; i++)
         TD_TRY(array_check_index(a, at.values[i], a->is_gradient, st));
-    c->change = (change){CHANGE_READ, .target = &a->object,
+    c->change = (change){CHANGE_READ,
+                         .target = &a->object,
                          .consumer = at.n && a->options.clear_after_reads ? call_consumer(c) : 0,
-                         .slots = {.indices = at.values, .n = at.n, .element_shape = element_shape}};
+                         .indices = at.values,
+                         .n_indices = at.n,
+                         .details = element_shape};
     td_code code = TD_OK;
     for (size_t i = 0; i < at.n && code == TD_OK; i++)
         code = check_read(&c->change, i, st);
@@ -78,15 +83,15 @@ static td_code check_asked_dtype(const call *c, td_status *st) {
 static td_code return_joined(call *c, const td_shape *shape, td_status *st) {
     const change *read = &c->change;
     const td_dtype dtype = call_array(c)->options.dtype;
-    tensor *only = read->slots.n == 1 ? data_at(read, 0) : NULL, *joined;
+    tensor *only = read->n_indices == 1 ? data_at(read, 0) : NULL, *joined;
     if (only)
         return call_return_as(c, only, shape, st);
     TD_TRY(plan_tensor(&joined, &c->plan, dtype, shape, st));
     int64_t first = 0, count = 0;
-    for (size_t i = 0; i < read->slots.n && joined->buffer; i++) {
+    for (size_t i = 0; i < read->n_indices && joined->buffer; i++) {
         count += td_shape_count(shape_at(read, i));
         /* Unwritten slots cost their client nothing, so there can be very many. A run of them is one piece. */
-        if (!data_at(read, i) && i + 1 < read->slots.n && !data_at(read, i + 1))
+        if (!data_at(read, i) && i + 1 < read->n_indices && !data_at(read, i + 1))
             continue;
         const job_operand src = plan_operand(data_at(read, i), 0);
         TD_TRY(plan_copy(&c->plan, dtype, plan_operand(joined, first), src, &(job_axis){count, 1, 1}, 1, st));
@@ -115,7 +120,7 @@ static td_code await_writes(call *c, int64_t index, td_status *st) {
     else
         td_status_set(st, TD_FAILED_PRECONDITION, "slot %" PRId64 " has had %" PRIu64 " of %" PRId64 " writes%s", index,
                       slot->n_writes, wanted, slot->n_reads ? ", and takes no more because it has been read" : "");
-    return slot->n_reads ? st->code : call_wait(c, registry_slot_waiters(&c->service->registry, a, index), st);
+    return slot->n_reads ? st->code : call_wait(c, array_slot_waiters(a, index), st);
 }
 
 td_code op_array_read(call *c, td_status *st) {
@@ -138,8 +143,8 @@ static td_code return_no_rows(call *c, const char *attribute, td_status *st) {
 }
 
 static td_code fail_slot_shape(const change *read, size_t i, const td_shape *expected, td_status *st) {
-    return td_fail(st, TD_INVALID_ARGUMENT, "expected slot %" PRId64 " to have shape %s, got %s",
-                   read->slots.indices[i], TD_SHAPE_TEXT(expected), TD_SHAPE_TEXT(shape_at(read, i)));
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected slot %" PRId64 " to have shape %s, got %s", read->indices[i],
+                   TD_SHAPE_TEXT(expected), TD_SHAPE_TEXT(shape_at(read, i)));
 }
 
 td_code op_array_gather(call *c, td_status *st) {
@@ -158,7 +163,7 @@ td_code op_array_gather(call *c, td_status *st) {
     indices at;
     TD_TRY(call_indices(&at, c, "indices", INDICES_VECTOR | INDICES_INT32, st));
     if (at.n == 0) {
-        c->change = (change){.kind = CHANGE_READ, .target = &a->object, .slots.element_shape = merged};
+        c->change = (change){.kind = CHANGE_READ, .target = &a->object, .details = merged};
         return return_no_rows(c, "element_shape", st);
     }
     TD_TRY(plan_reads(c, at, merged, st));
@@ -181,12 +186,11 @@ static td_code measure_rows(td_shape *out, int64_t *lengths, const call *c, td_s
     if (shape.rank != TD_UNKNOWN_SIZE)
         TD_TRY(td_shape_insert(&shape, 0, TD_UNKNOWN_SIZE, st));
     int64_t total = 0;
-    for (size_t i = 0; i < read->slots.n; i++) {
+    for (size_t i = 0; i < read->n_indices; i++) {
         const td_shape *own = shape_at(read, i);
         if (own->rank == 0)
             return td_fail(st, TD_INVALID_ARGUMENT,
-                           "expected slot %" PRId64 " to have an axis to join along, got a scalar",
-                           read->slots.indices[i]);
+                           "expected slot %" PRId64 " to have an axis to join along, got a scalar", read->indices[i]);
         if (!td_shape_compatible(own, &shape))
             return fail_slot_shape(read, i, &shape, st);
         shape = *own;

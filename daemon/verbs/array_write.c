@@ -10,12 +10,10 @@ typedef struct {
     call *call;
     array *array;
     const int64_t *indices;
-    tensor **values;    /* What comes for each index. Planning turns them into what the slots will hold. */
-    tensor **wide_sums; /* Likewise for their float32 sums. NULL unless the array has those. */
+    array_writes *out;  /* Its values start as what comes. Planning turns them into what the slots will hold. */
     tensor *scratch;    /* For converting terms to float32, once some write has needed it. */
     const input *whole; /* The one value, if it is the input itself. */
-    td_shape *element_shape;
-    uint32_t rank;
+
 } writes;
 
 /* The slot's terms: what it holds, which may be nothing, or its ranked parts. */
@@ -61,17 +59,17 @@ static td_code plan_sum(const writes *w, tensor *const *terms, size_t n, tensor 
 /* As plan_sum, for a slot that also keeps its sum in float32. Until its second term, `earlier` is NULL. */
 static td_code plan_wide_sum(writes *w, size_t i, tensor *held, tensor *earlier, td_status *st) {
     plan *p = &w->call->plan;
-    const tensor *term = w->values[i];
+    const tensor *term = w->out->values[i];
     if (!w->scratch) {
         const int64_t most = ARRAY_WIDENING_BYTES / sizeof(float);
         const int64_t all = td_shape_count(&call_tensor(w->call, "value")->shape);
         TD_TRY(plan_tensor(&w->scratch, p, TD_FLOAT32, &(td_shape){1, {all < most ? all : most}}, st));
     }
-    w->wide_sums[i] = earlier;
+    w->out->wide_sums[i] = earlier;
     if (!can_overwrite(earlier))
-        TD_TRY(plan_tensor(&w->wide_sums[i], p, TD_FLOAT32, &term->shape, st));
-    TD_TRY(choose_result(w, &held, 1, &w->values[i], st));
-    const sum_widening sum = {earlier ? earlier : held, term, w->scratch, w->wide_sums[i], w->values[i]};
+        TD_TRY(plan_tensor(&w->out->wide_sums[i], p, TD_FLOAT32, &term->shape, st));
+    TD_TRY(choose_result(w, &held, 1, &w->out->values[i], st));
+    const sum_widening sum = {earlier ? earlier : held, term, w->scratch, w->out->wide_sums[i], w->out->values[i]};
     return sum_plan_wide_add(w->call, &sum, st);
 }
 
@@ -85,46 +83,46 @@ static td_code check_term(const tensor *held, const tensor *value, int64_t index
 /* Parts are kept until the last comes, and then added in one pass, so the sum does not depend on who came first. */
 static td_code plan_ranked_write(const writes *w, size_t i, array_slot *slot, td_status *st) {
     const uint32_t writers = w->array->options.writers;
-    if (slot->scratch || slot->n_writes == writers || (slot->parts && slot->parts[w->rank]))
-        return td_fail(st, TD_ALREADY_EXISTS, "rank %" PRIu32 " has already written slot %" PRId64, w->rank,
+    if (slot->scratch || slot->n_writes == writers || (slot->parts && slot->parts[w->out->rank]))
+        return td_fail(st, TD_ALREADY_EXISTS, "rank %" PRIu32 " has already written slot %" PRId64, w->out->rank,
                        w->indices[i]);
-    TD_TRY(check_term(array_any_part(w->array, slot), w->values[i], w->indices[i], st));
+    TD_TRY(check_term(array_any_part(w->array, slot), w->out->values[i], w->indices[i], st));
     if (writers == 1)
         return TD_OK;
     if (!slot->parts)
         TD_TRY(ledger_check(writers * sizeof *slot->parts, st));
     if (!slot->parts && !(slot->parts = ledger_calloc(writers, sizeof *slot->parts)))
         return td_fail_memory(st, "a slot's parts");
-    return slot->n_writes + 1 == writers ? plan_sum(w, slot->parts, writers, &w->values[i], st) : TD_OK;
+    return slot->n_writes + 1 == writers ? plan_sum(w, slot->parts, writers, &w->out->values[i], st) : TD_OK;
 }
 
 /* A slot's mark is one more than the position of its last write in this request. */
 static td_code plan_write(writes *w, size_t i, td_status *st) {
     const array *a = w->array;
     const int64_t index = w->indices[i];
-    const td_shape *shape = &w->values[i]->shape;
-    if (!td_shape_compatible(shape, w->element_shape))
+    const td_shape *shape = &w->out->values[i]->shape;
+    if (!td_shape_compatible(shape, &w->out->element_shape))
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "expected the TensorArray's element shape, %s, for slot %" PRId64 ", got %s",
-                       TD_SHAPE_TEXT(w->element_shape), index, TD_SHAPE_TEXT(shape));
+                       TD_SHAPE_TEXT(&w->out->element_shape), index, TD_SHAPE_TEXT(shape));
     if (a->options.identical_element_shapes)
-        *w->element_shape = *shape;
+        w->out->element_shape = *shape;
 
     array_slot *slot = array_slot_at(a, index);
     if (a->options.writers)
         return plan_ranked_write(w, i, slot, st);
-    tensor *held = slot->scratch ? w->values[slot->scratch - 1] : slot->value;
+    tensor *held = slot->scratch ? w->out->values[slot->scratch - 1] : slot->value;
     if (slot->n_reads)
         return td_fail(st, TD_INVALID_ARGUMENT, "cannot write slot %" PRId64 ": it has already been read", index);
     if (held && !a->options.aggregate)
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "cannot write slot %" PRId64 " twice: the TensorArray does not aggregate", index);
-    TD_TRY(check_term(held, w->values[i], index, st));
+    TD_TRY(check_term(held, w->out->values[i], index, st));
     if (!held || !held->buffer)
         return TD_OK;
-    if (w->wide_sums)
-        return plan_wide_sum(w, i, held, slot->scratch ? w->wide_sums[slot->scratch - 1] : slot->wide_sum, st);
-    return plan_sum(w, (tensor *[]){held, NULL}, 2, &w->values[i], st);
+    if (w->out->wide_sums)
+        return plan_wide_sum(w, i, held, slot->scratch ? w->out->wide_sums[slot->scratch - 1] : slot->wide_sum, st);
+    return plan_sum(w, (tensor *[]){held, NULL}, 2, &w->out->values[i], st);
 }
 
 static td_code get_rank(uint32_t *out, const call *c, const array *a, td_status *st) {
@@ -140,19 +138,19 @@ static td_code get_rank(uint32_t *out, const call *c, const array *a, td_status 
     return TD_OK;
 }
 
-static td_code plan_writes(call *c, indices at, tensor **values, const input *whole, td_status *st) {
+static td_code plan_writes(call *c, indices at, tensor **values, const input *whole, bool is_split, td_status *st) {
     array *a = call_array(c);
     for (size_t i = 0; i < at.n; i++)
         TD_TRY(array_check_index(a, at.values[i], a->grows, st));
-    writes w = {c, a, at.values, values, .whole = whole, .element_shape = call_alloc(c, 1, td_shape)};
-    TD_TRY(get_rank(&w.rank, c, a, st));
-    if (!w.element_shape)
-        return td_fail_memory(st, "a shape");
-    *w.element_shape = a->element_shape;
+    writes w = {c, a, at.values, call_alloc(c, 1, array_writes), .whole = whole};
+    if (!w.out)
+        return td_fail_memory(st, "a write");
+    *w.out = (array_writes){values, .element_shape = a->element_shape, .is_split = is_split};
+    TD_TRY(get_rank(&w.out->rank, c, a, st));
     if (array_sums_wide(a)) {
-        if (!(w.wide_sums = call_alloc(c, at.n, tensor *)))
+        if (!(w.out->wide_sums = call_alloc(c, at.n, tensor *)))
             return td_fail_memory(st, "a sum's plan");
-        memset(w.wide_sums, 0, at.n * sizeof *w.wide_sums);
+        memset(w.out->wide_sums, 0, at.n * sizeof *w.out->wide_sums);
     }
 
     td_code code = TD_OK;
@@ -162,14 +160,8 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
     }
     for (size_t i = 0; i < at.n; i++)
         array_slot_at(a, at.values[i])->scratch = 0;
-    c->change = (change){.kind = CHANGE_WRITE,
-                         .target = &a->object,
-                         .slots = {.rank = w.rank,
-                                   .indices = at.values,
-                                   .n = at.n,
-                                   .values = values,
-                                   .wide_sums = w.wide_sums,
-                                   .element_shape = w.element_shape}};
+    c->change =
+        (change){.kind = CHANGE_WRITE, .target = &a->object, .indices = at.values, .n_indices = at.n, .details = w.out};
     return code;
 }
 
@@ -178,12 +170,8 @@ static td_code check_target(const call *c, td_status *st) {
     return array_check_open(call_array(c), st);
 }
 
-static const array_slot *find_live(const array *a, int64_t index) {
-    return index >= a->first && index < a->size ? array_slot_at(a, index) : NULL;
-}
-
 bool array_has_begun(const array *a, int64_t index) {
-    const array_slot *slot = find_live(a, index);
+    const array_slot *slot = array_find_slot(a, index);
     return a->options.aggregate && slot && slot->n_writes;
 }
 
@@ -197,7 +185,7 @@ size_t array_promise_bytes(const array *a, size_t term_bytes) {
 /* A sum needs a new buffer only if every one of its terms has another holder, or to add 16-bit floats in. */
 static td_code await_room_for_sum(call *c, const input *value, int64_t index, td_status *st) {
     const array *a = call_array(c);
-    const array_slot *slot = find_live(a, index);
+    const array_slot *slot = array_find_slot(a, index);
     if (!call_has(c, "timeout_ms") || !a->options.aggregate || !slot || slot->n_reads || slot->n_writes == 0 ||
         (a->options.writers && slot->n_writes + 1 != a->options.writers))
         return TD_OK;
@@ -216,7 +204,7 @@ static td_code write_whole(call *c, indices at, td_status *st) {
     if (!value)
         return td_fail_memory(st, "a write");
     *value = input_tensor(whole);
-    return plan_writes(c, at, value, whole, st);
+    return plan_writes(c, at, value, whole, false, st);
 }
 
 td_code op_array_write(call *c, td_status *st) {
@@ -271,7 +259,7 @@ td_code op_array_scatter(call *c, td_status *st) {
         return td_fail(st, TD_INVALID_ARGUMENT, "expected value to have a row for each of %zu indices, got shape %s",
                        at.n, TD_SHAPE_TEXT(shape));
     TD_TRY(cut_rows(&rows, c, NULL, at.n, st));
-    return plan_writes(c, at, rows, NULL, st);
+    return plan_writes(c, at, rows, NULL, false, st);
 }
 
 static td_code check_lengths(indices lengths, const td_shape *shape, td_status *st) {
@@ -303,7 +291,5 @@ td_code op_array_split(call *c, td_status *st) {
     indices at;
     TD_TRY(array_index_range(&at, c, 0, lengths.n, st));
     TD_TRY(cut_rows(&pieces, c, lengths.values, lengths.n, st));
-    TD_TRY(plan_writes(c, at, pieces, NULL, st));
-    c->change.slots.is_split = true;
-    return TD_OK;
+    return plan_writes(c, at, pieces, NULL, true, st);
 }

@@ -1,9 +1,8 @@
 /* The verbs that tell a client about the daemon and its objects. protobuf-c's strings are not const, but packing only
  * reads them. */
 #include "daemon/base/ledger.h"
-#include "daemon/objects/bundle.h"
 #include "daemon/ops/tally.h"
-#include "daemon/verbs/array.h"
+#include "daemon/session/call.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>
@@ -54,19 +53,13 @@ td_code op_hello(call *c, td_status *st) {
 
 td_code op_length(call *c, td_status *st) {
     const object *o = call_input(c, "value")->object;
-    if (o->kind == OBJECT_ARRAY) {
-        TD_TRY(array_check_open(array_of(o), st));
-        c->reply.first_index = (uint64_t)array_of(o)->first;
-        c->reply.number = (uint64_t)array_of(o)->size;
-    } else if (o->kind == OBJECT_QUEUE) {
-        c->reply.number = (uint64_t)queue_of(o)->length;
-    } else if (o->kind == OBJECT_BUNDLE) {
-        c->reply.number = table_count(&bundle_of(o)->items);
-    } else if (tensor_of(o)->shape.rank > 0) {
-        c->reply.number = (uint64_t)tensor_of(o)->shape.dims[0];
-    } else {
+    const object_description about = o->methods->describe(o);
+    if (about.why_no_length)
+        return td_fail(st, TD_INVALID_ARGUMENT, "%s", about.why_no_length);
+    if (about.tensor && about.tensor->shape.rank == 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a value with a length, got a scalar");
-    }
+    c->reply.number = (uint64_t)(about.tensor ? about.tensor->shape.dims[0] : about.length);
+    c->reply.first_index = (uint64_t)about.first_index;
     return TD_OK;
 }
 

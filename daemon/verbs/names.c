@@ -78,7 +78,7 @@ td_code op_get(call *c, td_status *st) {
                       ESCAPED(name), seen, e->version);
     else
         (void)fail_missing(name, st);
-    return call_wait(c, registry_name_waiters(r, name), st);
+    return call_wait(c, registry_name_waiters(name), st);
 }
 
 td_code op_list(call *c, td_status *st) {

@@ -1,4 +1,5 @@
 /* The verbs of queues. */
+#include "daemon/objects/queue.h"
 #include "daemon/verbs/names.h"
 
 #include <inttypes.h>
@@ -33,7 +34,7 @@ td_code op_queue_put(call *c, td_status *st) {
         td_status_set(st, TD_RESOURCE_EXHAUSTED, "the queue is full: its capacity is %" PRId64, q->capacity);
         return call_wait_in_queue(c, &q->putters, st);
     }
-    c->change = (change){CHANGE_PUT, .target = &q->object, .value = call_input(c, "value")->object};
+    c->change = (change){CHANGE_WRITE, .target = &q->object, .value = call_input(c, "value")->object};
     return TD_OK;
 }
 
@@ -41,7 +42,7 @@ td_code op_queue_put(call *c, td_status *st) {
 static td_code take_lost_item(call *c, queue *q, td_status *st) {
     td_status_set(st, TD_DATA_LOSS, "the queue's oldest item has been dropped: %s",
                   failure_message(queue_first(q)->value));
-    registry_commit(&c->service->registry, &(change){CHANGE_TAKE, .target = &q->object, .item = queue_first(q)}, NULL,
+    registry_commit(&c->service->registry, &(change){CHANGE_READ, .target = &q->object, .item = queue_first(q)}, NULL,
                     NULL);
     return TD_DATA_LOSS;
 }
@@ -62,7 +63,7 @@ td_code op_queue_get(call *c, td_status *st) {
     if (queue_first(q)->value->kind == OBJECT_FAILURE)
         return take_lost_item(c, q, st);
     c->outputs[0] = queue_first(q)->value;
-    c->change = (change){CHANGE_TAKE, .target = &q->object, .item = queue_first(q), .consumer = call_consumer(c)};
+    c->change = (change){CHANGE_READ, .target = &q->object, .item = queue_first(q), .consumer = call_consumer(c)};
     return TD_OK;
 }
 

@@ -6,18 +6,20 @@
 #include "daemon/session/call.h"
 
 typedef struct {
-    mapped_range mapped_range;
+    mapped_range range;
     buffer *buffer;         /* A compaction that was under way may have given the tensor another. */
     const session *session; /* No other can hold a view, so it outlives this one. */
 } gpu_view;
 
 static void destroy_view(object *o) {
-    gpu_view *view = container_of(mapped_range_of(o), gpu_view, mapped_range);
+    gpu_view *view = container_of(mapped_range_of(o), gpu_view, range);
     view->buffer->has_escaped |= view->session->closing;
     buffer_unref(view->buffer);
-    tensor_unref(view->mapped_range.tensor);
+    tensor_unref(view->range.tensor);
     ledger_free(view);
 }
+
+static const object_methods gpu_view_methods = {destroy_view, mapped_range_describe, .visit = mapped_range_visit};
 
 static td_code check_on_cuda(const tensor *t, td_status *st) {
     if (!t->device->has_uuid)
@@ -42,8 +44,8 @@ td_code op_map_gpu(call *c, td_status *st) {
     if (!view)
         return td_fail_memory(st, "a view");
     *view = (gpu_view){
-        {.object = OBJECT(OBJECT_VIEW, destroy_view), .tensor = tensor_ref(t)}, buffer_ref(t->buffer), c->session};
-    TD_TRY(call_return_new(c, &view->mapped_range.object, st));
+        {.object = OBJECT(OBJECT_VIEW, &gpu_view_methods), .tensor = tensor_ref(t)}, buffer_ref(t->buffer), c->session};
+    TD_TRY(call_return_new(c, &view->range.object, st));
     c->reply.offset = t->offset_bytes;
     plan_export(&c->plan, (device_export){t->buffer, &c->descriptor, &c->reply.number});
     return TD_OK;

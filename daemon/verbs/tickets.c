@@ -41,7 +41,7 @@ td_code op_export(call *c, td_status *st) {
 td_code op_import(call *c, td_status *st) {
     const text ticket = call_text(c, "ticket");
     const names *tickets = &c->service->registry.tickets;
-    const name_entry *stem = names_find(tickets, registry_ticket_stem(ticket));
+    const name_entry *stem = names_find(tickets, ticket_stem(ticket));
     if (!stem || stem->object->withdrawn)
         return td_fail(
             st, TD_NOT_FOUND,
@@ -58,10 +58,10 @@ td_code op_import(call *c, td_status *st) {
 }
 
 td_code tickets_plan_drop(call *c, text id, td_status *st) {
-    id = registry_ticket_id(id);
+    id = ticket_id(id);
     table_for_each(entry, &c->service->registry.tickets.entries) {
         const name_entry *e = container_of(entry, name_entry, entry);
-        if (!e->weak && text_equal(registry_ticket_id(e->name), id)) {
+        if (!e->weak && text_equal(ticket_id(e->name), id)) {
             c->change = (change){CHANGE_END_TICKETS, .name = id};
             return TD_OK;
         }

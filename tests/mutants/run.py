@@ -28,7 +28,7 @@ BUGS = {
         "if (__builtin_mul_overflow(span, size ? size : 1, &span) && size < 0)",
     ),
     "skipped-journal-record": Bug(
-        "daemon/registry/saved.c", "for (size_t i = 0; i < what->slots.n;", "for (size_t i = 1; i < what->slots.n;"
+        "daemon/objects/array_saved.c", "i = 0; i < what->n_indices;", "i = 1; i < what->n_indices;"
     ),
     "kernel-tail": Bug("kernels/cpu/sum_avx2.c", "for (; c < n_columns; c++)", "for (; c + 1 < n_columns; c++)"),
 }
