@@ -48,16 +48,16 @@ static td_code allocate(call *c, size_t size_bytes, td_status *st) {
     TD_TRY(call_return_new(c, &draft->object, st));
     TD_TRY(plan_fresh(&c->plan, draft->tensor->buffer, st));
     /* Scrambled, so that no tensor which lies here later starts with it. */
-    c->reply.number = (c->service->epoch + c->arrival) * UINT64_C(0x9e3779b97f4a7c15) | 1;
-    return CALL_AGAIN;
+    c->reply.message.number = (c->service->epoch + c->turn.arrival) * UINT64_C(0x9e3779b97f4a7c15) | 1;
+    return OP_AGAIN;
 }
 
 /* In two passes, since the token can be written only once the draft has its pages. */
 td_code prefetch_plan(call *c, size_t size_bytes, td_status *st) {
-    if (!c->reply.number)
+    if (!c->reply.message.number)
         return allocate(c, size_bytes, st);
     prefetched *g = &c->service->prefetched;
-    draft_prefetch(mapped_range_of(c->outputs[0]), c->reply.number, &g->drafts, &c->session->handles);
+    draft_prefetch(mapped_range_of(c->op.outputs[0]), c->reply.message.number, &g->drafts, &c->session->handles);
     if (!uv_is_active((uv_handle_t *)&g->expiry))
         uv_timer_start(&g->expiry, on_expiry, EXPIRY_MS, 0);
     return TD_OK;

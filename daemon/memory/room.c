@@ -56,7 +56,7 @@ td_code room_wait(call *c, const td_status *st) {
 
 td_code room_await(call *c, device *d, size_t size_bytes, size_t spare_bytes, td_status *st) {
     const size_t needed_bytes = device_charge(d, size_bytes) + spare_bytes;
-    if (!call_has(c, "timeout_ms") || needed_bytes > d->limit_bytes)
+    if (!arg_has(&c->op, "timeout_ms") || needed_bytes > d->limit_bytes)
         return TD_OK;
     if (d->in_use_bytes + needed_bytes > d->limit_bytes)
         prefetch_revoke(&c->service->prefetched);

@@ -2,18 +2,18 @@
 #include "daemon/ops/sum.h"
 
 /* The same bytes as another dtype of the same size. */
-static td_code plan_retyped(tensor **out, call *c, const tensor *t, td_dtype dtype, td_status *st) {
-    TD_TRY(plan_view(out, &c->plan, t, 0, &t->shape, st));
+static td_code plan_retyped(tensor **out, op_context *c, const tensor *t, td_dtype dtype, td_status *st) {
+    TD_TRY(plan_view(out, c->plan, t, 0, &t->shape, st));
     (*out)->dtype = dtype;
     return TD_OK;
 }
 
 /* Converts each part of src, or if dst is real only the real parts. */
-static td_code plan_parts(call *c, const tensor *dst, const tensor *src, td_status *st) {
+static td_code plan_parts(op_context *c, const tensor *dst, const tensor *src, td_status *st) {
     struct {
         job_operand src;
         job_axis real_parts;
-    } *kept = td_arena_alloc(&c->arena, 1, sizeof *kept);
+    } *kept = td_arena_alloc(c->plan->arena, 1, sizeof *kept);
     if (!kept)
         return td_fail_memory(st, "a cast's plan");
     const td_dtype from = sum_part_of(src->dtype), to = sum_part_of(dst->dtype);
@@ -21,32 +21,32 @@ static td_code plan_parts(call *c, const tensor *dst, const tensor *src, td_stat
     kept->src = plan_operand(src, 0);
     kept->real_parts = (job_axis){count, 1, 2};
     if (from == to)
-        return plan_copy(&c->plan, to, plan_operand(dst, 0), kept->src, &kept->real_parts, 1, st);
+        return plan_copy(c->plan, to, plan_operand(dst, 0), kept->src, &kept->real_parts, 1, st);
     const bool truncates =
-        call_int(c, "Truncate", false) && !SCALAR_IS_INTEGER(job_type_of(from)) && !SCALAR_IS_INTEGER(job_type_of(to));
+        arg_int(c, "Truncate", false) && !SCALAR_IS_INTEGER(job_type_of(from)) && !SCALAR_IS_INTEGER(job_type_of(to));
     job j = {JOB_MAP, .map = {truncates ? JOB_TRUNCATE : JOB_CAST, to, count, plan_operand(dst, 0), &kept->src, 1,
                               .cast_from = from}};
     if (sum_is_complex(src->dtype) && !sum_is_complex(dst->dtype))
         j.map.spreads[0] = (job_spread){&kept->real_parts, 1};
-    return plan_job(&c->plan, &j, st);
+    return plan_job(c->plan, &j, st);
 }
 
-static td_code plan_real_to_complex(call *c, const tensor *dst, tensor *src, td_status *st) {
+static td_code plan_real_to_complex(op_context *c, const tensor *dst, tensor *src, td_status *st) {
     const td_dtype part = sum_part_of(dst->dtype);
     tensor *real = src;
     if (src->dtype != part) {
-        TD_TRY(plan_tensor(&real, &c->plan, part, &src->shape, st));
+        TD_TRY(plan_tensor(&real, c->plan, part, &src->shape, st));
         TD_TRY(plan_parts(c, real, src, st));
     }
-    job_axis *axis = call_alloc(c, 1, job_axis);
-    job_piece *pieces = call_alloc(c, 2, job_piece);
+    job_axis *axis = op_alloc(c, 1, job_axis);
+    job_piece *pieces = op_alloc(c, 2, job_piece);
     if (!axis || !pieces)
         return td_fail_memory(st, "a cast's plan");
     *axis = (job_axis){td_shape_count(&src->shape), 2, 1};
     pieces[0] = (job_piece){plan_operand(dst, 0), plan_operand(real, 0), axis, 1};
     pieces[1] = (job_piece){plan_operand(dst, 0), plan_operand(NULL, 0), axis, 1};
     pieces[1].dst.offset_bytes += td_dtype_size(part);
-    return plan_job(&c->plan, &(job){JOB_COPY, .copy = {td_dtype_size(part), pieces, 2}}, st);
+    return plan_job(c->plan, &(job){JOB_COPY, .copy = {td_dtype_size(part), pieces, 2}}, st);
 }
 
 /* Whether the cast changes no bit. */
@@ -55,26 +55,26 @@ static bool is_same_bits(td_dtype from, td_dtype to) {
            SCALAR_IS_INTEGER(job_type_of(from)) && SCALAR_IS_INTEGER(job_type_of(to));
 }
 
-td_code op_cast(call *c, td_status *st) {
-    const input *in = call_input(c, "x");
+td_code op_cast(op_context *c, td_status *st) {
+    const input *in = arg_input(c, "x");
     tensor *t = input_tensor(in), *result;
-    const td_dtype to = (td_dtype)call_int(c, "DstT", 0);
+    const td_dtype to = (td_dtype)arg_int(c, "DstT", 0);
     if (to == t->dtype)
-        return call_return(c, 0, t);
+        return op_return(c, 0, t);
     if (to == TD_STRING || t->dtype == TD_STRING)
         return td_fail(st, TD_UNIMPLEMENTED, "there is no cast from %s to %s", td_dtype_name(t->dtype),
                        td_dtype_name(to));
     if (is_same_bits(t->dtype, to)) {
         TD_TRY(plan_retyped(&result, c, t, to, st));
-        return call_return(c, 0, result);
+        return op_return(c, 0, result);
     }
     const bool is_real = !sum_is_complex(t->dtype) && !sum_is_complex(to);
     if (is_real && td_dtype_size(to) == td_dtype_size(t->dtype) && input_can_forward(in))
-        TD_TRY(plan_retyped(&result, c, call_forward(c, t), to, st));
+        TD_TRY(plan_retyped(&result, c, plan_forward(c->plan, t), to, st));
     else
-        TD_TRY(plan_tensor(&result, &c->plan, to, &t->shape, st));
+        TD_TRY(plan_tensor(&result, c->plan, to, &t->shape, st));
     if (t->size_bytes)
         TD_TRY(sum_is_complex(to) && !sum_is_complex(t->dtype) ? plan_real_to_complex(c, result, t, st)
                                                                : plan_parts(c, result, t, st));
-    return call_return(c, 0, result);
+    return op_return(c, 0, result);
 }

@@ -1,8 +1,58 @@
-/* Arithmetic on each element, with broadcasting. The result takes the place of a moved input that has as many. */
-#include "daemon/ops/broadcast.h"
+/* Arithmetic on each element, with broadcasting. The result takes over an input of its size, at that input's last use.
+ */
 #include "daemon/ops/sum.h"
 
 #include <string.h>
+
+/* ---- NumPy's broadcasting: shapes are aligned at their last axes, and a missing axis or one of size 1 repeats ---- */
+
+static int64_t size_from_end(const td_shape *shape, int i) {
+    return i <= shape->rank ? shape->dims[shape->rank - i] : 1;
+}
+
+/* Returns false if the shapes do not broadcast together. The size of the result is not checked. */
+static bool broadcast_shapes(td_shape *out, const td_shape *a, const td_shape *b) {
+    out->rank = a->rank > b->rank ? a->rank : b->rank;
+    for (int i = 1; i <= out->rank; i++) {
+        const int64_t m = size_from_end(a, i), n = size_from_end(b, i);
+        if (m != n && m != 1 && n != 1)
+            return false;
+        out->dims[out->rank - i] = m == 1 ? n : m;
+    }
+    return true;
+}
+
+/* Writes the to->rank axes of the copy that broadcasts to a checked shape. An element is `width` of the job's. */
+static void broadcast_axes(job_axis *axes, const td_shape *from, const td_shape *to, int64_t width) {
+    int64_t dst_stride = width, src_stride = width;
+    for (int i = 1; i <= to->rank; i++) {
+        axes[to->rank - i] = (job_axis){size_from_end(to, i), dst_stride, size_from_end(from, i) == 1 ? 0 : src_stride};
+        dst_stride *= size_from_end(to, i);
+        src_stride *= size_from_end(from, i);
+    }
+}
+
+td_code op_broadcast_to(op_context *c, td_status *st) {
+    tensor *t = arg_tensor(c, "input"), *result;
+    indices sizes;
+    td_shape shape, both;
+    size_t count;
+    TD_TRY(arg_indices(&sizes, c, "shape", INDICES_VECTOR | INDICES_32_OR_64, st));
+    TD_TRY(td_shape_init(&shape, sizes.values, sizes.n, st));
+    TD_TRY(td_shape_bytes(&count, &shape, 1, st));
+    if (!broadcast_shapes(&both, &t->shape, &shape) || !td_shape_equal(&both, &shape))
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a shape that %s broadcasts to, got %s",
+                       TD_SHAPE_TEXT(&t->shape), TD_SHAPE_TEXT(&shape));
+    if ((int64_t)count == td_shape_count(&t->shape))
+        return op_return_as(c, t, &shape, st);
+    job_axis axes[TD_MAX_RANK];
+    broadcast_axes(axes, &t->shape, &shape, 1);
+    TD_TRY(plan_tensor(&result, c->plan, t->dtype, &shape, st));
+    TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(result, 0), plan_operand(t, 0), axes, shape.rank, st));
+    return op_return(c, 0, result);
+}
+
+/* ---- Elementwise functions ---- */
 
 static td_code check_dtype(job_function function, td_dtype dtype, td_status *st) {
     const bool is_number = sum_check_dtype(dtype, NULL) == TD_OK && dtype != TD_QINT8 && dtype != TD_QUINT8;
@@ -18,11 +68,11 @@ static td_code check_dtype(job_function function, td_dtype dtype, td_status *st)
 }
 
 /* Each element of t is n_parts of the map's. */
-static td_code broadcast_source(job_spread *out, call *c, const tensor *t, const td_shape *shape, int64_t n_parts,
+static td_code broadcast_source(job_spread *out, op_context *c, const tensor *t, const td_shape *shape, int64_t n_parts,
                                 td_status *st) {
     if (td_shape_count(&t->shape) == td_shape_count(shape))
         return TD_OK;
-    job_axis *axes = call_alloc(c, (size_t)shape->rank + 1, job_axis);
+    job_axis *axes = op_alloc(c, (size_t)shape->rank + 1, job_axis);
     if (!axes)
         return td_fail_memory(st, "an op's plan");
     broadcast_axes(axes, &t->shape, shape, n_parts);
@@ -32,11 +82,11 @@ static td_code broadcast_source(job_spread *out, call *c, const tensor *t, const
 }
 
 /* The op's inputs are the sources, in order. */
-static td_code plan_map(call *c, job_function function, const td_shape *shape, td_status *st) {
+static td_code plan_map(op_context *c, job_function function, const td_shape *shape, td_status *st) {
     const td_dtype dtype = input_tensor(c->inputs)->dtype;
     size_t size_bytes;
     TD_TRY(td_shape_bytes(&size_bytes, shape, td_dtype_size(dtype), st));
-    job_operand *srcs = call_alloc(c, c->n_inputs, job_operand);
+    job_operand *srcs = op_alloc(c, c->n_inputs, job_operand);
     if (!srcs)
         return td_fail_memory(st, "an op's plan");
     const int64_t n_parts = sum_is_complex(dtype) && (function == JOB_ADD || function == JOB_SUBTRACT) ? 2 : 1;
@@ -51,14 +101,14 @@ static td_code plan_map(call *c, job_function function, const td_shape *shape, t
         srcs[i] = plan_operand(t, 0);
         TD_TRY(broadcast_source(&j.map.spreads[i], c, t, shape, n_parts, st));
         if (!result && t->size_bytes == size_bytes && input_can_forward(&c->inputs[i]))
-            result = call_forward(c, t);
+            result = plan_forward(c->plan, t);
     }
     if (!result)
-        TD_TRY(plan_tensor(&result, &c->plan, dtype, shape, st));
+        TD_TRY(plan_tensor(&result, c->plan, dtype, shape, st));
     j.map.dst = plan_operand(result, 0);
     if (size_bytes)
-        TD_TRY(plan_job(&c->plan, &j, st));
-    return call_return_as(c, result, shape, st);
+        TD_TRY(plan_job(c->plan, &j, st));
+    return op_return_as(c, result, shape, st);
 }
 
 static td_dtype unsigned_like(td_dtype dtype) {
@@ -67,29 +117,29 @@ static td_dtype unsigned_like(td_dtype dtype) {
 }
 
 /* Plans a host scalar that is 0 if any of the integers is: the least of them, taken as unsigned. */
-static td_code plan_zero_search(tensor **out, call *c, tensor *t, td_status *st) {
+static td_code plan_zero_search(tensor **out, op_context *c, tensor *t, td_status *st) {
     const int64_t count = td_shape_count(&t->shape);
     *out = t;
     if (count > 1) {
-        job_reduce_axis *all = call_alloc(c, 1, job_reduce_axis);
+        job_reduce_axis *all = op_alloc(c, 1, job_reduce_axis);
         if (!all)
             return td_fail_memory(st, "an op's plan");
         *all = (job_reduce_axis){count, true};
-        TD_TRY(plan_tensor(out, &c->plan, unsigned_like(t->dtype), &(td_shape){0}, st));
+        TD_TRY(plan_tensor(out, c->plan, unsigned_like(t->dtype), &(td_shape){0}, st));
         const job_reduce least = {JOB_MINIMUM, (*out)->dtype, plan_operand(*out, 0), plan_operand(t, 0), all, 1};
-        TD_TRY(plan_job(&c->plan, &(job){JOB_REDUCE, .reduce = least}, st));
+        TD_TRY(plan_job(c->plan, &(job){JOB_REDUCE, .reduce = least}, st));
     }
-    return t->device == c->plan.host ? TD_OK : plan_transfer(out, &c->plan, *out, c->plan.host, st);
+    return t->device == c->plan->host ? TD_OK : plan_transfer(out, c->plan, *out, c->plan->host, st);
 }
 
 /* The search has a round of its own, since the division may overwrite a moved input. */
-static td_code check_divisor(call *c, tensor *divisor, td_status *st) {
+static td_code check_divisor(op_context *c, tensor *divisor, td_status *st) {
     const tensor *least = c->earlier_round;
     if (!least) {
         tensor *planned;
         TD_TRY(plan_zero_search(&planned, c, divisor, st));
         c->earlier_round = planned;
-        return CALL_AGAIN;
+        return OP_AGAIN;
     }
     if (memcmp(tensor_elements(least), &(uint64_t){0}, least->size_bytes) == 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "integer division by zero: y, which is %s, has a 0",
@@ -97,7 +147,7 @@ static td_code check_divisor(call *c, tensor *divisor, td_status *st) {
     return TD_OK;
 }
 
-static td_code plan_binary(call *c, job_function function, td_status *st) {
+static td_code plan_binary(op_context *c, job_function function, td_status *st) {
     const tensor *x = input_tensor(&c->inputs[0]), *y = input_tensor(&c->inputs[1]);
     if (x->dtype != y->dtype)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected y to be %s like x, got %s", td_dtype_name(x->dtype),
@@ -112,15 +162,15 @@ static td_code plan_binary(call *c, job_function function, td_status *st) {
     return plan_map(c, function, &shape, st);
 }
 
-td_code op_add(call *c, td_status *st) { return plan_binary(c, JOB_ADD, st); }
-td_code op_subtract(call *c, td_status *st) { return plan_binary(c, JOB_SUBTRACT, st); }
-td_code op_multiply(call *c, td_status *st) { return plan_binary(c, JOB_MULTIPLY, st); }
-td_code op_divide(call *c, td_status *st) { return plan_binary(c, JOB_DIVIDE, st); }
-td_code op_maximum(call *c, td_status *st) { return plan_binary(c, JOB_MAXIMUM, st); }
-td_code op_minimum(call *c, td_status *st) { return plan_binary(c, JOB_MINIMUM, st); }
+td_code op_add(op_context *c, td_status *st) { return plan_binary(c, JOB_ADD, st); }
+td_code op_subtract(op_context *c, td_status *st) { return plan_binary(c, JOB_SUBTRACT, st); }
+td_code op_multiply(op_context *c, td_status *st) { return plan_binary(c, JOB_MULTIPLY, st); }
+td_code op_divide(op_context *c, td_status *st) { return plan_binary(c, JOB_DIVIDE, st); }
+td_code op_maximum(op_context *c, td_status *st) { return plan_binary(c, JOB_MAXIMUM, st); }
+td_code op_minimum(op_context *c, td_status *st) { return plan_binary(c, JOB_MINIMUM, st); }
 
-td_code op_sqrt(call *c, td_status *st) {
-    const tensor *x = call_tensor(c, "x");
+td_code op_sqrt(op_context *c, td_status *st) {
+    const tensor *x = arg_tensor(c, "x");
     TD_TRY(check_dtype(JOB_SQRT, x->dtype, st));
     return plan_map(c, JOB_SQRT, &x->shape, st);
 }

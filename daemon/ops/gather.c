@@ -1,22 +1,22 @@
 /* GatherV2. params is seen as [batch][outer][row][inner], and each batch has its own indices. */
-#include "daemon/session/call.h"
+#include "daemon/ops/table.h"
 
 #include <inttypes.h>
 
 /* A batch with fewer rows to copy than this costs less as that many indices than as a job. */
 enum { LEAST_JOB_ROWS = 64 };
 
-static td_shape shape_of_indices(const call *c, indices picks) {
-    const argument *a = call_argument(c, "indices");
+static td_shape shape_of_indices(const op_context *c, indices picks) {
+    const argument *a = arg_find(c, "indices");
     if (a->inputs)
         return input_tensor(a->inputs)->shape;
-    return (td_shape){a->wire->value_case == TENSORD__ARGUMENT__VALUE_INTEGERS, {(int64_t)picks.n}};
+    return (td_shape){a->is_list, {(int64_t)picks.n}};
 }
 
-static td_code get_batch_dims(int *out, const call *c, const td_shape *params, const td_shape *picks, int axis,
+static td_code get_batch_dims(int *out, const op_context *c, const td_shape *params, const td_shape *picks, int axis,
                               td_status *st) {
     int64_t n;
-    TD_TRY(call_int_within(&n, c, "batch_dims", -picks->rank, picks->rank, 0, st));
+    TD_TRY(arg_int_within(&n, c, "batch_dims", -picks->rank, picks->rank, 0, st));
     n += n < 0 ? picks->rank : 0;
     if (n > axis)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected batch_dims to be at most the axis, %d, got %" PRId64, axis,
@@ -40,10 +40,10 @@ static td_code gathered_shape(td_shape *out, const td_shape *params, const td_sh
 }
 
 /* `one` is the job of the first of n batches. */
-static td_code plan_batches(call *c, job_gather one, int64_t n, td_status *st) {
+static td_code plan_batches(op_context *c, job_gather one, int64_t n, td_status *st) {
     const int64_t n_copied = one.n_batches * one.n_indices;
     if (n > 1 && (one.n_batches == 1 || n_copied < LEAST_JOB_ROWS)) {
-        int64_t *rows = call_alloc(c, (size_t)(n * n_copied), int64_t), *next = rows;
+        int64_t *rows = op_alloc(c, (size_t)(n * n_copied), int64_t), *next = rows;
         if (!rows)
             return td_fail_memory(st, "the indices of a batched gather");
         for (int64_t block = 0; block < n * one.n_batches; block++)
@@ -53,7 +53,7 @@ static td_code plan_batches(call *c, job_gather one, int64_t n, td_status *st) {
         n = 1;
     }
     for (; n > 0; n--) {
-        TD_TRY(plan_job(&c->plan, &(job){JOB_GATHER, .gather = one}, st));
+        TD_TRY(plan_job(c->plan, &(job){JOB_GATHER, .gather = one}, st));
         one.indices += one.n_indices;
         one.dst.offset_bytes += (size_t)n_copied * one.row_bytes;
         one.src.offset_bytes += (size_t)(one.n_batches * one.n_rows) * one.row_bytes;
@@ -61,14 +61,14 @@ static td_code plan_batches(call *c, job_gather one, int64_t n, td_status *st) {
     return TD_OK;
 }
 
-td_code op_gather(call *c, td_status *st) {
-    const tensor *t = call_tensor(c, "params");
+td_code op_gather(op_context *c, td_status *st) {
+    const tensor *t = arg_tensor(c, "params");
     indices picks;
     int64_t asked_axis;
     int axis, batch_dims;
     td_shape shape;
-    TD_TRY(call_indices(&picks, c, "indices", INDICES_ANY_RANK | INDICES_INT16 | INDICES_32_OR_64, st));
-    TD_TRY(call_index(&asked_axis, c, "axis", INDICES_32_OR_64, st));
+    TD_TRY(arg_indices(&picks, c, "indices", INDICES_ANY_RANK | INDICES_INT16 | INDICES_32_OR_64, st));
+    TD_TRY(arg_index(&asked_axis, c, "axis", INDICES_32_OR_64, st));
     TD_TRY(axis_resolve(&axis, asked_axis, t->shape.rank, st));
     const td_shape picks_shape = shape_of_indices(c, picks);
     TD_TRY(get_batch_dims(&batch_dims, c, &t->shape, &picks_shape, axis, st));
@@ -82,7 +82,7 @@ td_code op_gather(call *c, td_status *st) {
                            picks.values[i], axis, n_rows);
 
     tensor *result;
-    TD_TRY(plan_tensor(&result, &c->plan, t->dtype, &shape, st));
+    TD_TRY(plan_tensor(&result, c->plan, t->dtype, &shape, st));
     if (count) {
         const int64_t n_batches = td_shape_product(&t->shape, 0, batch_dims);
         const job_gather first = {.row_bytes = (size_t)td_shape_product(&t->shape, axis + 1, t->shape.rank) *
@@ -95,5 +95,5 @@ td_code op_gather(call *c, td_status *st) {
                                   .src = plan_operand(t, 0)};
         TD_TRY(plan_batches(c, first, n_batches, st));
     }
-    return call_return(c, 0, result);
+    return op_return(c, 0, result);
 }

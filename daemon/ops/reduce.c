@@ -1,9 +1,9 @@
-/* Sum, Mean, Max and Min. */
-#include "daemon/ops/reduce.h"
-
+/* Sum, Mean, Max and Min, and Tile beside its gradient, which is a sum. */
 #include "daemon/ops/sum.h"
 #include "kernels/host_dialect.h"
 #include "kernels/scalar.h"
+
+#include <inttypes.h>
 
 static uint64_t result_of_nothing(job_function function, td_dtype dtype) {
     const scalar_type type = job_type_of(dtype);
@@ -14,39 +14,40 @@ static uint64_t result_of_nothing(job_function function, td_dtype dtype) {
     return scalar_greatest(type) | scalar_greatest(type) >> 1; /* A quiet NaN. */
 }
 
-td_code reduce_return(call *c, job_function function, tensor *t, job_reduce_axis *axes, int n_axes,
-                      const td_shape *shape, td_status *st) {
+/* Returns t, seen as these axes, reduced into the shape. The axes are overwritten, and have room for one more. */
+static td_code return_reduced(op_context *c, job_function function, tensor *t, job_reduce_axis *axes, int n_axes,
+                              const td_shape *shape, td_status *st) {
     tensor *result;
     if (td_shape_count(shape) == td_shape_count(&t->shape))
-        return call_return_as(c, t, shape, st);
+        return op_return_as(c, t, shape, st);
     if (!t->buffer) {
         const uint64_t bits = result_of_nothing(function, t->dtype);
-        TD_TRY(bits ? plan_filled(&result, &c->plan, t->dtype, shape, bits, st)
-                    : plan_zeros(&result, &c->plan, t->dtype, shape, st));
-        return call_return(c, 0, result);
+        TD_TRY(bits ? plan_filled(&result, c->plan, t->dtype, shape, bits, st)
+                    : plan_zeros(&result, c->plan, t->dtype, shape, st));
+        return op_return(c, 0, result);
     }
     axes[n_axes++] = (job_reduce_axis){sum_is_complex(t->dtype) ? 2 : 1, false};
     n_axes = job_merge_reduce_axes(axes, n_axes);
-    job_reduce_axis *kept = call_alloc(c, (size_t)n_axes, job_reduce_axis);
+    job_reduce_axis *kept = op_alloc(c, (size_t)n_axes, job_reduce_axis);
     if (!kept)
         return td_fail_memory(st, "a reduction's plan");
     memcpy(kept, axes, (size_t)n_axes * sizeof *kept);
-    TD_TRY(plan_tensor(&result, &c->plan, t->dtype, shape, st));
+    TD_TRY(plan_tensor(&result, c->plan, t->dtype, shape, st));
     const job_reduce reduce = {function, sum_part_of(t->dtype), plan_operand(result, 0), plan_operand(t, 0), kept,
                                n_axes};
-    TD_TRY(plan_job(&c->plan, &(job){.kind = JOB_REDUCE, .reduce = reduce}, st));
-    return call_return(c, 0, result);
+    TD_TRY(plan_job(c->plan, &(job){.kind = JOB_REDUCE, .reduce = reduce}, st));
+    return op_return(c, 0, result);
 }
 
-static td_code plan_reduction(call *c, job_function function, td_status *st) {
-    tensor *t = call_tensor(c, "input");
+static td_code plan_reduction(op_context *c, job_function function, td_status *st) {
+    tensor *t = arg_tensor(c, "input");
     indices asked;
     if (function == JOB_ADD || function == JOB_MEAN)
         TD_TRY(sum_check_dtype(t->dtype, st));
     else if (sum_check_dtype(t->dtype, NULL) != TD_OK || sum_is_complex(t->dtype))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected integers or floats of 16 bits or more, got %s",
                        td_dtype_name(t->dtype));
-    TD_TRY(call_indices(&asked, c, "axis", INDICES_ANY_RANK | INDICES_32_OR_64, st));
+    TD_TRY(arg_indices(&asked, c, "axis", INDICES_ANY_RANK | INDICES_32_OR_64, st));
     job_reduce_axis axes[JOB_MAX_AXES] = {0};
     for (size_t i = 0; i < asked.n; i++) {
         int axis;
@@ -56,16 +57,76 @@ static td_code plan_reduction(call *c, job_function function, td_status *st) {
         axes[axis].reduced = true;
     }
     td_shape shape = {0};
-    const bool keep_dims = call_int(c, "keep_dims", false);
+    const bool keep_dims = arg_int(c, "keep_dims", false);
     for (int i = 0; i < t->shape.rank; i++) {
         axes[i].size = t->shape.dims[i];
         if (keep_dims || !axes[i].reduced)
             shape.dims[shape.rank++] = axes[i].reduced ? 1 : axes[i].size;
     }
-    return reduce_return(c, function, t, axes, t->shape.rank, &shape, st);
+    return return_reduced(c, function, t, axes, t->shape.rank, &shape, st);
 }
 
-td_code op_sum(call *c, td_status *st) { return plan_reduction(c, JOB_ADD, st); }
-td_code op_mean(call *c, td_status *st) { return plan_reduction(c, JOB_MEAN, st); }
-td_code op_max(call *c, td_status *st) { return plan_reduction(c, JOB_MAXIMUM, st); }
-td_code op_min(call *c, td_status *st) { return plan_reduction(c, JOB_MINIMUM, st); }
+td_code op_sum(op_context *c, td_status *st) { return plan_reduction(c, JOB_ADD, st); }
+td_code op_mean(op_context *c, td_status *st) { return plan_reduction(c, JOB_MEAN, st); }
+td_code op_max(op_context *c, td_status *st) { return plan_reduction(c, JOB_MAXIMUM, st); }
+td_code op_min(op_context *c, td_status *st) { return plan_reduction(c, JOB_MINIMUM, st); }
+
+/* ---- Tile and TileGrad see each axis of the tiled tensor as two: the repeat, and the place within it ---- */
+
+static td_code get_multiples(indices *out, op_context *c, const tensor *t, int64_t least, td_status *st) {
+    TD_TRY(arg_indices(out, c, "multiples", INDICES_VECTOR | INDICES_32_OR_64, st));
+    if (out->n != (size_t)t->shape.rank)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected %d multiples, one for each axis of %s, got %zu",
+                       t->shape.rank, TD_SHAPE_TEXT(&t->shape), out->n);
+    for (size_t i = 0; i < out->n; i++)
+        if (out->values[i] < least)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected multiples[%zu] to be %" PRId64 " or more, got %" PRId64,
+                           i, least, out->values[i]);
+    return TD_OK;
+}
+
+td_code op_tile(op_context *c, td_status *st) {
+    tensor *t = arg_tensor(c, "input"), *tiled;
+    indices multiples;
+    TD_TRY(get_multiples(&multiples, c, t, 0, st));
+    td_shape shape = t->shape;
+    for (int i = 0; i < shape.rank; i++)
+        if (__builtin_mul_overflow(shape.dims[i], multiples.values[i], &shape.dims[i]))
+            return td_fail(st, TD_INVALID_ARGUMENT, "the tiled size of axis %d overflows 64 bits", i);
+    if (td_shape_equal(&shape, &t->shape))
+        return op_return(c, 0, t);
+    TD_TRY(plan_tensor(&tiled, c->plan, t->dtype, &shape, st));
+
+    job_axis axes[JOB_MAX_AXES];
+    int64_t dst_stride = 1, src_stride = 1;
+    for (int i = shape.rank - 1; i >= 0; i--) {
+        const int64_t size = t->shape.dims[i];
+        axes[2 * i] = (job_axis){multiples.values[i], multiples.values[i] ? size * dst_stride : 0, 0};
+        axes[2 * i + 1] = (job_axis){size, dst_stride, src_stride};
+        dst_stride *= shape.dims[i];
+        src_stride *= size;
+    }
+    TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(tiled, 0), plan_operand(t, 0), axes, 2 * shape.rank, st));
+    return op_return(c, 0, tiled);
+}
+
+td_code op_tile_grad(op_context *c, td_status *st) {
+    tensor *t = arg_tensor(c, "input");
+    indices multiples;
+    TD_TRY(get_multiples(&multiples, c, t, 1, st));
+    td_shape shape = t->shape;
+    job_reduce_axis axes[JOB_MAX_AXES];
+    for (int i = 0; i < shape.rank; i++) {
+        if (shape.dims[i] % multiples.values[i] != 0)
+            return td_fail(st, TD_INVALID_ARGUMENT,
+                           "expected axis %d to divide by multiples[%d] = %" PRId64 ", got shape %s", i, i,
+                           multiples.values[i], TD_SHAPE_TEXT(&t->shape));
+        shape.dims[i] /= multiples.values[i];
+        axes[2 * i] = (job_reduce_axis){multiples.values[i], true};
+        axes[2 * i + 1] = (job_reduce_axis){shape.dims[i], false};
+    }
+    /* TensorFlow declares this op for every dtype. Bools add as in NumPy, by OR. */
+    if (t->dtype != TD_BOOL && !td_shape_equal(&shape, &t->shape) && sum_check_dtype(t->dtype, st) != TD_OK)
+        return td_fail(st, TD_UNIMPLEMENTED, "%s", st->message);
+    return return_reduced(c, JOB_ADD, t, axes, 2 * shape.rank, &shape, st);
+}

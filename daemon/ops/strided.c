@@ -1,12 +1,12 @@
 /* Ops that walk a tensor's axes in another order, direction or step. */
-#include "daemon/session/call.h"
+#include "daemon/ops/table.h"
 
 #include <inttypes.h>
 
 /* Returns the elements from `first` on along these axes, whose dst_stride is not set yet: as a view if they are in
  * order. */
-static td_code return_walk(call *c, const tensor *t, int64_t first, job_axis *axes, int n_axes, const td_shape *shape,
-                           td_status *st) {
+static td_code return_walk(op_context *c, const tensor *t, int64_t first, job_axis *axes, int n_axes,
+                           const td_shape *shape, td_status *st) {
     int64_t count = 1;
     bool in_order = true;
     for (int i = n_axes - 1; i >= 0; i--) {
@@ -16,20 +16,20 @@ static td_code return_walk(call *c, const tensor *t, int64_t first, job_axis *ax
     }
     tensor *result;
     if (in_order || count == 0) {
-        TD_TRY(plan_view(&result, &c->plan, t, count ? first : 0, shape, st));
+        TD_TRY(plan_view(&result, c->plan, t, count ? first : 0, shape, st));
     } else {
-        TD_TRY(plan_tensor(&result, &c->plan, t->dtype, shape, st));
-        TD_TRY(plan_copy(&c->plan, t->dtype, plan_operand(result, 0), plan_operand(t, first), axes, n_axes, st));
+        TD_TRY(plan_tensor(&result, c->plan, t->dtype, shape, st));
+        TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(result, 0), plan_operand(t, first), axes, n_axes, st));
     }
-    return call_return(c, 0, result);
+    return op_return(c, 0, result);
 }
 
 static int64_t stride_of(const tensor *t, int axis) { return td_shape_product(&t->shape, axis + 1, t->shape.rank); }
 
-td_code op_transpose(call *c, td_status *st) {
-    const tensor *t = call_tensor(c, "x");
+td_code op_transpose(op_context *c, td_status *st) {
+    const tensor *t = arg_tensor(c, "x");
     indices perm;
-    TD_TRY(call_indices(&perm, c, "perm", INDICES_VECTOR | INDICES_32_OR_64, st));
+    TD_TRY(arg_indices(&perm, c, "perm", INDICES_VECTOR | INDICES_32_OR_64, st));
     if (perm.n != (size_t)t->shape.rank)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected perm to have the %d axes of %s, got %zu", t->shape.rank,
                        TD_SHAPE_TEXT(&t->shape), perm.n);
@@ -58,11 +58,11 @@ typedef struct {
     uint64_t no_begin, no_end, ellipsis, new_axis, shrink;
 } subscripts;
 
-static td_code get_vectors(subscripts *s, call *c, td_status *st) {
+static td_code get_vectors(subscripts *s, op_context *c, td_status *st) {
     const unsigned accepted = INDICES_VECTOR | INDICES_INT16 | INDICES_32_OR_64;
-    TD_TRY(call_indices(&s->begin, c, "begin", accepted, st));
-    TD_TRY(call_indices(&s->end, c, "end", accepted, st));
-    TD_TRY(call_indices(&s->strides, c, "strides", accepted, st));
+    TD_TRY(arg_indices(&s->begin, c, "begin", accepted, st));
+    TD_TRY(arg_indices(&s->end, c, "end", accepted, st));
+    TD_TRY(arg_indices(&s->strides, c, "strides", accepted, st));
     const td_dtype dtype = s->begin.dtype ? s->begin.dtype : s->end.dtype, last = s->strides.dtype;
     const td_dtype other = s->end.dtype && s->end.dtype != dtype ? s->end.dtype : last;
     if (dtype && other && other != dtype)
@@ -75,17 +75,17 @@ static td_code get_vectors(subscripts *s, call *c, td_status *st) {
     return TD_OK;
 }
 
-static td_code get_subscripts(subscripts *s, call *c, td_status *st) {
+static td_code get_subscripts(subscripts *s, op_context *c, td_status *st) {
     TD_TRY(get_vectors(s, c, st));
-    const uint64_t all = (UINT64_C(1) << s->begin.n) - 1, ellipses = (uint64_t)call_int(c, "ellipsis_mask", 0);
+    const uint64_t all = (UINT64_C(1) << s->begin.n) - 1, ellipses = (uint64_t)arg_int(c, "ellipsis_mask", 0);
     if (ellipses & (ellipses - 1))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected at most one ellipsis, got %d",
                        __builtin_popcountll(ellipses));
-    s->no_begin = (uint64_t)call_int(c, "begin_mask", 0);
-    s->no_end = (uint64_t)call_int(c, "end_mask", 0);
+    s->no_begin = (uint64_t)arg_int(c, "begin_mask", 0);
+    s->no_end = (uint64_t)arg_int(c, "end_mask", 0);
     s->ellipsis = ellipses & all;
-    s->new_axis = (uint64_t)call_int(c, "new_axis_mask", 0) & all & ~s->ellipsis;
-    s->shrink = (uint64_t)call_int(c, "shrink_axis_mask", 0) & all & ~s->ellipsis & ~s->new_axis;
+    s->new_axis = (uint64_t)arg_int(c, "new_axis_mask", 0) & all & ~s->ellipsis;
+    s->shrink = (uint64_t)arg_int(c, "shrink_axis_mask", 0) & all & ~s->ellipsis & ~s->new_axis;
     return TD_OK;
 }
 
@@ -121,8 +121,8 @@ static td_code find_range(range *out, const subscripts *s, size_t i, int axis, i
     return TD_OK;
 }
 
-td_code op_strided_slice(call *c, td_status *st) {
-    const tensor *t = call_tensor(c, "input");
+td_code op_strided_slice(op_context *c, td_status *st) {
+    const tensor *t = arg_tensor(c, "input");
     subscripts s;
     TD_TRY(get_subscripts(&s, c, st));
     const int n_named = (int)s.begin.n - __builtin_popcountll(s.ellipsis | s.new_axis);

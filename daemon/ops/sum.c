@@ -22,30 +22,30 @@ td_dtype sum_part_of(td_dtype dtype) {
     }
 }
 
-td_code sum_plan_add(call *c, const tensor *dst, const job_operand *srcs, size_t n, td_status *st) {
+td_code sum_plan_add(op_context *c, const tensor *dst, const job_operand *srcs, size_t n, td_status *st) {
     const td_dtype part = sum_part_of(dst->dtype);
     const job_map map = {JOB_ADD, part,       (int64_t)(dst->size_bytes / td_dtype_size(part)), plan_operand(dst, 0),
                          srcs,    .n_srcs = n};
-    return map.count ? plan_job(&c->plan, &(job){.kind = JOB_MAP, .map = map}, st) : TD_OK;
+    return map.count ? plan_job(c->plan, &(job){.kind = JOB_MAP, .map = map}, st) : TD_OK;
 }
 
 /* Converts `count` elements of each, from the given ones on. */
-static td_code plan_conversion(call *c, const tensor *dst, int64_t dst_first, const tensor *src, int64_t src_first,
-                               int64_t count, td_status *st) {
-    job_operand *from = call_alloc(c, 1, job_operand);
+static td_code plan_conversion(op_context *c, const tensor *dst, int64_t dst_first, const tensor *src,
+                               int64_t src_first, int64_t count, td_status *st) {
+    job_operand *from = op_alloc(c, 1, job_operand);
     if (!from)
         return td_fail_memory(st, "a sum's plan");
     *from = plan_operand(src, src_first);
     const job_map map = {JOB_CAST, dst->dtype, count, plan_operand(dst, dst_first), from, 1, .cast_from = src->dtype};
-    return plan_job(&c->plan, &(job){JOB_MAP, .map = map}, st);
+    return plan_job(c->plan, &(job){JOB_MAP, .map = map}, st);
 }
 
-td_code sum_plan_wide_add(call *c, const sum_widening *w, td_status *st) {
+td_code sum_plan_wide_add(op_context *c, const sum_widening *w, td_status *st) {
     const int64_t total = td_shape_count(&w->term->shape), most = td_shape_count(&w->scratch->shape);
     const bool is_second = w->earlier->dtype != TD_FLOAT32;
     for (int64_t first = 0; first < total; first += most) {
         const int64_t count = total - first < most ? total - first : most;
-        job_operand *srcs = call_alloc(c, 2, job_operand);
+        job_operand *srcs = op_alloc(c, 2, job_operand);
         if (!srcs)
             return td_fail_memory(st, "a sum's plan");
         srcs[0] = plan_operand(is_second ? w->sum : w->earlier, first);
@@ -54,20 +54,20 @@ td_code sum_plan_wide_add(call *c, const sum_widening *w, td_status *st) {
             TD_TRY(plan_conversion(c, w->sum, first, w->earlier, first, count, st));
         TD_TRY(plan_conversion(c, w->scratch, 0, w->term, first, count, st));
         const job_map add = {JOB_ADD, TD_FLOAT32, count, plan_operand(w->sum, first), srcs, .n_srcs = 2};
-        TD_TRY(plan_job(&c->plan, &(job){JOB_MAP, .map = add}, st));
+        TD_TRY(plan_job(c->plan, &(job){JOB_MAP, .map = add}, st));
         TD_TRY(plan_conversion(c, w->rounded, first, w->sum, first, count, st));
     }
     return TD_OK;
 }
 
-td_code op_add_n(call *c, td_status *st) {
+td_code op_add_n(op_context *c, td_status *st) {
     const argument *terms;
-    TD_TRY(call_tensors(&terms, c, "inputs", 1, true, st));
+    TD_TRY(arg_tensors(&terms, c, "inputs", 1, true, st));
     tensor *first = input_tensor(terms->inputs), *sum = NULL;
     TD_TRY(sum_check_dtype(first->dtype, st));
     if (terms->n_inputs == 1)
-        return call_return(c, 0, first);
-    job_operand *srcs = call_alloc(c, terms->n_inputs, job_operand);
+        return op_return(c, 0, first);
+    job_operand *srcs = op_alloc(c, terms->n_inputs, job_operand);
     if (!srcs)
         return td_fail_memory(st, "a sum's plan");
     for (size_t i = 0; i < terms->n_inputs; i++) {
@@ -76,9 +76,9 @@ td_code op_add_n(call *c, td_status *st) {
             sum = input_tensor(&terms->inputs[i]);
     }
     if (sum)
-        call_forward(c, sum);
+        plan_forward(c->plan, sum);
     else
-        TD_TRY(plan_tensor(&sum, &c->plan, first->dtype, &first->shape, st));
+        TD_TRY(plan_tensor(&sum, c->plan, first->dtype, &first->shape, st));
     TD_TRY(sum_plan_add(c, sum, srcs, terms->n_inputs, st));
-    return call_return(c, 0, sum);
+    return op_return(c, 0, sum);
 }

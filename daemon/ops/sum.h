@@ -2,15 +2,15 @@
 #ifndef DAEMON_OPS_SUM_H
 #define DAEMON_OPS_SUM_H
 
-#include "daemon/session/call.h"
+#include "daemon/ops/table.h"
 
 /* Refuses bool, strings and the float8 types. */
 td_code sum_check_dtype(td_dtype dtype, td_status *st);
 static inline bool sum_is_complex(td_dtype dtype) { return dtype == TD_COMPLEX64 || dtype == TD_COMPLEX128; }
 /* Jobs add only real numbers. A complex one is two of this dtype, side by side. */
 td_dtype sum_part_of(td_dtype dtype);
-/* dst = the sum of n >= 2 operands like dst, which last as long as the call. dst may be one of them. */
-td_code sum_plan_add(call *c, const tensor *dst, const job_operand *srcs, size_t n, td_status *st);
+/* dst = the sum of n >= 2 operands like dst, which last as long as the plan. dst may be one of them. */
+td_code sum_plan_add(op_context *c, const tensor *dst, const job_operand *srcs, size_t n, td_status *st);
 
 /* One step of a sum of 16-bit floats that is kept in float32. Every tensor but `scratch` has the same shape. */
 typedef struct {
@@ -21,6 +21,6 @@ typedef struct {
     const tensor *rounded; /* It may be either term. */
 } sum_widening;
 
-td_code sum_plan_wide_add(call *c, const sum_widening *w, td_status *st);
+td_code sum_plan_wide_add(op_context *c, const sum_widening *w, td_status *st);
 
 #endif

@@ -1,45 +1,38 @@
-/* The op table. Its rows are in table.def, and an op's function is in the file of its family. */
+/* The op table, whose rows are in table.def, and how often each op has been called. For the loop thread. */
 #ifndef DAEMON_OPS_TABLE_H
 #define DAEMON_OPS_TABLE_H
 
-#include "daemon/base/text.h"
 #include "daemon/ops/flags.h"
-#include "proto/status.h"
-#include "proto/tensord.pb-c.h"
+#include "daemon/plan/context.h"
 
-typedef struct call call;
-
-/* Checks the arguments, plans the work, and sets the outputs and the record. It changes nothing that anyone can see,
- * and is called again from the top after it has waited. */
-typedef td_code op_fn(call *c, td_status *st);
-
-enum { OP_MAX_PARAMETERS = 11, OP_MAX_OUTPUTS = 2 };
-
-typedef struct {
-    text name;
-    Tensord__Type type;
-    bool optional;
-    const char *count; /* For a list of outputs: the parameter that says how many. */
-} op_parameter;
-
-typedef struct {
-    text name;
-    op_fn *plan;
-    unsigned flags;
-    const char *summary;
-    const op_parameter *parameters, *outputs;
-    size_t n_parameters, n_outputs;
-} op;
-
-extern const op op_table[];
-extern const size_t op_table_size;
-
-td_code op_find(const op **out, text name, td_status *st);
-/* n_parameters if the op has none of this name. */
-size_t op_find_parameter(const op *o, text name);
-
-#define OP(name, function, ...) op_fn op_##function;
+enum {
+#define OP(name, ...) OP_ROW_##name,
 #include "daemon/ops/table.def"
 #undef OP
+    OP_N_ROWS
+};
+
+extern const op op_table[OP_N_ROWS];
+
+td_code op_find(const op **out, text name, td_status *st);
+
+#define PURE(function) tensor_op_fn op_##function;
+#define VERB(function)
+#define OP(name, function, ...) function
+#include "daemon/ops/table.def" // NOLINT(readability-duplicate-include)
+#undef OP
+#undef VERB
+#undef PURE
+
+/* Bucket i is for calls of up to 2^i microseconds, and the last for all that took longer: over 16 seconds. */
+enum { OP_STATS_BUCKETS = 26 };
+
+typedef struct {
+    uint64_t n_calls, n_failures, total_ns, max_ns;
+    uint64_t buckets[OP_STATS_BUCKETS];
+} op_stats;
+
+op_stats *op_stats_of(const op *o);
+void op_stats_add(const op *o, uint64_t took_ns, bool failed);
 
 #endif

@@ -1,28 +1,51 @@
-#include "daemon/session/call.h"
+#include "daemon/plan/context.h"
 
 #include <inttypes.h>
 
-const argument *call_argument(const call *c, const char *name) {
-    const size_t i = op_find_parameter(c->op, text_of(name));
-    return i < c->op->n_parameters ? &c->arguments[i] : NULL;
+td_code op_return_as(op_context *c, tensor *t, const td_shape *shape, td_status *st) {
+    if (!td_shape_equal(&t->shape, shape))
+        TD_TRY(plan_view(&t, c->plan, t, 0, shape, st));
+    return op_return(c, 0, t);
 }
 
-static const Tensord__Argument *wire_of(const call *c, const char *name) {
-    const argument *a = call_argument(c, name);
-    return a ? a->wire : NULL;
+/* Names are short, and most differ at once, so a call to memcmp would cost more. */
+static inline bool is_named(text name, text wanted) {
+    if (name.length != wanted.length)
+        return false;
+    for (size_t i = 0; i < name.length; i++)
+        if (name.bytes[i] != wanted.bytes[i])
+            return false;
+    return true;
 }
 
-bool call_has(const call *c, const char *name) { return wire_of(c, name) != NULL; }
-
-int64_t call_int(const call *c, const char *name, int64_t otherwise) {
-    const Tensord__Argument *wire = wire_of(c, name);
-    return wire ? wire->integer : otherwise;
+size_t op_find_parameter(const op *o, text name) {
+    size_t i = 0;
+    while (i < o->n_parameters && !is_named(o->parameters[i].name, name))
+        i++;
+    return i;
 }
 
-td_code call_int_within(int64_t *out, const call *c, const char *name, int64_t least, int64_t most, int64_t otherwise,
-                        td_status *st) {
-    const int64_t value = call_int(c, name, otherwise);
-    if (call_has(c, name) && (value < least || value > most))
+const argument *arg_find(const op_context *c, const char *name) {
+    const size_t i = op_find_parameter(c->row, text_of(name));
+    return i < c->row->n_parameters ? &c->arguments[i] : NULL;
+}
+
+static const argument *find_given(const op_context *c, const char *name) {
+    const argument *a = arg_find(c, name);
+    return a && a->is_given ? a : NULL;
+}
+
+bool arg_has(const op_context *c, const char *name) { return find_given(c, name) != NULL; }
+
+int64_t arg_int(const op_context *c, const char *name, int64_t otherwise) {
+    const argument *a = find_given(c, name);
+    return a ? a->integer : otherwise;
+}
+
+td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int64_t least, int64_t most,
+                       int64_t otherwise, td_status *st) {
+    const int64_t value = arg_int(c, name, otherwise);
+    if (arg_has(c, name) && (value < least || value > most))
         return most == INT64_MAX
                    ? td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %" PRId64 " or more, got %" PRId64, name,
                              least, value)
@@ -32,53 +55,22 @@ td_code call_int_within(int64_t *out, const call *c, const char *name, int64_t l
     return TD_OK;
 }
 
-static text text_from(ProtobufCBinaryData data) {
-    return data.len ? (text){(const char *)data.data, data.len} : text_of("");
+text arg_text(const op_context *c, const char *name) {
+    const argument *a = find_given(c, name);
+    return a ? a->text : text_of("");
 }
 
-td_code call_texts(texts *out, call *c, const char *name, td_status *st) {
-    const Tensord__Request *r = c->request;
-    text *values = call_alloc(c, call_has(c, name) ? r->n_arguments : 0, text);
-    if (!values)
-        return td_fail_memory(st, name);
-    size_t n = 0;
-    for (size_t i = 0; i < r->n_arguments; i++)
-        if (text_equal(text_from(r->arguments[i]->name), text_of(name)))
-            values[n++] = text_from(r->arguments[i]->text);
-    *out = (texts){values, n};
-    return TD_OK;
-}
-
-text call_text(const call *c, const char *name) {
-    const Tensord__Argument *wire = wire_of(c, name);
-    return wire ? text_from(wire->text) : text_of("");
-}
-
-td_shape call_shape(const call *c, const char *name) {
-    const Tensord__Argument *wire = wire_of(c, name);
+td_shape arg_shape(const op_context *c, const char *name) {
+    const argument *a = find_given(c, name);
     td_shape shape = {.rank = TD_UNKNOWN_SIZE};
-    if (wire)
-        td_shape_init(&shape, wire->integers->values, wire->integers->n_values, NULL); /* Checked on arrival. */
+    if (a)
+        td_shape_init(&shape, a->integers.values, a->integers.n, NULL); /* The caller has checked it. */
     return shape;
 }
 
-const input *call_target(const call *c) {
-    for (const input *in = c->inputs; in < c->inputs + c->n_inputs; in++) {
-        const Tensord__Type type = in->parameter->type;
-        if (type == TENSORD__TYPE__TYPE_ARRAY || type == TENSORD__TYPE__TYPE_QUEUE ||
-            (type == TENSORD__TYPE__TYPE_OBJECT && c->op->flags & OP_READS))
-            return in;
-    }
-    return NULL;
-}
-
-bool input_can_forward(const input *in) {
-    return (in->handle ? in->moved && handle_is_unshared(in->handle) : true) && tensor_can_forward(input_tensor(in));
-}
-
-td_code call_tensors(const argument **out, const call *c, const char *name, size_t least, bool one_shape,
-                     td_status *st) {
-    const argument *a = call_argument(c, name);
+td_code arg_tensors(const argument **out, const op_context *c, const char *name, size_t least, bool one_shape,
+                    td_status *st) {
+    const argument *a = arg_find(c, name);
     if (a->n_inputs < least)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %zu or more tensors, got %zu", name, least,
                        a->n_inputs);
@@ -103,9 +95,9 @@ static td_code check_index_shape(const char *name, const td_shape *shape, unsign
     if (!rank_fits || (accepted & INDICES_SINGLE && td_shape_count(shape) != 1))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be a %s, got shape %s", name,
                        accepted & INDICES_SINGLE ? "scalar" : "vector", TD_SHAPE_TEXT(shape));
-    if (td_shape_count(shape) > ARRAY_MAX_SLOTS)
+    if (td_shape_count(shape) > OP_MAX_INDICES)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be at most %d integers, got %" PRId64, name,
-                       ARRAY_MAX_SLOTS, td_shape_count(shape));
+                       OP_MAX_INDICES, td_shape_count(shape));
     return TD_OK;
 }
 
@@ -121,9 +113,9 @@ static td_code check_index_dtype(const input *in, unsigned accepted, td_status *
                           : dtype == TD_INT32 ? INDICES_INT32
                           : dtype == TD_INT64 ? INDICES_INT64
                                               : 0;
-    if (in->literal ? is_signed(dtype) || is_unsigned : (accepted & flag) != 0)
+    if (in->is_literal ? is_signed(dtype) || is_unsigned : (accepted & flag) != 0)
         return TD_OK;
-    const char *expected = in->literal                   ? "integers"
+    const char *expected = in->is_literal                ? "integers"
                            : !(accepted & INDICES_INT64) ? "int32"
                            : !(accepted & INDICES_INT32) ? "int64"
                                                          : "int32 or int64";
@@ -140,10 +132,10 @@ static uint64_t load_integer(const void *at, size_t width) {
 }
 
 /* Each element is read once, since a client can still write to a draft. */
-static td_code read_indices(const int64_t **out, call *c, const input *in, td_status *st) {
+static td_code read_indices(const int64_t **out, op_context *c, const input *in, td_status *st) {
     const tensor *t = input_tensor(in);
     const size_t n = (size_t)td_shape_count(&t->shape), width = td_dtype_size(t->dtype);
-    int64_t *values = call_alloc(c, n, int64_t);
+    int64_t *values = op_alloc(c, n, int64_t);
     if (!values)
         return td_fail_memory(st, "indices");
     const char *elements = n ? tensor_elements(t) : NULL;
@@ -159,27 +151,28 @@ static td_code read_indices(const int64_t **out, call *c, const input *in, td_st
     return TD_OK;
 }
 
-td_code call_indices(indices *out, call *c, const char *name, unsigned accepted, td_status *st) {
-    argument *a = &c->arguments[op_find_parameter(c->op, text_of(name))];
+td_code arg_indices(indices *out, op_context *c, const char *name, unsigned accepted, td_status *st) {
+    argument *a = &c->arguments[op_find_parameter(c->row, text_of(name))];
     if (!a->inputs) {
-        const bool is_list = a->wire->value_case == TENSORD__ARGUMENT__VALUE_INTEGERS;
-        const size_t n = is_list ? a->wire->integers->n_values : 1;
-        TD_TRY(check_index_shape(name, &(td_shape){is_list, {(int64_t)n}}, accepted, st));
-        *out = (indices){is_list ? a->wire->integers->values : &a->wire->integer, n, TD_DTYPE_NONE};
+
+        const size_t n = a->is_list ? a->integers.n : 1;
+        TD_TRY(check_index_shape(name, &(td_shape){a->is_list, {(int64_t)n}}, accepted, st));
+        *out = (indices){a->is_list ? a->integers.values : &a->integer, n, TD_DTYPE_NONE};
         return TD_OK;
     }
     const tensor *t = input_tensor(a->inputs);
     TD_TRY(check_index_dtype(a->inputs, accepted, st));
     TD_TRY(check_index_shape(name, &t->shape, accepted, st));
-    if (!a->indices)
-        TD_TRY(read_indices(&a->indices, c, a->inputs, st));
-    *out = (indices){a->indices, (size_t)td_shape_count(&t->shape), a->inputs->literal ? TD_DTYPE_NONE : t->dtype};
+    if (!a->integers.values)
+        TD_TRY(read_indices(&a->integers.values, c, a->inputs, st));
+    *out = (indices){a->integers.values, (size_t)td_shape_count(&t->shape),
+                     a->inputs->is_literal ? TD_DTYPE_NONE : t->dtype};
     return TD_OK;
 }
 
-td_code call_index(int64_t *out, call *c, const char *name, unsigned accepted, td_status *st) {
+td_code arg_index(int64_t *out, op_context *c, const char *name, unsigned accepted, td_status *st) {
     indices one;
-    TD_TRY(call_indices(&one, c, name, accepted | INDICES_SCALAR | INDICES_SINGLE, st));
+    TD_TRY(arg_indices(&one, c, name, accepted | INDICES_SCALAR | INDICES_SINGLE, st));
     *out = one.values[0];
     return TD_OK;
 }

@@ -1,63 +1,133 @@
-/* A call's arguments, checked against its row of the table. An op asks for them by the names in that row. */
+/* All that a tensor op sees: its arguments, checked against its row of the op table, a plan to add work to, and places
+ * for its outputs. Nothing here depends on a request, so anything that can fill in a context can call an op. */
 #ifndef DAEMON_PLAN_CONTEXT_H
 #define DAEMON_PLAN_CONTEXT_H
 
-#include "daemon/objects/array.h"
-#include "daemon/ops/table.h"
-#include "daemon/registry/handle.h"
+#include "daemon/plan/plan.h"
 
-/* An argument that is a handle or a literal. */
+enum { OP_MAX_PARAMETERS = 11, OP_MAX_OUTPUTS = 2, OP_MAX_INDICES = 1 << 24 };
+
+/* tensord.proto describes these. Each kind of object is a type too, with the same number. */
+#define OTHER_PARAMETER_TYPES(X)                                                                                       \
+    X(TENSORS) X(INDICES) X(OBJECT) X(ITEM) X(INT) X(BOOL) X(DTYPE) X(SHAPE) X(TEXT) X(TEXTS)
+
+typedef enum {
+#define OBJECT_KIND(NAME, ...) PARAMETER_##NAME,
+#include "daemon/objects/kinds.def"
+    OTHER_PARAMETER_TYPES(OBJECT_KIND)
+#undef OBJECT_KIND
+        PARAMETER_N_TYPES
+} parameter_type;
+
+typedef struct {
+    text name;
+    parameter_type type;
+    bool optional;
+    const char *count; /* For a list of outputs: the parameter that says how many. */
+} op_parameter;
+
+typedef struct op_context op_context;
+
+/* Checks the arguments, plans the work and sets the outputs. A tensor op changes nothing else. */
+typedef td_code tensor_op_fn(op_context *c, td_status *st);
+/* An op may return this in place of a status code, and TD_TRY passes it up. It asks the caller to run what has been
+ * planned, and then to call the op again from the top. */
+#define OP_AGAIN ((td_code)100)
+
+/* A row of the op table. */
+typedef struct {
+    text name;
+    tensor_op_fn *plan; /* NULL for a verb. */
+    unsigned flags;
+    const char *summary;
+    const op_parameter *parameters, *outputs;
+    size_t n_parameters, n_outputs;
+} op;
+
+/* An argument that is an object. */
 typedef struct {
     const op_parameter *parameter;
-    handle *handle; /* Of a literal: its draft's, if it has one. */
-    bool moved;
-    const Tensord__Literal *literal;
-    object *object; /* Borrowed from the handle or the plan, once the input is staged. */
+    object *object;   /* Borrowed. Indices are on the host, and other tensors on the plan's device. */
+    bool is_last_use; /* The caller has no further use for its reference, so the op may take the object over. */
+    bool is_literal;  /* The tensor was written out in place, so as indices it may have any integer dtype. */
 } input;
-
-typedef struct {
-    const Tensord__Argument *wire; /* The first of this name, or NULL. */
-    input *inputs;
-    size_t n_inputs;
-    const int64_t *indices; /* Read from its tensor once, however often the op plans. */
-} argument;
-
-/* On arrival: matches the arguments to the parameters, and takes references to the handles. */
-td_code arguments_bind(call *c, td_status *st);
-/* Once every handle has its object: checks their kinds, and plans a host tensor for each literal. */
-td_code arguments_stage(call *c, td_status *st);
-
-/* NULL if the op has no such parameter. */
-const argument *call_argument(const call *c, const char *name);
-bool call_has(const call *c, const char *name);
-/* An int, a bool or a dtype. */
-int64_t call_int(const call *c, const char *name, int64_t otherwise);
-td_code call_int_within(int64_t *out, const call *c, const char *name, int64_t least, int64_t most, int64_t otherwise,
-                        td_status *st);
-/* Empty if absent. */
-text call_text(const call *c, const char *name);
 
 typedef struct {
     const text *values;
     size_t n;
 } texts;
 
-td_code call_texts(texts *out, call *c, const char *name, td_status *st);
+/* The parameter's type says which member has the value. Indices may be an integer, integers or an input. */
+typedef struct {
+    bool is_given;
+    bool is_list; /* The value is `integers`. */
+
+    union {
+        int64_t integer;
+        text text;
+        texts texts;
+        struct {
+            const int64_t *values; /* For an input, its elements once they have been read. */
+            size_t n;
+        } integers;
+    };
+
+    input *inputs;
+    size_t n_inputs;
+} argument;
+
+struct op_context {
+    const op *row;
+    argument arguments[OP_MAX_PARAMETERS]; /* In the order of the row's parameters. */
+    input *inputs;                         /* Those of all the arguments, in that order. */
+    size_t n_inputs;
+    object **outputs; /* The op sets these, and takes no reference for them. */
+    size_t n_outputs;
+    plan *plan;
+    const void *earlier_round; /* What the op keeps for itself when it returns OP_AGAIN. It starts as NULL. */
+};
+
+/* Uninitialised room that lasts as long as the plan, or NULL. */
+#define op_alloc(c, n, type) ((type *)td_arena_alloc((c)->plan->arena, (n), sizeof(type)))
+
+static inline td_code op_return(op_context *c, size_t output, tensor *t) {
+    c->outputs[output] = &t->object;
+    return TD_OK;
+}
+
+/* Returns all of t in this shape, as the only output. */
+td_code op_return_as(op_context *c, tensor *t, const td_shape *shape, td_status *st);
+
+/* ---- Arguments, by their names in the op's row ---- */
+
+/* Returns n_parameters if the op has no parameter of this name. */
+size_t op_find_parameter(const op *o, text name);
+/* NULL if the op has no such parameter. */
+const argument *arg_find(const op_context *c, const char *name);
+bool arg_has(const op_context *c, const char *name);
+/* An int, a bool or a dtype. */
+int64_t arg_int(const op_context *c, const char *name, int64_t otherwise);
+td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int64_t least, int64_t most,
+                       int64_t otherwise, td_status *st);
+/* Empty if absent. */
+text arg_text(const op_context *c, const char *name);
+
+static inline texts arg_texts(const op_context *c, const char *name) { return arg_find(c, name)->texts; }
 /* A partial shape, of unknown rank if absent. */
-td_shape call_shape(const call *c, const char *name);
+td_shape arg_shape(const op_context *c, const char *name);
 
-/* The array or queue that the op works on, or NULL. */
-const input *call_target(const call *c);
-static inline input *call_input(const call *c, const char *name) { return call_argument(c, name)->inputs; }
+static inline input *arg_input(const op_context *c, const char *name) { return arg_find(c, name)->inputs; }
 static inline tensor *input_tensor(const input *in) { return tensor_of(in->object); }
-static inline tensor *call_tensor(const call *c, const char *name) { return input_tensor(call_input(c, name)); }
-/* Whether the op may overwrite the input's tensor and return it. An op that does so says call_forward. */
-bool input_can_forward(const input *in);
+static inline tensor *arg_tensor(const op_context *c, const char *name) { return input_tensor(arg_input(c, name)); }
+/* Whether the op may overwrite the input's tensor and return it. An op that does so calls plan_forward. */
+static inline bool input_can_forward(const input *in) {
+    return in->is_last_use && tensor_can_forward(input_tensor(in));
+}
 /* Checks that a list has at least `least` tensors, all of one dtype and, if asked, of one shape. */
-td_code call_tensors(const argument **out, const call *c, const char *name, size_t least, bool one_shape,
-                     td_status *st);
+td_code arg_tensors(const argument **out, const op_context *c, const char *name, size_t least, bool one_shape,
+                    td_status *st);
 
-/* What TensorFlow accepts as indices varies from op to op. Dtypes bind only tensors that are passed by handle. */
+/* What TensorFlow accepts as indices varies from op to op. The dtypes do not bind a literal. */
 enum {
     INDICES_SCALAR = 1 << 0,
     INDICES_VECTOR = 1 << 1,
@@ -73,12 +143,12 @@ enum {
 typedef struct {
     const int64_t *values; /* The daemon's own copy. */
     size_t n;
-    td_dtype dtype; /* TD_DTYPE_NONE unless passed by handle. */
+    td_dtype dtype; /* TD_DTYPE_NONE for integers or a literal. */
 } indices;
 
-td_code call_indices(indices *out, call *c, const char *name, unsigned accepted, td_status *st);
+td_code arg_indices(indices *out, op_context *c, const char *name, unsigned accepted, td_status *st);
 /* One index, where a scalar is always accepted. */
-td_code call_index(int64_t *out, call *c, const char *name, unsigned accepted, td_status *st);
+td_code arg_index(int64_t *out, op_context *c, const char *name, unsigned accepted, td_status *st);
 /* Turns an axis in [-rank, rank) into one in [0, rank). */
 td_code axis_resolve(int *out, int64_t axis, int rank, td_status *st);
 

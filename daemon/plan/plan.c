@@ -75,6 +75,17 @@ td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_stat
 
 /* ---- Tensors ---- */
 
+tensor *plan_forward(plan *p, tensor *t) {
+    if (t->object.weak_names || t->object.saved) {
+        object **later = plan_append(p, &p->to_withdraw, sizeof *later);
+        if (later)
+            *later = &t->object;
+        p->lacks_memory |= !later;
+    }
+    p->n_forwarded++;
+    return t;
+}
+
 static td_code allocate(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, device *d, td_status *st) {
     tensor *t;
     TD_TRY(tensor_new(&t, dtype, shape, d, st));

@@ -7,7 +7,7 @@
 #include "daemon/objects/tensor.h"
 #include "proto/arena.h"
 
-/* Grows in the plan's arena. */
+/* A list that grows in the plan's arena. */
 typedef struct {
     void *items;
     size_t n, capacity;
@@ -17,10 +17,14 @@ typedef struct plan {
     td_arena *arena;
     device *host;
     device *device; /* Where new tensors go and jobs run. */
-    device *full;   /* The one that has just refused a buffer, or NULL. */
+    device *full;   /* The device that has just refused a buffer, or NULL. */
     void (*on_done)(struct plan *p);
     plan_list kept;          /* object * */
     plan_list loose_strings; /* tensor *: new, with cells that point into other tensors. */
+
+    size_t n_forwarded;
+    plan_list to_withdraw; /* object *: forwarded tensors that have tickets, or a record in the journal. */
+    bool lacks_memory;     /* That list could not grow, so the plan must not run. */
 
     struct plan_round {
         plan_list host_fresh, gpu_fresh; /* buffer * */
@@ -44,12 +48,15 @@ static inline bool plan_is_empty(const plan *p) {
 
 /* Room for one more item, or NULL. */
 void *plan_append(plan *p, plan_list *to, size_t item_bytes);
-/* Takes the caller's reference, even if it fails. Every new object comes here, so this is where a full ledger refuses
- * them, except for views, which reading takes. */
+/* Takes the caller's reference, even on failure. Every new object comes here, so this is where the limit on bookkeeping
+ * refuses them. Views are exempt, since reading a full store takes those. */
 td_code plan_keep(plan *p, object *o, td_status *st);
 td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st);
-/* For a buffer that has just been allocated in some other way. */
+/* Lists a buffer that has just been allocated in some other way, so that the run gives it memory. */
 td_code plan_fresh(plan *p, buffer *b, td_status *st);
+
+/* Says that the op takes over a tensor that can be forwarded, and returns it. */
+tensor *plan_forward(plan *p, tensor *t);
 
 /* The tensors that these return are the plan's. */
 td_code plan_tensor(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, td_status *st);
@@ -62,7 +69,7 @@ td_code plan_filled(tensor **out, plan *p, td_dtype dtype, const td_shape *shape
 /* A copy of a GPU's tensor on the host, or of the host's on a GPU. */
 td_code plan_transfer(tensor **out, plan *p, const tensor *t, device *to, td_status *st);
 td_code plan_download(plan *p, void *to, const tensor *t, tensor_range range, td_status *st);
-/* For a GPU's buffer. One in a round. */
+/* Exports a GPU's buffer. A round has at most one export. */
 void plan_export(plan *p, device_export export);
 
 /* Element `first` of a tensor. NULL and blank tensors read as zeros. */
@@ -71,7 +78,7 @@ job_operand plan_operand(const tensor *t, int64_t first);
  * are overwritten; there is room for at least one. */
 td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes, td_status *st);
 td_code plan_job(plan *p, const job *j, td_status *st);
-/* Code for the host to run after the round's jobs. */
+/* Adds code for the host to run after the round's jobs. */
 td_code plan_callback(plan *p, host_routine callback, td_status *st);
 
 #endif

@@ -1,10 +1,10 @@
-/* Laying strings out as registry/tensor.h describes. */
+/* Laying strings out as objects/tensor.h describes. */
 #ifndef DAEMON_PLAN_STRINGS_H
 #define DAEMON_PLAN_STRINGS_H
 
 #include "daemon/plan/plan.h"
 
-/* A tensor from strings as they are on the wire. They are copied before they are checked, which the run does. */
+/* A tensor from strings as they are on the wire. The run copies the strings, and only then checks them. */
 td_code strings_plan_literal(tensor **out, plan *p, const td_shape *shape, const void *bytes, size_t size_bytes,
                              td_status *st);
 

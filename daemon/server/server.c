@@ -11,14 +11,6 @@
 
 enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100 };
 
-static void do_nothing(uv_idle_t *idle) { (void)idle; }
-
-void server_schedule(server *s, list *due_link) {
-    if (list_is_empty(due_link))
-        list_append(&s->due, due_link);
-    uv_idle_start(&s->no_sleep, do_nothing);
-}
-
 /* Every request that has changed anything has been answered by now, which the last frame tells its client. What the
  * connections hold stays in the journal. */
 static void end_connections(server *s) {
@@ -180,5 +172,5 @@ void server_stop(server *s, void (*on_stopped)(server *s)) {
     uv_close((uv_handle_t *)&s->accept_pause, NULL);
     listener_close(&s->listener);
     service_drain(s->service);
-    uv_idle_start(&s->no_sleep, do_nothing);
+    server_stay_awake(s);
 }

@@ -35,7 +35,14 @@ void server_reload(server *s);
  * to close. The loop must run again before the storage goes. */
 void server_stop(server *s, void (*on_stopped)(server *s));
 
-/* For connections. The node is on no list, or already due. */
-void server_schedule(server *s, list *due_link);
+static inline void server_do_nothing(uv_idle_t *idle) { (void)idle; }
+static inline void server_stay_awake(server *s) { uv_idle_start(&s->no_sleep, server_do_nothing); }
+
+/* Gives a connection a turn in the loop's next pass. The node is on no list, or already due. */
+static inline void server_schedule(server *s, list *due_link) {
+    if (list_is_empty(due_link))
+        list_append(&s->due, due_link);
+    server_stay_awake(s);
+}
 
 #endif

@@ -1,6 +1,7 @@
 /* From the arguments on the wire to a call's inputs. */
 #include "daemon/objects/mapped_range.h"
-#include "daemon/session/call.h"
+#include "daemon/plan/strings.h"
+#include "daemon/session/steps.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,27 +9,27 @@
 #define FORM(name) (1U << TENSORD__ARGUMENT__VALUE_##name)
 enum { REFERENCE = FORM(HANDLE) | FORM(MOVE), VALUE = REFERENCE | FORM(LITERAL) };
 
+/* A kind of object takes a REFERENCE, unless this says otherwise. */
 static const struct {
-    const char *name;
     unsigned forms, kinds;
-} types[] = {
-    [TENSORD__TYPE__TYPE_TENSOR] = {"a tensor", VALUE, KIND(TENSOR)},
-    [TENSORD__TYPE__TYPE_TENSORS] = {"tensors", VALUE, KIND(TENSOR)},
-    [TENSORD__TYPE__TYPE_INDICES] = {"integers", VALUE | FORM(INTEGER) | FORM(INTEGERS), KIND(TENSOR)},
-    [TENSORD__TYPE__TYPE_ARRAY] = {"a TensorArray", REFERENCE, KIND(ARRAY)},
-    [TENSORD__TYPE__TYPE_OBJECT] = {"a tensor, a bundle, a TensorArray or a queue", VALUE,
-                                    KIND(TENSOR) | KIND(BUNDLE) | KIND(ARRAY) | KIND(QUEUE)},
-    [TENSORD__TYPE__TYPE_ITEM] = {"a tensor or a bundle", VALUE, KIND(TENSOR) | KIND(BUNDLE)},
-    [TENSORD__TYPE__TYPE_BUNDLE] = {"a bundle", REFERENCE, KIND(BUNDLE)},
-    [TENSORD__TYPE__TYPE_QUEUE] = {"a queue", REFERENCE, KIND(QUEUE)},
-    [TENSORD__TYPE__TYPE_TEXTS] = {"texts", FORM(TEXT), 0},
-    [TENSORD__TYPE__TYPE_INT] = {"an integer", FORM(INTEGER), 0},
-    [TENSORD__TYPE__TYPE_BOOL] = {"a bool", FORM(INTEGER), 0},
-    [TENSORD__TYPE__TYPE_DTYPE] = {"a dtype", FORM(INTEGER), 0},
-    [TENSORD__TYPE__TYPE_SHAPE] = {"a shape", FORM(INTEGERS), 0},
-    [TENSORD__TYPE__TYPE_TEXT] = {"text", FORM(TEXT), 0},
-    [TENSORD__TYPE__TYPE_DRAFT] = {"a draft", FORM(HANDLE), KIND(DRAFT)},
+    const char *name; /* For messages. If it is NULL, the kinds are named. */
+} types[PARAMETER_N_TYPES] = {
+    [PARAMETER_TENSOR] = {VALUE, KIND(TENSOR), NULL},
+    [PARAMETER_DRAFT] = {FORM(HANDLE), KIND(DRAFT), NULL},
+    [PARAMETER_TENSORS] = {VALUE, KIND(TENSOR), "tensors"},
+    [PARAMETER_INDICES] = {VALUE | FORM(INTEGER) | FORM(INTEGERS), KIND(TENSOR), "integers"},
+    [PARAMETER_OBJECT] = {VALUE, VALUE_KINDS | CONTAINER_KINDS, NULL},
+    [PARAMETER_ITEM] = {VALUE, VALUE_KINDS, NULL},
+    [PARAMETER_INT] = {FORM(INTEGER), 0, "an integer"},
+    [PARAMETER_BOOL] = {FORM(INTEGER), 0, "a bool"},
+    [PARAMETER_DTYPE] = {FORM(INTEGER), 0, "a dtype"},
+    [PARAMETER_SHAPE] = {FORM(INTEGERS), 0, "a shape"},
+    [PARAMETER_TEXT] = {FORM(TEXT), 0, "text"},
+    [PARAMETER_TEXTS] = {FORM(TEXT), 0, "texts"},
 };
+
+static unsigned forms_of(parameter_type type) { return types[type].forms ? types[type].forms : REFERENCE; }
+static unsigned kinds_of(parameter_type type) { return types[type].forms ? types[type].kinds : 1U << type; }
 
 static const char *const form_names[] = {
     [TENSORD__ARGUMENT__VALUE__NOT_SET] = "nothing",    [TENSORD__ARGUMENT__VALUE_HANDLE] = "a handle",
@@ -37,8 +38,16 @@ static const char *const form_names[] = {
     [TENSORD__ARGUMENT__VALUE_TEXT] = "text",
 };
 
-static td_code fail_type(const op_parameter *p, const char *expected, const char *got, td_status *st) {
-    return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %s, got %s", p->name.bytes, expected, got);
+static td_code fail_type(const op_parameter *p, parameter_type type, const char *got, td_status *st) {
+    char kinds[128] = "";
+    size_t length = 0;
+    for (unsigned left = kinds_of(type); left && length < sizeof kinds; left &= left - 1) {
+        const char *separator = length == 0 ? "" : left & (left - 1) ? ", " : " or ";
+        length += (size_t)snprintf(kinds + length, sizeof kinds - length, "%s%s", separator,
+                                   object_kind_name((object_kind)__builtin_ctz(left)));
+    }
+    return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %s, got %s", p->name.bytes,
+                   types[type].name ? types[type].name : kinds, got);
 }
 
 static td_code fail_value(const op_parameter *p, const char *expected, int64_t got, td_status *st) {
@@ -60,13 +69,13 @@ static td_code check_shape(const op_parameter *p, const Tensord__Integers *dims,
 }
 
 static td_code check_form(const op_parameter *p, const Tensord__Argument *wire, td_status *st) {
-    if (!(types[p->type].forms & 1U << wire->value_case))
-        return fail_type(p, types[p->type].name, form_names[wire->value_case], st);
-    if (p->type == TENSORD__TYPE__TYPE_BOOL && wire->integer != 0 && wire->integer != 1)
+    if (!(forms_of(p->type) & 1U << wire->value_case))
+        return fail_type(p, p->type, form_names[wire->value_case], st);
+    if (p->type == PARAMETER_BOOL && wire->integer != 0 && wire->integer != 1)
         return fail_value(p, "0 or 1", wire->integer, st);
-    if (p->type == TENSORD__TYPE__TYPE_DTYPE && !is_dtype(wire->integer))
+    if (p->type == PARAMETER_DTYPE && !is_dtype(wire->integer))
         return fail_value(p, "the number of a dtype", wire->integer, st);
-    return p->type == TENSORD__TYPE__TYPE_SHAPE ? check_shape(p, wire->integers, st) : TD_OK;
+    return p->type == PARAMETER_SHAPE ? check_shape(p, wire->integers, st) : TD_OK;
 }
 
 static td_code fail_unknown(const op *o, text name, td_status *st) {
@@ -78,31 +87,53 @@ static td_code fail_unknown(const op *o, text name, td_status *st) {
     return td_fail(st, TD_INVALID_ARGUMENT, "the op has no parameter '%s'; it has %s", ESCAPED(name), known);
 }
 
-static text name_of(const Tensord__Argument *wire) { return (text){(const char *)wire->name.data, wire->name.len}; }
-static bool is_list(const op_parameter *p) {
-    return p->type == TENSORD__TYPE__TYPE_TENSORS || p->type == TENSORD__TYPE__TYPE_TEXTS;
+static text text_from(ProtobufCBinaryData data) {
+    return data.len ? (text){(const char *)data.data, data.len} : text_of("");
 }
+static bool is_list(const op_parameter *p) { return p->type == PARAMETER_TENSORS || p->type == PARAMETER_TEXTS; }
 static bool is_input(const Tensord__Argument *wire) { return VALUE & 1U << wire->value_case; }
 
+static td_code add_text(texts *to, call *c, text t, td_status *st) {
+    text *values = to->n ? (text *)to->values : op_alloc(&c->op, c->request->n_arguments, text);
+    if (!values)
+        return td_fail_memory(st, "a request's texts");
+    values[to->n++] = t;
+    to->values = values;
+    return TD_OK;
+}
+
 static td_code match(call *c, const Tensord__Argument *wire, td_status *st) {
-    const size_t i = op_find_parameter(c->op, name_of(wire));
-    if (i == c->op->n_parameters)
-        return fail_unknown(c->op, name_of(wire), st);
-    const op_parameter *p = &c->op->parameters[i];
-    argument *a = &c->arguments[i];
+    const size_t i = op_find_parameter(c->op.row, text_from(wire->name));
+    if (i == c->op.row->n_parameters)
+        return fail_unknown(c->op.row, text_from(wire->name), st);
+    const op_parameter *p = &c->op.row->parameters[i];
+    argument *a = &c->op.arguments[i];
     TD_TRY(check_form(p, wire, st));
-    if (a->wire && !is_list(p))
+    if (a->is_given && !is_list(p))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected one value for %s, got several", p->name.bytes);
-    a->wire = a->wire ? a->wire : wire;
+    a->is_given = true;
     a->n_inputs += is_input(wire);
+    a->is_list = wire->value_case == TENSORD__ARGUMENT__VALUE_INTEGERS;
+    if (a->is_list) {
+        a->integers.values = wire->integers->values;
+        a->integers.n = wire->integers->n_values;
+    } else if (wire->value_case == TENSORD__ARGUMENT__VALUE_INTEGER) {
+        a->integer = wire->integer;
+    } else if (p->type == PARAMETER_TEXT) {
+        a->text = text_from(wire->text);
+    } else if (p->type == PARAMETER_TEXTS) {
+        return add_text(&a->texts, c, text_from(wire->text), st);
+    }
     return TD_OK;
 }
 
 static td_code take_input(call *c, input *in, const Tensord__Argument *wire, td_status *st) {
+    input_source *from = call_source(c, in);
     uint64_t number = wire->value_case == TENSORD__ARGUMENT__VALUE_MOVE ? wire->move : wire->handle;
     if (wire->value_case == TENSORD__ARGUMENT__VALUE_LITERAL) {
-        in->literal = wire->literal;
-        number = in->literal->draft;
+        in->is_literal = true;
+        from->literal = wire->literal;
+        number = from->literal->draft;
         if (number == 0)
             return TD_OK;
     }
@@ -111,57 +142,66 @@ static td_code take_input(call *c, input *in, const Tensord__Argument *wire, td_
         return td_fail(st, TD_NOT_FOUND,
                        "expected %s to be a live handle, got %" PRIu64 ": released, moved or never made",
                        in->parameter->name.bytes, number);
-    if (h->mover && (h->mover != c || in->literal))
+    if (h->mover && (h->mover != c || from->literal))
         return td_fail(st, TD_FAILED_PRECONDITION, "%s is handle %" PRIu64 ", which is already moved into a %s",
-                       in->parameter->name.bytes, number, h->mover->op->name.bytes);
+                       in->parameter->name.bytes, number, h->mover->op.row->name.bytes);
     h->refs++;
-    in->handle = h;
-    in->moved = wire->value_case != TENSORD__ARGUMENT__VALUE_HANDLE;
-    if (in->moved)
+    from->handle = h;
+    from->moved = wire->value_case != TENSORD__ARGUMENT__VALUE_HANDLE;
+    if (from->moved)
         h->mover = c;
     return TD_OK;
 }
 
-td_code arguments_bind(call *c, td_status *st) {
+td_code bind_arguments(call *c, td_status *st) {
     const Tensord__Request *r = c->request;
     for (size_t i = 0; i < r->n_arguments; i++)
         TD_TRY(match(c, r->arguments[i], st));
 
-    if (!(c->inputs = call_alloc(c, r->n_arguments, input)))
+    size_t n_inputs = 0;
+    for (size_t i = 0; i < c->op.row->n_parameters; i++)
+        n_inputs += c->op.arguments[i].n_inputs;
+    c->op.inputs = op_alloc(&c->op, n_inputs, input);
+    c->sources = op_alloc(&c->op, n_inputs, input_source);
+    if (!c->op.inputs || !c->sources)
         return td_fail_memory(st, "a request's inputs");
-    for (size_t i = 0; i < c->op->n_parameters; i++) {
-        const op_parameter *p = &c->op->parameters[i];
-        argument *a = &c->arguments[i];
-        if (!a->wire && !p->optional && !is_list(p))
-            return fail_type(p, types[p->type].name, "nothing", st);
-        a->inputs = a->n_inputs ? c->inputs + c->n_inputs : NULL;
-        for (; a->n_inputs > 0; a->n_inputs--)
-            c->inputs[c->n_inputs++] = (input){.parameter = p};
+    for (size_t i = 0; i < c->op.row->n_parameters; i++) {
+        const op_parameter *p = &c->op.row->parameters[i];
+        argument *a = &c->op.arguments[i];
+        if (!a->is_given && !p->optional && !is_list(p))
+            return fail_type(p, p->type, "nothing", st);
+        a->inputs = a->n_inputs ? c->op.inputs + c->op.n_inputs : NULL;
+        for (; a->n_inputs > 0; a->n_inputs--) {
+            c->sources[c->op.n_inputs] = (input_source){0};
+            c->op.inputs[c->op.n_inputs++] = (input){.parameter = p};
+        }
     }
     for (size_t i = 0; i < r->n_arguments; i++) {
         if (is_input(r->arguments[i])) {
-            argument *a = &c->arguments[op_find_parameter(c->op, name_of(r->arguments[i]))];
+            argument *a = &c->op.arguments[op_find_parameter(c->op.row, text_from(r->arguments[i]->name))];
             TD_TRY(take_input(c, &a->inputs[a->n_inputs++], r->arguments[i], st));
         }
     }
-    if (c->op->flags & (OP_WAITS | OP_WAITS_FOR_ROOM) && call_int(c, "timeout_ms", 0) < -1)
+    if (c->op.row->flags & (OP_WAITS | OP_WAITS_FOR_ROOM) && arg_int(&c->op, "timeout_ms", 0) < -1)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected timeout_ms to be 0 or more, or -1 for ever, got %" PRId64,
-                       call_int(c, "timeout_ms", 0));
+                       arg_int(&c->op, "timeout_ms", 0));
     return TD_OK;
 }
 
 /* A draft's tensor becomes the literal, so its bytes are never copied. */
 static td_code stage_literal(tensor **out, call *c, const input *in, td_status *st) {
-    const Tensord__Literal *literal = in->literal;
+    const input_source *from = call_source(c, in);
+    const Tensord__Literal *literal = from->literal;
     if (!is_dtype(literal->dtype))
         return fail_value(in->parameter, "a literal with the number of a dtype", literal->dtype, st);
     const td_dtype dtype = (td_dtype)literal->dtype;
     td_shape shape;
     TD_TRY(td_shape_init(&shape, literal->shape, literal->n_shape, st));
 
-    tensor *draft = in->handle ? mapped_range_of(in->handle->object)->tensor : NULL;
+    tensor *draft = from->handle ? mapped_range_of(from->handle->object)->tensor : NULL;
     if (draft && literal->data.len)
-        return fail_type(in->parameter, "a literal with data or a draft", "both", st);
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be a literal with data or a draft, got both",
+                       in->parameter->name.bytes);
     const void *bytes = draft ? tensor_elements(draft) : literal->data.data;
     const size_t size_bytes = draft ? draft->size_bytes : literal->data.len;
     if (dtype == TD_STRING)
@@ -174,24 +214,25 @@ static td_code stage_literal(tensor **out, call *c, const input *in, td_status *
                        in->parameter->name.bytes, td_dtype_name(dtype), TD_SHAPE_TEXT(&shape), size_bytes);
     if (!draft)
         return plan_constant(out, &c->plan, dtype, &shape, bytes, st);
-    mapped_range_of(in->handle->object)->is_written = true;
+    mapped_range_of(from->handle->object)->is_written = true;
     draft->dtype = dtype;
     draft->shape = shape;
     *out = draft;
     return TD_OK;
 }
 
-td_code arguments_stage(call *c, td_status *st) {
-    for (input *in = c->inputs; in < c->inputs + c->n_inputs; in++) {
-        const Tensord__Type type = in->literal ? TENSORD__TYPE__TYPE_DRAFT : in->parameter->type;
-        if (in->handle && !(types[type].kinds & 1U << in->handle->object->kind))
-            return fail_type(in->parameter, types[type].name, object_kind_name(in->handle->object->kind), st);
-        if (in->literal) {
+td_code bind_objects(call *c, td_status *st) {
+    for (input *in = c->op.inputs; in < c->op.inputs + c->op.n_inputs; in++) {
+        const input_source *from = call_source(c, in);
+        const parameter_type type = from->literal ? PARAMETER_DRAFT : in->parameter->type;
+        if (from->handle && !object_is(from->handle->object, kinds_of(type)))
+            return fail_type(in->parameter, type, object_kind_name(from->handle->object->kind), st);
+        if (from->literal) {
             tensor *t;
             TD_TRY(stage_literal(&t, c, in, st));
             in->object = &t->object;
-        } else if (in->handle) {
-            in->object = in->handle->object;
+        } else if (from->handle) {
+            in->object = from->handle->object;
         }
     }
     return TD_OK;

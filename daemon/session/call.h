@@ -1,127 +1,127 @@
-/* A request on its way down: its arguments are bound, its inputs awaited and staged, its op planned, the plan run, and
- * its record committed. Until that last step, nothing that anyone can see has changed. */
+/* A call is one request on its way through the daemon. steps.h takes it through its steps, and this is what a verb may
+ * use. Until the last step, which commits its change, nothing that any client can see has changed. */
 #ifndef DAEMON_SESSION_CALL_H
 #define DAEMON_SESSION_CALL_H
 
-#include "daemon/base/waiter.h"
-#include "daemon/plan/context.h"
-#include "daemon/plan/strings.h"
+#include "daemon/ops/table.h"
 #include "daemon/session/session.h"
 
 #include <stdalign.h>
 
-/* Besides a status code, planning may return these, which TD_TRY passes up. */
-#define CALL_AGAIN ((td_code)100) /* Run what has been planned, and then plan again. */
-#define CALL_WAITS ((td_code)101) /* From call_wait, call_defer or call_block. */
+/* A step may return this in place of a status code, and TD_TRY passes it up. The step is taken again from the top when
+ * the call is woken. Only the functions below that wait give it. */
+#define CALL_WAITS ((td_code)101)
 
+/* Where the request has an input from. */
+typedef struct {
+    handle *handle; /* For a literal: its draft's, if it has one. */
+    bool moved;
+    const Tensord__Literal *literal;
+} input_source;
+
+/* What a verb adds to the reply, besides its outputs. */
+typedef struct {
+    Tensord__Reply message;
+    const name_entry **entries;
+    size_t n_entries;
+    uint64_t version;          /* Of the name that the output came from. */
+    ProtobufCBinaryData piece; /* Some bytes of the one output, which then leaves no handle. */
+    bool has_piece;
+    bool omits_contents; /* The output is a bundle, and is not to be listed. */
+    int descriptor;
+} call_reply;
+
+/* How far the call has come. This is for steps.c. */
+typedef struct {
+    td_code (*step)(call *c, td_status *st);
+    bool running; /* The plan is under way. */
+    bool holds_outputs;
+    bool inherits_failure; /* The failure is an input's. */
+    size_t n_withdrawn;    /* Of the plan's to_withdraw. */
+    struct strings_packing *packing;
+    fair_lock *lock;
+} call_progress;
+
+/* A call that blocks holds up its connection. One that steps aside lets the connection's later requests go on. */
 typedef enum { WAIT_BLOCKING, WAIT_ASIDE, WAIT_ASIDE_UNTIMED } call_waiting;
+
+/* The call's place among its connection's requests. This is for scheduler.c. */
+typedef struct {
+    uint64_t arrival;
+    waiter waiter;
+    list *awaited;
+    call_waiting waiting;
+    wait_queue *queue;    /* Where the call has waited with call_wait_in_queue or call_defer. */
+    bool was_sole_waiter; /* The call has been in that queue's wake_one list. */
+    bool has_company;     /* Its connection has sent another request since. */
+    uint64_t grace_end_ms;
+    list followers; /* The later requests that wait for this one to end. */
+    bool parked, expired;
+    list parked_link;
+    table_entry parked_entry;
+    size_t parked_bytes;
+    size_t charged_bytes; /* The call counts as bookkeeping once it has lasted past a turn. */
+    countdown *timer;
+} call_turn;
 
 struct call {
     session *session;
     service *service;
     const Tensord__Request *request;
-    const op *op;
     uint64_t start_ns;
-    argument arguments[OP_MAX_PARAMETERS];
-    input *inputs;
-    size_t n_inputs;
-    handle **output_handles;
-    size_t n_outputs;
+    input_source *sources;   /* One for each of op.inputs. */
+    handle **output_handles; /* One for each of op.outputs. */
 
-    /* What the op sets. It takes no reference for an output. */
-    object **outputs;
-    change change;
-    size_t n_forwarded;
-    plan_list to_withdraw; /* object *: forwarded, with tickets or a record in the journal. */
-    size_t n_withdrawn;
-    bool lacks_memory; /* For that list. */
-    Tensord__Reply reply;
-    const name_entry **entries;
-    size_t n_entries;
-    uint64_t version;          /* Of the name that the output came from. */
-    ProtobufCBinaryData piece; /* Of the one output, which then leaves no handle. */
-    bool has_piece;
-    bool omits_contents; /* Of the output, which is a bundle. */
-    int descriptor;
-    const void *earlier_round; /* What an op keeps for itself when it returns CALL_AGAIN. */
+    op_context op;
+    change change; /* What a verb asks to commit. */
+    call_reply reply;
+    call_progress progress;
+    call_turn turn;
+    device *crowded;    /* The full device that the call is compacting, or has compacted since it last waited. */
+    bool reads_vacated; /* The call was running when a compaction moved some slices. */
 
-    td_code (*step)(call *c, td_status *st);
-    bool running; /* The plan is under way. */
-    bool holds_outputs;
-    bool inherits_failure; /* From an input. */
-    strings_packing *packing;
-    fair_lock *lock;
-    device *crowded;    /* The full device that it is compacting, or has compacted since it last waited. */
-    bool reads_vacated; /* It was running when a compaction moved some slices. */
-
-    /* The session's. */
-    uint64_t arrival;
-    waiter waiter;
-    list *awaited;
-    wait_queue *queue; /* Where it has waited with call_wait_in_queue or call_defer. */
-    bool was_sole_waiter, has_company;
-    call_waiting waiting;
-    uint64_t grace_end_ms;
-    list followers;
-    bool parked, expired;
-    list parked_link;
-    table_entry parked_entry;
-    size_t parked_bytes;
-    size_t charged_bytes; /* To the ledger, once it has lasted past a turn. */
-    countdown *timer;
-
+    /* The members from here on are not zeroed for each request, since they are large. */
     plan plan;
     td_status status;
     td_arena arena;
     alignas(max_align_t) char storage[2048];
 };
 
-/* NULL if memory ran out. The caller unpacks the request into the call's arena. */
-call *call_new(session *s, void (*on_done)(plan *p));
-void call_free(call *c);
+static inline input_source *call_source(const call *c, const input *in) { return &c->sources[in - c->op.inputs]; }
+/* The input that is the container which the op works on, or NULL. */
+const input *call_target(const call *c);
+/* Whether the call, once it has stepped aside, holds up its connection's later requests on the same container or name.
+ */
+static inline bool call_holds_up_others(const call *c) {
+    return (c->op.row->flags & (OP_MUTATES | OP_READS)) == OP_MUTATES && !c->request->independent;
+}
+/* The consumer for the change of a request that consumes. */
+static inline uint64_t call_consumer(const call *c) { return c->request->will_acknowledge ? c->session->id : 0; }
+/* Takes the reference, and returns the object as the only output. */
+td_code call_return_new(call *c, object *o, td_status *st);
 
-typedef enum { CALL_ENDED, CALL_RUNNING, CALL_WAITING } call_state;
+/* ---- Waiting. The caller has said in *st what is missing ---- */
 
-/* Goes as far as it can. Call it again when the plan is done or the waiter is woken. c->status has the outcome. */
-call_state call_advance(call *c);
-/* Passes the outcome on to the call's handles, and sends the reply. */
-void call_conclude(call *c);
-
-/* ---- For ops ---- */
-
-/* *st says what is missing. Without a timeout_ms that is the outcome; with one, the request steps aside. */
+/* With a timeout_ms, the request steps aside until it is woken. Without one, *st is its outcome. */
 td_code call_wait(call *c, list *waiters, const td_status *st);
-/* As call_wait, for what each waiter uses up. The call dozes if it may. Otherwise a connection's waiters follow each
- * other, and its first is alert. */
+/* As call_wait, for what each waiter uses up. If this is its connection's only request, the call is woken alone, in
+ * turn. Otherwise the connection's waiters follow each other, and every change wakes the first of them. */
 td_code call_wait_in_queue(call *c, wait_queue *waiters, const td_status *st);
 /* The same, but neither a timeout nor the lack of one ends a wait that starts within grace_ms of the first. */
 td_code call_defer(call *c, wait_queue *waiters, uint64_t grace_ms, const td_status *st);
-/* A short wait, which holds up the connection. */
+/* Waits whatever the timeout, and holds up the connection. The wait must be short. */
 td_code call_block(call *c, list *waiters);
 
-/* For an op that gives an input a name or a ticket. An array that is not in the journal may be in the middle of an add
- * in place, so this waits for its gate, and for those of its gradients, to save it. */
+/* Takes a container's lock in place of any other that the call holds, or blocks until the lock is the call's. */
+td_code call_lock(call *c, object *container);
+void call_unlock(call *c);
+/* For a verb that gives an input a name or a ticket. A container that is not in the journal may be in the middle of an
+ * add in place, so this waits for its lock, and for those of its gradients, to save it. */
 td_code call_prepare_naming(call *c, object *o, td_status *st);
 
-/* Uninitialised room that lasts as long as the call. */
-#define call_alloc(c, n, type) ((type *)td_arena_alloc(&(c)->arena, (n), sizeof(type)))
+/* ---- Devices ---- */
 
-static inline td_code call_return(call *c, size_t output, tensor *t) {
-    c->outputs[output] = &t->object;
-    return TD_OK;
-}
-
-/* Takes the reference, and returns the object as the only output. */
-td_code call_return_new(call *c, object *o, td_status *st);
-/* Says that the op takes over a tensor that can be forwarded, and returns it. */
-tensor *call_forward(call *c, tensor *t);
-/* For the record of a request that consumes. */
-static inline uint64_t call_consumer(const call *c) { return c->request->will_acknowledge ? c->session->id : 0; }
-
-/* Returns a view of all of t. */
-td_code call_return_as(call *c, tensor *t, const td_shape *shape, td_status *st);
-
-/* Finds the device that the call's tensors and arrays are on, and brings its literals there. */
+/* Finds the device that the call's tensors and containers are on, and brings its literals there. */
 td_code call_place(call *c, td_status *st);
 /* Brings the literals, other than strings and indices, to a device. */
 td_code call_place_literals(call *c, device *to, td_status *st);

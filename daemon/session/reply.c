@@ -1,9 +1,8 @@
-#include "daemon/session/reply.h"
-
+/* Describing a call's outcome to its client. */
 #include "daemon/memory/usage.h"
 #include "daemon/objects/bundle.h"
 #include "daemon/objects/mapped_range.h"
-#include "daemon/session/offer.h"
+#include "daemon/session/steps.h"
 #include "proto/protocol.h"
 
 /* This many values or names fit in a frame beside the most data that a reply carries. */
@@ -56,6 +55,40 @@ static Tensord__Value *describe(description *d, const call *c, const object *o, 
     return v;
 }
 
+/* A view that nobody may ever read must not use up the handles that a client needs. */
+enum { SHARE_OF_HANDLES = 8 };
+
+static bool suits(const call *c, const object *o) {
+    if (o->kind != OBJECT_TENSOR || tensor_of(o)->device != c->plan.host)
+        return false;
+    const size_t size_bytes = tensor_wire_range(tensor_of(o)).size_bytes;
+    /* An unasked view of a small slice would keep its buffer from being compacted. */
+    return size_bytes > c->service->config->inline_bytes && size_bytes > c->request->fetch_bytes &&
+           !tensor_is_small_part(tensor_of(o));
+}
+
+/* A view that comes with the reply saves its client the round trip of a Fetch. Returns whether the request's `view` has
+ * become a handle to a view of its one output. If not, the client can still fetch. */
+static bool add_view(const call *c) {
+    session *s = c->session;
+    if (!s->lessee || c->op.n_outputs != 1 || !c->output_handles[0]->listed || !suits(c, c->op.outputs[0]))
+        return false;
+    if (handle_find(&s->handles, c->request->view) ||
+        table_count(&s->handles) >= c->service->config->max_handles / SHARE_OF_HANDLES)
+        return false;
+    mapped_range *view;
+    handle *h;
+    if (view_new(&view, tensor_of(c->op.outputs[0]), s->lessee, NULL) != TD_OK)
+        return false;
+    if (handle_new(&h, &s->handles, c->request->view, NULL) != TD_OK) {
+        object_unref(&view->object);
+        return false;
+    }
+    session_set_handle(s, h, &view->object);
+    handle_unref(h);
+    return true;
+}
+
 /* A reply, as far as it has been sent. */
 typedef struct {
     const call *call;
@@ -83,11 +116,11 @@ static void add_data(Tensord__Value *v, cursor *at, const object *o) {
 
 static Tensord__Value *next_output(description *d, cursor *at) {
     const call *c = at->call;
-    object *o = c->outputs[at->output++];
-    Tensord__Value *v = describe(d, c, o, c->version);
-    if (c->has_piece) {
+    object *o = c->op.outputs[at->output++];
+    Tensord__Value *v = describe(d, c, o, c->reply.version);
+    if (c->reply.has_piece) {
         v->content_case = TENSORD__VALUE__CONTENT_DATA;
-        v->data = c->piece;
+        v->data = c->reply.piece;
     } else if (c->request->view && add_view(c)) {
         locate(d, tensor_of(o));
     } else {
@@ -96,7 +129,7 @@ static Tensord__Value *next_output(description *d, cursor *at) {
     return v;
 }
 
-/* What only a listing says. */
+/* Adds what only a listing says of a name. */
 static void describe_name(Tensord__Entry *out, const name_entry *e) {
     const uint64_t now_ms = names_now_ms();
     out->age_ms = now_ms > e->published_ms ? now_ms - e->published_ms : 0;
@@ -116,7 +149,7 @@ static Tensord__Entry *next_entry(description *d, cursor *at) {
         d->entry.value = describe(d, at->call, &e->tensor->object, 0);
         add_data(d->entry.value, at, &e->tensor->object);
     } else {
-        const name_entry *e = at->call->entries[at->name++];
+        const name_entry *e = at->call->reply.entries[at->name++];
         d->entry.name = data_of(name_as_listed(e));
         d->entry.value = describe(d, at->call, e->object, e->version);
         describe_name(&d->entry, e);
@@ -124,7 +157,7 @@ static Tensord__Entry *next_entry(description *d, cursor *at) {
     return &d->entry;
 }
 
-static bool has_entry(const cursor *at) { return at->item || at->name < at->call->n_entries; }
+static bool has_entry(const cursor *at) { return at->item || at->name < at->call->reply.n_entries; }
 
 /* A value is cut only if no frame could hold it. */
 static text next_piece(const cursor *at) {
@@ -162,10 +195,11 @@ static void send_failure(call *c) {
 
 bool reply_may_be_long(const call *c) {
     enum { SHORT_ENTRIES = 512 }; /* Even with the longest names. */
-    if (c->n_outputs != 1 || c->outputs[0]->kind != OBJECT_BUNDLE)
-        return c->n_outputs + c->n_entries + c->reply.n_holders > SHORT_ENTRIES;
-    const bundle *b = bundle_of(c->outputs[0]);
-    return !c->omits_contents && (table_count(&b->items) > SHORT_ENTRIES || b->metadata_bytes > TD_MAX_PIECE_BYTES / 2);
+    if (c->op.n_outputs != 1 || c->op.outputs[0]->kind != OBJECT_BUNDLE)
+        return c->op.n_outputs + c->reply.n_entries + c->reply.message.n_holders > SHORT_ENTRIES;
+    const bundle *b = bundle_of(c->op.outputs[0]);
+    return !c->reply.omits_contents &&
+           (table_count(&b->items) > SHORT_ENTRIES || b->metadata_bytes > TD_MAX_PIECE_BYTES / 2);
 }
 
 void reply_send(call *c) {
@@ -179,32 +213,33 @@ void reply_send(call *c) {
     Tensord__Value *outputs[BATCH];
     Tensord__Entry *entries[BATCH];
     Tensord__Pair *pairs[BATCH];
-    Tensord__Reply reply = c->reply;
+    Tensord__Reply reply = c->reply.message;
     reply.id = c->request->id;
     reply.outputs = outputs;
     reply.entries = entries;
     reply.metadata = pairs;
-    reply.n_descriptors = c->descriptor >= 0;
+    reply.n_descriptors = c->reply.descriptor >= 0;
     cursor at = {c, .fetch_bytes =
                         c->request->fetch_bytes < TD_MAX_PIECE_BYTES ? c->request->fetch_bytes : TD_MAX_PIECE_BYTES};
-    if (c->n_outputs == 1 && c->outputs[0]->kind == OBJECT_BUNDLE && !c->omits_contents) {
-        at.item = bundle_of(c->outputs[0])->items.first;
-        at.pair = bundle_of(c->outputs[0])->metadata.first;
+    if (c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents) {
+        at.item = bundle_of(c->op.outputs[0])->items.first;
+        at.pair = bundle_of(c->op.outputs[0])->metadata.first;
     }
     do {
         description *d = batch;
         at.data_bytes = 0;
-        for (reply.n_outputs = 0; d < batch + BATCH && at.output < c->n_outputs; d++)
+        for (reply.n_outputs = 0; d < batch + BATCH && at.output < c->op.n_outputs; d++)
             outputs[reply.n_outputs++] = next_output(d, &at);
         for (reply.n_entries = 0; d < batch + BATCH && has_entry(&at); d++)
             entries[reply.n_entries++] = next_entry(d, &at);
         for (reply.n_metadata = 0; d < batch + BATCH && pair_fits(&at); d++)
             pairs[reply.n_metadata++] = next_pair(d, &at);
-        reply.n_holders = c->reply.n_holders - at.holder < BATCH ? c->reply.n_holders - at.holder : BATCH;
-        reply.holders = reply.n_holders ? c->reply.holders + at.holder : NULL;
+        reply.n_holders =
+            c->reply.message.n_holders - at.holder < BATCH ? c->reply.message.n_holders - at.holder : BATCH;
+        reply.holders = reply.n_holders ? c->reply.message.holders + at.holder : NULL;
         at.holder += reply.n_holders;
-        reply.more = at.output < c->n_outputs || has_entry(&at) || at.pair || at.holder < c->reply.n_holders;
-        c->session->transport->send(c->session, &reply, c->descriptor);
-        c->descriptor = -1;
+        reply.more = at.output < c->op.n_outputs || has_entry(&at) || at.pair || at.holder < c->reply.message.n_holders;
+        c->session->transport->send(c->session, &reply, c->reply.descriptor);
+        c->reply.descriptor = -1;
     } while (reply.more);
 }

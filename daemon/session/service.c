@@ -47,7 +47,7 @@ bool service_drain(service *s) {
     s->draining = true;
     list_for_each(node, &s->sessions) {
         const call *active = container_of(node, session, service_link)->active;
-        if (active && active->running)
+        if (active && active->progress.running)
             return false;
     }
     return true;

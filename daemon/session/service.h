@@ -8,10 +8,17 @@
 #include "daemon/memory/room.h"
 #include "daemon/registry/registry.h"
 #include "daemon/session/detached.h"
-#include "daemon/session/holders.h"
+
 #include "daemon/session/trees.h"
 
-struct service {
+/* The largest holders of a full device, while that count is too fresh to repeat. All zeros is none. */
+typedef struct {
+    const device *counted;
+    uint64_t fresh_until_ns;
+    char text[320];
+} holders_note;
+
+typedef struct service {
     const config *config;
     devices devices;
     registry registry;
@@ -26,7 +33,7 @@ struct service {
     size_t n_names_recovered;
     uint64_t epoch;
     uint64_t last_session, n_requests, buffers_forwarded;
-};
+} service;
 
 /* After a failure too, the loop must run before the storage goes. */
 td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st);

@@ -1,5 +1,5 @@
-/* One connection's handles and requests, and the order that those take effect in (docs/protocol.md). One request is
- * active at a time; those that have stepped aside are parked, and take their turn again when they are woken. */
+/* A session is what the daemon keeps for one connection, whatever its transport: who the client is, its handles, its
+ * unacknowledged replies, and its requests, which scheduler.h runs. */
 #ifndef DAEMON_SESSION_SESSION_H
 #define DAEMON_SESSION_SESSION_H
 
@@ -9,14 +9,19 @@
 #include "proto/tensord.pb-c.h"
 
 typedef struct session session;
+typedef struct call call;
+
+/* Checks the arguments, plans the work, and sets the outputs, the reply and the change. A verb changes nothing that any
+ * client can see, and is called again from the top after it has waited. */
+typedef td_code verb_fn(call *c, td_status *st);
 
 typedef struct {
-    pid_t pid; /* 0 if the daemon cannot see it. A forked child has its parent's until it first writes. */
+    pid_t pid; /* 0 if the daemon cannot see the process. A forked child has its parent's until it first writes. */
     uid_t uid;
     bool read_only;
 } session_peer;
 
-/* What a session needs from its connection. */
+/* What a session needs from its transport. Each file in daemon/server/transports has one of these tables. */
 typedef struct {
     /* Asks for a turn, later. */
     void (*schedule)(session *s);
@@ -31,57 +36,52 @@ typedef struct {
 
 struct session {
     const transport_methods *transport;
+    verb_fn *const *verbs; /* By row of the op table. */
     service *service;
     list service_link;
     session_peer peer;
     uint64_t id;
-    saved_client saved_as;
-    uint64_t origin; /* The id of the connection that it was forked from, or its own. */
-    char title[88];  /* For messages: "process 12 (label)". */
-    char label[128]; /* As the client gave it, as far as it fits. */
+    saved_client saved_as; /* What a later daemon will know the session by. */
+    uint64_t origin;       /* The id of the connection that this one descends from by forks, or else its own. */
+    char title[88];        /* For messages: "process 12 (label)". */
+    char label[128];       /* As the client gave it, as far as it fits. */
     uint64_t n_requests;
     uint64_t now_ns; /* When its turn began or a request last ended. Reading the clock takes 5% of a small op. */
     bool greeted, closing;
-    bool may_hold_sums; /* It has had an aggregating array, and may still. */
-    bool yields;        /* It has just let a queue's other consumers go, who should come before its next get. */
+    bool may_hold_sums; /* False if the connection surely holds no aggregating array, which saves a scan. */
+    bool yields;        /* The connection has just let other consumers go on, who should come before its next read. */
     lessee *lessee;     /* NULL without shared memory. */
     table handles, unacknowledged;
 
-    struct call *active;
+    call *active;
     bool active_can_go;
     list parked; /* In order of arrival. */
     list woken;
-    struct call *sole_waiter; /* The only one that is parked, while it dozes in a line. */
+    call *sole_waiter; /* The only parked call, while it waits to be woken alone. */
     table parked_by_id;
     size_t parked_bytes, n_holding_up;
 };
 
-void session_init(session *s, service *owner, const transport_methods *transport, session_peer peer);
+void session_init(session *s, service *owner, const transport_methods *transport, verb_fn *const *verbs,
+                  session_peer peer);
 void session_set_label(session *s, text label);
 void session_set_read_only(session *s, bool read_only);
-/* Sets what a later daemon will know it by. */
+
 void session_save_as(session *s, uint64_t id, uint64_t origin);
+/* Makes the session the successor of an earlier daemon's, which is NULL if nothing is left of it. */
+bool session_may_take_over(const session *s, const detached_session *earlier);
+void session_take_over(session *s, uint64_t id, detached_session *earlier);
 /* Takes the reference. */
 void session_set_handle(session *s, handle *h, object *o);
-/* The connection has ended. A request whose work has started still runs to its end, in later turns. */
-void session_close(session *s);
-/* Once it is closed and no longer busy. */
-void session_deinit(session *s);
 
 static inline bool session_is_busy(const session *s) { return s->active != NULL; }
 td_code session_check_shared_memory(const session *s, td_status *st);
 bool session_uses_id(const session *s, uint64_t request_id);
-/* Whether the active call has time to wait, and its connection has nothing else to do. So the call cannot be held up
- * once it is woken, and no other request can tell that it was woken late. */
-bool may_be_sole_waiter(const struct call *c);
 
-/* Takes the active request further, if it can go. */
-void session_continue(session *s);
-bool session_can_take(const session *s, const td_stream *frames);
-/* Takes up a request that has been woken, or else the stream's next frame. A failure must end the connection. */
-td_code session_take(session *s, td_stream *frames, td_status *st);
-/* For a client that can no longer be answered: honours the acknowledgements that it has sent, or its giving up of an
- * earlier session's handles, and nothing else. */
-void session_take_acknowledgements(session *s, td_stream *frames);
+/* Remembers what a change consumes. This comes just before the change is committed, which then cannot fail. */
+td_code session_add_provisional(session *s, uint64_t request_id, const change *consuming, td_status *st);
+/* Makes a provisional reply final, or undoes it. Does nothing if the request has none. */
+void session_settle(session *s, uint64_t request_id, bool keep);
+void session_undo_provisional(session *s);
 
 #endif

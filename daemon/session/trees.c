@@ -1,10 +1,10 @@
 #include "daemon/session/trees.h"
 
 #include "daemon/base/supervisor.h"
-#include "daemon/session/call.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -24,7 +24,7 @@ typedef struct tree_member {
     size_t place;
     uint64_t tree, key; /* The key is the client's name for the descriptor, or 0 after a restart. */
     enum { MEMBER_AWAITED, MEMBER_LIVE, MEMBER_ENDED } state;
-    int fd; /* While it is awaited, the socket that is to bring its descriptor. */
+    int fd; /* While the member is awaited, the socket that is to bring its descriptor. */
     uv_poll_t poll;
     countdown *grace;
     uint64_t used_ms; /* When its tree last got a member or a ticket. */
@@ -44,8 +44,7 @@ static bool is_stored(const member *m) {
     return m->state != MEMBER_AWAITED && supervisor_has_store() && supervisor_store_capacity() >= LEAST_STORE_CAPACITY;
 }
 
-/* With a key of 0, any member that has been watched. */
-static bool has_member(const trees *all, uint64_t tree, uint64_t key) {
+bool trees_has_member(const trees *all, uint64_t tree, uint64_t key) {
     for (size_t i = 0; i < all->end; i++) {
         const member *m = all->members[i];
         if (m && m->tree == tree && (key ? m->key == key && m->state == MEMBER_LIVE : m->state != MEMBER_AWAITED))
@@ -58,7 +57,7 @@ bool trees_use(trees *all, uint64_t tree) {
     for (size_t i = 0; i < all->end; i++)
         if (all->members[i] && all->members[i]->tree == tree)
             all->members[i]->used_ms = uv_now(all->loop);
-    return has_member(all, tree, 0);
+    return trees_has_member(all, tree, 0);
 }
 
 static void free_member(uv_handle_t *poll) { free(container_of((uv_poll_t *)poll, member, poll)); }
@@ -83,7 +82,7 @@ static void forget_member(member *m) {
 static void on_grace_ended(void *context) {
     member *m = context;
     m->owner->members[m->place] = NULL;
-    if (!has_member(m->owner, m->tree, 0)) {
+    if (!trees_has_member(m->owner, m->tree, 0)) {
         const text prefix = text_of(tree_ticket_prefix((char[TREE_DIGITS + 2]){0}, m->tree));
         registry_commit(m->owner->registry, &(change){CHANGE_END_TICKETS, .name = prefix}, &(uint64_t){0}, NULL);
     }
@@ -128,7 +127,7 @@ static bool watch(member **out, member fields) {
     return true;
 }
 
-/* -1 if none has come. The buffer has room for no more than one. */
+/* Returns -1 if no descriptor has come. The buffer has room for no more than one. */
 static int receive_descriptor(int socket) {
     alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))];
     struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
@@ -157,7 +156,7 @@ static void on_descriptor(uv_poll_t *poll, int status, int events) {
         (void)send(awaited->fd, "", 1, MSG_NOSIGNAL);
     else
         forget_member(m);
-    uv_close((uv_handle_t *)poll, free_member); /* Its place has passed to the new member. */
+    uv_close((uv_handle_t *)poll, free_member); /* The awaited member's place has passed to the new member. */
     close(awaited->fd);
 }
 
@@ -180,24 +179,16 @@ static td_code find_place(size_t *out, const trees *all, td_status *st) {
     return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon watches its limit of %zu members of process trees", most);
 }
 
-td_code op_watch_tree(call *c, td_status *st) {
-    trees *all = &c->service->trees;
-    int64_t tree, key;
+td_code trees_await_member(int *socket, trees *all, uint64_t tree, uint64_t key, uint64_t idle_ms, td_status *st) {
     size_t place;
     int ends[2];
-    TD_TRY(call_int_within(&tree, c, "tree", 1, TREE_MAX, 0, st));
-    TD_TRY(call_int_within(&key, c, "member", 1, INT64_MAX, 0, st));
-    trees_use(all, (uint64_t)tree);
-    if (has_member(all, (uint64_t)tree, (uint64_t)key))
-        return TD_OK;
-    forget_idle_trees(all, c->service->config->transit_seconds * 1000);
+    forget_idle_trees(all, idle_ms);
     TD_TRY(find_place(&place, all, st));
-    TD_TRY(c->session->transport->check_room_for_descriptor(c->session, st));
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon cannot make a socket: %s", strerror(errno));
-    c->descriptor = ends[1];
+    *socket = ends[1];
     member *m;
-    TD_TRY(add_member(&m, (member){all, place, (uint64_t)tree, (uint64_t)key, .fd = ends[0]}, st));
+    TD_TRY(add_member(&m, (member){all, place, tree, key, .fd = ends[0]}, st));
     uv_poll_start(&m->poll, UV_READABLE, on_descriptor);
     return TD_OK;
 }

@@ -24,6 +24,11 @@ void trees_recover(trees *all);
 void trees_close(trees *all);
 /* Notes that the tree is not idle, and returns whether some process of it is being watched. */
 bool trees_use(trees *all, uint64_t tree);
+/* With a key of 0, this asks for any member that has been watched. */
+bool trees_has_member(const trees *all, uint64_t tree, uint64_t key);
+/* Gives a socket for a client to send a new member through. The caller owns the socket, even after a failure. Trees
+ * that have been idle for idle_ms make way. */
+td_code trees_await_member(int *socket, trees *all, uint64_t tree, uint64_t key, uint64_t idle_ms, td_status *st);
 /* How the id of each of the tree's tickets starts. */
 const char *tree_ticket_prefix(char out[TREE_DIGITS + 2], uint64_t tree);
 

@@ -2,7 +2,6 @@
 #include "daemon/verbs/array.h"
 
 #include "daemon/ops/sum.h"
-#include "daemon/verbs/names.h"
 
 #include <inttypes.h>
 
@@ -23,7 +22,7 @@ td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st)
 }
 
 td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_status *st) {
-    int64_t *values = call_alloc(c, n, int64_t);
+    int64_t *values = op_alloc(&c->op, n, int64_t);
     if (!values)
         return td_fail_memory(st, "indices");
     for (size_t i = 0; i < n; i++)
@@ -35,21 +34,21 @@ td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_sta
 static td_code get_common_options(array_options *out, const call *c, int64_t size, td_status *st) {
     if (size < 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected size to be 0 or more, got %" PRId64, size);
-    *out = (array_options){.dtype = (td_dtype)call_int(c, "dtype", 0),
+    *out = (array_options){.dtype = (td_dtype)arg_int(&c->op, "dtype", 0),
                            .size = size,
-                           .dynamic_size = call_int(c, "dynamic_size", false),
-                           .identical_element_shapes = call_int(c, "identical_element_shapes", false),
-                           .element_shape = call_shape(c, "element_shape")};
+                           .dynamic_size = arg_int(&c->op, "dynamic_size", false),
+                           .identical_element_shapes = arg_int(&c->op, "identical_element_shapes", false),
+                           .element_shape = arg_shape(&c->op, "element_shape")};
     return TD_OK;
 }
 
-td_code op_array_new(call *c, td_status *st) {
+td_code verb_array_new(call *c, td_status *st) {
     int64_t size;
     array_options options;
     array *a;
-    TD_TRY(call_index(&size, c, "size", INDICES_INT32, st));
+    TD_TRY(arg_index(&size, &c->op, "size", INDICES_INT32, st));
     TD_TRY(get_common_options(&options, c, size, st));
-    options.clear_after_reads = (uint32_t)call_int(c, "clear_after_read", true);
+    options.clear_after_reads = (uint32_t)arg_int(&c->op, "clear_after_read", true);
     TD_TRY(array_new(&a, &options, st));
     return call_return_new(c, &a->object, st);
 }
@@ -63,7 +62,7 @@ static td_code check_same_options(const call *c, const array *a, const array_opt
     TD_TRY(named_check_flag(c, "aggregate", has->aggregate, asked->aggregate, st));
     TD_TRY(named_check_number(c, "clear_after_reads", has->clear_after_reads, asked->clear_after_reads, st));
     TD_TRY(named_check_number(c, "keep_last", has->keep_last, asked->keep_last, st));
-    TD_TRY(named_check_flag(c, "ephemeral", a->object.ephemeral, call_int(c, "ephemeral", false), st));
+    TD_TRY(named_check_flag(c, "ephemeral", a->object.ephemeral, arg_int(&c->op, "ephemeral", false), st));
     TD_TRY(named_check_flag(c, "identical_element_shapes", has->identical_element_shapes,
                             asked->identical_element_shapes, st));
     return named_check_text(c, "element_shape", TD_SHAPE_TEXT(&has->element_shape),
@@ -72,28 +71,28 @@ static td_code check_same_options(const call *c, const array *a, const array_opt
 
 static td_code get_open_options(array_options *out, const call *c, td_status *st) {
     int64_t clear_after_reads, writers;
-    TD_TRY(get_common_options(out, c, call_int(c, "size", 0), st));
-    TD_TRY(call_int_within(&clear_after_reads, c, "clear_after_reads", 1, INT32_MAX, 0, st));
-    TD_TRY(call_int_within(&writers, c, "writers", 1, ARRAY_MAX_WRITERS, 0, st));
-    TD_TRY(call_int_within(&out->keep_last, c, "keep_last", 1, ARRAY_MAX_SLOTS - 1, 0, st));
+    TD_TRY(get_common_options(out, c, arg_int(&c->op, "size", 0), st));
+    TD_TRY(arg_int_within(&clear_after_reads, &c->op, "clear_after_reads", 1, INT32_MAX, 0, st));
+    TD_TRY(arg_int_within(&writers, &c->op, "writers", 1, ARRAY_MAX_WRITERS, 0, st));
+    TD_TRY(arg_int_within(&out->keep_last, &c->op, "keep_last", 1, ARRAY_MAX_SLOTS - 1, 0, st));
     if (out->keep_last && (!out->dynamic_size || out->size > out->keep_last))
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "expected an array with keep_last to grow, from a size of at most that");
     out->clear_after_reads = (uint32_t)clear_after_reads;
     out->writers = (uint32_t)writers;
-    out->aggregate = writers || call_int(c, "aggregate", false);
+    out->aggregate = writers || arg_int(&c->op, "aggregate", false);
     out->forgets = out->dynamic_size;
     return out->aggregate ? sum_check_dtype(out->dtype, st) : TD_OK;
 }
 
-td_code op_open_array(call *c, td_status *st) {
+td_code verb_open_array(call *c, td_status *st) {
     array_options options;
     object *existing;
     TD_TRY(get_open_options(&options, c, st));
     TD_TRY(named_find(&existing, c, OBJECT_ARRAY, st));
     /* Even a closed one: a reader that comes late must get an error, not wait on a new array that nobody writes. */
     if (existing) {
-        c->outputs[0] = existing;
+        c->op.outputs[0] = existing;
         return check_same_options(c, array_of(existing), &options, st);
     }
     array *a;
@@ -103,13 +102,13 @@ td_code op_open_array(call *c, td_status *st) {
 
 static td_code return_gradient(call *c, const td_shape *prefix, td_status *st) {
     array *forward = call_array(c);
-    const text source = call_text(c, "source");
+    const text source = arg_text(&c->op, "source");
     if (forward->is_gradient)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a forward array, got a gradient array");
     TD_TRY(array_check_open(forward, st));
     const array_gradient *existing = array_find_gradient(forward, source);
     if (existing) {
-        c->outputs[0] = &existing->array->object;
+        c->op.outputs[0] = &existing->array->object;
         return TD_OK;
     }
     array *gradient;
@@ -118,33 +117,33 @@ static td_code return_gradient(call *c, const td_shape *prefix, td_status *st) {
     return call_return_new(c, &gradient->object, st);
 }
 
-td_code op_array_grad(call *c, td_status *st) { return return_gradient(c, &(td_shape){0}, st); }
+td_code verb_array_grad(call *c, td_status *st) { return return_gradient(c, &(td_shape){0}, st); }
 
-td_code op_array_grad_with_shape(call *c, td_status *st) {
+td_code verb_array_grad_with_shape(call *c, td_status *st) {
     indices dims;
     td_shape prefix;
     size_t count;
-    TD_TRY(call_indices(&dims, c, "shape_to_prepend", INDICES_ANY_RANK | INDICES_INT32, st));
+    TD_TRY(arg_indices(&dims, &c->op, "shape_to_prepend", INDICES_ANY_RANK | INDICES_INT32, st));
     TD_TRY(td_shape_init(&prefix, dims.values, dims.n, st));
     TD_TRY(td_shape_bytes(&count, &prefix, 1, st));
     return return_gradient(c, &prefix, st);
 }
 
-td_code op_array_size(call *c, td_status *st) {
+td_code verb_array_size(call *c, td_status *st) {
     const array *a = call_array(c);
     TD_TRY(array_check_open(a, st));
     if (a->size > INT32_MAX)
         return td_fail(st, TD_OUT_OF_RANGE, "the size, %" PRId64 ", does not fit in int32; Length gives it", a->size);
-    int32_t *size = call_alloc(c, 1, int32_t);
+    int32_t *size = op_alloc(&c->op, 1, int32_t);
     if (!size)
         return td_fail_memory(st, "a size");
     *size = (int32_t)a->size;
     tensor *t;
     TD_TRY(plan_constant(&t, &c->plan, TD_INT32, &(td_shape){0}, size, st));
-    return call_return(c, 0, t);
+    return op_return(&c->op, 0, t);
 }
 
-td_code op_array_close(call *c, td_status *st) {
+td_code verb_array_close(call *c, td_status *st) {
     (void)st;
     c->change = (change){.kind = CHANGE_CLOSE, .target = &call_array(c)->object};
     return TD_OK;

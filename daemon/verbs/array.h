@@ -2,9 +2,10 @@
 #ifndef DAEMON_VERBS_ARRAY_H
 #define DAEMON_VERBS_ARRAY_H
 
-#include "daemon/session/call.h"
+#include "daemon/objects/array.h"
+#include "daemon/verbs/verbs.h"
 
-static inline array *call_array(const call *c) { return array_of(call_input(c, "handle")->object); }
+static inline array *call_array(const call *c) { return array_of(arg_input(&c->op, "handle")->object); }
 
 static inline td_code array_check_open(const array *a, td_status *st) {
     return a->closed ? td_fail(st, TD_INVALID_ARGUMENT, ARRAY_IS_CLOSED) : TD_OK;

@@ -76,7 +76,7 @@ static td_code plan_reads(call *c, indices at, const td_shape *element_shape, td
 
 static td_code check_asked_dtype(const call *c, td_status *st) {
     const array *a = call_array(c);
-    return array_check_dtype(a, (td_dtype)call_int(c, "dtype", a->options.dtype), st);
+    return array_check_dtype(a, (td_dtype)arg_int(&c->op, "dtype", a->options.dtype), st);
 }
 
 /* Returns the slots of the call's record, one after another. */
@@ -85,7 +85,7 @@ static td_code return_joined(call *c, const td_shape *shape, td_status *st) {
     const td_dtype dtype = call_array(c)->options.dtype;
     tensor *only = read->n_indices == 1 ? data_at(read, 0) : NULL, *joined;
     if (only)
-        return call_return_as(c, only, shape, st);
+        return op_return_as(&c->op, only, shape, st);
     TD_TRY(plan_tensor(&joined, &c->plan, dtype, shape, st));
     int64_t first = 0, count = 0;
     for (size_t i = 0; i < read->n_indices && joined->buffer; i++) {
@@ -98,14 +98,14 @@ static td_code return_joined(call *c, const td_shape *shape, td_status *st) {
         first += count;
         count = 0;
     }
-    return call_return(c, 0, joined);
+    return op_return(&c->op, 0, joined);
 }
 
 static td_code await_writes(call *c, int64_t index, td_status *st) {
     array *a = call_array(c);
     int64_t wanted;
     const int64_t most = a->options.writers ? a->options.writers : a->options.aggregate ? INT64_MAX : 1;
-    TD_TRY(call_int_within(&wanted, c, "writes", 0, most, 0, st));
+    TD_TRY(arg_int_within(&wanted, &c->op, "writes", 0, most, 0, st));
     if (a->options.writers)
         wanted = a->options.writers;
     if (wanted == 0)
@@ -123,9 +123,9 @@ static td_code await_writes(call *c, int64_t index, td_status *st) {
     return slot->n_reads ? st->code : call_wait(c, array_slot_waiters(a, index), st);
 }
 
-td_code op_array_read(call *c, td_status *st) {
+td_code verb_array_read(call *c, td_status *st) {
     indices at;
-    TD_TRY(call_indices(&at, c, "index", INDICES_SCALAR | INDICES_SINGLE | INDICES_INT32, st));
+    TD_TRY(arg_indices(&at, &c->op, "index", INDICES_SCALAR | INDICES_SINGLE | INDICES_INT32, st));
     TD_TRY(check_asked_dtype(c, st));
     TD_TRY(await_writes(c, at.values[0], st));
     TD_TRY(plan_reads(c, at, &call_array(c)->element_shape, st));
@@ -134,7 +134,7 @@ td_code op_array_read(call *c, td_status *st) {
 
 /* With no slot to go by, TensorFlow takes the shape from the op's attribute alone. */
 static td_code return_no_rows(call *c, const char *attribute, td_status *st) {
-    td_shape shape = call_shape(c, attribute);
+    td_shape shape = arg_shape(&c->op, attribute);
     if (!td_shape_is_known(&shape))
         return td_fail(st, TD_UNIMPLEMENTED, "expected a fully known %s, since there is no slot to read, got %s",
                        attribute, TD_SHAPE_TEXT(&shape));
@@ -147,21 +147,21 @@ static td_code fail_slot_shape(const change *read, size_t i, const td_shape *exp
                    TD_SHAPE_TEXT(expected), TD_SHAPE_TEXT(shape_at(read, i)));
 }
 
-td_code op_array_gather(call *c, td_status *st) {
+td_code verb_array_gather(call *c, td_status *st) {
     array *a = call_array(c);
-    const td_shape asked = call_shape(c, "element_shape");
+    const td_shape asked = arg_shape(&c->op, "element_shape");
     TD_TRY(check_asked_dtype(c, st));
     if (!td_shape_compatible(&asked, &a->element_shape))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected element_shape to fit the TensorArray's, %s, got %s",
                        TD_SHAPE_TEXT(&a->element_shape), TD_SHAPE_TEXT(&asked));
-    td_shape *merged = call_alloc(c, 1, td_shape);
+    td_shape *merged = op_alloc(&c->op, 1, td_shape);
     if (!merged)
         return td_fail_memory(st, "a shape");
     *merged = a->element_shape;
     td_shape_merge(merged, &asked);
 
     indices at;
-    TD_TRY(call_indices(&at, c, "indices", INDICES_VECTOR | INDICES_INT32, st));
+    TD_TRY(arg_indices(&at, &c->op, "indices", INDICES_VECTOR | INDICES_INT32, st));
     if (at.n == 0) {
         c->change = (change){.kind = CHANGE_READ, .target = &a->object, .details = merged};
         return return_no_rows(c, "element_shape", st);
@@ -182,7 +182,7 @@ td_code op_array_gather(call *c, td_status *st) {
 /* The shape of the record's slots when joined, and the length of each. */
 static td_code measure_rows(td_shape *out, int64_t *lengths, const call *c, td_status *st) {
     const change *read = &c->change;
-    td_shape shape = call_shape(c, "element_shape_except0");
+    td_shape shape = arg_shape(&c->op, "element_shape_except0");
     if (shape.rank != TD_UNKNOWN_SIZE)
         TD_TRY(td_shape_insert(&shape, 0, TD_UNKNOWN_SIZE, st));
     int64_t total = 0;
@@ -204,14 +204,14 @@ static td_code measure_rows(td_shape *out, int64_t *lengths, const call *c, td_s
     return TD_OK;
 }
 
-td_code op_array_concat(call *c, td_status *st) {
+td_code verb_array_concat(call *c, td_status *st) {
     const array *a = call_array(c);
     const int64_t end = a->is_gradient && a->split_size >= a->first ? a->split_size : a->size, n = end - a->first;
     indices at;
     TD_TRY(check_asked_dtype(c, st));
     TD_TRY(array_index_range(&at, c, a->first, (size_t)n, st));
     TD_TRY(plan_reads(c, at, &a->element_shape, st));
-    int64_t *lengths = call_alloc(c, at.n, int64_t);
+    int64_t *lengths = op_alloc(&c->op, at.n, int64_t);
     if (!lengths)
         return td_fail_memory(st, "lengths");
     td_shape shape;
@@ -223,5 +223,5 @@ td_code op_array_concat(call *c, td_status *st) {
     }
     tensor *t;
     TD_TRY(plan_constant(&t, &c->plan, TD_INT64, &(td_shape){1, {n}}, lengths, st));
-    return call_return(c, 1, t);
+    return op_return(&c->op, 1, t);
 }

@@ -39,7 +39,7 @@ static td_code choose_result(const writes *w, tensor *const *terms, size_t n, te
     tensor *spare = find_unshared(terms, n, w->whole);
     if (!spare)
         return plan_tensor(value, &w->call->plan, (*value)->dtype, &(*value)->shape, st);
-    *value = call_forward(w->call, spare);
+    *value = plan_forward(&w->call->plan, spare);
     return TD_OK;
 }
 
@@ -47,13 +47,13 @@ static td_code choose_result(const writes *w, tensor *const *terms, size_t n, te
 static td_code plan_sum(const writes *w, tensor *const *terms, size_t n, tensor **value, td_status *st) {
     call *c = w->call;
     TD_TRY(sum_check_dtype((*value)->dtype, st));
-    job_operand *operands = call_alloc(c, n, job_operand);
+    job_operand *operands = op_alloc(&c->op, n, job_operand);
     if (!operands)
         return td_fail_memory(st, "a sum's plan");
     for (size_t i = 0; i < n; i++)
         operands[i] = plan_operand(terms[i] ? terms[i] : *value, 0);
     TD_TRY(choose_result(w, terms, n, value, st));
-    return sum_plan_add(c, *value, operands, n, st);
+    return sum_plan_add(&c->op, *value, operands, n, st);
 }
 
 /* As plan_sum, for a slot that also keeps its sum in float32. Until its second term, `earlier` is NULL. */
@@ -62,7 +62,7 @@ static td_code plan_wide_sum(writes *w, size_t i, tensor *held, tensor *earlier,
     const tensor *term = w->out->values[i];
     if (!w->scratch) {
         const int64_t most = ARRAY_WIDENING_BYTES / sizeof(float);
-        const int64_t all = td_shape_count(&call_tensor(w->call, "value")->shape);
+        const int64_t all = td_shape_count(&arg_tensor(&w->call->op, "value")->shape);
         TD_TRY(plan_tensor(&w->scratch, p, TD_FLOAT32, &(td_shape){1, {all < most ? all : most}}, st));
     }
     w->out->wide_sums[i] = earlier;
@@ -70,7 +70,7 @@ static td_code plan_wide_sum(writes *w, size_t i, tensor *held, tensor *earlier,
         TD_TRY(plan_tensor(&w->out->wide_sums[i], p, TD_FLOAT32, &term->shape, st));
     TD_TRY(choose_result(w, &held, 1, &w->out->values[i], st));
     const sum_widening sum = {earlier ? earlier : held, term, w->scratch, w->out->wide_sums[i], w->out->values[i]};
-    return sum_plan_wide_add(w->call, &sum, st);
+    return sum_plan_wide_add(&w->call->op, &sum, st);
 }
 
 static td_code check_term(const tensor *held, const tensor *value, int64_t index, td_status *st) {
@@ -127,13 +127,13 @@ static td_code plan_write(writes *w, size_t i, td_status *st) {
 
 static td_code get_rank(uint32_t *out, const call *c, const array *a, td_status *st) {
     int64_t rank;
-    if (call_has(c, "rank") && !a->options.writers)
+    if (arg_has(&c->op, "rank") && !a->options.writers)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected no rank, since the TensorArray was made without writers");
-    if (!call_has(c, "rank") && a->options.writers)
+    if (!arg_has(&c->op, "rank") && a->options.writers)
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "expected a rank with each write, since the TensorArray has %" PRIu32 " writers",
                        a->options.writers);
-    TD_TRY(call_int_within(&rank, c, "rank", 0, (int64_t)a->options.writers - 1, 0, st));
+    TD_TRY(arg_int_within(&rank, &c->op, "rank", 0, (int64_t)a->options.writers - 1, 0, st));
     *out = (uint32_t)rank;
     return TD_OK;
 }
@@ -142,13 +142,13 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
     array *a = call_array(c);
     for (size_t i = 0; i < at.n; i++)
         TD_TRY(array_check_index(a, at.values[i], a->grows, st));
-    writes w = {c, a, at.values, call_alloc(c, 1, array_writes), .whole = whole};
+    writes w = {c, a, at.values, op_alloc(&c->op, 1, array_writes), .whole = whole};
     if (!w.out)
         return td_fail_memory(st, "a write");
     *w.out = (array_writes){values, .element_shape = a->element_shape, .is_split = is_split};
     TD_TRY(get_rank(&w.out->rank, c, a, st));
     if (array_sums_wide(a)) {
-        if (!(w.out->wide_sums = call_alloc(c, at.n, tensor *)))
+        if (!(w.out->wide_sums = op_alloc(&c->op, at.n, tensor *)))
             return td_fail_memory(st, "a sum's plan");
         memset(w.out->wide_sums, 0, at.n * sizeof *w.out->wide_sums);
     }
@@ -166,7 +166,7 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
 }
 
 static td_code check_target(const call *c, td_status *st) {
-    TD_TRY(array_check_dtype(call_array(c), call_tensor(c, "value")->dtype, st));
+    TD_TRY(array_check_dtype(call_array(c), arg_tensor(&c->op, "value")->dtype, st));
     return array_check_open(call_array(c), st);
 }
 
@@ -186,7 +186,7 @@ size_t array_promise_bytes(const array *a, size_t term_bytes) {
 static td_code await_room_for_sum(call *c, const input *value, int64_t index, td_status *st) {
     const array *a = call_array(c);
     const array_slot *slot = array_find_slot(a, index);
-    if (!call_has(c, "timeout_ms") || !a->options.aggregate || !slot || slot->n_reads || slot->n_writes == 0 ||
+    if (!arg_has(&c->op, "timeout_ms") || !a->options.aggregate || !slot || slot->n_reads || slot->n_writes == 0 ||
         (a->options.writers && slot->n_writes + 1 != a->options.writers))
         return TD_OK;
     tensor *const *terms;
@@ -198,23 +198,23 @@ static td_code await_room_for_sum(call *c, const input *value, int64_t index, td
 }
 
 static td_code write_whole(call *c, indices at, td_status *st) {
-    const input *whole = call_input(c, "value");
+    const input *whole = arg_input(&c->op, "value");
     TD_TRY(await_room_for_sum(c, whole, at.values[0], st));
-    tensor **value = call_alloc(c, 1, tensor *);
+    tensor **value = op_alloc(&c->op, 1, tensor *);
     if (!value)
         return td_fail_memory(st, "a write");
     *value = input_tensor(whole);
     return plan_writes(c, at, value, whole, false, st);
 }
 
-td_code op_array_write(call *c, td_status *st) {
+td_code verb_array_write(call *c, td_status *st) {
     indices at;
-    TD_TRY(call_indices(&at, c, "index", INDICES_SCALAR | INDICES_SINGLE | INDICES_INT32, st));
+    TD_TRY(arg_indices(&at, &c->op, "index", INDICES_SCALAR | INDICES_SINGLE | INDICES_INT32, st));
     TD_TRY(check_target(c, st));
     return write_whole(c, at, st);
 }
 
-td_code op_array_append(call *c, td_status *st) {
+td_code verb_array_append(call *c, td_status *st) {
     const array *a = call_array(c);
     indices at;
     TD_TRY(check_target(c, st));
@@ -222,14 +222,14 @@ td_code op_array_append(call *c, td_status *st) {
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a TensorArray that grows and has no writers, to append to");
     TD_TRY(call_place(c, st));
     TD_TRY(array_index_range(&at, c, a->size, 1, st));
-    c->reply.number = (uint64_t)a->size;
+    c->reply.message.number = (uint64_t)a->size;
     return write_whole(c, at, st);
 }
 
 /* Cuts the value's first axis into n views: of these lengths, or with NULL into its entries. */
 static td_code cut_rows(tensor ***out, call *c, const int64_t *lengths, size_t n, td_status *st) {
-    const tensor *t = call_tensor(c, "value");
-    tensor **pieces = call_alloc(c, n, tensor *);
+    const tensor *t = arg_tensor(&c->op, "value");
+    tensor **pieces = op_alloc(&c->op, n, tensor *);
     if (!pieces)
         return td_fail_memory(st, "the pieces of a tensor");
     td_shape shape = t->shape;
@@ -249,11 +249,11 @@ static td_code cut_rows(tensor ***out, call *c, const int64_t *lengths, size_t n
     return TD_OK;
 }
 
-td_code op_array_scatter(call *c, td_status *st) {
-    const td_shape *shape = &call_tensor(c, "value")->shape;
+td_code verb_array_scatter(call *c, td_status *st) {
+    const td_shape *shape = &arg_tensor(&c->op, "value")->shape;
     indices at;
     tensor **rows;
-    TD_TRY(call_indices(&at, c, "indices", INDICES_VECTOR | INDICES_INT32, st));
+    TD_TRY(arg_indices(&at, &c->op, "indices", INDICES_VECTOR | INDICES_INT32, st));
     TD_TRY(check_target(c, st));
     if (shape->rank == 0 || shape->dims[0] != (int64_t)at.n)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected value to have a row for each of %zu indices, got shape %s",
@@ -278,13 +278,13 @@ static td_code check_lengths(indices lengths, const td_shape *shape, td_status *
     return TD_OK;
 }
 
-td_code op_array_split(call *c, td_status *st) {
+td_code verb_array_split(call *c, td_status *st) {
     const array *a = call_array(c);
     indices lengths;
     tensor **pieces;
-    TD_TRY(call_indices(&lengths, c, "lengths", INDICES_VECTOR | INDICES_INT64, st));
+    TD_TRY(arg_indices(&lengths, &c->op, "lengths", INDICES_VECTOR | INDICES_INT64, st));
     TD_TRY(check_target(c, st));
-    TD_TRY(check_lengths(lengths, &call_tensor(c, "value")->shape, st));
+    TD_TRY(check_lengths(lengths, &arg_tensor(&c->op, "value")->shape, st));
     if ((int64_t)lengths.n < a->size || ((int64_t)lengths.n > a->size && !a->grows))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a length for each of %" PRId64 " slots, got %zu", a->size,
                        lengths.n);

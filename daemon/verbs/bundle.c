@@ -2,7 +2,7 @@
 #include "daemon/objects/bundle.h"
 #include "daemon/base/ledger.h"
 
-#include "daemon/session/call.h"
+#include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
 
 static td_code check_text(text t, const char *what, size_t most_bytes, td_status *st) {
@@ -15,9 +15,8 @@ static td_code check_text(text t, const char *what, size_t most_bytes, td_status
 }
 
 static td_code add_items(bundle *b, call *c, td_status *st) {
-    const argument *values = call_argument(c, "values");
-    texts keys;
-    TD_TRY(call_texts(&keys, c, "keys", st));
+    const argument *values = arg_find(&c->op, "values");
+    const texts keys = arg_texts(&c->op, "keys");
     if (keys.n != values->n_inputs)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a value for each of %zu keys, got %zu", keys.n,
                        values->n_inputs);
@@ -29,10 +28,8 @@ static td_code add_items(bundle *b, call *c, td_status *st) {
 }
 
 static td_code add_metadata(bundle *b, call *c, td_status *st) {
-    const bool appends = call_int(c, "append_metadata", false);
-    texts keys, values;
-    TD_TRY(call_texts(&keys, c, "metadata_keys", st));
-    TD_TRY(call_texts(&values, c, "metadata_values", st));
+    const bool appends = arg_int(&c->op, "append_metadata", false);
+    const texts keys = arg_texts(&c->op, "metadata_keys"), values = arg_texts(&c->op, "metadata_values");
     if (keys.n != values.n)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a value for each of %zu metadata keys, got %zu", keys.n,
                        values.n);
@@ -55,7 +52,7 @@ static td_code add_metadata(bundle *b, call *c, td_status *st) {
 
 static bool can_extend(const input *base) {
     const object *o = base->object;
-    return base->moved && handle_is_unshared(base->handle) && o->refs == 1 && !o->weak_names && !o->saved;
+    return base->is_last_use && o->refs == 1 && !o->weak_names && !o->saved;
 }
 
 /* Copying the base at each step would make a large bundle quadratic. Once this has succeeded, so must the request. */
@@ -67,14 +64,14 @@ static td_code extend(bundle *b, call *c, td_status *st) {
     return st->code;
 }
 
-td_code op_make_bundle(call *c, td_status *st) {
-    const input *base = call_input(c, "base");
+td_code verb_make_bundle(call *c, td_status *st) {
+    const input *base = arg_input(&c->op, "base");
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
-    c->omits_contents = call_int(c, "more", false);
+    c->reply.omits_contents = arg_int(&c->op, "more", false);
     bundle *b = base ? bundle_of(base->object) : NULL;
     /* The last step's reply can still be refused for its length. */
-    if (b && can_extend(base) && (c->omits_contents || ledger_check_long_reply(NULL) == TD_OK)) {
-        c->outputs[0] = &b->object;
+    if (b && can_extend(base) && (c->reply.omits_contents || ledger_check_long_reply(NULL) == TD_OK)) {
+        c->op.outputs[0] = &b->object;
     } else {
         TD_TRY(bundle_new(&b, b, st));
         TD_TRY(call_return_new(c, &b->object, st));
@@ -82,10 +79,10 @@ td_code op_make_bundle(call *c, td_status *st) {
     return extend(b, c, st);
 }
 
-td_code op_bundle_item(call *c, td_status *st) {
-    const text key = call_text(c, "key");
-    tensor *t = bundle_find(bundle_of(call_input(c, "bundle")->object), key);
+td_code verb_bundle_item(call *c, td_status *st) {
+    const text key = arg_text(&c->op, "key");
+    tensor *t = bundle_find(bundle_of(arg_input(&c->op, "bundle")->object), key);
     if (!t)
         return td_fail(st, TD_NOT_FOUND, "the bundle has no key '%s'", ESCAPED(key));
-    return call_return(c, 0, t);
+    return op_return(&c->op, 0, t);
 }

@@ -1,9 +1,71 @@
-/* Giving a client back the handles that it had before the daemon restarted. */
-#include "daemon/verbs/connection.h"
-
+/* The verbs that begin a connection: Hello, Fork for a forked child, and Resume after the daemon has restarted. */
 #include "daemon/base/store.h"
-#include "daemon/session/call.h"
+#include "daemon/verbs/verbs.h"
+#include "proto/protocol.h"
 #include "proto/shortage.h"
+
+#include <inttypes.h>
+
+td_code verb_hello(call *c, td_status *st) {
+    session *s = c->session;
+    const service *daemon = c->service;
+    if (arg_int(&c->op, "protocol", 0) < 1)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected protocol to be 1 or more, got %" PRId64,
+                       arg_int(&c->op, "protocol", 0));
+    Tensord__Welcome *w = op_alloc(&c->op, 1, Tensord__Welcome);
+    if (!w)
+        return td_fail_memory(st, "a reply");
+    if (arg_int(&c->op, "shared_memory", false))
+        TD_TRY(lessee_new(&s->lessee, daemon->devices.host, st));
+    session_set_read_only(s, s->peer.read_only);
+    session_save_as(s, s->id, s->saved_as.origin); /* A forked child has had its parent's pid until now. */
+    session_set_label(s, arg_text(&c->op, "label"));
+    s->greeted = true;
+    log_debug("%s has connected", s->title);
+
+    tensord__welcome__init(w);
+    c->reply.message.welcome = w;
+    w->protocol = TD_PROTOCOL_VERSION;
+    w->epoch = daemon->epoch;
+    w->version = TD_VERSION;
+    w->inline_bytes = (uint32_t)daemon->config->inline_bytes;
+    w->memory_bytes = daemon->devices.host->limit_bytes;
+    w->device = daemon->devices.preferred->name;
+    w->read_only = s->peer.read_only;
+    w->session = s->id;
+    return TD_OK;
+}
+
+/* ---- Fork ---- */
+
+static td_code copy_handle(session *child, const handle *h, td_status *st) {
+    if (h->object && object_is(h->object, KIND(DRAFT) | KIND(VIEW)))
+        return TD_OK;
+    static const td_status unfinished = {.code = TD_CANCELLED,
+                                         .message = "the request was still waiting when the process forked"};
+    handle *copy;
+    TD_TRY(handle_new(&copy, &child->handles, h->number, st));
+    session_set_handle(child, copy, h->object ? object_ref(h->object) : failure_new(&unfinished));
+    handle_unref(copy);
+    return TD_OK;
+}
+
+/* After a failure the descriptor is closed, which ends the child's connection. */
+td_code verb_fork(call *c, td_status *st) {
+    session *parent = c->session, *child;
+    TD_TRY(handles_check_room(0, table_count(&parent->handles), st));
+    TD_TRY(parent->transport->check_room_for_descriptor(parent, st));
+    TD_TRY(parent->transport->open_child(&child, &c->reply.descriptor, parent, st));
+    child->origin = parent->origin;
+    session_save_as(child, child->id, parent->saved_as.origin);
+    c->reply.message.number = child->id;
+    table_for_each(entry, &parent->handles) {
+        TD_TRY(copy_handle(child, container_of(entry, handle, entry), st));
+    }
+    return TD_OK;
+}
+
+/* ---- Resume ---- */
 
 static object *new_loss(const service *daemon, uint64_t id) {
     td_status why;
@@ -16,17 +78,6 @@ static object *new_loss(const service *daemon, uint64_t id) {
                   : journal_is_on() ? "only host tensors that have been named, queued or sent to a process survive"
                                     : "nothing survives without a service manager's descriptor store");
     return failure_new(&why);
-}
-
-/* A read-only user would get the right to change all that another has made. */
-static bool may_take_over(const session *s, const detached_session *earlier) {
-    return !earlier || !s->peer.read_only || earlier->client.uid == s->peer.uid;
-}
-
-static void take_over(session *s, uint64_t id, detached_session *earlier) {
-    session_save_as(s, id, earlier ? earlier->client.origin : s->saved_as.origin);
-    if (earlier)
-        earlier->successor = s->id;
 }
 
 static td_code check_room(const session *s, const detached_session *earlier, size_t n, td_status *st) {
@@ -71,16 +122,16 @@ static td_code move_handles(session *s, const indices *numbers, detached_session
     return code;
 }
 
-td_code op_resume(call *c, td_status *st) {
+td_code verb_resume(call *c, td_status *st) {
     session *s = c->session;
     indices numbers;
-    TD_TRY(call_indices(&numbers, c, "handles", INDICES_VECTOR | INDICES_INT64, st));
-    const uint64_t id = (uint64_t)call_int(c, "session", 0);
+    TD_TRY(arg_indices(&numbers, &c->op, "handles", INDICES_VECTOR | INDICES_INT64, st));
+    const uint64_t id = (uint64_t)arg_int(&c->op, "session", 0);
     detached_session *earlier = detached_find(&c->service->detached, id);
-    if (!may_take_over(s, earlier))
+    if (!session_may_take_over(s, earlier))
         return td_fail(st, TD_PERMISSION_DENIED, "user %u may only read, so it cannot resume a session of user %u",
                        s->peer.uid, earlier->client.uid);
-    take_over(s, id, earlier);
+    session_take_over(s, id, earlier);
     TD_TRY(check_room(s, earlier, numbers.n, st));
 
     object *loss = new_loss(c->service, id);
@@ -88,44 +139,9 @@ td_code op_resume(call *c, td_status *st) {
     const td_code code = move_handles(s, &numbers, earlier, loss, st);
     if (earlier && code != TD_OK)
         earlier->successor = 0; /* The shortage may end this connection before its client has heard of it. */
-    else if (earlier && !call_int(c, "more", false))
+    else if (earlier && !arg_int(&c->op, "more", false))
         detached_end(earlier);
     journal_end();
     object_unref(loss);
     return code;
-}
-
-static bool spells(ProtobufCBinaryData bytes, const char *word) {
-    return text_equal((text){(const char *)bytes.data, bytes.len}, text_of(word));
-}
-
-/* Returns the session of a last Resume that lists no handles, and 0 for any other request. */
-static uint64_t finished_session(const Tensord__Request *r) {
-    if (!spells(r->op, "Resume"))
-        return 0;
-    uint64_t id = 0;
-    bool lists_none = false;
-    for (size_t i = 0; i < r->n_arguments; i++) {
-        const Tensord__Argument *a = r->arguments[i];
-        const bool is_integer = a->value_case == TENSORD__ARGUMENT__VALUE_INTEGER;
-        if (spells(a->name, "session") && is_integer)
-            id = (uint64_t)a->integer;
-        else if (spells(a->name, "handles") && a->value_case == TENSORD__ARGUMENT__VALUE_INTEGERS)
-            lists_none = a->integers->n_values == 0;
-        else if (!spells(a->name, "more") || !is_integer || a->integer)
-            return 0;
-    }
-    return lists_none ? id : 0;
-}
-
-void resume_finish_if_asked(session *s, const Tensord__Request *r) {
-    const uint64_t id = finished_session(r);
-    detached_session *earlier = id ? detached_find(&s->service->detached, id) : NULL;
-    if (!earlier)
-        return;
-    if (may_take_over(s, earlier))
-        take_over(s, id, earlier);
-    /* A process that has changed its user may still give up what was its own. */
-    if (may_take_over(s, earlier) || (s->peer.pid && s->peer.pid == earlier->client.pid))
-        detached_end(earlier);
 }

@@ -1,8 +1,8 @@
 /* The verbs that tell a client about the daemon and its objects. protobuf-c's strings are not const, but packing only
  * reads them. */
 #include "daemon/base/ledger.h"
-#include "daemon/ops/tally.h"
-#include "daemon/session/call.h"
+#include "daemon/session/holders.h"
+#include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@ static td_code fail_memory(td_status *st) { return td_fail_memory(st, "a reply")
 
 /* n initialised messages, as the array of pointers that protobuf-c wants; or NULL. */
 static void *new_messages(call *c, const ProtobufCMessageDescriptor *type, size_t n) {
-    void **pointers = call_alloc(c, n, void *);
+    void **pointers = op_alloc(&c->op, n, void *);
     char *messages = td_arena_alloc(&c->arena, n, type->sizeof_message);
     if (!pointers || !messages)
         return NULL;
@@ -22,44 +22,15 @@ static void *new_messages(call *c, const ProtobufCMessageDescriptor *type, size_
     return pointers;
 }
 
-td_code op_hello(call *c, td_status *st) {
-    session *s = c->session;
-    const service *daemon = c->service;
-    if (call_int(c, "protocol", 0) < 1)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected protocol to be 1 or more, got %" PRId64,
-                       call_int(c, "protocol", 0));
-    Tensord__Welcome **welcome = new_messages(c, &tensord__welcome__descriptor, 1);
-    if (!welcome)
-        return fail_memory(st);
-    if (call_int(c, "shared_memory", false))
-        TD_TRY(lessee_new(&s->lessee, daemon->devices.host, st));
-    session_set_read_only(s, s->peer.read_only);
-    session_save_as(s, s->id, s->saved_as.origin); /* A forked child has had its parent's pid until now. */
-    session_set_label(s, call_text(c, "label"));
-    s->greeted = true;
-    log_debug("%s has connected", s->title);
-
-    Tensord__Welcome *w = c->reply.welcome = *welcome;
-    w->protocol = TD_PROTOCOL_VERSION;
-    w->epoch = daemon->epoch;
-    w->version = TD_VERSION;
-    w->inline_bytes = (uint32_t)daemon->config->inline_bytes;
-    w->memory_bytes = daemon->devices.host->limit_bytes;
-    w->device = daemon->devices.preferred->name;
-    w->read_only = s->peer.read_only;
-    w->session = s->id;
-    return TD_OK;
-}
-
-td_code op_length(call *c, td_status *st) {
-    const object *o = call_input(c, "value")->object;
+td_code verb_length(call *c, td_status *st) {
+    const object *o = arg_input(&c->op, "value")->object;
     const object_description about = o->methods->describe(o);
     if (about.why_no_length)
         return td_fail(st, TD_INVALID_ARGUMENT, "%s", about.why_no_length);
     if (about.tensor && about.tensor->shape.rank == 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a value with a length, got a scalar");
-    c->reply.number = (uint64_t)(about.tensor ? about.tensor->shape.dims[0] : about.length);
-    c->reply.first_index = (uint64_t)about.first_index;
+    c->reply.message.number = (uint64_t)(about.tensor ? about.tensor->shape.dims[0] : about.length);
+    c->reply.message.first_index = (uint64_t)about.first_index;
     return TD_OK;
 }
 
@@ -84,7 +55,7 @@ static td_code list_counters(Tensord__Counter ***out, size_t *n_out, call *c, co
     return TD_OK;
 }
 
-td_code op_stats(call *c, td_status *st) {
+td_code verb_stats(call *c, td_status *st) {
     service *daemon = c->service;
     device *host = daemon->devices.host;
     prefetch_revoke(&daemon->prefetched);
@@ -122,18 +93,19 @@ td_code op_stats(call *c, td_status *st) {
         {"jobs_run", jobs_run},
         {"jobs_threaded", memory.jobs_threaded},
     };
-    return list_counters(&c->reply.counters, &c->reply.n_counters, c, counters, sizeof counters / sizeof *counters, st);
+    return list_counters(&c->reply.message.counters, &c->reply.message.n_counters, c, counters,
+                         sizeof counters / sizeof *counters, st);
 }
 
 /* ---- Devices ---- */
 
 static td_code add_device(call *c, device *d, td_status *st) {
-    Tensord__Device *listed = c->reply.devices[c->reply.n_devices++];
+    Tensord__Device *listed = c->reply.message.devices[c->reply.message.n_devices++];
     listed->name = d->name;
     listed->description = d->description;
     listed->available = true;
     if (d->methods->check) {
-        td_status *failure = call_alloc(c, 1, td_status);
+        td_status *failure = op_alloc(&c->op, 1, td_status);
         if (!failure)
             return fail_memory(st);
         listed->available = d->methods->check(d, failure) == TD_OK;
@@ -147,7 +119,7 @@ static td_code add_device(call *c, device *d, td_status *st) {
     return list_counters(&listed->counters, &listed->n_counters, c, counters, sizeof counters / sizeof *counters, st);
 }
 
-td_code op_list_devices(call *c, td_status *st) {
+td_code verb_list_devices(call *c, td_status *st) {
     devices *set = &c->service->devices;
     list *searching = NULL;
     size_t most = 1;
@@ -158,7 +130,7 @@ td_code op_list_devices(call *c, td_status *st) {
     }
     if (searching)
         return call_block(c, searching);
-    if (!(c->reply.devices = new_messages(c, &tensord__device__descriptor, most)))
+    if (!(c->reply.message.devices = new_messages(c, &tensord__device__descriptor, most)))
         return fail_memory(st);
     prefetch_revoke(&c->service->prefetched);
     TD_TRY(add_device(c, set->host, st));
@@ -166,7 +138,7 @@ td_code op_list_devices(call *c, td_status *st) {
         for (size_t i = 0; i < kind->n_found; i++)
             TD_TRY(add_device(c, kind->found[i], st));
         if (kind->n_found == 0) {
-            Tensord__Device *missing = c->reply.devices[c->reply.n_devices++];
+            Tensord__Device *missing = c->reply.message.devices[c->reply.message.n_devices++];
             missing->name = (char *)kind->prefix;
             missing->description = kind->why_none.message;
         }
@@ -177,10 +149,16 @@ td_code op_list_devices(call *c, td_status *st) {
 /* ---- Ops ---- */
 
 static Tensord__Parameter **list_parameters(call *c, const op_parameter *parameters, size_t n) {
+    static const Tensord__Type types[] = {
+#define OBJECT_KIND(NAME, ...) TENSORD__TYPE__TYPE_##NAME,
+#include "daemon/objects/kinds.def"
+        OTHER_PARAMETER_TYPES(OBJECT_KIND)
+#undef OBJECT_KIND
+    };
     Tensord__Parameter **listed = new_messages(c, &tensord__parameter__descriptor, n);
     for (size_t i = 0; listed && i < n; i++) {
         listed[i]->name = (char *)parameters[i].name.bytes;
-        listed[i]->type = parameters[i].type;
+        listed[i]->type = types[parameters[i].type];
         listed[i]->optional = parameters[i].optional;
         if (parameters[i].count)
             listed[i]->count = (char *)parameters[i].count;
@@ -188,20 +166,20 @@ static Tensord__Parameter **list_parameters(call *c, const op_parameter *paramet
     return listed;
 }
 
-static void list_tally(Tensord__Op *listed, tally *t) {
+static void list_stats(Tensord__Op *listed, op_stats *t) {
     listed->n_calls = t->n_calls;
     listed->n_failures = t->n_failures;
     listed->total_ns = t->total_ns;
     listed->max_ns = t->max_ns;
     listed->latencies = t->buckets;
-    listed->n_latencies = t->n_calls ? TALLY_BUCKETS : 0;
+    listed->n_latencies = t->n_calls ? OP_STATS_BUCKETS : 0;
 }
 
-td_code op_list_ops(call *c, td_status *st) {
-    if (!(c->reply.ops = new_messages(c, &tensord__op__descriptor, op_table_size)))
+td_code verb_list_ops(call *c, td_status *st) {
+    if (!(c->reply.message.ops = new_messages(c, &tensord__op__descriptor, OP_N_ROWS)))
         return fail_memory(st);
-    for (const op *o = op_table; o < op_table + op_table_size; o++) {
-        Tensord__Op *listed = c->reply.ops[c->reply.n_ops++];
+    for (const op *o = op_table; o < op_table + OP_N_ROWS; o++) {
+        Tensord__Op *listed = c->reply.message.ops[c->reply.message.n_ops++];
         listed->name = (char *)o->name.bytes;
         listed->summary = (char *)o->summary;
         listed->parameters = list_parameters(c, o->parameters, listed->n_parameters = o->n_parameters);
@@ -209,9 +187,94 @@ td_code op_list_ops(call *c, td_status *st) {
         listed->mutates = (o->flags & OP_MUTATES) != 0;
         listed->waits = (o->flags & (OP_WAITS | OP_WAITS_FOR_ROOM)) != 0;
         listed->raw = (o->flags & OP_TENSORFLOW) != 0;
-        list_tally(listed, tally_of(o));
+        list_stats(listed, op_stats_of(o));
         if (!listed->parameters || !listed->outputs)
             return fail_memory(st);
     }
+    return TD_OK;
+}
+
+/* ---- ListHolders. A buffer counts once for each holder that reaches it ---- */
+
+/* The holders that follow the clients. The leases come last, and no count of objects finds those. */
+static const struct {
+    const char *kind;
+    size_t (*count)(const usage *c, const service *s);
+} others[] = {{"names", holders_count_names}, {"tickets", holders_count_tickets}, {"absent", holders_count_detached}};
+enum { N_OTHERS = sizeof others / sizeof *others };
+
+static Tensord__Holder *add_holder(call *c, Tensord__Holder *storage, const char *kind) {
+    Tensord__Holder *h = &storage[c->reply.message.n_holders];
+    tensord__holder__init(h);
+    h->kind = (char *)kind;
+    return c->reply.message.holders[c->reply.message.n_holders++] = h;
+}
+
+static void describe_client(Tensord__Holder *h, session *s, bool uses_gpus) {
+    h->pid = s->peer.pid;
+    h->uid = s->peer.uid;
+    h->label = (ProtobufCBinaryData){strlen(s->label), (uint8_t *)s->label};
+    h->read_only = s->peer.read_only;
+    h->n_handles = table_count(&s->handles);
+    h->n_waiters = table_count(&s->parked_by_id);
+    h->n_requests = s->n_requests;
+    const usage all = usage_start(NULL);
+    h->view_bytes = holders_count_handles(&all, &s->handles, KIND(VIEW));
+    h->draft_bytes = holders_count_handles(&all, &s->handles, KIND(DRAFT));
+    h->size_bytes = h->view_bytes + h->draft_bytes + holders_count_handles(&all, &s->handles, ANY_KIND);
+    if (uses_gpus) {
+        const usage host = usage_start(s->service->devices.host);
+        h->gpu_bytes = h->size_bytes - holders_count_handles(&host, &s->handles, ANY_KIND);
+    }
+}
+
+static bool gpus_hold_memory(const devices *set) {
+    const device *d;
+    for (size_t i = 1; (d = devices_at(set, i)); i++)
+        if (d->in_use_bytes)
+            return true;
+    return false;
+}
+
+/* This count comes last, since any other count would overwrite the stamps of the names. */
+static void find_unnamed(Tensord__Holder *h, const service *daemon) {
+    const usage named = usage_start(NULL);
+    (void)holders_count_names(&named, daemon);
+    list_for_each(node, &daemon->sessions) {
+        const usage rest = usage_without(&named);
+        h++->unnamed_bytes =
+            holders_count_handles(&rest, &container_of(node, session, service_link)->handles, ANY_KIND);
+    }
+    for (size_t i = 1; i < N_OTHERS; i++) {
+        const usage rest = usage_without(&named);
+        h[i].unnamed_bytes = others[i].count(&rest, daemon);
+    }
+}
+
+td_code verb_list_holders(call *c, td_status *st) {
+    service *daemon = c->service;
+    prefetch_revoke(&daemon->prefetched);
+    size_t n = N_OTHERS + 1;
+    list_for_each(node, &daemon->sessions) {
+        n++;
+    }
+    Tensord__Holder *storage = op_alloc(&c->op, n, Tensord__Holder);
+    if (!storage || !(c->reply.message.holders = op_alloc(&c->op, n, Tensord__Holder *)))
+        return td_fail_memory(st, "a reply");
+
+    const bool uses_gpus = gpus_hold_memory(&daemon->devices);
+    list_for_each(node, &daemon->sessions) {
+        describe_client(add_holder(c, storage, "client"), container_of(node, session, service_link), uses_gpus);
+    }
+    for (size_t i = 0; i < N_OTHERS; i++) {
+        Tensord__Holder *h = add_holder(c, storage, others[i].kind);
+        const usage all = usage_start(NULL), host = usage_start(daemon->devices.host);
+        h->size_bytes = others[i].count(&all, daemon);
+        h->gpu_bytes = uses_gpus ? h->size_bytes - others[i].count(&host, daemon) : 0;
+    }
+    Tensord__Holder *leases = add_holder(c, storage, "leases");
+    leases->size_bytes = leases->view_bytes = leases->unnamed_bytes =
+        host_get_statistics(daemon->devices.host).leased_bytes;
+    find_unnamed(storage, daemon);
     return TD_OK;
 }

@@ -1,14 +1,13 @@
-#include "daemon/verbs/names.h"
-
+/* The verbs of names. */
 #include "daemon/base/store.h"
-#include "daemon/verbs/tickets.h"
+#include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 static td_code call_name(text *out, const call *c, td_status *st) {
-    const text name = call_text(c, "name");
+    const text name = arg_text(&c->op, "name");
     if (name.length == 0 || name.length > TD_MAX_NAME_BYTES)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a name of 1 to %d bytes, got %zu", TD_MAX_NAME_BYTES,
                        name.length);
@@ -36,7 +35,7 @@ static td_code check_version(const call *c, text name, td_status *st) {
     const name_entry *e = names_find(&c->service->registry.names, name);
     const int64_t version = e ? (int64_t)e->version : 0;
     int64_t expected;
-    TD_TRY(call_int_within(&expected, c, "if_version", 0, INT64_MAX, version, st));
+    TD_TRY(arg_int_within(&expected, &c->op, "if_version", 0, INT64_MAX, version, st));
     if (expected == version)
         return TD_OK;
     if (!e)
@@ -49,28 +48,28 @@ static td_code check_version(const call *c, text name, td_status *st) {
                    version);
 }
 
-td_code op_publish(call *c, td_status *st) {
+td_code verb_publish(call *c, td_status *st) {
     text name;
     int64_t ttl_ms;
     TD_TRY(call_name(&name, c, st));
-    TD_TRY(call_int_within(&ttl_ms, c, "ttl_ms", 1, INT64_MAX, 0, st));
+    TD_TRY(arg_int_within(&ttl_ms, &c->op, "ttl_ms", 1, INT64_MAX, 0, st));
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
     c->change =
-        (change){CHANGE_PUBLISH, .name = name, .value = call_input(c, "value")->object, .ttl_ms = (uint64_t)ttl_ms};
+        (change){CHANGE_PUBLISH, .name = name, .value = arg_input(&c->op, "value")->object, .ttl_ms = (uint64_t)ttl_ms};
     TD_TRY(check_version(c, name, st));
     return call_prepare_naming(c, c->change.value, st);
 }
 
-td_code op_get(call *c, td_status *st) {
+td_code verb_get(call *c, td_status *st) {
     registry *r = &c->service->registry;
     text name;
     int64_t seen;
     TD_TRY(call_name(&name, c, st));
-    TD_TRY(call_int_within(&seen, c, "newer_than", 0, INT64_MAX, 0, st));
+    TD_TRY(arg_int_within(&seen, &c->op, "newer_than", 0, INT64_MAX, 0, st));
     const name_entry *e = names_find(&r->names, name);
     if (e && e->version > (uint64_t)seen) {
-        c->outputs[0] = e->object;
-        c->version = e->version;
+        c->op.outputs[0] = e->object;
+        c->reply.version = e->version;
         return check_not_lost(e, st);
     }
     if (e)
@@ -81,27 +80,40 @@ td_code op_get(call *c, td_status *st) {
     return call_wait(c, registry_name_waiters(name), st);
 }
 
-td_code op_list(call *c, td_status *st) {
+td_code verb_list(call *c, td_status *st) {
     const registry *r = &c->service->registry;
-    const object *value = call_has(c, "value") ? call_input(c, "value")->object : NULL;
-    const names *listed = call_int(c, "tickets", false) ? &r->tickets : &r->names;
-    return names_list(&c->entries, &c->n_entries, listed, call_text(c, "prefix"), value, &c->arena, st);
+    const object *value = arg_has(&c->op, "value") ? arg_input(&c->op, "value")->object : NULL;
+    const names *listed = arg_int(&c->op, "tickets", false) ? &r->tickets : &r->names;
+    return names_list(&c->reply.entries, &c->reply.n_entries, listed, arg_text(&c->op, "prefix"), value, &c->arena, st);
 }
 
-td_code op_delete(call *c, td_status *st) {
-    if (call_has(c, "name") == call_has(c, "prefix"))
+/* A ticket is dropped by its id, which is too little to import it by. A whole ticket will do too. */
+static td_code drop_ticket(call *c, text id, td_status *st) {
+    id = ticket_id(id);
+    table_for_each(entry, &c->service->registry.tickets.entries) {
+        const name_entry *e = container_of(entry, name_entry, entry);
+        if (!e->weak && text_equal(ticket_id(e->name), id)) {
+            c->change = (change){CHANGE_END_TICKETS, .name = id};
+            return TD_OK;
+        }
+    }
+    return td_fail(st, TD_NOT_FOUND, "no reference in transit has the id '%s'", ESCAPED(id));
+}
+
+td_code verb_delete(call *c, td_status *st) {
+    if (arg_has(&c->op, "name") == arg_has(&c->op, "prefix"))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a name or a prefix, got %s",
-                       call_has(c, "name") ? "both" : "neither");
-    const bool of_tickets = call_int(c, "tickets", false);
-    if (call_has(c, "prefix")) {
-        c->change =
-            (change){.kind = of_tickets ? CHANGE_END_TICKETS : CHANGE_DELETE_PREFIX, .name = call_text(c, "prefix")};
+                       arg_has(&c->op, "name") ? "both" : "neither");
+    const bool of_tickets = arg_int(&c->op, "tickets", false);
+    if (arg_has(&c->op, "prefix")) {
+        c->change = (change){.kind = of_tickets ? CHANGE_END_TICKETS : CHANGE_DELETE_PREFIX,
+                             .name = arg_text(&c->op, "prefix")};
         return TD_OK;
     }
     text name;
     TD_TRY(call_name(&name, c, st));
     if (of_tickets)
-        return tickets_plan_drop(c, name, st);
+        return drop_ticket(c, name, st);
     c->change = (change){.kind = CHANGE_DELETE, .name = name};
     return names_find(&c->service->registry.names, name) ? TD_OK : fail_missing(name, st);
 }
@@ -111,7 +123,7 @@ td_code op_delete(call *c, td_status *st) {
 td_code named_find(object **out, const call *c, object_kind kind, td_status *st) {
     text name;
     *out = NULL;
-    if (!call_has(c, "name"))
+    if (!arg_has(&c->op, "name"))
         return TD_OK;
     TD_TRY(call_name(&name, c, st));
     const name_entry *e = names_find(&c->service->registry.names, name);
@@ -124,14 +136,14 @@ td_code named_find(object **out, const call *c, object_kind kind, td_status *st)
 }
 
 td_code named_return_new(call *c, object *o, td_status *st) {
-    o->ephemeral = call_int(c, "ephemeral", false);
-    if (call_has(c, "name"))
-        c->change = (change){CHANGE_PUBLISH, .name = call_text(c, "name"), .value = o};
+    o->ephemeral = arg_int(&c->op, "ephemeral", false);
+    if (arg_has(&c->op, "name"))
+        c->change = (change){CHANGE_PUBLISH, .name = arg_text(&c->op, "name"), .value = o};
     return call_return_new(c, o, st);
 }
 
 td_code named_check_text(const call *c, const char *option, const char *has, const char *asked, td_status *st) {
-    const text name = call_text(c, "name");
+    const text name = arg_text(&c->op, "name");
     if (strcmp(has, asked) != 0)
         return td_fail(st, TD_FAILED_PRECONDITION, "expected %s = %s, as '%s' has, got %s", option, has, ESCAPED(name),
                        asked);

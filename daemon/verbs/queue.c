@@ -1,40 +1,40 @@
 /* The verbs of queues. */
 #include "daemon/objects/queue.h"
-#include "daemon/verbs/names.h"
+#include "daemon/verbs/verbs.h"
 
 #include <inttypes.h>
 
 enum { DEFAULT_CAPACITY = 16 };
 
-static queue *call_queue(const call *c) { return queue_of(call_input(c, "queue")->object); }
+static queue *call_queue(const call *c) { return queue_of(arg_input(&c->op, "queue")->object); }
 
-td_code op_open_queue(call *c, td_status *st) {
+td_code verb_open_queue(call *c, td_status *st) {
     int64_t capacity;
     object *existing;
-    TD_TRY(call_int_within(&capacity, c, "capacity", 1, INT32_MAX, DEFAULT_CAPACITY, st));
+    TD_TRY(arg_int_within(&capacity, &c->op, "capacity", 1, INT32_MAX, DEFAULT_CAPACITY, st));
     TD_TRY(named_find(&existing, c, OBJECT_QUEUE, st));
     /* Even a closed one: a consumer that comes late must find the end, not a new queue that nobody fills. */
     if (existing) {
-        c->outputs[0] = existing;
-        if (call_has(c, "capacity"))
+        c->op.outputs[0] = existing;
+        if (arg_has(&c->op, "capacity"))
             TD_TRY(named_check_number(c, "capacity", queue_of(existing)->capacity, capacity, st));
-        return named_check_flag(c, "ephemeral", existing->ephemeral, call_int(c, "ephemeral", false), st);
+        return named_check_flag(c, "ephemeral", existing->ephemeral, arg_int(&c->op, "ephemeral", false), st);
     }
     queue *q;
     TD_TRY(queue_new(&q, capacity, st));
     return named_return_new(c, &q->object, st);
 }
 
-td_code op_queue_put(call *c, td_status *st) {
+td_code verb_queue_put(call *c, td_status *st) {
     queue *q = call_queue(c);
     if (q->closed)
         return td_fail(st, TD_FAILED_PRECONDITION, "the queue has been closed; to reuse its name, delete that first");
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
-    if (q->length >= q->capacity && !call_int(c, "drop_oldest", false)) {
+    if (q->length >= q->capacity && !arg_int(&c->op, "drop_oldest", false)) {
         td_status_set(st, TD_RESOURCE_EXHAUSTED, "the queue is full: its capacity is %" PRId64, q->capacity);
         return call_wait_in_queue(c, &q->putters, st);
     }
-    c->change = (change){CHANGE_WRITE, .target = &q->object, .value = call_input(c, "value")->object};
+    c->change = (change){CHANGE_WRITE, .target = &q->object, .value = arg_input(&c->op, "value")->object};
     return TD_OK;
 }
 
@@ -47,12 +47,12 @@ static td_code take_lost_item(call *c, queue *q, td_status *st) {
     return TD_DATA_LOSS;
 }
 
-td_code op_queue_get(call *c, td_status *st) {
+td_code verb_queue_get(call *c, td_status *st) {
     queue *q = call_queue(c);
     if (queue_is_drained(q))
         return td_fail(st, TD_OUT_OF_RANGE, "the queue is closed and empty");
     if (q->length == 0) {
-        c->grace_end_ms = 0;
+        c->turn.grace_end_ms = 0;
         td_status_set(st, TD_FAILED_PRECONDITION, "the queue is empty");
         return call_wait_in_queue(c, &q->getters, st);
     }
@@ -62,12 +62,12 @@ td_code op_queue_get(call *c, td_status *st) {
     }
     if (queue_first(q)->value->kind == OBJECT_FAILURE)
         return take_lost_item(c, q, st);
-    c->outputs[0] = queue_first(q)->value;
+    c->op.outputs[0] = queue_first(q)->value;
     c->change = (change){CHANGE_READ, .target = &q->object, .item = queue_first(q), .consumer = call_consumer(c)};
     return TD_OK;
 }
 
-td_code op_queue_close(call *c, td_status *st) {
+td_code verb_queue_close(call *c, td_status *st) {
     (void)st;
     c->change = (change){CHANGE_CLOSE, .target = &call_queue(c)->object};
     return TD_OK;

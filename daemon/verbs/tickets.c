@@ -1,21 +1,21 @@
 /* Tickets, which hand an object to another process. registry.h has their form. */
-#include "daemon/verbs/tickets.h"
+#include "daemon/verbs/verbs.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 enum { TICKET_BYTES = 64, STEM_BYTES = 33 };
 
-td_code op_export(call *c, td_status *st) {
+td_code verb_export(call *c, td_status *st) {
     int64_t tree;
-    TD_TRY(call_int_within(&tree, c, "tree", 1, TREE_MAX, 0, st));
+    TD_TRY(arg_int_within(&tree, &c->op, "tree", 1, TREE_MAX, 0, st));
     if (tree && !trees_use(&c->service->trees, (uint64_t)tree))
         return td_fail(st, TD_FAILED_PRECONDITION, "expected a tree that WatchTree has given a member, got %" PRId64,
                        tree);
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
-    object *value = call_input(c, "value")->object;
+    object *value = arg_input(&c->op, "value")->object;
     TD_TRY(call_prepare_naming(c, value, st));
-    char *ticket = call_alloc(c, TICKET_BYTES, char);
+    char *ticket = op_alloc(&c->op, TICKET_BYTES, char);
     if (!ticket)
         return td_fail_memory(st, "a ticket");
     /* Random, so that no other daemon makes the same ticket, and nobody can spend one that they were not given. */
@@ -32,14 +32,14 @@ td_code op_export(call *c, td_status *st) {
     if (tree)
         tree_ticket_prefix(prefix, (uint64_t)tree);
     snprintf(ticket + strlen(ticket), TICKET_BYTES - STEM_BYTES, "-%s%016" PRIx64, prefix, random[2]);
-    c->reply.ticket = (ProtobufCBinaryData){strlen(ticket), (uint8_t *)ticket};
+    c->reply.message.ticket = (ProtobufCBinaryData){strlen(ticket), (uint8_t *)ticket};
     c->change = (change){CHANGE_EXPORT, .name = text_of(ticket), .value = value,
                          .ttl_ms = c->service->config->transit_seconds * 1000};
     return TD_OK;
 }
 
-td_code op_import(call *c, td_status *st) {
-    const text ticket = call_text(c, "ticket");
+td_code verb_import(call *c, td_status *st) {
+    const text ticket = arg_text(&c->op, "ticket");
     const names *tickets = &c->service->registry.tickets;
     const name_entry *stem = names_find(tickets, ticket_stem(ticket));
     if (!stem || stem->object->withdrawn)
@@ -51,20 +51,21 @@ td_code op_import(call *c, td_status *st) {
             ESCAPED(ticket), c->service->config->transit_seconds);
     if (stem->object->kind == OBJECT_FAILURE)
         return td_fail(st, TD_DATA_LOSS, "ticket '%s': %s", ESCAPED(ticket), failure_message(stem->object));
-    c->outputs[0] = stem->object;
+    c->op.outputs[0] = stem->object;
     if (names_find(tickets, ticket))
         c->change = (change){CHANGE_END_TICKET, .name = ticket, .consumer = call_consumer(c)};
     return TD_OK;
 }
 
-td_code tickets_plan_drop(call *c, text id, td_status *st) {
-    id = ticket_id(id);
-    table_for_each(entry, &c->service->registry.tickets.entries) {
-        const name_entry *e = container_of(entry, name_entry, entry);
-        if (!e->weak && text_equal(ticket_id(e->name), id)) {
-            c->change = (change){CHANGE_END_TICKETS, .name = id};
-            return TD_OK;
-        }
-    }
-    return td_fail(st, TD_NOT_FOUND, "no reference in transit has the id '%s'", ESCAPED(id));
+td_code verb_watch_tree(call *c, td_status *st) {
+    trees *all = &c->service->trees;
+    int64_t tree, key;
+    TD_TRY(arg_int_within(&tree, &c->op, "tree", 1, TREE_MAX, 0, st));
+    TD_TRY(arg_int_within(&key, &c->op, "member", 1, INT64_MAX, 0, st));
+    trees_use(all, (uint64_t)tree);
+    if (trees_has_member(all, (uint64_t)tree, (uint64_t)key))
+        return TD_OK;
+    TD_TRY(c->session->transport->check_room_for_descriptor(c->session, st));
+    return trees_await_member(&c->reply.descriptor, all, (uint64_t)tree, (uint64_t)key,
+                              c->service->config->transit_seconds * 1000, st);
 }

@@ -12,17 +12,17 @@ static td_code find_device(device **out, call *c, text name, td_status *st) {
     return searching ? call_block(c, searching) : devices_find(out, set, name.bytes, name.length, st);
 }
 
-td_code op_put(call *c, td_status *st) {
-    input *in = call_input(c, "value");
+td_code verb_put(call *c, td_status *st) {
+    input *in = arg_input(&c->op, "value");
     device *to = input_tensor(in)->dtype == TD_STRING ? c->plan.host : c->service->devices.preferred;
-    if (call_has(c, "device"))
-        TD_TRY(find_device(&to, c, call_text(c, "device"), st));
+    if (arg_has(&c->op, "device"))
+        TD_TRY(find_device(&to, c, arg_text(&c->op, "device"), st));
     TD_TRY(call_bring(c, in, to, st));
-    return call_return(c, 0, input_tensor(in));
+    return op_return(&c->op, 0, input_tensor(in));
 }
 
 static td_code check_offset(size_t *out, const call *c, size_t last, td_status *st) {
-    const int64_t offset = call_int(c, "offset", 0);
+    const int64_t offset = arg_int(&c->op, "offset", 0);
     if (offset < 0 || (size_t)offset > last)
         return td_fail(st, TD_OUT_OF_RANGE, "expected offset to be from 0 to %zu, got %" PRId64, last, offset);
     *out = (size_t)offset;
@@ -35,21 +35,21 @@ static td_code fetch_piece(call *c, tensor *t, td_status *st) {
     TD_TRY(check_offset(&offset, c, range.size_bytes, st));
     range.offset_bytes += offset;
     range.size_bytes = range.size_bytes - offset < TD_MAX_PIECE_BYTES ? range.size_bytes - offset : TD_MAX_PIECE_BYTES;
-    c->has_piece = true;
-    c->piece.len = range.size_bytes;
+    c->reply.has_piece = true;
+    c->reply.piece.len = range.size_bytes;
     if (t->device != c->plan.host) {
-        if (!(c->piece.data = call_alloc(c, range.size_bytes, uint8_t)))
+        if (!(c->reply.piece.data = op_alloc(&c->op, range.size_bytes, uint8_t)))
             return td_fail_memory(st, "a tensor's bytes");
-        TD_TRY(plan_download(&c->plan, c->piece.data, t, range, st));
+        TD_TRY(plan_download(&c->plan, c->reply.piece.data, t, range, st));
     } else if (t->buffer) {
-        c->piece.data = (uint8_t *)t->buffer->memory.base + range.offset_bytes;
+        c->reply.piece.data = (uint8_t *)t->buffer->memory.base + range.offset_bytes;
     }
-    return call_return(c, 0, t);
+    return op_return(&c->op, 0, t);
 }
 
-td_code op_fetch(call *c, td_status *st) {
-    input *in = call_input(c, "tensor");
-    if (!c->session->lessee || call_has(c, "offset") ||
+td_code verb_fetch(call *c, td_status *st) {
+    input *in = arg_input(&c->op, "tensor");
+    if (!c->session->lessee || arg_has(&c->op, "offset") ||
         tensor_wire_range(input_tensor(in)).size_bytes <= c->service->config->inline_bytes)
         return fetch_piece(c, input_tensor(in), st);
     mapped_range *view;
@@ -73,12 +73,12 @@ static bool has_aggregating_array(session *s) {
  * *promise is what it will hold for the sum that it is to begin. */
 static td_code await_room_for_draft(size_t *promise, call *c, size_t size_bytes, size_t spare_bytes, td_status *st) {
     device *host = c->plan.host;
-    const input *target = call_input(c, "handle");
+    const input *target = arg_input(&c->op, "handle");
     const array *a = target ? array_of(target->object) : NULL;
     const size_t left_bytes = host->limit_bytes - size_bytes - spare_bytes;
     size_t reserve_bytes = host->promised_bytes;
-    if (a && array_has_begun(a, call_int(c, "index", -1))) {
-        const array_slot *slot = array_slot_at(a, call_int(c, "index", -1));
+    if (a && array_has_begun(a, arg_int(&c->op, "index", -1))) {
+        const array_slot *slot = array_slot_at(a, arg_int(&c->op, "index", -1));
         const size_t own_bytes = array_widening_bytes(a, slot, size_bytes);
         /* What is promised is for the earliest float32 sum. A later one would keep it until it had been read too. */
         const bool is_later = !slot->wide_sum && a->n_wide_sums && reserve_bytes + own_bytes <= left_bytes;
@@ -97,19 +97,19 @@ static td_code await_room_for_draft(size_t *promise, call *c, size_t size_bytes,
                       st);
 }
 
-td_code op_allocate(call *c, td_status *st) {
+td_code verb_allocate(call *c, td_status *st) {
     device *host = c->plan.host;
     int64_t size, spare;
-    TD_TRY(call_int_within(&size, c, "size_bytes", 1, INT64_MAX, 0, st));
-    TD_TRY(call_int_within(&spare, c, "spare_bytes", 0, INT64_MAX, 0, st));
+    TD_TRY(arg_int_within(&size, &c->op, "size_bytes", 1, INT64_MAX, 0, st));
+    TD_TRY(arg_int_within(&spare, &c->op, "spare_bytes", 0, INT64_MAX, 0, st));
     const size_t size_bytes = (size_t)size, total_bytes = size_bytes + (size_t)spare;
-    if (call_int(c, "ahead", false))
+    if (arg_int(&c->op, "ahead", false))
         return prefetch_plan(c, size_bytes, st);
     if (spare && total_bytes > host->limit_bytes)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "no room for %s on cpu: the whole budget (--memory) is %s",
                        TD_SIZE_TEXT(total_bytes), TD_SIZE_TEXT(host->limit_bytes));
     size_t promise = 0;
-    if (total_bytes <= host->limit_bytes && call_has(c, "timeout_ms"))
+    if (total_bytes <= host->limit_bytes && arg_has(&c->op, "timeout_ms"))
         TD_TRY(await_room_for_draft(&promise, c, size_bytes, (size_t)spare, st));
     mapped_range *draft;
     if (draft_new(&draft, size_bytes, host, c->session->lessee, st) != TD_OK) {
@@ -122,9 +122,9 @@ td_code op_allocate(call *c, td_status *st) {
     return plan_fresh(&c->plan, draft->tensor->buffer, st);
 }
 
-td_code op_fill_draft(call *c, td_status *st) {
-    const tensor *draft = mapped_range_of(call_input(c, "draft")->object)->tensor;
-    const text data = call_text(c, "data");
+td_code verb_fill_draft(call *c, td_status *st) {
+    const tensor *draft = mapped_range_of(arg_input(&c->op, "draft")->object)->tensor;
+    const text data = arg_text(&c->op, "data");
     size_t offset;
     if (draft->object.refs > 1)
         return td_fail(st, TD_FAILED_PRECONDITION, "the draft has already become a tensor");
@@ -136,13 +136,13 @@ td_code op_fill_draft(call *c, td_status *st) {
     return TD_OK;
 }
 
-td_code op_map_segment(call *c, td_status *st) {
+td_code verb_map_segment(call *c, td_status *st) {
     session *s = c->session;
     TD_TRY(session_check_shared_memory(s, st));
     size_t size_bytes;
     TD_TRY(s->transport->check_room_for_descriptor(s, st));
-    TD_TRY(lessee_share(&c->descriptor, &size_bytes, s->lessee, (uint64_t)call_int(c, "segment", 0),
-                        call_int(c, "writable", false), st));
-    c->reply.number = size_bytes;
+    TD_TRY(lessee_share(&c->reply.descriptor, &size_bytes, s->lessee, (uint64_t)arg_int(&c->op, "segment", 0),
+                        arg_int(&c->op, "writable", false), st));
+    c->reply.message.number = size_bytes;
     return TD_OK;
 }

@@ -1,7 +1,8 @@
 #include "daemon/server/transports/socket.h"
 
 #include "daemon/base/ledger.h"
-#include "daemon/session/session.h"
+#include "daemon/session/scheduler.h"
+#include "daemon/verbs/verbs.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
@@ -143,7 +144,7 @@ void connection_hear_out(server *s, int fd, session_peer peer) {
     uint8_t bytes[1024];
     const ssize_t n = recv(fd, bytes, sizeof bytes, 0);
     td_stream frames = {.data = bytes, .end = n > 0 ? (size_t)n : 0, .capacity = sizeof bytes};
-    session_take_acknowledgements(&(session){.service = s->service, .peer = peer}, &frames);
+    scheduler_take_acknowledgements(&(session){.service = s->service, .peer = peer}, &frames);
 }
 
 void connection_refuse(int fd, td_status *why) {
@@ -212,13 +213,13 @@ static void on_poll_closed(uv_handle_t *poll) {
 static void take_last_acknowledgements(connection *c) {
     shutdown(c->fd, SHUT_RD);
     do
-        session_take_acknowledgements(&c->session, &c->in);
+        scheduler_take_acknowledgements(&c->session, &c->in);
     while (c->session.unacknowledged.first && !td_frame_is_ready(&c->in) && receive(c));
 }
 
 static void end(connection *c) {
     take_last_acknowledgements(c);
-    session_close(&c->session);
+    scheduler_close_session(&c->session);
     uv_close((uv_handle_t *)&c->poll, on_poll_closed);
     close(c->fd);
     c->fd = -1;
@@ -230,7 +231,7 @@ static void end(connection *c) {
 }
 
 static void end_session(connection *c) {
-    session_deinit(&c->session);
+    scheduler_end_session(&c->session);
     c->session_gone = true;
     c->server->n_connections--;
 }
@@ -267,10 +268,10 @@ static td_code take_requests(connection *c, td_status *st) {
     for (int i = 0; i < REQUESTS_PER_TURN && c->session.now_ns < deadline; i++) {
         if (is_backlogged(&c->session) || (c->server->serves_one && i > 0 && i % EARLY_REPLIES == 0))
             flush(c);
-        if (c->broken || is_backlogged(&c->session) || !session_can_take(&c->session, &c->in))
+        if (c->broken || is_backlogged(&c->session) || !scheduler_can_take(&c->session, &c->in))
             break;
         c->session.yields = false;
-        TD_TRY(session_take(&c->session, &c->in, st));
+        TD_TRY(scheduler_take(&c->session, &c->in, st));
         if (c->session.yields)
             break;
     }
@@ -288,7 +289,7 @@ static void serve(connection *c) {
         return;
     }
     flush(c);
-    const bool has_work = session_can_take(&c->session, &c->in);
+    const bool has_work = scheduler_can_take(&c->session, &c->in);
     const bool unsent = td_stream_length(&c->out) > 0;
     if (c->broken || (c->at_end && !has_work && !unsent && !session_is_busy(&c->session))) {
         end(c);
@@ -304,7 +305,7 @@ static void serve(connection *c) {
 void connection_take_turn(list *due_link) {
     connection *c = container_of(due_link, connection, due_link);
     c->in_turn = true;
-    session_continue(&c->session);
+    scheduler_continue(&c->session);
     if (c->fd >= 0)
         serve(c);
     c->in_turn = false;
@@ -332,7 +333,8 @@ static td_code open_child(session **out, int *descriptor, session *parent, td_st
 }
 
 td_code connection_open(session **out, server *s, int fd, session_peer peer, td_status *st) {
-    static const transport_methods link = {schedule, queue_reply, is_backlogged, check_room_for_descriptor, open_child};
+    static const transport_methods transport = {schedule, queue_reply, is_backlogged, check_room_for_descriptor,
+                                                open_child};
     if (s->n_connections >= s->max_connections)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "the daemon has its limit of %zu connections (%s)",
                        s->max_connections,
@@ -347,7 +349,7 @@ td_code connection_open(session **out, server *s, int fd, session_peer peer, td_
         free(c);
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot watch a connection: %s", uv_strerror(error));
     }
-    session_init(&c->session, s->service, &link, peer);
+    session_init(&c->session, s->service, &transport, verb_table, peer);
     list_init(&c->due_link);
     list_append(&s->connections, &c->link);
     s->n_connections++;

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-#define TYPE(name) TENSORD__TYPE__TYPE_##name
+#define TYPE(name) PARAMETER_##name
 
 typedef struct {
     const Tensord__Request *const *earlier;
@@ -52,7 +52,7 @@ static Tensord__Literal *any_literal(const Tensord__Literal *model) {
     return l;
 }
 
-static bool may_be(Tensord__Type got, Tensord__Type wanted) {
+static bool may_be(parameter_type got, parameter_type wanted) {
     const bool is_open = got == TYPE(OBJECT) || got == TYPE(ITEM) || wanted == TYPE(OBJECT) || wanted == TYPE(ITEM);
     if (is_open)
         return got != TYPE(DRAFT) && got != TYPE(VIEW) && wanted != TYPE(DRAFT);
@@ -61,7 +61,7 @@ static bool may_be(Tensord__Type got, Tensord__Type wanted) {
 }
 
 /* An earlier output that may have this type, or 0. */
-static uint64_t any_handle(const invention *v, Tensord__Type wanted) {
+static uint64_t any_handle(const invention *v, parameter_type wanted) {
     for (size_t tries = 0; tries < 3 * v->n_earlier; tries++) {
         const Tensord__Request *r = v->earlier[random_below(v->n_earlier)];
         const op *o;
@@ -183,7 +183,7 @@ Tensord__Request *invent_request(const Tensord__Request *const *earlier, size_t 
                 v.model = earlier[i]->arguments[k]->literal;
     /* Those that change what clients share have the most states to reach. */
     for (bool made = false; !made;) {
-        const op *o = &op_table[random_below(op_table_size)];
+        const op *o = &op_table[random_below(OP_N_ROWS)];
         made = (o->flags & (OP_MUTATES | OP_WAITS | OP_WAITS_FOR_ROOM) || one_in(3)) && add_arguments(&v, o);
     }
     Tensord__Request *r = v.request;

@@ -3,7 +3,7 @@
  * prevent. The one to the buffer also keeps a compaction from refunding it. */
 #include "daemon/base/ledger.h"
 #include "daemon/objects/mapped_range.h"
-#include "daemon/session/call.h"
+#include "daemon/verbs/verbs.h"
 
 typedef struct {
     mapped_range range;
@@ -27,15 +27,15 @@ static td_code check_on_cuda(const tensor *t, td_status *st) {
     return TD_OK;
 }
 
-td_code op_identify_gpu(call *c, td_status *st) {
-    const tensor *t = call_tensor(c, "tensor");
+td_code verb_identify_gpu(call *c, td_status *st) {
+    const tensor *t = arg_tensor(&c->op, "tensor");
     TD_TRY(check_on_cuda(t, st));
-    c->reply.uuid = (ProtobufCBinaryData){sizeof t->device->uuid, t->device->uuid};
+    c->reply.message.uuid = (ProtobufCBinaryData){sizeof t->device->uuid, t->device->uuid};
     return TD_OK;
 }
 
-td_code op_map_gpu(call *c, td_status *st) {
-    tensor *t = call_tensor(c, "tensor");
+td_code verb_map_gpu(call *c, td_status *st) {
+    tensor *t = arg_tensor(&c->op, "tensor");
     TD_TRY(check_on_cuda(t, st));
     if (!t->buffer)
         return td_fail(st, TD_UNIMPLEMENTED, "the tensor has no memory to share");
@@ -46,7 +46,7 @@ td_code op_map_gpu(call *c, td_status *st) {
     *view = (gpu_view){
         {.object = OBJECT(OBJECT_VIEW, &gpu_view_methods), .tensor = tensor_ref(t)}, buffer_ref(t->buffer), c->session};
     TD_TRY(call_return_new(c, &view->range.object, st));
-    c->reply.offset = t->offset_bytes;
-    plan_export(&c->plan, (device_export){t->buffer, &c->descriptor, &c->reply.number});
+    c->reply.message.offset = t->offset_bytes;
+    plan_export(&c->plan, (device_export){t->buffer, &c->reply.descriptor, &c->reply.message.number});
     return TD_OK;
 }

@@ -1,0 +1,334 @@
+#include "daemon/session/scheduler.h"
+
+#include "daemon/objects/mapped_range.h"
+#include "daemon/session/steps.h"
+
+#include <inttypes.h>
+
+/* A connection's parked calls may take PARKED_BYTES for each waiter that it may have, and at least the second. */
+enum { PARKED_BYTES = 8 << 10, LEAST_PARKED_BYTES = 64 << 20 };
+/* A client that only gives up its handles sends Hello and Resume, and does not wait for their answers. */
+enum { N_LEAVING_REQUESTS = 2 };
+
+/* ---- Ending ---- */
+
+static void end(call *c) {
+    assert(!c->progress.running);
+    session *s = c->session;
+    list_remove(&c->turn.waiter.link);
+    if (c->turn.parked) {
+        list_remove(&c->turn.parked_link);
+        table_remove(&s->parked_by_id, &c->turn.parked_entry);
+        s->parked_bytes -= c->turn.parked_bytes;
+        s->n_holding_up -= call_holds_up_others(c);
+    }
+    countdown_free(c->turn.timer);
+    if (s->active == c)
+        s->active = NULL;
+    if (s->sole_waiter == c)
+        s->sole_waiter = NULL;
+    if (c->turn.was_sole_waiter && c->status.code != TD_OK)
+        wait_queue_wake_one(c->turn.queue);
+    call_conclude(c);
+    waiters_wake(&c->turn.followers);
+    call_free(c);
+}
+
+static void cancel(call *c) {
+    td_status_set(&c->status, TD_CANCELLED, "the request was cancelled");
+    end(c);
+}
+
+/* ---- Waiting ---- */
+
+/* Woken calls go on in order of arrival, whoever woke them: a request may depend on an earlier one that waited for
+ * something else. */
+static void add_woken(session *s, call *c) {
+    list *earlier = s->woken.prev;
+    while (earlier != &s->woken && container_of(earlier, call, turn.waiter.link)->turn.arrival > c->turn.arrival)
+        earlier = earlier->prev;
+    list_prepend(earlier, &c->turn.waiter.link);
+}
+
+static void wake(waiter *w) {
+    call *c = container_of(w, call, turn.waiter);
+    session *s = c->session;
+    if (s->active == c)
+        s->active_can_go = true;
+    else
+        add_woken(s, c);
+    if (s->sole_waiter == c)
+        s->sole_waiter = NULL;
+    c->turn.awaited = NULL;
+    s->transport->schedule(s);
+}
+
+static void wake_now(call *c) {
+    list_remove(&c->turn.waiter.link);
+    wake(&c->turn.waiter);
+}
+
+static void plan_done(plan *p) { wake(&container_of(p, call, plan)->turn.waiter); }
+
+static td_code fail_deadline(call *c) {
+    return td_fail(&c->status, TD_DEADLINE_EXCEEDED, "timed out after %" PRId64 " ms: %s",
+                   arg_int(&c->op, "timeout_ms", 0), c->status.message);
+}
+
+/* A request that has been woken gets its last look, and so does one in a wait queue, which may have been passed over.
+ */
+static void expire(void *context) {
+    call *c = context;
+    c->turn.expired = true;
+    if (c->turn.awaited && c->turn.queue) {
+        wake_now(c);
+    } else if (c->turn.awaited && c->turn.waiting == WAIT_ASIDE) {
+        (void)fail_deadline(c);
+        end(c);
+    }
+}
+
+static td_code check_limits(call *c) {
+    const session *s = c->session;
+    const size_t most = c->service->config->max_waiters;
+    const size_t most_bytes = most * PARKED_BYTES > LEAST_PARKED_BYTES ? most * PARKED_BYTES : LEAST_PARKED_BYTES;
+    if (table_count(&s->parked_by_id) < most && s->parked_bytes + c->turn.parked_bytes <= most_bytes)
+        return TD_OK;
+    return td_fail(&c->status, TD_RESOURCE_EXHAUSTED,
+                   "a connection may have %zu requests waiting (--max-waiters), of %s in all", most,
+                   TD_SIZE_TEXT(most_bytes));
+}
+
+static td_code park(call *c) {
+    session *s = c->session;
+    const int64_t timeout_ms = arg_int(&c->op, "timeout_ms", -1);
+    if (c->turn.waiting == WAIT_ASIDE && (timeout_ms == 0 || c->turn.expired))
+        return fail_deadline(c);
+    if (c->turn.parked)
+        return TD_OK;
+    c->turn.parked_bytes = sizeof *c + c->arena.heap_bytes;
+    TD_TRY(check_limits(c));
+    TD_TRY(ledger_check_reserve(c->turn.parked_bytes, s->parked_bytes, &c->status));
+    if (timeout_ms > 0)
+        TD_TRY(countdown_new(&c->turn.timer, c->service->devices.loop, (uint64_t)timeout_ms, expire, c, &c->status));
+    if (!table_add(&s->parked_by_id, &c->turn.parked_entry, &c->request->id, sizeof c->request->id))
+        return td_fail_memory(&c->status, "a waiting request");
+    list_append(&s->parked, &c->turn.parked_link);
+    s->parked_bytes += c->turn.parked_bytes;
+    s->n_holding_up += call_holds_up_others(c);
+    c->turn.parked = true;
+    return TD_OK;
+}
+
+/* Looking only a little way back still finds the earlier waiter when a connection uses several wait queues in turn. */
+static void follow_earlier_in_queue(call *c) {
+    enum { MOST_LOOKS = 64 };
+    list *node = c->turn.parked_link.prev;
+    for (int i = 0; i < MOST_LOOKS && node != &c->session->parked; i++, node = node->prev) {
+        call *earlier = container_of(node, call, turn.parked_link);
+        if (earlier->turn.queue == c->turn.queue) {
+            c->turn.awaited = &earlier->turn.followers;
+            return;
+        }
+    }
+}
+
+static void start_waiting(call *c) {
+    wait_queue *waiters = c->turn.queue;
+    if (waiters && c->turn.awaited == &waiters->wake_one) {
+        c->turn.was_sole_waiter = true;
+        c->session->sole_waiter = c;
+    } else if (waiters && c->turn.awaited == &waiters->wake_all && c->turn.waiting == WAIT_ASIDE) {
+        follow_earlier_in_queue(c);
+    }
+    if (waiters && (c->turn.awaited == &waiters->wake_one || c->turn.awaited == &waiters->wake_all))
+        wait_queue_join(waiters, c->turn.awaited, &c->turn.waiter);
+    else
+        list_append(c->turn.awaited, &c->turn.waiter.link);
+}
+
+static void charge(call *c) {
+    const size_t size_bytes = sizeof *c + c->arena.heap_bytes;
+    ledger.used_bytes += size_bytes - c->turn.charged_bytes;
+    c->turn.charged_bytes = size_bytes;
+}
+
+static void advance(call *c) {
+    session *s = c->session;
+    s->active = c;
+    s->active_can_go = false;
+    const call_state state = call_advance(c);
+    if (state == CALL_RUNNING) {
+        charge(c);
+    } else if (state == CALL_WAITING && s->closing) {
+        cancel(c);
+    } else if (state == CALL_ENDED || (c->turn.waiting != WAIT_BLOCKING && park(c) != TD_OK)) {
+        end(c);
+    } else {
+        charge(c);
+        start_waiting(c);
+        s->now_ns = uv_hrtime();
+        s->active = c->turn.waiting == WAIT_BLOCKING ? c : NULL;
+    }
+}
+
+void scheduler_continue(session *s) {
+    if (s->active && s->active_can_go)
+        advance(s->active);
+}
+
+/* ---- Taking frames ---- */
+
+static bool spells(ProtobufCBinaryData bytes, const char *word) {
+    return text_equal((text){(const char *)bytes.data, bytes.len}, text_of(word));
+}
+
+/* Returns the session of a last Resume that lists no handles, and 0 for any other request. */
+static uint64_t finished_session(const Tensord__Request *r) {
+    if (!spells(r->op, "Resume"))
+        return 0;
+    uint64_t id = 0;
+    bool lists_none = false;
+    for (size_t i = 0; i < r->n_arguments; i++) {
+        const Tensord__Argument *a = r->arguments[i];
+        const bool is_integer = a->value_case == TENSORD__ARGUMENT__VALUE_INTEGER;
+        if (spells(a->name, "session") && is_integer)
+            id = (uint64_t)a->integer;
+        else if (spells(a->name, "handles") && a->value_case == TENSORD__ARGUMENT__VALUE_INTEGERS)
+            lists_none = a->integers->n_values == 0;
+        else if (!spells(a->name, "more") || !is_integer || a->integer)
+            return 0;
+    }
+    return lists_none ? id : 0;
+}
+
+/* If the request is a last Resume that lists no handles, ends those that its session has not taken back. This needs no
+ * memory, and does not wait for the request to be run, because the client may never ask again. */
+static void finish_resuming_if_asked(session *s, const Tensord__Request *r) {
+    const uint64_t id = finished_session(r);
+    detached_session *earlier = id ? detached_find(&s->service->detached, id) : NULL;
+    if (!earlier)
+        return;
+    if (session_may_take_over(s, earlier))
+        session_take_over(s, id, earlier);
+    /* A process that has changed its user may still give up what was its own. */
+    if (session_may_take_over(s, earlier) || (s->peer.pid && s->peer.pid == earlier->client.pid))
+        detached_end(earlier);
+}
+
+static void acknowledge(session *s, const Tensord__Request *r) {
+    for (size_t i = 0; i < r->n_acknowledge; i++)
+        session_settle(s, r->acknowledge[i], true);
+}
+
+static void take_releases(session *s, const Tensord__Request *r) {
+    acknowledge(s, r);
+    for (size_t i = 0; i < r->n_cancel; i++) {
+        table_entry *entry = table_find(&s->parked_by_id, &r->cancel[i], sizeof r->cancel[i]);
+        if (entry)
+            cancel(container_of(entry, call, turn.parked_entry));
+        else
+            session_settle(s, r->cancel[i], false);
+    }
+    for (size_t i = 0; i < r->n_release; i++) {
+        handle *h = handle_find(&s->handles, r->release[i]);
+        if (h)
+            handle_unlist(&s->handles, h);
+    }
+    /* After a Hello that failed, a client that has listed handles will try again. */
+    if (s->service->detached.by_session.first && (s->greeted || s->n_requests < N_LEAVING_REQUESTS))
+        finish_resuming_if_asked(s, r);
+}
+
+static td_code unpack(const Tensord__Request **out, td_stream *frames, td_arena *arena, td_status *st) {
+    ProtobufCMessage *message;
+    TD_TRY(td_frame_take(&message, frames, &tensord__request__descriptor, arena, st));
+    const Tensord__Request *r = (Tensord__Request *)message;
+    if (r->op.len + r->n_acknowledge + r->n_cancel + r->n_release == 0)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a frame with an op, a release, a cancel or an acknowledge");
+    *out = r;
+    return TD_OK;
+}
+
+bool scheduler_can_take(const session *s, const td_stream *frames) {
+    return !s->active && !s->service->draining && (!list_is_empty(&s->woken) || td_frame_is_ready(frames));
+}
+
+td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
+    /* The sole waiter may not have been woken for something that is there, and a later request must not get that first.
+     */
+    if (s->sole_waiter) {
+        s->sole_waiter->turn.has_company = true;
+        wake_now(s->sole_waiter);
+    }
+    list *woken = list_pop(&s->woken);
+    if (woken) {
+        advance(container_of(woken, call, turn.waiter.link));
+        return TD_OK;
+    }
+    call *c = call_new(s, plan_done);
+    if (!c)
+        return td_fail_memory(st, "a request");
+    const td_code code = unpack(&c->request, frames, &c->arena, st);
+    if (code == TD_OK)
+        take_releases(s, c->request);
+    if (code != TD_OK || c->request->op.len == 0) {
+        call_free(c);
+        s->now_ns = uv_hrtime();
+        return code;
+    }
+    /* The cap is for protobuf-c. What an op plans is bounded by the limits on outputs and slots. */
+    c->arena.max_heap_bytes = SIZE_MAX;
+    c->turn.waiter.wake = wake;
+    c->turn.arrival = s->service->n_requests++;
+    advance(c);
+    return TD_OK;
+}
+
+void scheduler_take_acknowledgements(session *s, td_stream *frames) {
+    td_code code = TD_OK;
+    for (uint64_t n = s->n_requests;
+         code == TD_OK && (s->unacknowledged.first || n < N_LEAVING_REQUESTS) && td_frame_is_ready(frames); n++) {
+        td_arena arena;
+        const Tensord__Request *r;
+        td_arena_init(&arena, NULL, 0, TD_MAX_UNPACKED_BYTES);
+        code = unpack(&r, frames, &arena, NULL);
+        if (code == TD_OK)
+            acknowledge(s, r);
+        if (code == TD_OK && n < N_LEAVING_REQUESTS)
+            finish_resuming_if_asked(s, r);
+        td_arena_deinit(&arena);
+    }
+}
+
+/* ---- Closing ---- */
+
+void scheduler_close_session(session *s) {
+    s->closing = true;
+    if (s->lessee)
+        lessee_freeze(s->lessee);
+    list_for_each(node, &s->parked) {
+        call *c = container_of(node, call, turn.parked_link);
+        if (c != s->active)
+            cancel(c);
+    }
+    if (s->active && !s->active->progress.running)
+        cancel(s->active);
+    session_undo_provisional(s);
+}
+
+void scheduler_end_session(session *s) {
+    session_undo_provisional(s);
+    table_for_each(entry, &s->handles) {
+        handle *h = container_of(entry, handle, entry);
+        if (s->lessee && h->object->kind == OBJECT_DRAFT)
+            pin_fasten(mapped_range_of(h->object)->pin);
+        handle_unlist(&s->handles, h);
+    }
+    detached_session *unfinished = detached_find(&s->service->detached, s->saved_as.session);
+    if (unfinished && unfinished->successor == s->id)
+        detached_end(unfinished);
+    if (s->lessee)
+        lessee_close(s->lessee);
+    list_remove(&s->service_link);
+}

@@ -1,0 +1,420 @@
+#include "daemon/session/steps.h"
+
+#include "daemon/plan/strings.h"
+#include "daemon/session/holders.h"
+#include "proto/protocol.h"
+#include "proto/shortage.h"
+#include "proto/spares.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+TD_LISTED_SPARES(spare_calls)
+
+/* ---- The order of a connection's requests ---- */
+
+typedef struct {
+    const handle *handle;
+    text name;
+    enum { NO_NAME, ONE_NAME, PREFIX } naming;
+} subject;
+
+static subject subject_of(const call *c) {
+    const input *target = call_target(c);
+    subject s = {.handle = target ? call_source(c, target)->handle : NULL};
+    s.naming = arg_has(&c->op, "name") ? ONE_NAME : arg_find(&c->op, "prefix") ? PREFIX : NO_NAME;
+    s.name = arg_text(&c->op, s.naming == ONE_NAME ? "name" : "prefix");
+    return s;
+}
+
+static bool covers(const subject *a, const subject *b) {
+    return a->naming == PREFIX ? text_starts_with(b->name, a->name) : text_equal(a->name, b->name);
+}
+
+static bool overlap(const subject *a, const subject *b) {
+    if (a->handle && b->handle)
+        return a->handle == b->handle || (a->handle->object && a->handle->object == b->handle->object);
+    return a->naming != NO_NAME && b->naming != NO_NAME && (covers(a, b) || covers(b, a));
+}
+
+/* The latest request that has stepped aside and that this one must follow, or NULL. */
+static call *find_earlier(const call *c) {
+    const session *s = c->session;
+    if (s->n_holding_up == 0)
+        return NULL;
+    const subject own = subject_of(c);
+    if (!own.handle && own.naming == NO_NAME)
+        return NULL;
+
+    const object *target = own.handle ? own.handle->object : NULL;
+    if (c->op.row->flags & OP_READS && target && target->methods->reads_pass_writes)
+        return NULL;
+    for (list *node = c->turn.parked ? c->turn.parked_link.prev : s->parked.prev; node != &s->parked;
+         node = node->prev) {
+        call *earlier = container_of(node, call, turn.parked_link);
+        if (!call_holds_up_others(earlier))
+            continue;
+        const subject other = subject_of(earlier);
+        if (overlap(&own, &other))
+            return earlier;
+    }
+    return NULL;
+}
+
+/* ---- A read-only connection may do anything that others cannot see ---- */
+
+static td_code deny(const call *c, td_status *st) {
+    return td_fail(st, TD_PERMISSION_DENIED, "user %u may only read (--read-only-users, --read-only-groups)",
+                   c->session->peer.uid);
+}
+
+/* A read-only connection cannot name what it makes. */
+static bool is_own(const call *c, const object *target) {
+    return target && target->maker == c->session->saved_as.origin;
+}
+
+/* This comes before the op plans, so that the op never waits for what it may not do. */
+static td_code check_access_to_op(const call *c, td_status *st) {
+    if (!c->session->peer.read_only || !(c->op.row->flags & OP_MUTATES) || c->op.row->flags & OP_OPENS)
+        return TD_OK;
+    const input *target = call_target(c);
+    if (target && (is_own(c, target->object) || (target->object->methods->can_peek && c->op.row->flags & OP_READS)))
+        return TD_OK;
+    return deny(c, st);
+}
+
+/* A read of another's container loses its change, and so does not count. */
+static td_code check_access_to_change(call *c, td_status *st) {
+    if (!c->session->peer.read_only || !(c->op.row->flags & OP_MUTATES) || is_own(c, c->change.target))
+        return TD_OK;
+    if (c->change.kind == CHANGE_READ)
+        c->change = (change){.kind = CHANGE_NONE};
+    return c->change.kind == CHANGE_NONE ? TD_OK : deny(c, st);
+}
+
+/* ---- The steps, last first. Each names the next, which runs once what it has planned is done ---- */
+
+static object *to_withdraw(const call *c, size_t i) { return ((object **)c->plan.to_withdraw.items)[i]; }
+
+static td_code commit(call *c, td_status *st) {
+    c->progress.step = NULL;
+    /* No op that forwards can fail from here on. */
+    while (c->progress.n_withdrawn)
+        registry_forget(to_withdraw(c, --c->progress.n_withdrawn));
+    if (c->change.consumer) {
+        TD_TRY(session_add_provisional(c->session, c->request->id, &c->change, st));
+        c->reply.message.provisional = true;
+    }
+    TD_TRY(registry_commit(&c->service->registry, &c->change, &c->reply.message.number, st));
+    c->service->buffers_forwarded += c->plan.n_forwarded;
+    return TD_OK;
+}
+
+static td_code pack_strings(call *c, td_status *st) {
+    c->progress.step = commit;
+    return strings_plan_packing(c->progress.packing, &c->plan, st);
+}
+
+static td_code measure_strings(call *c, td_status *st) {
+    c->progress.step = pack_strings;
+    return strings_plan_measuring(&c->progress.packing, &c->plan, st);
+}
+
+static td_code plan_op(call *c, td_status *st) {
+    c->plan.full = NULL;
+    c->plan.to_withdraw.n = c->plan.n_forwarded = 0;
+    /* Handles, views and drafts have records too. What only frees records must work even when there is no room. */
+    if (c->op.n_inputs || c->op.n_outputs || c->op.row == &op_table[OP_ROW_Fork])
+        TD_TRY(journal_reserve(0, st));
+    TD_TRY(check_access_to_op(c, st));
+    for (input *in = c->op.inputs; in < c->op.inputs + c->op.n_inputs; in++) {
+        if (in->parameter->type == PARAMETER_INDICES)
+            TD_TRY(call_bring(c, in, c->plan.host, st));
+        if (in->object->methods->lock && c->op.row->flags & (OP_TENSORFLOW | OP_MUTATES) && in == call_target(c))
+            TD_TRY(call_lock(c, in->object));
+        const input_source *from = call_source(c, in);
+        in->is_last_use = !from->handle || (from->moved && handle_is_unshared(from->handle));
+    }
+    if (c->op.row->flags & OP_TENSORFLOW)
+        TD_TRY(call_place(c, st));
+    TD_TRY(c->op.row->plan ? c->op.row->plan(&c->op, st) : c->session->verbs[c->op.row - op_table](c, st));
+    if (c->plan.lacks_memory)
+        return td_fail_memory(st, "an op's plan");
+    TD_TRY(check_access_to_change(c, st));
+    if (reply_may_be_long(c))
+        TD_TRY(ledger_check_long_reply(st));
+    const object *stored = c->change.value;
+    if (stored && stored->methods->journal_bytes && !stored->saved && journal_is_on())
+        TD_TRY(journal_reserve(stored->methods->journal_bytes(stored), st));
+    /* Neither a ticket nor a later daemon may find a forwarded tensor with its new contents. */
+    while (c->progress.n_withdrawn < c->plan.to_withdraw.n)
+        registry_withdraw(to_withdraw(c, c->progress.n_withdrawn++));
+    /* A read or a get may drop the registry's reference to its output. */
+    for (size_t i = 0; i < c->op.n_outputs; i++)
+        object_ref(c->op.outputs[i]);
+    c->progress.holds_outputs = true;
+    c->progress.step = c->plan.loose_strings.n ? measure_strings : commit;
+    return TD_OK;
+}
+
+static td_code stage_inputs(call *c, td_status *st) {
+    c->progress.step = plan_op;
+    return bind_objects(c, st);
+}
+
+static td_code take_inputs(call *c, td_status *st) {
+    call *earlier = find_earlier(c);
+    for (const input_source *in = c->sources; in < c->sources + c->op.n_inputs && !earlier; in++) {
+        if (in->handle && !in->handle->object) {
+            earlier = in->handle->producer;
+        } else if (in->handle && in->handle->object->kind == OBJECT_FAILURE) {
+            c->progress.inherits_failure = true;
+            return failure_report(in->handle->object, st);
+        }
+    }
+    if (earlier) {
+        td_status_set(st, TD_UNAVAILABLE, "it comes after a %s that is still waiting", earlier->op.row->name.bytes);
+        c->turn.awaited = &earlier->turn.followers;
+        c->turn.waiting = WAIT_ASIDE;
+        return CALL_WAITS;
+    }
+    return stage_inputs(c, st);
+}
+
+static td_code make_output_handles(call *c, td_status *st) {
+    const uint64_t first = c->request->first_output;
+    const uint32_t n = c->request->n_outputs;
+    if (n > TD_MAX_OUTPUTS)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected at most %d outputs, got %" PRIu32, TD_MAX_OUTPUTS, n);
+    const size_t n_held = table_count(&c->session->handles);
+    if (n && n_held + n > c->service->config->max_handles)
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles); release some",
+                       c->service->config->max_handles);
+    if (n)
+        TD_TRY(handles_check_room(n_held, n, st));
+    for (uint32_t i = 0; i < n; i++)
+        if (first + i == 0 || handle_find(&c->session->handles, first + i))
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected new handles other than 0 for the outputs, got %" PRIu64,
+                           first + i);
+    c->output_handles = op_alloc(&c->op, n, handle *);
+    c->op.outputs = op_alloc(&c->op, n, object *);
+    if (!c->output_handles || !c->op.outputs)
+        return td_fail_memory(st, "a request's outputs");
+    for (; c->op.n_outputs < n; c->op.n_outputs++) {
+        TD_TRY(handle_new(&c->output_handles[c->op.n_outputs], &c->session->handles, first + c->op.n_outputs, st));
+        c->output_handles[c->op.n_outputs]->producer = c;
+    }
+    return TD_OK;
+}
+
+static td_code check_output_count(const call *c, td_status *st) {
+    int64_t expected = 0;
+    for (const op_parameter *p = c->op.row->outputs; p < c->op.row->outputs + c->op.row->n_outputs; p++) {
+        const int64_t n = p->count ? arg_int(&c->op, p->count, 0) : 1;
+        if (n < 0 || n > TD_MAX_OUTPUTS)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be from 0 to %d, got %" PRId64, p->count,
+                           TD_MAX_OUTPUTS, n);
+        expected += n;
+    }
+    if ((size_t)expected != c->op.n_outputs)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected handles for %" PRId64 " outputs, got %zu", expected,
+                       c->op.n_outputs);
+    return TD_OK;
+}
+
+static td_code bind_request(call *c, td_status *st) {
+    const Tensord__Request *r = c->request;
+    c->progress.step = take_inputs;
+    c->start_ns = c->session->now_ns;
+    c->session->n_requests++;
+    TD_TRY(make_output_handles(c, st));
+    if (r->id == 0 || session_uses_id(c->session, r->id))
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected a request id that is not 0 or in use, got %" PRIu64, r->id);
+    TD_TRY(op_find(&c->op.row, (text){(const char *)r->op.data, r->op.len}, st));
+    if (c->session->greeted == (c->op.row == &op_table[OP_ROW_Hello]))
+        return td_fail(st, TD_FAILED_PRECONDITION, "expected Hello as a connection's first request, and only then");
+    TD_TRY(bind_arguments(c, st));
+    return check_output_count(c, st);
+}
+
+/* ---- Taking the steps ---- */
+
+call *call_new(session *s, void (*on_done)(plan *p)) {
+    call *c = td_spares_take(&spare_calls, sizeof *c);
+    if (!c && !(c = td_malloc_insisting(sizeof *c))) /* Without a call, only the connection can fail. */
+        return NULL;
+    memset(c, 0, offsetof(call, plan));
+    c->session = s;
+    c->service = s->service;
+    c->reply.message = (Tensord__Reply)TENSORD__REPLY__INIT;
+    c->reply.descriptor = -1;
+    c->op.plan = &c->plan;
+    c->progress.step = bind_request;
+    list_init(&c->turn.waiter.link);
+    list_init(&c->turn.followers);
+    td_arena_init(&c->arena, c->storage, sizeof c->storage, TD_MAX_UNPACKED_BYTES);
+    plan_init(&c->plan, &c->arena, s->service->devices.host, on_done);
+    c->status.code = TD_OK;
+    return c;
+}
+
+void call_free(call *c) {
+    for (size_t i = 0; i < c->op.n_inputs; i++)
+        if (c->sources[i].handle)
+            handle_unref(c->sources[i].handle);
+    for (size_t i = 0; i < c->op.n_outputs; i++) {
+        handle_unref(c->output_handles[i]);
+        if (c->progress.holds_outputs)
+            object_unref(c->op.outputs[i]);
+    }
+    if (c->reply.descriptor >= 0)
+        close(c->reply.descriptor);
+    plan_deinit(&c->plan);
+    td_arena_deinit(&c->arena);
+    ledger.used_bytes -= c->turn.charged_bytes;
+    td_spares_give(&spare_calls, c);
+}
+
+static void reinstate_withdrawn(call *c) {
+    while (c->progress.n_withdrawn)
+        registry_reinstate(to_withdraw(c, --c->progress.n_withdrawn));
+}
+
+static void stop_reading_vacated(call *c) {
+    if (c->reads_vacated)
+        compaction_drop_reader(&c->service->compaction);
+    c->reads_vacated = false;
+}
+
+/* Drops all that the call has staged and planned, as its failure would. */
+static void start_over(call *c) {
+    call_unlock(c);
+    reinstate_withdrawn(c);
+    stop_reading_vacated(c);
+    for (size_t i = 0; i < c->op.n_outputs && c->progress.holds_outputs; i++)
+        object_unref(c->op.outputs[i]);
+    plan_deinit(&c->plan);
+    plan_init(&c->plan, &c->arena, c->plan.host, c->plan.on_done);
+    c->progress.lock = NULL;
+    c->progress.holds_outputs = false;
+    c->op.earlier_round = NULL;
+    c->change = (change){.kind = CHANGE_NONE};
+}
+
+static td_code compact(call *c, td_status *st);
+
+static td_code commit_compaction(call *c, td_status *st) {
+    size_t n_readers = 0;
+    list_for_each(node, &c->service->sessions) {
+        const call *other = container_of(node, session, service_link)->active;
+        n_readers += other && other->progress.running;
+    }
+    TD_TRY(compaction_commit(&c->service->compaction, n_readers, st));
+    list_for_each(node, &c->service->sessions) {
+        call *other = container_of(node, session, service_link)->active;
+        if (other && other->progress.running)
+            other->reads_vacated = true;
+    }
+    c->progress.step = compact;
+    return TD_OK;
+}
+
+static td_code compact(call *c, td_status *st) {
+    compaction *k = &c->service->compaction;
+    start_over(c);
+    if (compaction_is_under_way(k))
+        return call_block(c, &k->waiters);
+    if (compaction_plan(k, &c->plan, c->crowded)) {
+        c->progress.step = commit_compaction;
+        return TD_OK;
+    }
+    start_over(c);
+    return stage_inputs(c, st);
+}
+
+/* Before a call is refused for want of room, or waits for it, it compacts the device and tries once more. */
+static bool turn_to_compacting(call *c, td_code code) {
+    if (c->progress.step == commit_compaction && code == TD_RESOURCE_EXHAUSTED) {
+        /* The call then fails, or waits, for its own reason. */
+        compaction_abandon(&c->service->compaction, &c->plan);
+        start_over(c);
+        c->progress.step = stage_inputs;
+        return true;
+    }
+    const bool lacks_room = code == TD_RESOURCE_EXHAUSTED || (code == CALL_WAITS && c->turn.waiting != WAIT_BLOCKING);
+    if (!lacks_room || !c->plan.full || c->crowded || !compaction_may_help(&c->service->compaction, c->plan.full))
+        return false;
+    c->crowded = c->plan.full;
+    c->turn.awaited = NULL; /* Its timeout must not end it while it runs. */
+    c->progress.step = compact;
+    return true;
+}
+
+call_state call_advance(call *c) {
+    td_status *st = &c->status;
+    for (;;) {
+        if (c->progress.running && !plan_run(&c->plan, st))
+            return CALL_RUNNING;
+        const bool run_failed = c->progress.running && st->code != TD_OK;
+        c->progress.running = false;
+        const td_code code = run_failed ? st->code : c->progress.step(c, st);
+        if (code != TD_OK && turn_to_compacting(c, code))
+            continue;
+        if (code == CALL_WAITS) {
+            stop_reading_vacated(c);
+            if (c->turn.waiting != WAIT_BLOCKING) {
+                call_unlock(c);
+                c->crowded = NULL;
+            }
+            return CALL_WAITING;
+        }
+        if (code != OP_AGAIN && (code != TD_OK || !c->progress.step)) {
+            st->code = code;
+            return CALL_ENDED;
+        }
+        c->progress.running = !plan_is_empty(&c->plan);
+    }
+}
+
+/* The error may come out at the end of a long pipeline, so it names its op. */
+static void explain_failure(call *c) {
+    td_status *st = &c->status;
+    if (c->plan.full && st->code != TD_CANCELLED)
+        holders_name_largest(c->service, c->plan.full, st);
+    if (c->op.row && c->op.row->flags & OP_TENSORFLOW && !c->progress.inherits_failure)
+        td_status_set(st, st->code, "%s: %s", c->op.row->name.bytes, st->message);
+    log_debug("%s: %s: %s", c->session->title, td_code_name(st->code), st->message);
+}
+
+void call_conclude(call *c) {
+    const bool succeeded = c->status.code == TD_OK;
+    call_unlock(c);
+    if (!succeeded) {
+        explain_failure(c);
+        compaction_abandon(&c->service->compaction, &c->plan);
+    }
+    reinstate_withdrawn(c);
+    object *failure = !succeeded && c->op.n_outputs ? failure_new(&c->status) : NULL;
+    for (size_t i = 0; i < c->op.n_outputs; i++) {
+        handle *h = c->output_handles[i];
+        h->producer = NULL;
+        if (succeeded && c->reply.has_piece)
+            handle_unlist(&c->session->handles, h);
+        session_set_handle(c->session, h, object_ref(failure ? failure : c->op.outputs[i]));
+    }
+    object_unref(failure);
+    for (const input_source *in = c->sources; in < c->sources + c->op.n_inputs; in++) {
+        if (!in->moved)
+            continue;
+        in->handle->mover = NULL;
+        if (succeeded)
+            handle_unlist(&c->session->handles, in->handle);
+        else
+            handle_save(in->handle);
+    }
+    reply_send(c);
+    stop_reading_vacated(c);
+    c->session->now_ns = uv_hrtime();
+    if (c->op.row)
+        op_stats_add(c->op.row, c->session->now_ns - c->start_ns, !succeeded);
+}

@@ -1,0 +1,33 @@
+/* The steps of a call: its arguments are bound, its inputs awaited and staged, its op planned, the plan run, and its
+ * change committed. */
+#ifndef DAEMON_SESSION_STEPS_H
+#define DAEMON_SESSION_STEPS_H
+
+#include "daemon/session/call.h"
+
+/* NULL if memory ran out. The caller unpacks the request into the call's arena. */
+call *call_new(session *s, void (*on_done)(plan *p));
+void call_free(call *c);
+
+typedef enum { CALL_ENDED, CALL_RUNNING, CALL_WAITING } call_state;
+
+/* Goes as far as it can. Call this again when the plan is done or the waiter is woken. c->status has the outcome. */
+call_state call_advance(call *c);
+/* Passes the outcome on to the call's handles, and sends the reply. */
+void call_conclude(call *c);
+
+/* ---- In bind.c ---- */
+
+/* On arrival: matches the arguments to the parameters, and takes references to the handles. */
+td_code bind_arguments(call *c, td_status *st);
+/* Once every handle has its object: checks their kinds, and plans a host tensor for each literal. */
+td_code bind_objects(call *c, td_status *st);
+
+/* ---- In reply.c ---- */
+
+/* Once the op has planned: whether its reply could be longer than a frame. */
+bool reply_may_be_long(const call *c);
+/* Sends as many frames as the outputs and entries take. */
+void reply_send(call *c);
+
+#endif
