@@ -1,48 +1,66 @@
-"""Checks that includes point one way: each part may use only itself and the parts listed for it here."""
+"""Checks that includes point one way: a file may use its own part, and the parts after that in any of the stacks."""
 
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# Each layer of the daemon may use those after it.
-DAEMON = ["daemon/server", "daemon/ops", "daemon/registry", "daemon/device"]
-FOUNDATION = ["kernels", "daemon/base", "proto"]
-MAY_USE = {
-    **{layer: DAEMON[number + 1 :] + FOUNDATION for number, layer in enumerate(DAEMON)},
-    "daemon/main.c": DAEMON + FOUNDATION,
-    "daemon/base": ["proto"],
-    "kernels": ["proto"],
-    "proto": [],
-    "client/lib": ["proto"],
-    "client/formats": ["client/lib", "proto"],
-    "client/cli": ["client/formats", "client/lib", "proto"],
-    "client/python": ["client/formats", "client/lib", "proto"],
+# Each stack lists parts from the top down. A part is a file, or a folder with all in it that no longer name claims.
+STACKS = [
+    [
+        "daemon/main.c",
+        "daemon/server",
+        "daemon/verbs",
+        "daemon/session",
+        "daemon/memory",
+        "daemon/registry",
+        "daemon/ops",
+        "daemon/plan",
+        "daemon/objects",
+        "daemon/device",
+        "daemon/base",
+        "proto",
+    ],
+    ["client/cli", "client/formats", "client/lib", "proto"],
+    ["client/python", "client/formats", "client/lib", "proto"],
+    ["kernels", "proto"],
+]
+# Part, and what it may include besides: the daemon runs kernels, and libtensord reads the op table, which is plain data.
+ALSO = {
+    **{part: ("kernels/",) for part in STACKS[0][:-2]},
+    "client/lib": ("daemon/ops/table.def", "daemon/ops/flags.h"),
 }
-OP_TABLE = ("daemon/ops/table.def", "daemon/ops/flags.h")  # Plain data, which libtensord may read too.
-# These know proto's vocabulary, but nothing of messages or frames.
-OFF_THE_WIRE = ("daemon/registry", "daemon/device", "daemon/base", "kernels")
+# The parts from memory down know proto's vocabulary, but nothing of messages or frames.
+OFF_THE_WIRE = (*STACKS[0][STACKS[0].index("daemon/memory") : -1], "kernels")
 WIRE = re.compile(r"proto/(frame|tensord\.pb-c)\.h|protobuf-c/")
+BACKEND = re.compile(r"kernels/(cpu|gpu)/|daemon/device/(gpu|cuda|opencl)/")
 INCLUDE = re.compile(r'\s*#\s*include\s*(["<])(.+?)[">]')
 
 
+def is_within(path: str, part: str) -> bool:
+    return f"{path}/".startswith(f"{part}/")
+
+
 def part_of(path: str) -> str | None:
-    path = re.sub("^daemon/(session|verbs|plan|memory)/", "daemon/ops/", path).replace("/objects/", "/registry/")
-    return next((part for part in MAY_USE if f"{path}/".startswith(f"{part}/")), None)
+    return max((part for stack in STACKS for part in stack if is_within(path, part)), key=len, default=None)
+
+
+def may_use(part: str, used: str, included: str) -> bool:
+    return any(part in stack and used in stack[stack.index(part) :] for stack in STACKS) or any(
+        is_within(part, user) and included.startswith(extras) for user, extras in ALSO.items()
+    )
 
 
 def problem(part: str, included: str, quoted: bool) -> str | None:
     if part in OFF_THE_WIRE and WIRE.match(included):
         return f"{part} may not know the wire format"
-    if part == "client/lib" and included in OP_TABLE:
-        return None
     used = part_of(included)
     if quoted and (used is None or ".." in included):
         return "expected a path from the top of the tree, inside one of its parts"
-    if used is not None and used != part and used not in MAY_USE[part]:
+    if used is not None and not may_use(part, used, included):
         return f"{part} may not use {used}"
-    if part == "daemon/ops" and re.match(r"kernels/(cpu|gpu)/|daemon/device/(gpu|cuda|opencl)/", included):
-        return "ops name no kernel and no GPU"
+    if part not in ("daemon/device", "kernels") and BACKEND.match(included):
+        return "only daemon/device may name a kernel or a GPU"
     return None
 
 

@@ -45,6 +45,8 @@ static slices *slices_next_sparse(const slices *after, const device *d) {
 void compaction_init(compaction *k) {
     *k = (compaction){0};
     list_init(&k->waiters);
+    list_init(&k->running);
+    list_init(&k->readers);
 }
 
 bool compaction_may_help(const compaction *k, const device *d) {
@@ -113,7 +115,7 @@ static void end_round(compaction *k) {
     waiters_wake(&k->waiters);
 }
 
-td_code compaction_commit(compaction *k, size_t n_readers, td_status *st) {
+td_code compaction_commit(compaction *k, td_status *st) {
     TD_TRY(journal_reserve(k->moves.n * tensor_journal_bytes(TD_MAX_RANK), st));
     if (!(k->vacated = calloc(k->moves.n, sizeof *k->vacated)))
         return td_fail_memory(st, "a compaction");
@@ -124,13 +126,20 @@ td_code compaction_commit(compaction *k, size_t n_readers, td_status *st) {
     }
     journal_end();
     k->copier = NULL;
-    k->n_readers = n_readers + 1;
-    compaction_drop_reader(k);
+    list_splice(&k->readers, &k->running);
+    if (list_is_empty(&k->readers))
+        end_round(k);
     return TD_OK;
 }
 
-void compaction_drop_reader(compaction *k) {
-    if (--k->n_readers == 0)
+void compaction_add_reader(compaction *k, list *link) {
+    if (list_is_empty(link))
+        list_append(&k->running, link);
+}
+
+void compaction_drop_reader(compaction *k, list *link) {
+    list_remove(link);
+    if (k->vacated && list_is_empty(&k->readers))
         end_round(k);
 }
 

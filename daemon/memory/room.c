@@ -1,25 +1,69 @@
 #include "daemon/memory/room.h"
 
-#include "daemon/session/call.h"
+#include "proto/text.h"
 
-/* A release that frees nothing can still let a sum be made in place, and only looking again finds that out. */
-enum { TICK_MS = 50 };
+enum {
+    /* A release that frees nothing can still let a sum be made in place, and only looking again finds that out. */
+    TICK_MS = 50,
+    FIRST_STALL_MS = 100,
+    LONGEST_STALL_MS = 60000,
+    REST_FACTOR = 4,
+    PAUSE_MS = 500, /* Clients allow a reply one second past its request's timeout. */
+    LEAST_PAUSED_BYTES = 4096,
+};
 
-void room_init(room *r, uv_loop_t *loop) {
-    *r = (room){0};
+static bool fits(const device *d, size_t size_bytes) {
+    return size_bytes <= d->limit_bytes && d->in_use_bytes <= d->limit_bytes - size_bytes;
+}
+
+/* ---- The ways to make room. Each returns whether it has work that the request must run ---- */
+
+static bool revoke_prefetched(room *r, device *d) {
+    if (d == r->devices->host)
+        prefetch_revoke(&r->prefetched);
+    return false;
+}
+
+static bool probe_leases(room *r, device *d) {
+    if (d == r->devices->host)
+        (void)host_get_statistics(d); /* That takes back the memory of the leases that have ended. */
+    return false;
+}
+
+static bool compact(room *r, device *d) { return compaction_may_help(&r->compaction, d); }
+
+bool room_make(room *r, device *d, size_t needed_bytes) {
+    static bool (*const cheapest_first[])(room * r, device * d) = {revoke_prefetched, probe_leases, compact};
+    for (size_t i = 0; i < sizeof cheapest_first / sizeof *cheapest_first && !fits(d, needed_bytes); i++)
+        if (cheapest_first[i](r, d))
+            return true;
+    return false;
+}
+
+/* The host calls this from inside an allocation, and then probes its leases and tries once more. */
+static void on_shortage(void *context) { prefetch_revoke(&((room *)context)->prefetched); }
+
+void room_init(room *r, devices *set) {
+    *r = (room){.devices = set};
     list_init(&r->waiters);
-    uv_prepare_init(loop, &r->watch);
-    uv_timer_init(loop, &r->tick);
+    uv_prepare_init(set->loop, &r->watch);
+    uv_timer_init(set->loop, &r->tick);
+    prefetch_init(&r->prefetched, set->loop);
+    compaction_init(&r->compaction);
+    host_on_shortage(set->host, on_shortage, r);
 }
 
 void room_close(room *r) {
     uv_close((uv_handle_t *)&r->watch, NULL);
     uv_close((uv_handle_t *)&r->tick, NULL);
+    prefetch_close(&r->prefetched);
 }
+
+/* ---- Waking ---- */
 
 /* Whether anything has been allocated, freed or promised since the last look. */
 static bool has_changed(room *r) {
-    const devices *set = &container_of(r, service, room)->devices;
+    const devices *set = r->devices;
     size_t in_use_bytes = 0;
     const device *d;
     for (size_t i = 0; (d = devices_at(set, i)); i++)
@@ -44,25 +88,188 @@ static void before_poll(uv_prepare_t *watch) {
         wake_all(r);
 }
 
-td_code room_wait(call *c, const td_status *st) {
-    room *r = &c->service->room;
-    if (!uv_is_active((uv_handle_t *)&r->tick)) {
-        has_changed(r);
-        uv_prepare_start(&r->watch, before_poll);
-        uv_timer_start(&r->tick, on_tick, TICK_MS, 0);
-    }
-    return call_wait(c, &r->waiters, st);
+static void start_watching(room *r) {
+    if (uv_is_active((uv_handle_t *)&r->tick))
+        return;
+    has_changed(r);
+    uv_prepare_start(&r->watch, before_poll);
+    uv_timer_start(&r->tick, on_tick, TICK_MS, 0);
 }
 
-td_code room_await(call *c, device *d, size_t size_bytes, size_t spare_bytes, td_status *st) {
-    const size_t needed_bytes = device_charge(d, size_bytes) + spare_bytes;
-    if (!arg_has(&c->op, "timeout_ms") || needed_bytes > d->limit_bytes)
-        return TD_OK;
-    if (d->in_use_bytes + needed_bytes > d->limit_bytes)
-        prefetch_revoke(&c->service->prefetched);
-    if (d->in_use_bytes + needed_bytes <= d->limit_bytes)
-        return TD_OK;
-    device_say_full(d, size_bytes, spare_bytes, st);
-    c->plan.full = d;
-    return room_wait(c, st);
+/* ---- Queues and turns ---- */
+
+static room_queue *find_queue(room *r, const device *d) {
+    for (room_queue *q = r->queues; q < r->queues + r->n_queues; q++)
+        if (q->device == d)
+            return q;
+    return NULL;
+}
+
+static bool is_in_use(const room_queue *q) { return q && (!list_is_empty(&q->requests) || q->turn.client); }
+
+bool room_has_waiters(room *r, const device *d) {
+    const room_queue *q = find_queue(r, d);
+    return q && !list_is_empty(&q->requests);
+}
+
+static void begin_turn(room *r, room_queue *q, const room_client *client, room_request *owner, size_t kept_bytes) {
+    q->turn.client = client->id;
+    q->turn.waiter = owner;
+    q->turn.kept_bytes = kept_bytes;
+    q->turn.least_use_bytes = q->device->in_use_bytes;
+    q->turn.progress_ms = uv_now(r->devices->loop);
+}
+
+static void end_turn(room *r, room_queue *q) {
+    q->turn.client = 0;
+    q->turn.waiter = NULL;
+    q->round = ++r->last_round;
+    wake_all(r);
+}
+
+/* Whoever a turn holds back asks again at every tick, so a turn needs no timer of its own. */
+static void end_turn_if_stalled(room *r, room_queue *q, uint64_t now_ms) {
+    room_request *owner = q->turn.waiter;
+    if (owner && q->device->in_use_bytes < q->turn.least_use_bytes) {
+        q->turn.least_use_bytes = q->device->in_use_bytes;
+        q->turn.progress_ms = now_ms;
+    }
+    const uint64_t stalled_ms = q->turn.progress_ms + (owner ? owner->stall_ms : PAUSE_MS);
+    if (now_ms < stalled_ms)
+        return;
+    end_turn(r, q);
+    if (owner) {
+        q->rest_end_ms = stalled_ms + REST_FACTOR * owner->stall_ms;
+        owner->stall_ms = 2 * owner->stall_ms < LONGEST_STALL_MS ? 2 * owner->stall_ms : LONGEST_STALL_MS;
+        owner->overtaken_bytes = 0;
+        list_remove(&owner->link);
+        list_append(&q->requests, &owner->link);
+    }
+}
+
+static void leave_queue(room *r, room_request *request) {
+    room_queue *q = request->queue;
+    if (!q)
+        return;
+    if (q->turn.waiter == request)
+        end_turn(r, q);
+    list_remove(&request->link);
+    request->queue = NULL;
+    if (list_is_empty(&q->requests))
+        q->rest_end_ms = 0;
+}
+
+/* A request keeps its place for as long as it waits for the same device. */
+static void join_queue(room *r, room_request *request, device *d, size_t needed_bytes) {
+    room_queue *q = find_queue(r, d);
+    if (!q) {
+        q = &r->queues[r->n_queues++];
+        q->device = d;
+        list_init(&q->requests);
+    }
+    if (request->queue != q) {
+        leave_queue(r, request);
+        if (list_is_empty(&q->requests))
+            q->round = ++r->last_round;
+        list_append(&q->requests, &request->link);
+        request->queue = q;
+        request->stall_ms = FIRST_STALL_MS;
+    }
+    request->needed_bytes = needed_bytes;
+    if (q->turn.waiter == request)
+        q->turn.kept_bytes = needed_bytes;
+    start_watching(r);
+}
+
+/* ---- The rule ---- */
+
+static room_answer hold_back(room *r, room_queue *q, room_request *request, const room_need *need, bool keeps_full) {
+    const uint64_t now_ms = uv_now(r->devices->loop);
+    if (!request->pause_end_ms)
+        request->pause_end_ms = now_ms + PAUSE_MS;
+    if (need->has_time || (keeps_full && need->has_timeout))
+        return ROOM_WAIT;
+    if (keeps_full)
+        return ROOM_REFUSE;
+    if (now_ms >= request->pause_end_ms || now_ms >= q->turn.progress_ms + PAUSE_MS)
+        return ROOM_GO;
+    start_watching(r);
+    return ROOM_PAUSE;
+}
+
+/* Decides on a request that would go ahead if nobody were waiting. It is yet to take taken_bytes. */
+static room_answer take_turns(room *r, room_queue *q, room_request *request, const room_need *need,
+                              size_t taken_bytes) {
+    const room_client *client = request->client;
+    const uint64_t now_ms = uv_now(r->devices->loop);
+    if (q->turn.client)
+        end_turn_if_stalled(r, q, now_ms);
+    const bool keeps_full = client->refused_round == q->round && need->size_bytes >= client->refused_bytes;
+    const bool is_next_draft =
+        q->turn.client == client->id && !q->turn.waiter && !need->has_timeout && !need->is_result;
+    if (!keeps_full && !is_next_draft && !need->has_timeout &&
+        (need->is_result || need->size_bytes < LEAST_PAUSED_BYTES))
+        return ROOM_GO;
+    room_request *oldest = list_is_empty(&q->requests) ? NULL : container_of(q->requests.next, room_request, link);
+    if (oldest == request)
+        oldest = NULL;
+    if (oldest && !q->turn.client && oldest->overtaken_bytes >= oldest->needed_bytes && now_ms >= q->rest_end_ms)
+        begin_turn(r, q, oldest->client, oldest, oldest->needed_bytes);
+
+    room_answer answer = ROOM_GO;
+    if (is_next_draft) {
+        q->turn.progress_ms = now_ms;
+        q->turn.kept_bytes -= need->size_bytes < q->turn.kept_bytes ? need->size_bytes : q->turn.kept_bytes;
+        if (q->turn.kept_bytes == 0)
+            end_turn(r, q);
+    } else if (q->turn.client && q->turn.waiter != request && !fits(q->device, taken_bytes + q->turn.kept_bytes)) {
+        answer = hold_back(r, q, request, need, keeps_full);
+    }
+    if (oldest && answer == ROOM_GO)
+        oldest->overtaken_bytes += need->size_bytes;
+    return answer;
+}
+
+room_answer room_ask(room *r, room_request *request, room_need need, td_status *st) {
+    device *d = need.device;
+    room_queue *q = find_queue(r, d);
+    if (!need.has_timeout && !is_in_use(q))
+        return ROOM_GO;
+    const size_t needed_bytes = need.is_result ? 0 : device_charge(d, need.size_bytes) + need.spare_bytes;
+    if (needed_bytes > d->limit_bytes)
+        return ROOM_GO;
+    (void)room_make(r, d, needed_bytes);
+    room_answer answer = ROOM_GO;
+    if (!fits(d, needed_bytes)) {
+        if (!need.has_timeout)
+            return ROOM_GO;
+        answer = ROOM_WAIT;
+        device_say_full(d, need.size_bytes, need.spare_bytes, st);
+    } else if (is_in_use(q) && !need.adds_to_sum &&
+               (answer = take_turns(r, q, request, &need, needed_bytes)) != ROOM_GO) {
+        device_say_full(d, need.size_bytes, need.spare_bytes, st);
+        td_status_set(st, st->code, "%s, and %s is kept for a writer that has waited longer", st->message,
+                      TD_SIZE_TEXT(q->turn.kept_bytes));
+    }
+    if (answer == ROOM_WAIT)
+        join_queue(r, request, d, needed_bytes);
+    return answer;
+}
+
+/* Nothing says how much must be freed before the pages suffice, so a turn keeps all that is. */
+void room_await_pages(room *r, room_request *request, device *d) { join_queue(r, request, d, d->limit_bytes); }
+
+void room_keep_for_bundle(room *r, room_request *request, size_t rest_bytes) {
+    room_queue *q = request->queue;
+    if (q && rest_bytes && (!q->turn.client || q->turn.waiter == request))
+        begin_turn(r, q, request->client, NULL, rest_bytes);
+}
+
+void room_leave(room *r, room_request *request, const device *full, size_t size_bytes) {
+    const room_queue *q = full ? find_queue(r, full) : NULL;
+    if (q) {
+        request->client->refused_round = q->round;
+        request->client->refused_bytes = size_bytes;
+    }
+    leave_queue(r, request);
 }

@@ -1,25 +1,101 @@
-/* Waiting for room on a full device. */
+/* All waiting for room on a full device, and all making of room.
+ *
+ * The rule. A request that fits normally goes ahead, whoever is waiting. But once later writes have taken as many bytes
+ * as a device's oldest waiter needs, that waiter gets a turn, in which freed room is kept for it:
+ *
+ *   - A later writer with time left to wait for room waits.
+ *   - Any other write is paused, for half a second at most, and then goes ahead. One under 4 KiB is not even paused,
+ *     and nor is the result of an op.
+ *   - But a connection that has found the device full since the last turn is what keeps it full, so its requests of
+ * that size or more go on being refused.
+ *   - A write that adds to a begun sum always passes, since finishing the sum frees memory.
+ *
+ * The daemon cannot know whether enough will ever be freed, or whether whoever would free it is among those held back.
+ * So a turn ends when it stalls: when the device's use has reached no new low for a while. The waiter then goes to the
+ * back, and nobody has a turn for four times that while. Its next turn waits twice as long, for a slower consumer.
+ *
+ * A waiter that is given the first draft of a bundle has a turn for the other drafts. Nothing is prefetched while
+ * anyone waits. A waiter holds no memory and no lock, and what can never fit does not wait. */
 #ifndef DAEMON_MEMORY_ROOM_H
 #define DAEMON_MEMORY_ROOM_H
 
-#include "daemon/device/device.h"
+#include "daemon/device/devices.h"
+#include "daemon/memory/compaction.h"
+#include "daemon/memory/prefetch.h"
 
-typedef struct call call;
+/* A connection, as the rule sees it. */
+typedef struct {
+    uint64_t id;
+    uint64_t refused_round; /* When the connection last found a device full, */
+    size_t refused_bytes;   /* and for how large a buffer. */
+} room_client;
+
+/* A request, as the rule sees it. It starts as zeros, but for its client. */
+typedef struct {
+    room_client *client;
+    struct room_queue *queue; /* Set from the request's first wait until it ends. */
+    list link;
+    size_t needed_bytes, overtaken_bytes;
+    uint64_t stall_ms, pause_end_ms;
+} room_request;
+
+/* One device's waiters, oldest first. */
+typedef struct room_queue {
+    device *device;
+    list requests;
+    uint64_t round;       /* A new number when a turn ends, and when a first waiter comes. */
+    uint64_t rest_end_ms; /* No turn begins before this. */
+    struct {
+        uint64_t client;      /* 0 while nobody has a turn. */
+        room_request *waiter; /* NULL in a turn for the rest of a bundle. */
+        size_t kept_bytes, least_use_bytes;
+        uint64_t progress_ms; /* When the turn began, or last came nearer to its end. */
+    } turn;
+} room_queue;
 
 typedef struct {
-    list waiters;
+    devices *devices;
+    prefetched prefetched;
+    compaction compaction;
+    room_queue queues[1 + DEVICES_N_KINDS * DEVICES_MAX_PER_KIND]; /* Of the devices that anyone has waited for. */
+    size_t n_queues;
+    uint64_t last_round;
+    list waiters;       /* Any change in the use of memory wakes these. */
     uv_prepare_t watch; /* Both run only while there are waiters. */
     uv_timer_t tick;
     size_t last_in_use_bytes, last_promised_bytes;
 } room;
 
-void room_init(room *r, uv_loop_t *loop);
+void room_init(room *r, devices *set);
 void room_close(room *r);
 
-/* If the call has a timeout_ms, waits until this much fits with spare_bytes left over. A waiter holds no memory and no
- * gate, and nothing queues behind it. What can never fit does not wait, so that its allocation fails. */
-td_code room_await(call *c, device *d, size_t size_bytes, size_t spare_bytes, td_status *st);
-/* Waits, as call_wait does, for any change in the use of memory. */
-td_code room_wait(call *c, const td_status *st);
+typedef struct {
+    device *device;
+    size_t size_bytes;
+    size_t spare_bytes; /* What must be left free besides. */
+    bool adds_to_sum;
+    bool is_literal;  /* The bytes came in the request, which cannot wait for room for them. */
+    bool is_result;   /* An op has allocated the bytes already, and is dropped if they are refused. */
+    bool has_timeout; /* The request asks to wait for room, */
+    bool has_time;    /* and its time has not run out. */
+} room_need;
+
+typedef enum { ROOM_GO, ROOM_WAIT, ROOM_PAUSE, ROOM_REFUSE } room_answer;
+
+/* Applies the rule. After ROOM_GO the allocation itself may still fail. After any other answer *st says why, and a
+ * request that waits or pauses joins r->waiters, and asks again when it is woken. */
+room_answer room_ask(room *r, room_request *request, room_need need, td_status *st);
+/* For a request that is about to join r->waiters because the device has refused a buffer that its budget had room for.
+ */
+void room_await_pages(room *r, room_request *request, device *d);
+/* The request has got the first draft of a bundle, whose other drafts take rest_bytes. */
+void room_keep_for_bundle(room *r, room_request *request, size_t rest_bytes);
+/* The request is ending. If it has failed for lack of room, `full` is the device that had none for size_bytes. */
+void room_leave(room *r, room_request *request, const device *full, size_t size_bytes);
+bool room_has_waiters(room *r, const device *d);
+
+/* Tries the ways to make room until this much fits. Returns true if it takes a compaction, which the request must run.
+ */
+bool room_make(room *r, device *d, size_t needed_bytes);
 
 #endif

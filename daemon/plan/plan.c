@@ -63,13 +63,16 @@ static void use_gpu(plan *p, device *gpu) {
 td_code plan_fresh(plan *p, buffer *b, td_status *st) {
     if (b->device != p->host)
         use_gpu(p, b->device);
+    p->round.fresh_bytes += b->memory.size;
     return append(p, b->device == p->host ? &p->round.host_fresh : &p->round.gpu_fresh, &b, sizeof b, st);
 }
 
 td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st) {
     const td_code code = buffer_new(out, d, size_bytes, st);
-    if (code == TD_RESOURCE_EXHAUSTED)
+    if (code == TD_RESOURCE_EXHAUSTED) {
         p->full = d;
+        p->refused_bytes = size_bytes;
+    }
     return code == TD_OK ? plan_fresh(p, *out, st) : code;
 }
 
@@ -290,8 +293,10 @@ bool plan_run(plan *p, td_status *st) {
     else
         *st = p->work.status;
     /* Only a GPU's own thread learns that its memory is too scattered, or that the driver has no more. */
-    if (st->code == TD_RESOURCE_EXHAUSTED && p->round.next == PLAN_ENDED && p->round.gpu_fresh.n)
+    if (st->code == TD_RESOURCE_EXHAUSTED && p->round.next == PLAN_ENDED && p->round.gpu_fresh.n) {
         p->full = p->round.gpu;
+        p->refused_bytes = p->round.fresh_bytes;
+    }
     p->round = (struct plan_round){0};
     return true;
 }

@@ -18,6 +18,7 @@ typedef struct plan {
     device *host;
     device *device; /* Where new tensors go and jobs run. */
     device *full;   /* The device that has just refused a buffer, or NULL. */
+    size_t refused_bytes;
     void (*on_done)(struct plan *p);
     plan_list kept;          /* object * */
     plan_list loose_strings; /* tensor *: new, with cells that point into other tensors. */
@@ -31,7 +32,7 @@ typedef struct plan {
         plan_list pieces, jobs, uploads, downloads, callbacks;
         device_export export; /* If it has a buffer. */
         device *gpu;
-        size_t callback_bytes;
+        size_t callback_bytes, fresh_bytes;
         enum { PLAN_ON_HOST, PLAN_ON_GPU, PLAN_ENDED } next;
     } round;
     device_work work;

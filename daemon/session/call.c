@@ -55,6 +55,25 @@ td_code call_defer(call *c, wait_queue *waiters, uint64_t grace_ms, const td_sta
 
 td_code call_block(call *c, list *waiters) { return wait_on(c, waiters, WAIT_BLOCKING); }
 
+td_code call_ask_for_room(call *c, room_need need, td_status *st) {
+    room *r = &c->service->room;
+    need.has_timeout =
+        !need.is_literal && !need.is_result && c->op.row->flags & OP_WAITS_FOR_ROOM && arg_has(&c->op, "timeout_ms");
+    need.has_time = need.has_timeout && !c->turn.expired && arg_int(&c->op, "timeout_ms", 0) != 0;
+    const room_answer answer = room_ask(r, &c->room, need, st);
+    if (answer == ROOM_GO || answer == ROOM_PAUSE)
+        return answer == ROOM_GO ? TD_OK : call_block(c, &r->waiters);
+    c->plan.full = need.device;
+    c->plan.refused_bytes = need.size_bytes;
+    return answer == ROOM_WAIT ? wait_on(c, &r->waiters, WAIT_ASIDE) : TD_RESOURCE_EXHAUSTED;
+}
+
+td_code call_wait_for_pages(call *c, device *d, const td_status *st) {
+    if (arg_has(&c->op, "timeout_ms"))
+        room_await_pages(&c->service->room, &c->room, d);
+    return call_wait(c, &c->service->room.waiters, st);
+}
+
 td_code call_lock(call *c, object *container) {
     fair_lock *lock = container->methods->lock(container);
     if (c->progress.lock != lock)
@@ -96,9 +115,9 @@ static td_code plan_hop(call *c, input *in, device *to, td_status *st) {
     if (t->dtype == TD_STRING)
         return td_fail(st, TD_INVALID_ARGUMENT, "strings stay on cpu, so they cannot go to %s", to->name);
     device *next = t->device == c->plan.host ? to : c->plan.host;
-    /* Such an op has one tensor, so nothing has been planned yet. */
-    if (c->op.row->flags & OP_WAITS_FOR_ROOM)
-        TD_TRY(room_await(c, next, t->size_bytes, 0, st));
+    /* A call can wait only while its plan is empty, and an op that waits for room has just one tensor. */
+    if (plan_is_empty(&c->plan) && (next != c->plan.host || c->op.row->flags & OP_WAITS_FOR_ROOM))
+        TD_TRY(call_ask_for_room(c, (room_need){next, .size_bytes = t->size_bytes}, st));
     tensor *copy;
     TD_TRY(plan_transfer(&copy, &c->plan, t, next, st));
     in->object = &copy->object;

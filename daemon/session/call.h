@@ -40,6 +40,8 @@ typedef struct {
     size_t n_withdrawn;    /* Of the plan's to_withdraw. */
     struct strings_packing *packing;
     fair_lock *lock;
+    device *compacted; /* The full device that the call is compacting, or has compacted since it last waited. */
+    list reader_link;  /* For compaction_add_reader. */
 } call_progress;
 
 /* A call that blocks holds up its connection. One that steps aside lets the connection's later requests go on. */
@@ -77,8 +79,7 @@ struct call {
     call_reply reply;
     call_progress progress;
     call_turn turn;
-    device *crowded;    /* The full device that the call is compacting, or has compacted since it last waited. */
-    bool reads_vacated; /* The call was running when a compaction moved some slices. */
+    room_request room;
 
     /* The members from here on are not zeroed for each request, since they are large. */
     plan plan;
@@ -111,6 +112,10 @@ td_code call_wait_in_queue(call *c, wait_queue *waiters, const td_status *st);
 td_code call_defer(call *c, wait_queue *waiters, uint64_t grace_ms, const td_status *st);
 /* Waits whatever the timeout, and holds up the connection. The wait must be short. */
 td_code call_block(call *c, list *waiters);
+/* Succeeds if the call may allocate now, and otherwise waits or fails by the rule in memory/room.h. */
+td_code call_ask_for_room(call *c, room_need need, td_status *st);
+/* As call_wait, for a device that has refused a buffer although its budget had the bytes. */
+td_code call_wait_for_pages(call *c, device *d, const td_status *st);
 
 /* Takes a container's lock in place of any other that the call holds, or blocks until the lock is the call's. */
 td_code call_lock(call *c, object *container);

@@ -75,12 +75,13 @@ static td_code fail_deadline(call *c) {
                    arg_int(&c->op, "timeout_ms", 0), c->status.message);
 }
 
-/* A request that has been woken gets its last look, and so does one in a wait queue, which may have been passed over.
+/* A request that has been woken gets its last look, and so does one that may have been passed over: in a wait queue,
+ * or for room.
  */
 static void expire(void *context) {
     call *c = context;
     c->turn.expired = true;
-    if (c->turn.awaited && c->turn.queue) {
+    if (c->turn.awaited && (c->turn.queue || c->room.queue)) {
         wake_now(c);
     } else if (c->turn.awaited && c->turn.waiting == WAIT_ASIDE) {
         (void)fail_deadline(c);

@@ -30,9 +30,7 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
         return td_fail(st, TD_INTERNAL, "cannot get a random number: %s", uv_strerror(error));
     s->last_session = s->epoch >> 2; /* So that no two daemons give a connection the same id. */
     TD_TRY(devices_init(&s->devices, loop, c, st));
-    room_init(&s->room, loop);
-    compaction_init(&s->compaction);
-    prefetch_init(&s->prefetched, loop, s->devices.host);
+    room_init(&s->room, &s->devices);
     ledger.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
     if (recover(s, st) == TD_OK) {
         ledger.limit_bytes = c->max_bookkeeping_bytes;
@@ -56,7 +54,7 @@ bool service_drain(service *s) {
 void service_close(service *s) {
     journal_pause(true);
     room_close(&s->room);
-    prefetch_close(&s->prefetched);
+
     detached_close(&s->detached);
     trees_close(&s->trees);
     registry_deinit(&s->registry);

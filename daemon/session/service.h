@@ -2,9 +2,6 @@
 #ifndef DAEMON_SESSION_SERVICE_H
 #define DAEMON_SESSION_SERVICE_H
 
-#include "daemon/device/devices.h"
-#include "daemon/memory/compaction.h"
-#include "daemon/memory/prefetch.h"
 #include "daemon/memory/room.h"
 #include "daemon/registry/registry.h"
 #include "daemon/session/detached.h"
@@ -23,9 +20,9 @@ typedef struct service {
     devices devices;
     registry registry;
     room room;
-    compaction compaction;
+
     holders_note largest_holders;
-    prefetched prefetched;
+
     list sessions;
     detached_sessions detached;
     trees trees;

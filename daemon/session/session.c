@@ -7,7 +7,7 @@
 void session_init(session *s, service *owner, const transport_methods *transport, verb_fn *const *verbs,
                   session_peer peer) {
     *s = (session){.transport = transport, .verbs = verbs, .service = owner, .peer = peer, .id = ++owner->last_session};
-    s->origin = s->id;
+    s->origin = s->room.id = s->id;
     session_save_as(s, s->id, s->id);
     session_set_label(s, text_of(""));
     list_init(&s->parked);

@@ -140,6 +140,8 @@ static td_code plan_op(call *c, td_status *st) {
     TD_TRY(c->op.row->plan ? c->op.row->plan(&c->op, st) : c->session->verbs[c->op.row - op_table](c, st));
     if (c->plan.lacks_memory)
         return td_fail_memory(st, "an op's plan");
+    if (c->op.row->plan && c->plan.round.fresh_bytes)
+        TD_TRY(call_ask_for_room(c, (room_need){c->plan.device, c->plan.round.fresh_bytes, .is_result = true}, st));
     TD_TRY(check_access_to_change(c, st));
     if (reply_may_be_long(c))
         TD_TRY(ledger_check_long_reply(st));
@@ -158,6 +160,12 @@ static td_code plan_op(call *c, td_status *st) {
 }
 
 static td_code stage_inputs(call *c, td_status *st) {
+    size_t literal_bytes = 0;
+    for (const input_source *in = c->sources; in < c->sources + c->op.n_inputs; in++)
+        literal_bytes += in->literal ? in->literal->data.len : 0;
+    c->progress.step = stage_inputs;
+    if (literal_bytes)
+        TD_TRY(call_ask_for_room(c, (room_need){c->plan.host, literal_bytes, .is_literal = true}, st));
     c->progress.step = plan_op;
     return bind_objects(c, st);
 }
@@ -249,6 +257,8 @@ call *call_new(session *s, void (*on_done)(plan *p)) {
     c->reply.message = (Tensord__Reply)TENSORD__REPLY__INIT;
     c->reply.descriptor = -1;
     c->op.plan = &c->plan;
+    c->room.client = &s->room;
+    list_init(&c->progress.reader_link);
     c->progress.step = bind_request;
     list_init(&c->turn.waiter.link);
     list_init(&c->turn.followers);
@@ -280,17 +290,13 @@ static void reinstate_withdrawn(call *c) {
         registry_reinstate(to_withdraw(c, --c->progress.n_withdrawn));
 }
 
-static void stop_reading_vacated(call *c) {
-    if (c->reads_vacated)
-        compaction_drop_reader(&c->service->compaction);
-    c->reads_vacated = false;
-}
+static void stop_reading(call *c) { compaction_drop_reader(&c->service->room.compaction, &c->progress.reader_link); }
 
 /* Drops all that the call has staged and planned, as its failure would. */
 static void start_over(call *c) {
     call_unlock(c);
     reinstate_withdrawn(c);
-    stop_reading_vacated(c);
+    stop_reading(c);
     for (size_t i = 0; i < c->op.n_outputs && c->progress.holds_outputs; i++)
         object_unref(c->op.outputs[i]);
     plan_deinit(&c->plan);
@@ -304,27 +310,18 @@ static void start_over(call *c) {
 static td_code compact(call *c, td_status *st);
 
 static td_code commit_compaction(call *c, td_status *st) {
-    size_t n_readers = 0;
-    list_for_each(node, &c->service->sessions) {
-        const call *other = container_of(node, session, service_link)->active;
-        n_readers += other && other->progress.running;
-    }
-    TD_TRY(compaction_commit(&c->service->compaction, n_readers, st));
-    list_for_each(node, &c->service->sessions) {
-        call *other = container_of(node, session, service_link)->active;
-        if (other && other->progress.running)
-            other->reads_vacated = true;
-    }
+    stop_reading(c);
+    TD_TRY(compaction_commit(&c->service->room.compaction, st));
     c->progress.step = compact;
     return TD_OK;
 }
 
 static td_code compact(call *c, td_status *st) {
-    compaction *k = &c->service->compaction;
+    compaction *k = &c->service->room.compaction;
     start_over(c);
     if (compaction_is_under_way(k))
         return call_block(c, &k->waiters);
-    if (compaction_plan(k, &c->plan, c->crowded)) {
+    if (compaction_plan(k, &c->plan, c->progress.compacted)) {
         c->progress.step = commit_compaction;
         return TD_OK;
     }
@@ -336,16 +333,16 @@ static td_code compact(call *c, td_status *st) {
 static bool turn_to_compacting(call *c, td_code code) {
     if (c->progress.step == commit_compaction && code == TD_RESOURCE_EXHAUSTED) {
         /* The call then fails, or waits, for its own reason. */
-        compaction_abandon(&c->service->compaction, &c->plan);
+        compaction_abandon(&c->service->room.compaction, &c->plan);
         start_over(c);
         c->progress.step = stage_inputs;
         return true;
     }
     const bool lacks_room = code == TD_RESOURCE_EXHAUSTED || (code == CALL_WAITS && c->turn.waiting != WAIT_BLOCKING);
-    if (!lacks_room || !c->plan.full || c->crowded || !compaction_may_help(&c->service->compaction, c->plan.full))
+    if (!lacks_room || !c->plan.full || c->progress.compacted || !room_make(&c->service->room, c->plan.full, SIZE_MAX))
         return false;
-    c->crowded = c->plan.full;
-    c->turn.awaited = NULL; /* Its timeout must not end it while it runs. */
+    c->progress.compacted = c->plan.full;
+    c->turn.awaited = NULL; /* The timeout must not end the call while it runs. */
     c->progress.step = compact;
     return true;
 }
@@ -353,18 +350,20 @@ static bool turn_to_compacting(call *c, td_code code) {
 call_state call_advance(call *c) {
     td_status *st = &c->status;
     for (;;) {
-        if (c->progress.running && !plan_run(&c->plan, st))
+        if (c->progress.running && !plan_run(&c->plan, st)) {
+            compaction_add_reader(&c->service->room.compaction, &c->progress.reader_link);
             return CALL_RUNNING;
+        }
         const bool run_failed = c->progress.running && st->code != TD_OK;
         c->progress.running = false;
         const td_code code = run_failed ? st->code : c->progress.step(c, st);
         if (code != TD_OK && turn_to_compacting(c, code))
             continue;
         if (code == CALL_WAITS) {
-            stop_reading_vacated(c);
+            stop_reading(c);
             if (c->turn.waiting != WAIT_BLOCKING) {
                 call_unlock(c);
-                c->crowded = NULL;
+                c->progress.compacted = NULL;
             }
             return CALL_WAITING;
         }
@@ -391,8 +390,9 @@ void call_conclude(call *c) {
     call_unlock(c);
     if (!succeeded) {
         explain_failure(c);
-        compaction_abandon(&c->service->compaction, &c->plan);
+        compaction_abandon(&c->service->room.compaction, &c->plan);
     }
+    room_leave(&c->service->room, &c->room, succeeded ? NULL : c->plan.full, c->plan.refused_bytes);
     reinstate_withdrawn(c);
     object *failure = !succeeded && c->op.n_outputs ? failure_new(&c->status) : NULL;
     for (size_t i = 0; i < c->op.n_outputs; i++) {
@@ -413,7 +413,7 @@ void call_conclude(call *c) {
             handle_save(in->handle);
     }
     reply_send(c);
-    stop_reading_vacated(c);
+    stop_reading(c);
     c->session->now_ns = uv_hrtime();
     if (c->op.row)
         op_stats_add(c->op.row, c->session->now_ns - c->start_ns, !succeeded);

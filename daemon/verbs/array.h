@@ -1,4 +1,4 @@
-/* What the TensorArray ops share. The call holds its array's gate. */
+/* What the TensorArray verbs share. The call holds its array's lock. */
 #ifndef DAEMON_VERBS_ARRAY_H
 #define DAEMON_VERBS_ARRAY_H
 
@@ -22,10 +22,5 @@ static inline td_code array_check_dtype(const array *a, td_dtype dtype, td_statu
 td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st);
 /* n indices from `first` up. */
 td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_status *st);
-
-/* Whether a write to this slot would join a sum. */
-bool array_has_begun(const array *a, int64_t index);
-/* The room that beginning a sum promises to the rest of it: all the other parts, or else one term at a time. */
-size_t array_promise_bytes(const array *a, size_t term_bytes);
 
 #endif

@@ -31,7 +31,7 @@ static td_code fail_missing_ranks(const array *a, int64_t index, td_status *st) 
                    slot->n_writes, a->options.writers, n == 1 ? "" : "s", ranks, n > MOST_NAMED ? ", ..." : "");
 }
 
-/* A slot's mark is how often this request has read it so far. */
+/* A slot's scratch is how often this request has read it so far. */
 static td_code check_read(const change *read, size_t i, td_status *st) {
     const array_options *options = &array_of(read->target)->options;
     const int64_t index = read->indices[i];
@@ -54,7 +54,7 @@ static td_code check_read(const change *read, size_t i, td_status *st) {
     return TD_OK;
 }
 
-/* Checks the reads, and makes them the call's record. The element shape lasts as long as the call. */
+/* Checks the reads, and makes them the call's change. The element shape lasts as long as the call. */
 static td_code plan_reads(call *c, indices at, const td_shape *element_shape, td_status *st) {
     array *a = call_array(c);
     TD_TRY(array_check_open(a, st));
@@ -79,7 +79,7 @@ static td_code check_asked_dtype(const call *c, td_status *st) {
     return array_check_dtype(a, (td_dtype)arg_int(&c->op, "dtype", a->options.dtype), st);
 }
 
-/* Returns the slots of the call's record, one after another. */
+/* Returns the slots of the call's change, one after another. */
 static td_code return_joined(call *c, const td_shape *shape, td_status *st) {
     const change *read = &c->change;
     const td_dtype dtype = call_array(c)->options.dtype;
@@ -179,7 +179,7 @@ td_code verb_array_gather(call *c, td_status *st) {
     return return_joined(c, &shape, st);
 }
 
-/* The shape of the record's slots when joined, and the length of each. */
+/* The shape of the change's slots when joined, and the length of each. */
 static td_code measure_rows(td_shape *out, int64_t *lengths, const call *c, td_status *st) {
     const change *read = &c->change;
     td_shape shape = arg_shape(&c->op, "element_shape_except0");

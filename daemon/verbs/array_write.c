@@ -22,7 +22,7 @@ static size_t terms_of(tensor *const **out, const array *a, const array_slot *sl
     return slot->parts ? a->options.writers : 1;
 }
 
-/* Nobody can read the slot meanwhile, because of the gate. The journal counts as a holder: a crash in the middle of an
+/* Nobody can read the slot meanwhile, because of the lock. The journal counts as a holder: a crash in the middle of an
  * add must not spoil the earlier ones. */
 static bool can_overwrite(const tensor *held) { return held && !held->object.saved && tensor_can_forward(held); }
 
@@ -96,7 +96,7 @@ static td_code plan_ranked_write(const writes *w, size_t i, array_slot *slot, td
     return slot->n_writes + 1 == writers ? plan_sum(w, slot->parts, writers, &w->out->values[i], st) : TD_OK;
 }
 
-/* A slot's mark is one more than the position of its last write in this request. */
+/* A slot's scratch is one more than the position of its last write in this request. */
 static td_code plan_write(writes *w, size_t i, td_status *st) {
     const array *a = w->array;
     const int64_t index = w->indices[i];
@@ -170,18 +170,6 @@ static td_code check_target(const call *c, td_status *st) {
     return array_check_open(call_array(c), st);
 }
 
-bool array_has_begun(const array *a, int64_t index) {
-    const array_slot *slot = array_find_slot(a, index);
-    return a->options.aggregate && slot && slot->n_writes;
-}
-
-size_t array_promise_bytes(const array *a, size_t term_bytes) {
-    if (a->options.writers)
-        return (a->options.writers - 1) * term_bytes;
-    const size_t add_bytes = array_finishing_bytes(a, term_bytes);
-    return a->options.aggregate && add_bytes > a->promised_bytes ? add_bytes - a->promised_bytes : 0;
-}
-
 /* A sum needs a new buffer only if every one of its terms has another holder, or to add 16-bit floats in. */
 static td_code await_room_for_sum(call *c, const input *value, int64_t index, td_status *st) {
     const array *a = call_array(c);
@@ -194,7 +182,8 @@ static td_code await_room_for_sum(call *c, const input *value, int64_t index, td
     const size_t term_bytes = input_tensor(value)->size_bytes;
     const size_t needed_bytes =
         (find_unshared(terms, n, value) ? 0 : term_bytes) + array_widening_bytes(a, slot, term_bytes);
-    return needed_bytes ? room_await(c, c->plan.device, needed_bytes, 0, st) : TD_OK;
+    return needed_bytes ? call_ask_for_room(c, (room_need){c->plan.device, needed_bytes, .adds_to_sum = true}, st)
+                        : TD_OK;
 }
 
 static td_code write_whole(call *c, indices at, td_status *st) {

@@ -58,7 +58,7 @@ static td_code list_counters(Tensord__Counter ***out, size_t *n_out, call *c, co
 td_code verb_stats(call *c, td_status *st) {
     service *daemon = c->service;
     device *host = daemon->devices.host;
-    prefetch_revoke(&daemon->prefetched);
+    prefetch_revoke(&daemon->room.prefetched);
     const host_statistics memory = host_get_statistics(host);
     size_t n_connections = 0, n_handles = 0, n_waiters = 0;
     list_for_each(node, &daemon->sessions) {
@@ -132,7 +132,7 @@ td_code verb_list_devices(call *c, td_status *st) {
         return call_block(c, searching);
     if (!(c->reply.message.devices = new_messages(c, &tensord__device__descriptor, most)))
         return fail_memory(st);
-    prefetch_revoke(&c->service->prefetched);
+    prefetch_revoke(&c->service->room.prefetched);
     TD_TRY(add_device(c, set->host, st));
     for (device_kind *kind = set->kinds; kind < set->kinds + DEVICES_N_KINDS; kind++) {
         for (size_t i = 0; i < kind->n_found; i++)
@@ -253,7 +253,7 @@ static void find_unnamed(Tensord__Holder *h, const service *daemon) {
 
 td_code verb_list_holders(call *c, td_status *st) {
     service *daemon = c->service;
-    prefetch_revoke(&daemon->prefetched);
+    prefetch_revoke(&daemon->room.prefetched);
     size_t n = N_OTHERS + 1;
     list_for_each(node, &daemon->sessions) {
         n++;

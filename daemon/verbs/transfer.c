@@ -1,6 +1,6 @@
 /* The verbs that move data: between a client and the daemon, and between devices. */
-#include "daemon/objects/mapped_range.h"
-#include "daemon/verbs/array.h"
+#include "daemon/memory/sums.h"
+#include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>
@@ -58,43 +58,46 @@ td_code verb_fetch(call *c, td_status *st) {
     return call_return_new(c, &view->object, st);
 }
 
-static bool has_aggregating_array(session *s) {
-    if (!s->may_hold_sums)
-        return false;
-    table_for_each(entry, &s->handles) {
-        const object *o = container_of(entry, handle, entry)->object;
-        if (o && o->kind == OBJECT_ARRAY && array_of(o)->options.aggregate && !array_of(o)->closed)
-            return true;
-    }
-    return s->may_hold_sums = false;
+static td_code allocate_ahead(call *c, size_t size_bytes, td_status *st) {
+    TD_TRY(session_check_shared_memory(c->session, st));
+    if (size_bytes < sizeof(uint64_t) || size_bytes > TD_MAX_GRANT_BYTES)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected from %zu to %d bytes ahead of need, got %zu",
+                       sizeof(uint64_t), TD_MAX_GRANT_BYTES, size_bytes);
+    if (room_has_waiters(&c->service->room, c->plan.host) ||
+        !prefetch_can_spare(&c->service->room.prefetched, c->plan.host, size_bytes))
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "there is no memory to spare ahead of need");
+    mapped_range *draft;
+    TD_TRY(draft_new(&draft, size_bytes, c->plan.host, c->session->lessee, st));
+    c->plan.host->buffers_allocated--; /* A prefetched draft counts only once it is claimed. */
+    TD_TRY(call_return_new(c, &draft->object, st));
+    TD_TRY(plan_fresh(&c->plan, draft->tensor->buffer, st));
+    /* The token is scrambled, so that no tensor which lies here later starts with it. */
+    c->reply.message.number = (c->service->epoch + c->turn.arrival) * UINT64_C(0x9e3779b97f4a7c15) | 1;
+    return OP_AGAIN;
 }
 
-/* Waits until the draft can no longer keep a sum from ending, and so from freeing more (docs/daemon.md has the rules).
- * *promise is what it will hold for the sum that it is to begin. */
-static td_code await_room_for_draft(size_t *promise, call *c, size_t size_bytes, size_t spare_bytes, td_status *st) {
-    device *host = c->plan.host;
+/* Prefetching takes two passes, since the token can be written only once the draft has its pages. */
+static td_code plan_prefetch(call *c, size_t size_bytes, td_status *st) {
+    if (!c->reply.message.number)
+        return allocate_ahead(c, size_bytes, st);
+    prefetch_add(&c->service->room.prefetched, mapped_range_of(c->op.outputs[0]), c->reply.message.number,
+                 &c->session->handles);
+    return TD_OK;
+}
+
+/* *promise_bytes is the room that the draft is to hold for the sum that it begins. */
+static td_code ask_for_draft(size_t *promise_bytes, call *c, room_need need, td_status *st) {
     const input *target = arg_input(&c->op, "handle");
-    const array *a = target ? array_of(target->object) : NULL;
-    const size_t left_bytes = host->limit_bytes - size_bytes - spare_bytes;
-    size_t reserve_bytes = host->promised_bytes;
-    if (a && array_has_begun(a, arg_int(&c->op, "index", -1))) {
-        const array_slot *slot = array_slot_at(a, arg_int(&c->op, "index", -1));
-        const size_t own_bytes = array_widening_bytes(a, slot, size_bytes);
-        /* What is promised is for the earliest float32 sum. A later one would keep it until it had been read too. */
-        const bool is_later = !slot->wide_sum && a->n_wide_sums && reserve_bytes + own_bytes <= left_bytes;
-        *promise = is_later ? own_bytes : 0;
-        reserve_bytes = (is_later ? reserve_bytes : 0) + own_bytes;
-    } else if (a && (!a->device || a->device == host)) {
-        *promise = array_promise_bytes(a, size_bytes) <= left_bytes ? array_promise_bytes(a, size_bytes) : 0;
-        reserve_bytes += *promise;
-    } else if (!a && host->in_use_bytes + size_bytes + reserve_bytes > left_bytes &&
-               has_aggregating_array(c->session)) {
-        /* This may be the very term that was promised room. But if it is added while still held, that takes a buffer.
-         */
-        reserve_bytes = size_bytes <= left_bytes ? size_bytes : 0;
+    const size_t own_spare_bytes = need.spare_bytes;
+    if (target)
+        *promise_bytes = sums_leave_room_for_term(&need, array_of(target->object), arg_int(&c->op, "index", -1));
+    if (!arg_has(&c->op, "timeout_ms")) { /* Only a writer that can wait leaves room for sums. */
+        *promise_bytes = 0;
+        need.spare_bytes = own_spare_bytes;
+    } else if (!target) {
+        sums_leave_room_for_put(&need, &c->session->handles, &c->session->may_hold_sums);
     }
-    return room_await(c, host, size_bytes, spare_bytes + (reserve_bytes <= left_bytes ? reserve_bytes : left_bytes),
-                      st);
+    return call_ask_for_room(c, need, st);
 }
 
 td_code verb_allocate(call *c, td_status *st) {
@@ -104,19 +107,21 @@ td_code verb_allocate(call *c, td_status *st) {
     TD_TRY(arg_int_within(&spare, &c->op, "spare_bytes", 0, INT64_MAX, 0, st));
     const size_t size_bytes = (size_t)size, total_bytes = size_bytes + (size_t)spare;
     if (arg_int(&c->op, "ahead", false))
-        return prefetch_plan(c, size_bytes, st);
+        return plan_prefetch(c, size_bytes, st);
     if (spare && total_bytes > host->limit_bytes)
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "no room for %s on cpu: the whole budget (--memory) is %s",
                        TD_SIZE_TEXT(total_bytes), TD_SIZE_TEXT(host->limit_bytes));
     size_t promise = 0;
-    if (total_bytes <= host->limit_bytes && arg_has(&c->op, "timeout_ms"))
-        TD_TRY(await_room_for_draft(&promise, c, size_bytes, (size_t)spare, st));
+    if (total_bytes <= host->limit_bytes)
+        TD_TRY(ask_for_draft(&promise, c, (room_need){host, size_bytes, .spare_bytes = (size_t)spare}, st));
     mapped_range *draft;
     if (draft_new(&draft, size_bytes, host, c->session->lessee, st) != TD_OK) {
         /* Buffers that share pages with free space can leave less room than the bytes in use suggest. */
         c->plan.full = host;
-        return size_bytes <= host->limit_bytes && host->in_use_bytes ? room_wait(c, st) : st->code;
+        c->plan.refused_bytes = size_bytes;
+        return size_bytes <= host->limit_bytes && host->in_use_bytes ? call_wait_for_pages(c, host, st) : st->code;
     }
+    room_keep_for_bundle(&c->service->room, &c->room, (size_t)spare);
     host->promised_bytes += draft->promised_bytes = promise;
     TD_TRY(call_return_new(c, &draft->object, st));
     return plan_fresh(&c->plan, draft->tensor->buffer, st);
