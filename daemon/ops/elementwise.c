@@ -1,4 +1,5 @@
-/* Arithmetic on each element, with broadcasting. The result takes over an input of its size, at that input's last use.
+/* The ops of kernels/functions.def, and BroadcastTo. The result takes over an input of its size, at that input's last
+ * use.
  */
 #include "daemon/ops/sum.h"
 
@@ -54,19 +55,6 @@ td_code op_broadcast_to(op_context *c, td_status *st) {
 
 /* ---- Elementwise functions ---- */
 
-static td_code check_dtype(job_function function, td_dtype dtype, td_status *st) {
-    const bool is_number = sum_check_dtype(dtype, NULL) == TD_OK && dtype != TD_QINT8 && dtype != TD_QUINT8;
-    const bool orders = function == JOB_MAXIMUM || function == JOB_MINIMUM;
-    if (is_number && !(orders && sum_is_complex(dtype)) &&
-        !(function == JOB_SQRT && SCALAR_IS_INTEGER(job_type_of(dtype))))
-        return TD_OK;
-    return td_fail(st, TD_INVALID_ARGUMENT, "expected %sfloats of 16 bits or more%s, got %s",
-                   function == JOB_SQRT ? ""
-                   : orders             ? "integers or "
-                                        : "integers, ",
-                   orders ? "" : " or complex numbers", td_dtype_name(dtype));
-}
-
 /* Each element of t is n_parts of the map's. */
 static td_code broadcast_source(job_spread *out, op_context *c, const tensor *t, const td_shape *shape, int64_t n_parts,
                                 td_status *st) {
@@ -89,7 +77,7 @@ static td_code plan_map(op_context *c, job_function function, const td_shape *sh
     job_operand *srcs = op_alloc(c, c->n_inputs, job_operand);
     if (!srcs)
         return td_fail_memory(st, "an op's plan");
-    const int64_t n_parts = sum_is_complex(dtype) && (function == JOB_ADD || function == JOB_SUBTRACT) ? 2 : 1;
+    const int64_t n_parts = sum_is_complex(dtype) && job_functions[function].takes & JOB_COMPLEX_PARTS ? 2 : 1;
     job j = {JOB_MAP, .map = {.function = function,
                               .dtype = n_parts == 2 ? sum_part_of(dtype) : dtype,
                               .count = td_shape_count(shape) * n_parts,
@@ -147,30 +135,23 @@ static td_code check_divisor(op_context *c, tensor *divisor, td_status *st) {
     return TD_OK;
 }
 
-static td_code plan_binary(op_context *c, job_function function, td_status *st) {
-    const tensor *x = input_tensor(&c->inputs[0]), *y = input_tensor(&c->inputs[1]);
+/* The inputs have one dtype, and the result has their broadcast shape. */
+static td_code plan_function(op_context *c, job_function function, td_status *st) {
+    const input *first = c->inputs, *last = &c->inputs[c->n_inputs - 1];
+    tensor *x = input_tensor(first), *y = input_tensor(last);
     if (x->dtype != y->dtype)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected y to be %s like x, got %s", td_dtype_name(x->dtype),
-                       td_dtype_name(y->dtype));
-    TD_TRY(check_dtype(function, x->dtype, st));
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %s like %s, got %s", last->parameter->name.bytes,
+                       td_dtype_name(x->dtype), first->parameter->name.bytes, td_dtype_name(y->dtype));
+    TD_TRY(job_check_dtype(function, x->dtype, st));
     td_shape shape;
     if (!broadcast_shapes(&shape, &x->shape, &y->shape))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected shapes that broadcast together, got %s and %s",
                        TD_SHAPE_TEXT(&x->shape), TD_SHAPE_TEXT(&y->shape));
     if (function == JOB_DIVIDE && SCALAR_IS_INTEGER(job_type_of(y->dtype)) && x->size_bytes && y->size_bytes)
-        TD_TRY(check_divisor(c, input_tensor(&c->inputs[1]), st));
+        TD_TRY(check_divisor(c, y, st));
     return plan_map(c, function, &shape, st);
 }
 
-td_code op_add(op_context *c, td_status *st) { return plan_binary(c, JOB_ADD, st); }
-td_code op_subtract(op_context *c, td_status *st) { return plan_binary(c, JOB_SUBTRACT, st); }
-td_code op_multiply(op_context *c, td_status *st) { return plan_binary(c, JOB_MULTIPLY, st); }
-td_code op_divide(op_context *c, td_status *st) { return plan_binary(c, JOB_DIVIDE, st); }
-td_code op_maximum(op_context *c, td_status *st) { return plan_binary(c, JOB_MAXIMUM, st); }
-td_code op_minimum(op_context *c, td_status *st) { return plan_binary(c, JOB_MINIMUM, st); }
-
-td_code op_sqrt(op_context *c, td_status *st) {
-    const tensor *x = arg_tensor(c, "x");
-    TD_TRY(check_dtype(JOB_SQRT, x->dtype, st));
-    return plan_map(c, JOB_SQRT, &x->shape, st);
-}
+#define FUNCTION(name, ...)                                                                                            \
+    td_code op_elementwise_##name(op_context *c, td_status *st) { return plan_function(c, JOB_##name, st); }
+#include "kernels/functions.def"
