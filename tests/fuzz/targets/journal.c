@@ -2,6 +2,7 @@
  * key 0 damage the file. A daemon either refuses the journal and leaves it alone, or serves what it has recovered, and
  * then recovers again from the journal that it has written itself. */
 #include "daemon/base/store.h"
+#include "daemon/objects/array.h"
 #include "tests/fuzz/support/rig.h"
 #include "tests/fuzz/support/script.h"
 #include "tests/fuzz/support/store.h"
