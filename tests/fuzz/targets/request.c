@@ -81,7 +81,7 @@ static void invent(blob *payload, size_t client, const script *before) {
     message_pack(payload, invent_request(earlier, n));
 }
 
-static void change(uint8_t *action, blob *payload, bool is_new, const script *before) {
+static void alter(uint8_t *action, blob *payload, bool is_new, const script *before) {
     if (is_new || one_in(12)) {
         const bool was_request = !is_new && verb_of(*action) <= SEND_QUEUED;
         uint64_t verb = was_request || one_in(4) ? random_below(SEND_QUEUED + 1) : SEND;
@@ -103,7 +103,7 @@ static void change(uint8_t *action, blob *payload, bool is_new, const script *be
 
 void fuzz_mutate(blob *input) {
     do
-        script_mutate(input, change);
+        script_mutate(input, alter);
     while (one_in(3));
     message_forget_all();
 }
