@@ -217,16 +217,33 @@ DEVICE uint64_t scalar_quotient(scalar_type type, uint64_t x, uint64_t y) {
 #include "kernels/functions.def"
 #undef FUNCTION
 
-/* The function is a row that takes this real type. */
-DEVICE uint64_t scalar_apply(job_function function, scalar_type type, uint64_t x, uint64_t y) {
+/* `forms` is a constant, so only the rows that have one of those forms are compiled. */
+DEVICE uint64_t scalar_apply_among(int forms, job_function function, scalar_type type, uint64_t x, uint64_t y) {
     switch ((int)function) {
 #define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex)                               \
     case JOB_##name:                                                                                                   \
-        return scalar_##name(type, x, y);
+        return JOB_TAKEN_BY_##name & forms ? scalar_##name(type, x, y) : x;
 #include "kernels/functions.def" // NOLINT(readability-duplicate-include)
 #undef FUNCTION
     }
     return x;
+}
+
+/* The function is a row that takes this real type. Choosing by type first lets the rows share their conversions, which
+ * keeps the GPUs' kernel small. */
+DEVICE uint64_t scalar_apply(job_function function, scalar_type type, uint64_t x, uint64_t y) {
+    if (SCALAR_IS_INTEGER(type))
+        return scalar_apply_among(JOB_UNSIGNED | JOB_SIGNED, function, type, x, y);
+#define FUNCTION(name, op, summary, n_inputs, inputs, output, integers, floats, complex)                               \
+    if (JOB_TAKEN_BY_##name & JOB_FLOAT_BITS && function == JOB_##name)                                                \
+        return scalar_##name(type, x, y);
+#include "kernels/functions.def" // NOLINT(readability-duplicate-include)
+#undef FUNCTION
+    if (type == SCALAR_F64)
+        return scalar_apply_among(JOB_FLOAT_VALUES, function, SCALAR_F64, x, y);
+    x = bits_from_float(scalar_widen(type, x)), y = bits_from_float(scalar_widen(type, y));
+    return scalar_narrow(type,
+                         float_from_bits((uint32_t)scalar_apply_among(JOB_FLOAT_VALUES, function, SCALAR_F32, x, y)));
 }
 
 #endif
