@@ -9,7 +9,7 @@
 #include <time.h>
 
 /* Memory that stays unused for one to two intervals goes back to the driver, where other programs can have it. */
-enum { SWEEP_INTERVAL_S = 2 };
+enum { SWEEP_INTERVAL_S = 2, SECOND_NS = 1000000000 };
 
 static const gpu_planner *const planners[] = {[JOB_COPY] = &gpu_copy_planner,
                                               [JOB_MAP] = &gpu_map_planner,
@@ -218,18 +218,6 @@ static void run(gpu_worker *worker, const device_work *work, td_status *st) {
         fail_for_good(g, st);
 }
 
-static struct timespec seconds_from_now(time_t seconds) {
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    t.tv_sec += seconds;
-    return t;
-}
-
-static bool has_passed(struct timespec t) {
-    const struct timespec now = seconds_from_now(0);
-    return now.tv_sec > t.tv_sec || (now.tv_sec == t.tv_sec && now.tv_nsec >= t.tv_nsec);
-}
-
 /* The caller holds g->lock, which this lets go of for a while. */
 static void sweep(gpu *g) {
     g->is_sweeping = false;
@@ -244,13 +232,13 @@ static void sweep(gpu *g) {
 
 static void serve(gpu_worker *worker) {
     gpu *g = worker->gpu;
-    struct timespec next_sweep = {0};
+    uint64_t next_sweep_ns = 0;
     pthread_mutex_lock(&g->lock);
     while (!g->is_closing) {
         const bool sweeps = g->is_sweeping && worker == &g->workers[GPU_MAIN_WORKER];
-        if (sweeps && has_passed(next_sweep)) {
+        if (sweeps && uv_hrtime() >= next_sweep_ns) {
             sweep(g);
-            next_sweep = seconds_from_now(SWEEP_INTERVAL_S);
+            next_sweep_ns = uv_hrtime() + (uint64_t)SWEEP_INTERVAL_S * SECOND_NS;
         } else if (!list_is_empty(&worker->works)) {
             device_work *work = container_of(list_pop(&worker->works), device_work, done.link);
             const bool has_failed = g->failure.code != TD_OK;
@@ -262,6 +250,7 @@ static void serve(gpu_worker *worker) {
             mailbox_post(g->mailbox, &work->done);
             pthread_mutex_lock(&g->lock);
         } else if (sweeps) {
+            const struct timespec next_sweep = {(time_t)(next_sweep_ns / SECOND_NS), (long)(next_sweep_ns % SECOND_NS)};
             pthread_cond_clockwait(&worker->wake, &g->lock, CLOCK_MONOTONIC, &next_sweep);
         } else {
             pthread_cond_wait(&worker->wake, &g->lock);
