@@ -23,7 +23,7 @@ def double(client):
 def test_the_loop_never_waits_on_the_driver(start_cuda, emulator):
     daemon = start_cuda()
     client, other = daemon.connect(), daemon.connect()
-    with ThreadPoolExecutor() as pool, emulator.held("map") as stopped:
+    with ThreadPoolExecutor() as pool, emulator.held("add") as stopped:
         result = pool.submit(double, client)
         stopped()
         x = other.put(ONES, device="cpu")
@@ -54,7 +54,7 @@ def work_until_killed(pipe, address):
     pipe.recv()
 
 
-@pytest.mark.parametrize("command", ["upload", "copy", "map", "download"])
+@pytest.mark.parametrize("command", ["upload", "copy", "add", "download"])
 def test_a_client_killed_with_work_in_flight_leaks_nothing(start_cuda, emulator, command):
     daemon = start_cuda(switches=["exact"])  # The emulator then faults if a buffer is freed before its work has run.
     watcher = daemon.connect()
@@ -167,7 +167,7 @@ def test_a_fatal_error_fails_everything_that_is_pending(start_cuda, emulator):
     clients = [daemon.connect() for _ in range(4)]
     inputs = [client.put(ONES) for client in clients]
     watcher = daemon.connect()
-    with ThreadPoolExecutor(len(clients)) as pool, emulator.held("map"):
+    with ThreadPoolExecutor(len(clients)) as pool, emulator.held("add"):
         results = [pool.submit(c.raw_ops.AddN, inputs=[x, x]) for c, x in zip(clients, inputs, strict=True)]
         wait_until(lambda: counters(watcher, "gpu:0")["jobs_run"] == len(clients))
     errors = [result.exception() for result in results if result.exception()]
