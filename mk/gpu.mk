@@ -66,7 +66,7 @@ gpu-bundle: all python $(GPU_JOBS_CHECK) ## Gather into build/gpu-bundle what gp
 	rm -rf $(GPU_BUNDLE)
 	install -D -s -t $(GPU_BUNDLE) $(BUILD)/tensord
 	install -D -s -t $(GPU_BUNDLE)/tests/gpu $(GPU_JOBS_CHECK)
-	install -D -m 644 -t $(GPU_BUNDLE)/python/tensord $(BUILD)/python/tensord/*.py $(BUILD)/python/tensord/*.so
+	tar -C $(BUILD) -c --exclude=__pycache__ --exclude=bin --dereference python/tensord | tar -C $(GPU_BUNDLE) -x
 	ldd $(BUILD)/tensord $(GPU_JOBS_CHECK) $(BUILD)/python/tensord/*.so | \
 		awk '$$2 == "=>" && $$1 !~ /^lib(c|m|dl|rt|pthread)\.so/ { print $$3 }' | sort -u | \
 		xargs install -D -m 644 -t $(GPU_BUNDLE)/lib
