@@ -89,7 +89,7 @@ INDEXED(KERNEL)(REDUCE(reduce), gpu_reduce_args) {
 
     bytes dst = MEMORY(args->dst);
     const uint64_t output = me.split * args->n_outputs + (uint64_t)at.dst;
-    if (!SCALAR_IS_INTEGER(ELEMENT) && ELEMENT != SCALAR_F64 && args->store_as) {
+    if (!SCALAR_IS_INTEGER(ELEMENT) && BYTES <= 4 && args->store_as) {
         const int width = args->store_as == SCALAR_F32 ? 4 : 2;
         UNROLL for (int i = 0; i < LANES; i++) {
             if (i * BYTES < n_bytes)
