@@ -1,6 +1,6 @@
 # libtensord and tensorctl.
 
-LIBRARY_OBJECTS := $(call objects,$(wildcard client/lib/*.c)) $(PROTO_OBJECTS)
+LIBRARY_OBJECTS := $(call objects,$(wildcard client/lib/*/*.c)) $(PROTO_OBJECTS)
 LIBRARY_LIBS = $(call libs,libprotobuf-c) -ldl
 SONAME := libtensord.so.0
 

@@ -2,7 +2,7 @@
 
 #include "client/cli/print/terminal.h"
 #include "client/cli/variable.h"
-#include "client/lib/deadline.h"
+#include "client/lib/base/deadline.h"
 
 /* The library's waits go on through a signal, so the shell takes them in slices. */
 enum { SLICE_MS = 50 };

@@ -1,7 +1,7 @@
 /* NumPy arrays, for the common cases that are worth keeping out of Python. _arrays.py has all the others. */
 #include "client/python/core/core.h"
 
-#include "client/lib/draft.h"
+#include "client/lib/state/draft.h"
 #include "proto/shape.h"
 
 static PyObject *ndarray_type, *dtype_text;

@@ -4,7 +4,7 @@
  * converter, in Python, which returns one of those or a literal. _ops.py builds the signatures. */
 #include "client/python/core/core.h"
 
-#include "client/lib/draft.h"
+#include "client/lib/state/draft.h"
 
 #include "proto/protocol.h"
 

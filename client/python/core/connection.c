@@ -1,9 +1,9 @@
 /* Connection: a td_client, and the listings that it can fetch. */
 #include "client/python/core/core.h"
 
-#include "client/lib/draft.h"
-#include "client/lib/endings.h"
-#include "client/lib/tree.h"
+#include "client/lib/api/tree.h"
+#include "client/lib/state/completions.h"
+#include "client/lib/state/draft.h"
 
 #include <errno.h>
 

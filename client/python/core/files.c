@@ -2,7 +2,7 @@
 #include "client/python/core/core.h"
 
 #include "client/formats/formats.h"
-#include "client/lib/deadline.h"
+#include "client/lib/base/deadline.h"
 
 /* Taking the GIL can cost 5 ms, which is as long as the work between two reports. */
 enum { LOOK_EVERY_MS = 50 };

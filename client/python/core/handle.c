@@ -1,8 +1,8 @@
 /* Handle, the base class of all that the daemon holds, and Moved, which marks one as given up. */
 #include "client/python/core/core.h"
 
-#include "client/lib/listing.h"
-#include "client/lib/tree.h"
+#include "client/lib/api/listing.h"
+#include "client/lib/api/tree.h"
 #include "proto/protocol.h"
 
 #include <stdio.h>

@@ -3,8 +3,8 @@
  * Neither can be released by hand, because NumPy keeps a reference to an array's buffer but not an export of it. */
 #include "client/python/core/core.h"
 
-#include "client/lib/copy.h"
-#include "client/lib/draft.h"
+#include "client/lib/base/copy.h"
+#include "client/lib/state/draft.h"
 
 typedef struct {
     PyObject ob_base;

@@ -1,7 +1,7 @@
 /* Request: a submitted request, and the wait for its outcome, which a signal handler can interrupt. */
 #include "client/python/core/core.h"
 
-#include "client/lib/deadline.h"
+#include "client/lib/base/deadline.h"
 
 #include <poll.h>
 #include <pthread.h>

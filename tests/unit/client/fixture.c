@@ -1,7 +1,7 @@
 #include "tests/unit/client/fixture.h"
 
-#include "client/lib/client.h"
-#include "client/lib/deadline.h"
+#include "client/lib/base/deadline.h"
+#include "client/lib/state/client.h"
 
 #include <dirent.h>
 #include <fcntl.h>

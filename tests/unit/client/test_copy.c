@@ -1,5 +1,5 @@
 /* The copy into shared memory, which must equal memcpy. */
-#include "client/lib/copy.h"
+#include "client/lib/base/copy.h"
 #include "tests/unit/client/fixture.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * no value survives; tests/integration/restart has those that do. */
 #include "tests/unit/client/fixture.h"
 
-#include "client/lib/deadline.h"
+#include "client/lib/base/deadline.h"
 #include "proto/protocol.h"
 
 #include <pthread.h>

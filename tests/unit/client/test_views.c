@@ -1,7 +1,7 @@
 /* A view never changes, whatever happens to its handle, name, client, process or daemon. */
 #include "tests/unit/client/fixture.h"
 
-#include "client/lib/lease.h"
+#include "client/lib/base/lease.h"
 
 #include <signal.h>
 #include <stdlib.h>

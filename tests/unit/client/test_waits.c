@@ -1,7 +1,7 @@
 /* Waits, timeouts and cancels, and reads that consume. */
 #include "tests/unit/client/fixture.h"
 
-#include "client/lib/deadline.h"
+#include "client/lib/base/deadline.h"
 
 #include <signal.h>
 
