@@ -17,7 +17,7 @@ typedef struct {
     td_description *description;
 } item;
 
-struct td_listing {
+struct td_contents {
     td_bundle contents;
     td_stream entries, metadata; /* The arrays that `contents` points to. Each entry is the start of an item. */
     const td_entry **by_key;     /* Made at the first look-up. */
@@ -29,7 +29,7 @@ struct td_listing {
 /* ---- Receiving ---- */
 
 /* With room for more after it. */
-static char *keep_text(td_listing *l, ProtobufCBinaryData bytes, size_t rest_bytes) {
+static char *keep_text(td_contents *l, ProtobufCBinaryData bytes, size_t rest_bytes) {
     char *text = td_arena_alloc(&l->arena, bytes.len + rest_bytes + 1, 1);
     if (text && bytes.len)
         memcpy(text, bytes.data, bytes.len);
@@ -43,7 +43,7 @@ static void push(td_stream *array, const void *element, size_t size) {
     array->end += size;
 }
 
-static td_code add_entry(td_listing *l, const Tensord__Entry *wire, td_status *st) {
+static td_code add_entry(td_contents *l, const Tensord__Entry *wire, td_status *st) {
     if (!wire->value || wire->value->kind != TENSORD__KIND__KIND_TENSOR)
         return td_fail(st, TD_INTERNAL, "expected a tensor under each key of a bundle");
     item *added = td_arena_alloc(&l->arena, 1, sizeof *added);
@@ -58,7 +58,7 @@ static td_code add_entry(td_listing *l, const Tensord__Entry *wire, td_status *s
     return TD_OK;
 }
 
-static td_code continue_pair(td_listing *l, const Tensord__Pair *wire, td_status *st) {
+static td_code continue_pair(td_contents *l, const Tensord__Pair *wire, td_status *st) {
     if (!wire->value.len || wire->value.len + wire->rest_bytes != l->rest_bytes)
         return td_fail(st, TD_INTERNAL, "expected %zu more bytes of a bundle's metadata", l->rest_bytes);
     l->rest = mempcpy(l->rest, wire->value.data, wire->value.len);
@@ -67,7 +67,7 @@ static td_code continue_pair(td_listing *l, const Tensord__Pair *wire, td_status
     return TD_OK;
 }
 
-static td_code add_pair(td_listing *l, const Tensord__Pair *wire, td_status *st) {
+static td_code add_pair(td_contents *l, const Tensord__Pair *wire, td_status *st) {
     if (l->rest_bytes)
         return continue_pair(l, wire, st);
     char *value = keep_text(l, wire->value, wire->rest_bytes);
@@ -82,13 +82,13 @@ static td_code add_pair(td_listing *l, const Tensord__Pair *wire, td_status *st)
     return TD_OK;
 }
 
-td_code td_listing_extend(td_listing **listing, const Tensord__Reply *reply, td_status *st) {
+td_code td_contents_extend(td_contents **listing, const Tensord__Reply *reply, td_status *st) {
     if (reply->n_entries == 0 && reply->n_metadata == 0)
         return TD_OK;
     if (!*listing) {
         if (!(*listing = td_malloc_insisting(sizeof **listing)))
             return td_fail_memory(st, "a bundle");
-        **listing = (td_listing){0};
+        **listing = (td_contents){0};
         td_arena_init(&(*listing)->arena, NULL, 0, SIZE_MAX);
     }
     for (size_t i = 0; i < reply->n_entries; i++)
@@ -98,7 +98,7 @@ td_code td_listing_extend(td_listing **listing, const Tensord__Reply *reply, td_
     return TD_OK;
 }
 
-void td_listing_free(td_listing *listing) {
+void td_contents_free(td_contents *listing) {
     if (!listing)
         return;
     for (size_t i = 0; i < listing->contents.n_entries; i++)
@@ -129,7 +129,7 @@ td_code td_bundle_contents(const td_bundle **out, td_handle *bundle, td_status *
     td_client_lock(bundle->client);
     const td_code code = await_bundle(bundle, st);
     if (code == TD_OK)
-        *out = bundle->listing ? &bundle->listing->contents : &empty;
+        *out = bundle->contents ? &bundle->contents->contents : &empty;
     td_client_unlock(bundle->client);
     return code;
 }
@@ -140,7 +140,7 @@ static int compare_keys(const void *a, const void *b) {
 
 static td_code look_up(td_description **out, td_handle *bundle, const char *key, td_status *st) {
     TD_TRY(await_bundle(bundle, st));
-    td_listing *l = bundle->listing;
+    td_contents *l = bundle->contents;
     const size_t n = l ? l->contents.n_entries : 0;
     if (n && !l->by_key) {
         l->by_key = malloc(n * sizeof *l->by_key);

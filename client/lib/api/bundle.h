@@ -5,11 +5,11 @@
 #include "client/lib/tensord.h"
 #include "proto/tensord.pb-c.h"
 
-typedef struct td_listing td_listing;
+typedef struct td_contents td_contents;
 
 /* Adds a frame's entries and metadata, first making the listing if *listing is NULL and there are any. */
-td_code td_listing_extend(td_listing **listing, const Tensord__Reply *reply, td_status *st);
+td_code td_contents_extend(td_contents **listing, const Tensord__Reply *reply, td_status *st);
 /* Accepts NULL. */
-void td_listing_free(td_listing *listing);
+void td_contents_free(td_contents *listing);
 
 #endif

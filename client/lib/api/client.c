@@ -72,7 +72,7 @@ td_code td_client_new(td_client **out, td_status *st) {
     init_condition(c);
     td_watch_init(&c->watch);
     TAILQ_INIT(&c->issued);
-    TAILQ_INIT(&c->backlog);
+    TAILQ_INIT(&c->resend_queue);
     TAILQ_INIT(&c->mappings);
 
     td_forks_suspend();
@@ -109,12 +109,12 @@ void td_client_unlock(td_client *c) {
     free(c);
 }
 
-static bool has_nothing_entrusted(const void *client) { return ((const td_client *)client)->n_entrusted == 0; }
+static bool has_nothing_entrusted(const void *client) { return ((const td_client *)client)->n_flushed_on_close == 0; }
 
 /* The daemon drops the requests of a client that has gone, and nobody would learn that these were among them. */
 static void await_entrusted(td_client *c) {
     enum { PATIENCE_MS = 5000 };
-    for (size_t n_before = SIZE_MAX; c->n_entrusted && c->pending.n_requests < n_before;) {
+    for (size_t n_before = SIZE_MAX; c->n_flushed_on_close && c->pending.n_requests < n_before;) {
         n_before = c->pending.n_requests;
         td_connection_wait(c, has_nothing_entrusted, c, td_deadline(PATIENCE_MS, 0));
     }

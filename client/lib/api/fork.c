@@ -37,14 +37,14 @@ static td_code ask_for_copy(td_client *c, int64_t deadline, td_status *st) {
 
 static bool has_handles_to_copy(const td_client *c) {
     const td_handle *h = LIST_FIRST(&c->handles);
-    while (h && td_description_is_window(h->description))
+    while (h && td_description_is_mapped(h->description))
         h = LIST_NEXT(h, link);
     return h != NULL;
 }
 
 void td_fork_prepare(td_client *c, int64_t deadline) {
     c->n_forks++;
-    td_grants_drop(c);
+    td_prefetch_drop(c);
     /* Views have the first claim on descriptors. */
     td_mappings_before_fork(c);
     td_status st;

@@ -128,7 +128,7 @@ td_code td_tensor_data(td_view **out, td_handle *tensor, td_status *st) {
     td_client_lock(c);
     const td_code code = c->ended ? td_failure_report(c->ended, st) : td_handle_wait(tensor, st);
     const bool at_hand = code == TD_OK && tensor->description->bytes && !tensor->moved;
-    td_handle *offered = code == TD_OK && !tensor->moved && !tensor->revoked ? td_offer_borrow(tensor) : NULL;
+    td_handle *offered = code == TD_OK && !tensor->moved && !tensor->revoked ? td_reply_view_borrow(tensor) : NULL;
     td_client_unlock(c);
     TD_TRY(code);
     if (offered) {

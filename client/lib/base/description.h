@@ -18,7 +18,7 @@ typedef struct {
 } td_description;
 
 /* Whether it is a view or a draft, which no other connection can have. Accepts NULL. */
-static inline bool td_description_is_window(const td_description *d) {
+static inline bool td_description_is_mapped(const td_description *d) {
     return d && ((int)d->info.kind == TENSORD__KIND__KIND_DRAFT || (int)d->info.kind == TENSORD__KIND__KIND_VIEW);
 }
 

@@ -9,14 +9,14 @@
 
 enum { SKIPS_AFTER_REFUSAL = 64 };
 
-static td_grant *find(td_client *c, size_t size_bytes) {
-    for (td_grant *g = c->grants; g < c->grants + TD_MAX_GRANTS; g++)
+static td_prefetch *find(td_client *c, size_t size_bytes) {
+    for (td_prefetch *g = c->prefetches; g < c->prefetches + TD_MAX_PREFETCHES; g++)
         if (g->size_bytes == size_bytes)
             return g;
     return NULL;
 }
 
-static void drop(td_grant *g) {
+static void drop(td_prefetch *g) {
     if (g->request) {
         td_handle_unref(g->request->handles[0]);
         td_request_abandon(g->request);
@@ -24,18 +24,18 @@ static void drop(td_grant *g) {
     g->request = NULL;
 }
 
-void td_grants_drop(td_client *c) {
-    for (td_grant *g = c->grants; g < c->grants + TD_MAX_GRANTS; g++)
+void td_prefetch_drop(td_client *c) {
+    for (td_prefetch *g = c->prefetches; g < c->prefetches + TD_MAX_PREFETCHES; g++)
         drop(g);
 }
 
-static void ask(td_client *c, td_grant *g) {
+static void ask(td_client *c, td_prefetch *g) {
     td_request *r = td_request_make(c, "Allocate");
     if (!r)
         return;
     td_request_add_int(r, "size_bytes", (int64_t)g->size_bytes);
     td_request_add_int(r, "ahead", true);
-    r->independent = r->bound = r->jumps_backlog = true;
+    r->independent = r->ends_with_connection = r->skips_resend_queue = true;
     if (td_request_start(r, 1, NULL) == TD_OK)
         g->request = r;
     else
@@ -43,11 +43,11 @@ static void ask(td_client *c, td_grant *g) {
 }
 
 static void note_draft(td_client *c, size_t size_bytes) {
-    td_grant *g = find(c, size_bytes);
+    td_prefetch *g = find(c, size_bytes);
     if (!g) {
-        g = &c->grants[c->n_grant_sizes++ % TD_MAX_GRANTS];
+        g = &c->prefetches[c->n_prefetch_sizes++ % TD_MAX_PREFETCHES];
         drop(g);
-        *g = (td_grant){.size_bytes = size_bytes};
+        *g = (td_prefetch){.size_bytes = size_bytes};
     } else if (g->n_to_skip > 0) {
         g->n_to_skip--;
     } else if (!g->request) {
@@ -55,9 +55,9 @@ static void note_draft(td_client *c, size_t size_bytes) {
     }
 }
 
-void td_grants_renew(const td_request *r) {
+void td_prefetch_renew(const td_request *r) {
     td_client *c = r->client;
-    for (const td_argument *a = r->arguments->first; a && r->arguments->n_moves <= TD_MAX_GRANTS; a = a->next)
+    for (const td_argument *a = r->arguments->first; a && r->arguments->n_moves <= TD_MAX_PREFETCHES; a = a->next)
         if (a->draft && a->draft->size_bytes >= sizeof(uint64_t) && a->draft->size_bytes <= TD_MAX_GRANT_BYTES)
             note_draft(c, a->draft->size_bytes);
 }
@@ -73,7 +73,7 @@ __attribute__((no_sanitize("thread"))) static bool claim(const td_request *r, si
     return token && first_word && atomic_compare_exchange_strong(first_word, &token, 0);
 }
 
-static td_handle *take(td_client *c, td_grant *g) {
+static td_handle *take(td_client *c, td_prefetch *g) {
     if (g->request && !td_request_has_ended(g->request))
         td_connection_receive(c); /* If the connection ends here, that drops the request. */
     if (!g->request || !td_request_has_ended(g->request))
@@ -89,9 +89,9 @@ static td_handle *take(td_client *c, td_grant *g) {
     return draft;
 }
 
-td_handle *td_grant_take(td_client *c, size_t size_bytes) {
+td_handle *td_prefetch_take(td_client *c, size_t size_bytes) {
     td_client_lock(c);
-    td_grant *g = find(c, size_bytes);
+    td_prefetch *g = find(c, size_bytes);
     td_handle *draft = g ? take(c, g) : NULL;
     td_client_unlock(c);
     return draft;

@@ -58,9 +58,9 @@ static td_code dispatch(td_client *c, Tensord__Reply *reply, td_status *st) {
     }
     td_request *r = td_pending_find(&c->pending, reply->id);
     const bool greets = reply->id == TD_GREETING_ID && c->session.n_awaited > 0;
-    if (!greets && (!r || r->in_backlog))
+    if (!greets && (!r || r->is_held))
         return td_fail(st, TD_INTERNAL, "got a reply to request %" PRIu64 ", which awaits none", reply->id);
-    c->urgent |= !TAILQ_EMPTY(&c->backlog);
+    c->urgent |= !TAILQ_EMPTY(&c->resend_queue);
     int fd = -1;
     if (reply->n_descriptors > 1 || (reply->n_descriptors == 1 && !take_descriptor(&fd, c)))
         return td_fail(st, TD_INTERNAL, "a reply lacks its %" PRIu32 " descriptors", reply->n_descriptors);
@@ -238,8 +238,8 @@ void td_connection_send(td_client *c) {
     const uint64_t sent_before = c->sent_bytes;
     for (bool more = true; more && c->fd >= 0;) {
         const uint64_t n_connections = c->n_connections;
-        if (!TAILQ_EMPTY(&c->backlog))
-            td_backlog_advance(c);
+        if (!TAILQ_EMPTY(&c->resend_queue))
+            td_resend_advance(c);
         /* The daemon stops reading from a client that does not read. */
         more = (!write_once(c) && receive(c)) || c->n_connections != n_connections;
     }
@@ -299,11 +299,11 @@ static void sleep_until_changed(td_client *c, int64_t deadline) {
 }
 
 /* What has arrived is read first, since the program may have been away for long. */
-static void expire_backlog(td_client *c) {
-    if (td_backlog_deadline(c) == TD_NEVER || td_now() < td_backlog_deadline(c))
+static void expire_held_requests(td_client *c) {
+    if (td_resend_deadline(c) == TD_NEVER || td_now() < td_resend_deadline(c))
         return;
     td_connection_receive(c);
-    td_backlog_expire(c);
+    td_resend_expire(c);
 }
 
 bool td_connection_wait(td_client *c, bool (*done)(const void *subject), const void *subject, int64_t deadline) {
@@ -311,12 +311,12 @@ bool td_connection_wait(td_client *c, bool (*done)(const void *subject), const v
         td_connection_send(c);
         if (done(subject) || c->fd < 0)
             break;
-        const int64_t until = deadline < td_backlog_deadline(c) ? deadline : td_backlog_deadline(c);
+        const int64_t until = deadline < td_resend_deadline(c) ? deadline : td_resend_deadline(c);
         if (c->polling)
             sleep_until_changed(c, until);
         else
             poll_socket(c, until);
-        expire_backlog(c);
+        expire_held_requests(c);
         if (deadline != TD_NEVER && td_now() >= deadline)
             break;
     }
@@ -353,7 +353,7 @@ void td_connection_send_releases(td_client *c) {
 /* ---- Event loops ---- */
 
 void td_connection_update_watch(td_client *c) {
-    td_watch_set(&c->watch, c->fd, td_stream_length(&c->out) > 0, td_backlog_deadline(c));
+    td_watch_set(&c->watch, c->fd, td_stream_length(&c->out) > 0, td_resend_deadline(c));
 }
 
 int td_client_fd(td_client *client) {
@@ -370,7 +370,7 @@ int td_client_fd(td_client *client) {
 static td_code poll_once(td_client *c, td_status *st) {
     const bool was_down = c->fd < 0;
     td_connection_receive(c);
-    expire_backlog(c);
+    expire_held_requests(c);
     td_connection_send(c);
     /* A daemon that has just refused this client is not asked again at once, which would keep a loop spinning. */
     if (was_down || c->session.restarting) {
@@ -398,7 +398,7 @@ static void hang_up(int fd) {
 }
 
 void td_connection_drop(td_client *c) {
-    td_grants_drop(c);
+    td_prefetch_drop(c);
     /* Narrowing the leases first lets the daemon free everything else as soon as it sees the end. */
     td_mappings_end(c);
     for (int fd; take_descriptor(&fd, c);)

@@ -38,13 +38,13 @@ static td_code judge_doubtful(td_request *r, const td_interruption *i, bool over
 static td_code judge(td_request *r, const td_interruption *i, bool overtaken, td_status *st) {
     if (!i->orderly && td_request_is_sent(r))
         TD_TRY(judge_doubtful(r, i, overtaken, st));
-    if (!i->resumes || r->bound)
+    if (!i->resumes || r->ends_with_connection)
         return fail_as(i, st);
     return r->cancelled ? td_fail(st, TD_CANCELLED, "the request was cancelled") : TD_OK;
 }
 
 /* Without its acknowledgement the daemon puts the item back, so the caller must not have it too. */
-static void recall_provisional(td_request *r, const td_interruption *i) {
+static void recover_provisional(td_request *r, const td_interruption *i) {
     if (r->acknowledged && td_request_is_sent(r)) {
         td_request_settle(r, NULL);
     } else if (!i->resumes) {
@@ -55,22 +55,22 @@ static void recall_provisional(td_request *r, const td_interruption *i) {
     } else {
         r->state = TD_REQUEST_PENDING;
         td_pending_add(&r->client->pending, r);
-        td_backlog_take_back(r);
+        td_resend_take_back(r);
     }
 }
 
-void td_recall_requests(td_client *c, const td_interruption *i) {
+void td_recover_requests(td_client *c, const td_interruption *i) {
     if (i->resumes)
-        td_backlog_restart(c);
+        td_resend_restart(c);
     else
-        td_backlog_fail(c, &i->why);
+        td_resend_fail(c, &i->why);
     bool overtaken = false;
     for (td_request *r; (r = TAILQ_LAST(&c->issued, td_requests)) != NULL;) {
         td_status problem;
         if (r->state == TD_REQUEST_ENDED) {
-            recall_provisional(r, i);
+            recover_provisional(r, i);
         } else if (judge(r, i, overtaken, &problem) == TD_OK) {
-            td_backlog_take_back(r);
+            td_resend_take_back(r);
         } else {
             overtaken |= problem.outcome_unknown && !r->independent;
             td_request_end(r, td_failure_from(&problem));
@@ -78,12 +78,12 @@ void td_recall_requests(td_client *c, const td_interruption *i) {
     }
 }
 
-void td_recall_handles(td_client *c) {
+void td_recover_handles(td_client *c) {
     td_handle *h;
     LIST_FOREACH(h, &c->handles, link) {
         /* A failed one keeps its own error. */
         h->revoked |= h->failure != NULL;
-        h->stale |= td_description_is_window(h->description);
+        h->stale |= td_description_is_mapped(h->description);
         h->gone |= h->revoked || h->stale;
     }
 }

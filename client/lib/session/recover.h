@@ -1,6 +1,6 @@
 /* What becomes of requests and handles when their connection ends. */
-#ifndef TD_RECALL_H
-#define TD_RECALL_H
+#ifndef TD_RECOVER_H
+#define TD_RECOVER_H
 
 #include "client/lib/state/client.h"
 
@@ -11,8 +11,8 @@ typedef struct {
 } td_interruption;
 
 /* Moves to the backlog the requests that can go on, and fails the others. */
-void td_recall_requests(td_client *c, const td_interruption *i);
+void td_recover_requests(td_client *c, const td_interruption *i);
 /* After that: marks the handles that no other daemon can have. */
-void td_recall_handles(td_client *c);
+void td_recover_handles(td_client *c);
 
 #endif

@@ -10,15 +10,13 @@
 /* ---- Joining ---- */
 
 /* An input that a request in the backlog has yet to make. */
-static bool is_unmade(const td_argument *a) {
-    return a->handle && a->handle->request && a->handle->request->in_backlog;
-}
+static bool is_unmade(const td_argument *a) { return a->handle && a->handle->request && a->handle->request->is_held; }
 
-bool td_backlog_wants(const td_request *r) {
+bool td_resend_wants(const td_request *r) {
     const td_argument *a = r->arguments->first;
     while (a && !(a->draft && a->handle->stale))
         a = a->next;
-    return a || !td_session_is_ready(r->client) || !TAILQ_EMPTY(&r->client->backlog);
+    return a || !td_session_is_ready(r->client) || !TAILQ_EMPTY(&r->client->resend_queue);
 }
 
 static void start_clock(td_request *r) {
@@ -27,14 +25,14 @@ static void start_clock(td_request *r) {
         r->expiry = td_deadline(c->answer_ms, 0);
     else
         r->expiry = r->deadline == TD_NEVER ? TD_NEVER : r->deadline + TD_GRACE_MS * INT64_C(1000000);
-    if (TAILQ_EMPTY(&c->backlog) || r->expiry < c->backlog_deadline)
-        c->backlog_deadline = r->expiry;
+    if (TAILQ_EMPTY(&c->resend_queue) || r->expiry < c->resend_deadline)
+        c->resend_deadline = r->expiry;
 }
 
-void td_backlog_append(td_request *r) {
+void td_resend_append(td_request *r) {
     start_clock(r);
-    r->in_backlog = true;
-    TAILQ_INSERT_TAIL(&r->client->backlog, r, link);
+    r->is_held = true;
+    TAILQ_INSERT_TAIL(&r->client->resend_queue, r, link);
     r->client->urgent = true;
 }
 
@@ -48,18 +46,18 @@ static void vacate_drafts(td_request *r) {
     }
 }
 
-void td_backlog_take_back(td_request *r) {
+void td_resend_take_back(td_request *r) {
     TAILQ_REMOVE(&r->client->issued, r, link);
     td_request_rewind(r);
     vacate_drafts(r);
     start_clock(r);
-    r->in_backlog = true;
-    TAILQ_INSERT_HEAD(&r->client->backlog, r, link);
+    r->is_held = true;
+    TAILQ_INSERT_HEAD(&r->client->resend_queue, r, link);
 }
 
-void td_backlog_restart(td_client *c) {
+void td_resend_restart(td_client *c) {
     td_request *r;
-    TAILQ_FOREACH(r, &c->backlog, link) {
+    TAILQ_FOREACH(r, &c->resend_queue, link) {
         td_request_drop_step(r);
         vacate_drafts(r);
     }
@@ -70,7 +68,7 @@ void td_backlog_restart(td_client *c) {
 static td_code start_step(td_request *r, size_t n_outputs, td_status *st) {
     if (!r->step)
         return td_fail_memory(st, "a request");
-    r->step->independent = r->step->bound = r->step->jumps_backlog = true;
+    r->step->independent = r->step->ends_with_connection = r->step->skips_resend_queue = true;
     return td_request_start(r->step, n_outputs, st);
 }
 
@@ -140,10 +138,10 @@ static void fail(td_request *r, const td_status *why) {
     td_connection_notify(c);
 }
 
-void td_backlog_advance(td_client *c) {
+void td_resend_advance(td_client *c) {
     if (!td_session_is_ready(c))
         return;
-    for (td_request *r = TAILQ_FIRST(&c->backlog), *next; r; r = next) {
+    for (td_request *r = TAILQ_FIRST(&c->resend_queue), *next; r; r = next) {
         next = TAILQ_NEXT(r, link);
         td_status problem;
         bool issued = false;
@@ -154,28 +152,28 @@ void td_backlog_advance(td_client *c) {
     }
 }
 
-int64_t td_backlog_deadline(const td_client *c) {
-    return TAILQ_EMPTY(&c->backlog) || td_session_is_ready(c) ? TD_NEVER : c->backlog_deadline;
+int64_t td_resend_deadline(const td_client *c) {
+    return TAILQ_EMPTY(&c->resend_queue) || td_session_is_ready(c) ? TD_NEVER : c->resend_deadline;
 }
 
-void td_backlog_expire(td_client *c) {
+void td_resend_expire(td_client *c) {
     if (td_session_is_ready(c))
         return;
     const int64_t now = td_now();
-    c->backlog_deadline = TD_NEVER;
-    for (td_request *r = TAILQ_FIRST(&c->backlog), *next; r; r = next) {
+    c->resend_deadline = TD_NEVER;
+    for (td_request *r = TAILQ_FIRST(&c->resend_queue), *next; r; r = next) {
         next = TAILQ_NEXT(r, link);
         if (r->expiry <= now) {
             td_status why;
             (void)td_session_fail_silent(c, r->arguments->timeout ? TD_DEADLINE_EXCEEDED : TD_UNAVAILABLE, &why);
             fail(r, &why);
-        } else if (r->expiry < c->backlog_deadline) {
-            c->backlog_deadline = r->expiry;
+        } else if (r->expiry < c->resend_deadline) {
+            c->resend_deadline = r->expiry;
         }
     }
 }
 
-void td_backlog_fail(td_client *c, const td_status *why) {
-    for (td_request *r; (r = TAILQ_FIRST(&c->backlog)) != NULL;)
+void td_resend_fail(td_client *c, const td_status *why) {
+    for (td_request *r; (r = TAILQ_FIRST(&c->resend_queue)) != NULL;)
         fail(r, why);
 }

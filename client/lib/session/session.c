@@ -192,13 +192,13 @@ void td_session_lose(td_client *c, const td_status *cause) {
     s->restarting = cause->code == TD_UNAVAILABLE && ++s->n_attempts < MAX_ATTEMPTS;
     td_connection_drop(c);
 
-    i.resumes = s->restarting && (!was_ready || !TAILQ_EMPTY(&c->issued) || !TAILQ_EMPTY(&c->backlog)) &&
+    i.resumes = s->restarting && (!was_ready || !TAILQ_EMPTY(&c->issued) || !TAILQ_EMPTY(&c->resend_queue)) &&
                 dial(c, &i.why) == TD_OK;
     /* The new socket is kept out of sight until it has been greeted, so that no release goes first. */
     const int fd = c->fd;
     c->fd = -1;
-    td_recall_requests(c, &i);
-    td_recall_handles(c);
+    td_recover_requests(c, &i);
+    td_recover_handles(c);
     c->fd = fd;
     if (i.resumes)
         greet(c);
@@ -237,7 +237,7 @@ void td_session_adopt(td_client *c, int fd, uint64_t number) {
     }
     td_interruption i = {.orderly = true};
     td_status_set(&i.why, TD_UNAVAILABLE, "this request belongs to the process that forked this one");
-    td_recall_requests(c, &i);
+    td_recover_requests(c, &i);
     c->urgent = false;
 }
 
@@ -277,7 +277,7 @@ void td_session_end(td_client *c) {
     td_status_set(&i.why, TD_UNAVAILABLE, "the client is closed");
     c->ended = td_failure_from(&i.why);
     td_connection_drop(c);
-    td_recall_requests(c, &i);
+    td_recover_requests(c, &i);
     if (must_take_leave)
         take_leave(c);
 }

@@ -147,7 +147,7 @@ static void use_handle(td_request *r, td_argument *a, td_handle *handle, bool mo
     td_client_lock(r->client);
     handle->refs++;
     if (moves && handle->view) /* It would count as a holder. */
-        td_offer_drop(handle);
+        td_reply_view_drop(handle);
     if (handle->request)
         handle->request->seen = true;
     td_client_unlock(r->client);

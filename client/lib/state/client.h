@@ -86,14 +86,14 @@ struct td_client {
     LIST_HEAD(, td_handle) handles;
     td_spares spare_requests, spare_arguments, spare_handles, spare_descriptions;
     td_pending pending;
-    struct td_requests issued;  /* Queued on this connection, and pending or provisional. In the order of sending. */
-    struct td_requests backlog; /* The other pending requests: see backlog.h. */
-    int64_t backlog_deadline;   /* None of those expires sooner. */
-    size_t n_abandoned, n_entrusted; /* Pending requests that have these flags. */
-    td_grant grants[TD_MAX_GRANTS];
-    size_t n_grant_sizes;                         /* That have taken turns there. */
+    struct td_requests issued; /* Queued on this connection, and pending or provisional. In the order of sending. */
+    struct td_requests resend_queue;        /* The other pending requests: see backlog.h. */
+    int64_t resend_deadline;                /* None of those expires sooner. */
+    size_t n_abandoned, n_flushed_on_close; /* Pending requests that have these flags. */
+    td_prefetch prefetches[TD_MAX_PREFETCHES];
+    size_t n_prefetch_sizes;                      /* That have taken turns there. */
     TAILQ_HEAD(td_mappings, td_mapping) mappings; /* The most recently used comes first. */
-    td_endings endings;
+    td_completions completions;
 };
 
 /* A client with no socket yet, and one reference. Needs no lock. */

@@ -4,11 +4,11 @@
 
 #include <string.h>
 
-void td_endings_take(td_endings *out, td_client *c) {
+void td_completions_take(td_completions *out, td_client *c) {
     td_client_lock(c);
-    out->n = c->endings.n;
-    if (out->n <= TD_MAX_ENDINGS)
-        memcpy(out->addresses, c->endings.addresses, out->n * sizeof *out->addresses);
-    c->endings.n = 0;
+    out->n = c->completions.n;
+    if (out->n <= TD_MAX_COMPLETIONS)
+        memcpy(out->addresses, c->completions.addresses, out->n * sizeof *out->addresses);
+    c->completions.n = 0;
     td_client_unlock(c);
 }

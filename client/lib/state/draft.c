@@ -99,7 +99,7 @@ td_code td_draft_allocate(td_draft **out, td_request *allocate, size_t size_byte
 td_code td_draft_new(td_draft **out, td_client *client, size_t size_bytes, td_status *st) {
     if (size_bytes == 0)
         return make_empty(out, client, st);
-    td_handle *granted = td_grant_take(client, size_bytes);
+    td_handle *granted = td_prefetch_take(client, size_bytes);
     if (!granted)
         return td_draft_allocate(out, td_request_new(client, "Allocate"), size_bytes, TD_NEVER, st);
     const td_code code = td_draft_open(out, granted, st);

@@ -44,12 +44,12 @@ static void free_if_unused(td_handle *h) {
     h->client->refs--;
     td_failure_unref(h->failure);
     td_description_unref(h->description);
-    td_listing_free(h->listing);
+    td_contents_free(h->contents);
     td_spares_give(&h->client->spare_handles, h);
 }
 
 void td_handle_unref(td_handle *h) {
-    const bool is_read = h->refs == 1 && h->view && td_offer_drop(h);
+    const bool is_read = h->refs == 1 && h->view && td_reply_view_drop(h);
     /* The daemon may have made a view whose reply this process never reads. */
     if (h->refs == 1 && h->request && h->request->view && !h->description && td_handle_is_in_daemon(h))
         td_connection_release(h->client, h->request->view, false);

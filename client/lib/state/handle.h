@@ -15,8 +15,8 @@ struct td_handle {
     td_request *request; /* That makes it, for as long as that request exists. */
     size_t index;        /* Among that request's outputs. */
     td_description *description;
-    td_listing *listing; /* Of a bundle that is not empty. */
-    td_handle *view;     /* See offer.h. */
+    td_contents *contents; /* Of a bundle that is not empty. */
+    td_handle *view;       /* See offer.h. */
     td_failure *failure;
     bool moved;   /* Into some request. Only the daemon can say whether it is still good. */
     bool opened;  /* As a draft. */

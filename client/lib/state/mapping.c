@@ -166,7 +166,7 @@ static td_code ask_for_segment(mapping_key *key, int64_t deadline, td_status *st
     td_request_add_int(r, "writable", key->writable);
     td_request_set_hook(r, map_reply, key);
     if (r)
-        r->bound = true;
+        r->ends_with_connection = true;
     return td_request_run_until(r, NULL, 0, NULL, deadline, st);
 }
 

@@ -2,12 +2,12 @@
 
 #include "client/lib/session/pump.h"
 
-bool td_offer_is_wanted(const td_request *r) {
+bool td_reply_view_is_wanted(const td_request *r) {
     return r->independent && (td_request_has_op(r, "QueueGet") || td_request_has_op(r, "Get") ||
                               td_request_has_op(r, "TensorArrayReadV3") || td_request_has_op(r, "Import"));
 }
 
-void td_offer_accept(td_request *r, const Tensord__Value *value) {
+void td_reply_view_accept(td_request *r, const Tensord__Value *value) {
     td_handle *tensor = r->handles[0];
     td_handle *view = tensor && tensor->refs > 0 && !tensor->moved ? td_handle_new(r, 0, r->view) : NULL;
     if (!view) {
@@ -28,14 +28,14 @@ static bool is_good(const td_handle *view) {
     return td_handle_is_in_daemon(view) && view->number > view->client->last_inherited_handle;
 }
 
-td_handle *td_offer_borrow(td_handle *tensor) {
+td_handle *td_reply_view_borrow(td_handle *tensor) {
     if (!tensor->view || !is_good(tensor->view))
         return NULL;
     tensor->view->refs++;
     return tensor->view;
 }
 
-bool td_offer_drop(td_handle *tensor) {
+bool td_reply_view_drop(td_handle *tensor) {
     td_handle *view = tensor->view;
     tensor->view = NULL;
     const bool is_read = view->refs > 1 && is_good(view);

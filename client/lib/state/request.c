@@ -93,9 +93,9 @@ td_code td_request_issue(td_request *r, td_status *st) {
     TD_TRY(check_inputs(r, st));
     TD_TRY(queue_frame(r, st));
     r->position = td_connection_position(c);
-    if (r->in_backlog)
-        TAILQ_REMOVE(&c->backlog, r, link);
-    r->in_backlog = false;
+    if (r->is_held)
+        TAILQ_REMOVE(&c->resend_queue, r, link);
+    r->is_held = false;
     TAILQ_INSERT_TAIL(&c->issued, r, link);
     for (size_t i = 0; i < r->n_outputs; i++) {
         if (r->handles[i])
@@ -113,13 +113,13 @@ static td_code submit(td_request *r, size_t n_outputs, td_status *st) {
     if (!td_pending_reserve(&c->pending))
         return fail_null(st);
     TD_TRY(make_outputs(r, n_outputs, st));
-    if (n_outputs == 1 && td_offer_is_wanted(r))
+    if (n_outputs == 1 && td_reply_view_is_wanted(r))
         r->view = ++c->last_handle;
     r->id = ++c->last_request;
     if (r->arguments->timeout)
         r->deadline = td_deadline(r->arguments->timeout->integer, 0);
-    if (!r->jumps_backlog && td_backlog_wants(r))
-        td_backlog_append(r);
+    if (!r->skips_resend_queue && td_resend_wants(r))
+        td_resend_append(r);
     else
         TD_TRY(td_request_issue(r, st));
     td_pending_add(&c->pending, r);
@@ -140,8 +140,8 @@ td_code td_request_start(td_request *r, size_t n_outputs, td_status *st) {
     r->state = r->failure ? TD_REQUEST_ENDED : TD_REQUEST_PENDING;
     if (r->failure)
         td_request_drop_arguments(r);
-    else if (r->arguments->n_moves && !r->in_backlog)
-        td_grants_renew(r);
+    else if (r->arguments->n_moves && !r->is_held)
+        td_prefetch_renew(r);
     return td_failure_report(r->failure, st);
 }
 
@@ -186,12 +186,12 @@ void td_request_rewind(td_request *r) {
             continue;
         h->gone = true;
         if (h->view)
-            td_offer_drop(h);
+            td_reply_view_drop(h);
         if (i < r->n_described) {
             td_description_unref(h->description);
-            td_listing_free(h->listing);
+            td_contents_free(h->contents);
             h->description = NULL;
-            h->listing = NULL;
+            h->contents = NULL;
         }
     }
     if (r->frames)
@@ -262,15 +262,15 @@ void td_request_end(td_request *r, td_failure *failure) {
     td_client *c = r->client;
     td_pending_remove(&c->pending, r);
     r->state = TD_REQUEST_ENDED;
-    td_endings_add(&c->endings, r);
+    td_completions_add(&c->completions, r);
     c->n_abandoned -= r->abandoned;
-    c->n_entrusted -= r->entrusted;
+    c->n_flushed_on_close -= r->is_flushed_on_close;
     for (const td_argument *a = r->arguments->first; a && !failure; a = a->next)
         if (a->moves)
             a->handle->gone = true;
-    if (r->in_backlog) {
-        TAILQ_REMOVE(&c->backlog, r, link);
-        r->in_backlog = false;
+    if (r->is_held) {
+        TAILQ_REMOVE(&c->resend_queue, r, link);
+        r->is_held = false;
         td_request_drop_step(r);
         td_request_drop_arguments(r);
         revoke_outputs(r, failure);
@@ -296,12 +296,12 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
         if (h && !h->description)
             TD_INSIST(td_description_new(&h->description, &r->client->spare_descriptions, reply->outputs[i], st));
         if (r->view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
-            td_offer_accept(r, reply->outputs[i]);
+            td_reply_view_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */
         if (h && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_DATA && td_request_has_op(r, "Fetch"))
             h->gone = true;
     }
-    return r->n_outputs == 1 && r->handles[0] ? td_listing_extend(&r->handles[0]->listing, reply, st) : TD_OK;
+    return r->n_outputs == 1 && r->handles[0] ? td_contents_extend(&r->handles[0]->contents, reply, st) : TD_OK;
 }
 
 td_code td_request_take_reply(td_request *r, const Tensord__Reply *reply, int *fd, td_status *st) {
@@ -354,7 +354,7 @@ static td_code result(td_request *r, td_status *st) {
 }
 
 static void cancel(td_request *r) {
-    if (r->in_backlog) {
+    if (r->is_held) {
         td_request_end(r, cancellation());
         td_connection_notify(r->client);
     } else if (r->state == TD_REQUEST_PENDING && !r->cancelled) {
@@ -401,8 +401,8 @@ void td_request_free(td_request *r) {
         return;
     td_client *c = r->client;
     td_client_lock(c);
-    r->entrusted = r->state == TD_REQUEST_PENDING && r->n_outputs == 0 && !r->cancelled;
-    c->n_entrusted += r->entrusted;
+    r->is_flushed_on_close = r->state == TD_REQUEST_PENDING && r->n_outputs == 0 && !r->cancelled;
+    c->n_flushed_on_close += r->is_flushed_on_close;
     td_request_abandon(r);
     td_client_unlock(c);
 }
@@ -420,7 +420,7 @@ static td_code run(td_request *r, td_handle **outputs, size_t n_outputs, int64_t
         code = td_failure_report(r->failure, st);
     } else {
         code = td_session_fail_silent(r->client, TD_DEADLINE_EXCEEDED, st);
-        if (st && !r->in_backlog && td_request_is_unrepeatable(r)) {
+        if (st && !r->is_held && td_request_is_unrepeatable(r)) {
             td_status_set(st, code, "the outcome of the request is unknown: %s", st->message);
             st->outcome_unknown = true;
         }

@@ -42,11 +42,11 @@ struct td_request {
     bool acknowledged; /* The acknowledgement is queued, and ends at `position`. */
     bool seen;         /* The user may know that it has ended, or what it gave, so it cannot be begun again. */
     bool independent;
-    bool bound; /* It means nothing to a later connection. */
-    bool in_backlog, jumps_backlog;
+    bool ends_with_connection; /* It means nothing to a later connection. */
+    bool is_held, skips_resend_queue;
     bool cancelled;
-    bool abandoned; /* The user has freed it, so it goes when it ends. */
-    bool entrusted; /* Abandoned, but its effect would outlast the connection, so closing waits for it. */
+    bool abandoned;           /* The user has freed it, so it goes when it ends. */
+    bool is_flushed_on_close; /* Abandoned, but its effect would outlast the connection, so closing waits for it. */
     td_arguments *arguments;
     td_failure *failure;
     td_reply_hook *hook;

@@ -29,7 +29,7 @@ static bool read_plain(Py_buffer *buffer, td_dtype *dtype, PyObject *value) {
 }
 
 static bool add_granted(td_request *request, const char *name, core_connection *connection, const td_data *data) {
-    td_handle *granted = td_grant_take(connection->client, data->size_bytes);
+    td_handle *granted = td_prefetch_take(connection->client, data->size_bytes);
     if (!granted)
         return false;
     td_draft *draft;

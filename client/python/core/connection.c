@@ -143,9 +143,9 @@ static PyObject *method_take_endings(PyObject *object, PyObject *Py_UNUSED(args)
     const core_connection *self = (core_connection *)object;
     if (self->closed)
         Py_RETURN_NONE;
-    td_endings endings;
-    td_endings_take(&endings, self->client);
-    if (endings.n > TD_MAX_ENDINGS)
+    td_completions endings;
+    td_completions_take(&endings, self->client);
+    if (endings.n > TD_MAX_COMPLETIONS)
         Py_RETURN_NONE;
     OWNED PyObject *keys = PyList_New((Py_ssize_t)endings.n);
     for (size_t i = 0; keys && i < endings.n; i++) {
@@ -183,7 +183,7 @@ static PyObject *method_take_grant(PyObject *self, PyObject *size) {
     td_client *client = PyErr_Occurred() ? NULL : connection_client((core_connection *)self);
     if (!client)
         return NULL;
-    td_handle *granted = td_grant_take(client, size_bytes);
+    td_handle *granted = td_prefetch_take(client, size_bytes);
     return granted ? handle_new(handle_type, granted, self, NULL) : Py_NewRef(Py_None);
 }
 
