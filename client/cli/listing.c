@@ -1,6 +1,6 @@
 #include "client/cli/listing.h"
 
-#include "client/lib/api/listing.h"
+#include "client/lib/bindings.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

@@ -55,7 +55,7 @@ static td_code get_name(operand *out, const invocation *in, const char *name, bo
         td_request_add_text(r, "name", name, strlen(name));
         request_add_flag(r, "newer_than", in, FLAG_NEWER_THAN);
         const int64_t otherwise = in->flags[FLAG_NEWER_THAN] ? TD_FOREVER : TD_NO_WAIT;
-        code = request_await(r, in, invocation_number(in, FLAG_TIMEOUT, otherwise), &out->handle, 1, st);
+        code = request_run(&r, in, invocation_number(in, FLAG_TIMEOUT, otherwise), &out->handle, NULL, st);
     } else {
         code = td_get(&out->handle, in->client, name, TD_NO_WAIT, st);
     }

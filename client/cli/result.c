@@ -57,17 +57,18 @@ td_code result_show(const invocation *in, td_handle *handle, const char *label, 
     return TD_OK;
 }
 
-td_code result_of_request(td_request *r, const invocation *in, int64_t timeout_ms, const char *label, td_status *st) {
+td_code result_of_request(td_request **r, const invocation *in, int64_t timeout_ms, const char *label, td_status *st) {
     const char *word = in->flags[FLAG_AS];
     __attribute__((cleanup(cleanup_handle))) td_handle *output = NULL;
     if (word)
         TD_TRY(result_check_word(in, word, st));
-    TD_TRY(request_await(r, in, timeout_ms, &output, 1, st));
+    __attribute__((cleanup(cleanup_operation))) td_operation *op = NULL;
+    TD_TRY(request_await(&op, r, in, timeout_ms, &output, 1, st));
     TD_TRY(word ? result_keep(in, &output, word, st) : result_show(in, output, label, st));
     /* A result that is published or saved has arrived, even if printing its entry fails. */
     if (!word && !in->flags[FLAG_OUTPUT])
         TD_TRY(output_flush(st));
-    return td_request_result(r, st);
+    return td_operation_wait(op, st);
 }
 
 void result_print_number(const invocation *in, const char *key, uint64_t number) {

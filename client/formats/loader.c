@@ -79,7 +79,7 @@ td_code loader_init(loader *l, td_client *client, const formats_load_options *op
 }
 
 void loader_deinit(loader *l) {
-    td_release(l->ahead);
+    td_operation_free(l->ahead);
     for (size_t i = 0; i < l->n_tensors; i++) {
         free(l->keys[i]);
         td_release(l->tensors[i]);
@@ -136,21 +136,20 @@ size_t loader_draft_bytes(const loader *l, const stored_tensor *t) {
 static td_code ask_for_draft(loader *l, size_t size_bytes, td_status *st) {
     if (l->ahead && l->ahead_bytes == size_bytes)
         return TD_OK;
-    td_release(l->ahead);
-    l->ahead = NULL;
+    td_operation_free(l->ahead);
+    l->ahead = td_operation_new_draft(l->client, size_bytes, TD_NO_WAIT);
     l->ahead_bytes = size_bytes;
-    td_request *r = td_request_new(l->client, "Allocate");
-    td_request_add_int(r, "size_bytes", (int64_t)size_bytes);
-    const td_code code = td_request_submit(r, &l->ahead, 1, st);
-    td_request_free(r);
-    return code == TD_OK ? td_poll(l->client, st) : code;
+    td_operation_advance(l->ahead);
+    return td_poll(l->client, st);
 }
 
 static td_code open_draft(td_draft **out, loader *l, size_t size_bytes, td_status *st) {
     TD_TRY(ask_for_draft(l, size_bytes, st));
-    __attribute__((cleanup(cleanup_handle))) td_handle *allocated = l->ahead;
+    TD_TRY(td_operation_wait(l->ahead, st));
+    *out = td_operation_take_draft(l->ahead);
+    td_operation_free(l->ahead);
     l->ahead = NULL;
-    return td_draft_open(out, allocated, st);
+    return TD_OK;
 }
 
 static td_code read_small(td_handle **out, loader *l, source *from, const stored_tensor *t, td_status *st) {

@@ -4,6 +4,7 @@
 #define FORMATS_LOADER_H
 
 #include "client/formats/stored.h"
+#include "client/lib/bindings.h"
 
 typedef struct {
     td_client *client;
@@ -12,7 +13,7 @@ typedef struct {
 
     char device[32];     /* Where the tensors go. */
     uint64_t room_bytes; /* What was free on the host at the start. */
-    td_handle *ahead;    /* A draft that was asked for before its turn. */
+    td_operation *ahead; /* For a draft that was asked for before its turn. */
     size_t ahead_bytes;
 
     char **keys;

@@ -16,13 +16,13 @@ static td_kind kind_of(const invocation *in) {
 }
 
 /* Runs an OpenQueue or an OpenArray that has its options. */
-static td_code container_create(td_request *r, const invocation *in, td_status *st) {
+static td_code container_create(td_request **r, const invocation *in, td_status *st) {
     const char *word = in->words[0];
     __attribute__((cleanup(cleanup_handle))) td_handle *handle = NULL;
     TD_TRY(result_check_word(in, word, st));
     if (!variable_is_meant(in, word))
-        td_request_add_text(r, "name", word, strlen(word));
-    TD_TRY(request_await(r, in, TD_NO_WAIT, &handle, 1, st));
+        td_request_add_text(*r, "name", word, strlen(word));
+    TD_TRY(request_run(r, in, TD_NO_WAIT, &handle, NULL, st));
     if (variable_is_meant(in, word))
         return result_keep(in, &handle, word, st);
     /* Only a Get says which version the name has. */
@@ -55,7 +55,7 @@ static td_code container_close(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r =
         td_request_new(in->client, kind_of(in) == TD_KIND_QUEUE ? "QueueClose" : "TensorArrayCloseV3");
     TD_TRY(container_add(NULL, r, in, st));
-    TD_TRY(request_await(r, in, TD_NO_WAIT, NULL, 0, st));
+    TD_TRY(request_run(&r, in, TD_NO_WAIT, NULL, NULL, st));
     result_print_nothing(in);
     return TD_OK;
 }
@@ -73,7 +73,7 @@ static td_code run_array_create(const invocation *in, td_status *st) {
     request_add_flag(r, "writers", in, FLAG_WRITERS);
     request_add_flag(r, "clear_after_reads", in, FLAG_CLEAR_AFTER_READS);
     request_add_flag(r, "keep_last", in, FLAG_KEEP_LAST);
-    return container_create(r, in, st);
+    return container_create(&r, in, st);
 }
 
 static td_code add_index(td_request *r, const invocation *in, td_status *st) {
@@ -85,26 +85,27 @@ static td_code add_index(td_request *r, const invocation *in, td_status *st) {
 }
 
 /* The source is the last word, and a literal takes the array's dtype. */
-static td_code store(td_request *r, const invocation *in, td_status *st) {
+static td_code store(uint64_t *index, td_request **r, const invocation *in, td_status *st) {
     td_dtype dtype;
-    TD_TRY(container_add(&dtype, r, in, st));
-    TD_TRY(operand_add_source(r, "value", in, in->words[in->n_words - 1], dtype, st));
-    return request_await(r, in, invocation_number(in, FLAG_TIMEOUT, TD_NO_WAIT), NULL, 0, st);
+    TD_TRY(container_add(&dtype, *r, in, st));
+    TD_TRY(operand_add_source(*r, "value", in, in->words[in->n_words - 1], dtype, st));
+    return request_run(r, in, invocation_number(in, FLAG_TIMEOUT, TD_NO_WAIT), NULL, index, st);
 }
 
 static td_code run_array_write(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "TensorArrayWriteV3");
     TD_TRY(add_index(r, in, st));
     request_add_flag(r, "rank", in, FLAG_RANK);
-    TD_TRY(store(r, in, st));
+    TD_TRY(store(NULL, &r, in, st));
     result_print_nothing(in);
     return TD_OK;
 }
 
 static td_code run_array_append(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "ArrayAppend");
-    TD_TRY(store(r, in, st));
-    result_print_number(in, "index", td_request_number(r));
+    uint64_t index;
+    TD_TRY(store(&index, &r, in, st));
+    result_print_number(in, "index", index);
     return TD_OK;
 }
 
@@ -114,7 +115,7 @@ static td_code run_array_read(const invocation *in, td_status *st) {
     TD_TRY(container_add(NULL, r, in, st));
     request_add_flag(r, "writes", in, FLAG_WRITES);
     const int64_t otherwise = in->flags[FLAG_WRITES] ? TD_FOREVER : TD_NO_WAIT;
-    return result_of_request(r, in, invocation_number(in, FLAG_TIMEOUT, otherwise), "value", st);
+    return result_of_request(&r, in, invocation_number(in, FLAG_TIMEOUT, otherwise), "value", st);
 }
 
 static td_code run_array_stack(const invocation *in, td_status *st) {
@@ -132,7 +133,7 @@ static td_code run_array_stack(const invocation *in, td_status *st) {
     operand_add(r, "handle", &array);
     td_request_add_ints(r, "indices", indices, (size_t)n);
     free(indices);
-    return result_of_request(r, in, TD_NO_WAIT, "value", st);
+    return result_of_request(&r, in, TD_NO_WAIT, "value", st);
 }
 
 static const command array_create = {
@@ -226,7 +227,7 @@ const command command_array = {
 static td_code run_queue_create(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "OpenQueue");
     request_add_flag(r, "capacity", in, FLAG_CAPACITY);
-    return container_create(r, in, st);
+    return container_create(&r, in, st);
 }
 
 static td_code run_queue_put(const invocation *in, td_status *st) {
@@ -234,8 +235,8 @@ static td_code run_queue_put(const invocation *in, td_status *st) {
     TD_TRY(container_add(NULL, r, in, st));
     TD_TRY(operand_add_source(r, "value", in, in->words[1], (td_dtype)in->numbers[FLAG_DTYPE], st));
     request_add_flag(r, "drop_oldest", in, FLAG_DROP_OLDEST);
-    TD_TRY(request_await(r, in, invocation_number(in, FLAG_TIMEOUT, TD_FOREVER), NULL, 0, st));
-    const uint64_t n_dropped = td_request_number(r);
+    uint64_t n_dropped;
+    TD_TRY(request_run(&r, in, invocation_number(in, FLAG_TIMEOUT, TD_FOREVER), NULL, &n_dropped, st));
     if (in->json)
         result_print_number(in, "dropped", n_dropped);
     else if (n_dropped)
@@ -246,7 +247,7 @@ static td_code run_queue_put(const invocation *in, td_status *st) {
 static td_code run_queue_get(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "QueueGet");
     TD_TRY(container_add(NULL, r, in, st));
-    return result_of_request(r, in, invocation_number(in, FLAG_TIMEOUT, TD_FOREVER), "item", st);
+    return result_of_request(&r, in, invocation_number(in, FLAG_TIMEOUT, TD_FOREVER), "item", st);
 }
 
 static const command queue_create = {

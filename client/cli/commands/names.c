@@ -95,9 +95,7 @@ static td_code drop_in_transit(uint64_t *n_dropped, const invocation *in, const 
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "Delete");
     td_request_add_text(r, by, id, strlen(id));
     td_request_add_int(r, "tickets", true);
-    TD_TRY(request_await(r, in, TD_NO_WAIT, NULL, 0, st));
-    *n_dropped = td_request_number(r);
-    return td_request_result(r, st);
+    return request_run(&r, in, TD_NO_WAIT, NULL, n_dropped, st);
 }
 
 static td_code remove_one(const invocation *in, const char *word, td_status *st) {

@@ -247,15 +247,15 @@ static td_code deliver(const outputs *o, uint64_t number, const invocation *in, 
     return o->names || in->flags[FLAG_OUTPUT] ? TD_OK : output_flush(st);
 }
 
-static td_code run_request(td_request *r, outputs *o, const invocation *in, const td_op *op, td_status *st) {
+static td_code run_request(outputs *o, const invocation *in, const td_op *op, td_status *st) {
+    __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, op->name);
+    __attribute__((cleanup(cleanup_operation))) td_operation *operation = NULL;
     TD_TRY(argument_add_all(r, in, op, st));
     TD_TRY(outputs_init(o, in, op, st));
-    TD_TRY(request_await(r, in, invocation_number(in, FLAG_TIMEOUT, TD_NO_WAIT), o->handles, o->n, st));
-    if (o->n == 0)
-        return deliver(o, td_request_number(r), in, op, st);
+    TD_TRY(request_await(&operation, &r, in, invocation_number(in, FLAG_TIMEOUT, TD_NO_WAIT), o->handles, o->n, st));
     /* The result is taken last, so that an item which cannot be delivered goes back to its queue or slot. */
-    TD_TRY(deliver(o, 0, in, op, st));
-    return td_request_result(r, st);
+    TD_TRY(deliver(o, td_operation_number(operation), in, op, st));
+    return td_operation_wait(operation, st);
 }
 
 /* These verbs answer with something other than outputs or a number. */
@@ -277,9 +277,7 @@ static td_code run(const invocation *in, const td_op *op, td_status *st) {
     if (in->flags[FLAG_TIMEOUT] && !op->waits)
         return td_fail(st, TD_INVALID_ARGUMENT, "%s never waits, so it does not take --timeout", op->name);
     outputs o = {0};
-    td_request *r = td_request_new(in->client, op->name);
-    const td_code code = run_request(r, &o, in, op, st);
-    cleanup_request(&r);
+    const td_code code = run_request(&o, in, op, st);
     outputs_deinit(&o);
     return code;
 }

@@ -4,7 +4,6 @@
 #include "client/cli/print/json.h"
 #include "client/cli/print/progress.h"
 #include "client/cli/print/terminal.h"
-#include "client/cli/request.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

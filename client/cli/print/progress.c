@@ -1,7 +1,7 @@
 #include "client/cli/print/progress.h"
 
 #include "client/cli/print/terminal.h"
-#include "client/cli/request.h"
+#include "proto/text.h"
 
 #include <unistd.h>
 

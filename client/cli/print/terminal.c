@@ -1,5 +1,6 @@
 #include "client/cli/print/terminal.h"
 
+#include "client/lib/bindings.h"
 #include "proto/text.h"
 
 #include <errno.h>
@@ -68,13 +69,17 @@ void print_escaped(FILE *to, const char *text, size_t length) {
 
 static volatile sig_atomic_t pending;
 
-static void note(int number) {
-    static struct timespec first;
+int64_t now_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void note(int number) {
+    static int64_t first_ms;
     if (!pending) {
-        first = now;
-    } else if ((now.tv_sec - first.tv_sec) * 1000 + (now.tv_nsec - first.tv_nsec) / 1000000 >= 1000) {
+        first_ms = now_ms();
+    } else if (now_ms() - first_ms >= 1000) {
         signal(number, SIG_DFL);
         raise(number);
     }
@@ -83,6 +88,7 @@ static void note(int number) {
 
 void interrupt_arm(void) {
     pending = false;
+    td_set_interrupt_check(interrupt_is_pending);
     sigaction(SIGINT, &(struct sigaction){.sa_handler = note}, NULL);
 }
 

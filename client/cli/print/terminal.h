@@ -31,6 +31,8 @@ void print_escaped(FILE *to, const char *text, size_t length);
 /* Starts to catch Ctrl-C, and forgets any earlier one. After one has gone unheeded for a second, the next is fatal. */
 void interrupt_arm(void);
 bool interrupt_is_pending(void);
+/* On the monotonic clock. */
+int64_t now_ms(void);
 
 /* ---- The whole screen, for a live display. A signal that ends or stops the process first puts it back ---- */
 

@@ -4,9 +4,8 @@
  * current context as it was. */
 #include "proto/cuda.h"
 
+#include "client/lib/api/api.h"
 #include "client/lib/base/options.h"
-#include "client/lib/state/handle.h"
-#include "client/lib/state/request.h"
 #include "proto/shape.h"
 
 #include <inttypes.h>
@@ -27,7 +26,7 @@ typedef struct {
     CUdeviceptr base; /* 0 for none. */
     size_t size_bytes;
     CUdeviceptr elements;
-    td_handle *view; /* The daemon's record of a mapping. NULL if the memory is this process's own. */
+    td_handle *view; /* The handle that keeps mapped memory in the daemon. NULL if the memory is this process's own. */
 } region;
 
 struct td_cuda_view {
@@ -112,20 +111,20 @@ static td_code finish_commands(td_status *st) {
 typedef struct {
     int fd;
     uint64_t size_bytes, offset_bytes;
-} offer;
+} exported_memory;
 
-static td_code take_offer(void *context, const Tensord__Reply *reply, int *fd, td_status *st) {
-    offer *o = context;
+static td_code take_export(void *context, const Tensord__Reply *reply, int *fd, td_status *st) {
+    exported_memory *o = context;
     if (*fd < 0 || o->fd >= 0)
         return td_fail(st, TD_RESOURCE_EXHAUSTED,
                        "cannot receive a GPU's memory: this process has run out of file descriptors (see ulimit -n)");
-    *o = (offer){*fd, reply->number, reply->offset};
+    *o = (exported_memory){*fd, reply->number, reply->offset};
     *fd = -1;
     return TD_OK;
 }
 
-static td_code accept_offer(region *out, const gpu *g, const offer *o, td_handle *view, unsigned protection,
-                            td_status *st) {
+static td_code map_export(region *out, const gpu *g, const exported_memory *o, td_handle *view, unsigned protection,
+                          td_status *st) {
     const uint64_t size_bytes = view->description->info.size_bytes;
     if (o->offset_bytes > o->size_bytes || size_bytes > o->size_bytes - o->offset_bytes)
         return td_fail(st, TD_INTERNAL,
@@ -151,13 +150,13 @@ static td_code map_if_shared(region *out, const gpu *g, td_handle *tensor, unsig
     *out = (region){0};
     if (tensor->description->info.size_bytes <= MOST_COPIED_BYTES)
         return TD_OK;
-    offer o = {.fd = -1};
+    exported_memory o = {.fd = -1};
     td_handle *view;
     td_request *r = td_request_new(tensor->client, "MapGpu");
     td_request_add_handle(r, "tensor", tensor);
-    td_request_set_hook(r, take_offer, &o);
+    td_request_set_hook(r, take_export, &o);
     td_code code = td_request_run(r, &view, 1, st);
-    if (code == TD_OK && (code = accept_offer(out, g, &o, view, protection, st)) != TD_OK)
+    if (code == TD_OK && (code = map_export(out, g, &o, view, protection, st)) != TD_OK)
         td_release(view);
     if (o.fd >= 0)
         close(o.fd);
@@ -166,9 +165,8 @@ static td_code map_if_shared(region *out, const gpu *g, td_handle *tensor, unsig
 
 /* The daemon keeps the view until the connection ends, and then never writes that memory again. */
 static void keep_in_daemon(td_handle *view) {
-    td_client_lock(view->client);
-    view->gone = true;
-    td_client_unlock(view->client);
+    TD_LOCK(view->client);
+    view->is_gone = true;
 }
 
 /* Unmapping waits for nothing, and a framework drops a tensor while kernels that read it are still queued. */

@@ -1,11 +1,6 @@
-/* The blocking calls that are each one request, or two if they wait for room. */
-#include "client/lib/base/deadline.h"
+/* The blocking calls that are each one operation. */
+#include "client/lib/api/api.h"
 #include "client/lib/base/options.h"
-#include "client/lib/state/draft.h"
-#include "client/lib/state/handle.h"
-#include "client/lib/state/request.h"
-
-#include <stdio.h>
 
 static td_request *request_on(td_handle *subject, const char *op, const char *name) {
     td_request *r = td_request_new(subject->client, op);
@@ -18,42 +13,23 @@ static void add_unless_zero(td_request *r, const char *name, int64_t value) {
         td_request_add_int(r, name, value);
 }
 
-/* The daemon times the wait. The deadline that this returns is for a daemon that is stopped. */
-static int64_t add_timeout(td_request *r, int64_t timeout_ms) {
+static td_code run_waiting(td_handle **out, td_request *r, int64_t timeout_ms, td_status *st) {
     if (timeout_ms != TD_NO_WAIT)
         td_request_add_int(r, "timeout_ms", timeout_ms);
-    return timeout_ms < 0 ? TD_NEVER : td_deadline(timeout_ms, TD_GRACE_MS);
-}
-
-static td_code run_waiting(td_handle **out, td_request *r, int64_t timeout_ms, td_status *st) {
-    return td_request_run_until(r, out, out != NULL, NULL, add_timeout(r, timeout_ms), st);
+    return td_request_run(r, out, out != NULL, st);
 }
 
 /* ---- Writing ---- */
 
-/* In options, 0 is the default, which is not to wait. */
-static int64_t room_timeout(int64_t timeout_ms) { return timeout_ms ? timeout_ms : TD_NO_WAIT; }
-
-/* Adds the "value" argument, once there is room for it. Naming the slot that it is for, if `array` is not NULL, lets
- * the daemon admit a write that completes a sum first. Returns what is left of the timeout. */
-static int64_t add_value(td_request *r, const td_data *value, int64_t timeout_ms, td_handle *array, int64_t index) {
-    if (!r || timeout_ms == TD_NO_WAIT || value->size_bytes == 0) {
-        td_request_add_data(r, "value", value);
-        return timeout_ms;
-    }
-    const int64_t deadline = td_deadline(timeout_ms, 0);
-    td_request *allocate = td_request_new(r->client, "Allocate");
-    if (array) {
-        td_request_add_handle(allocate, "handle", array);
-        td_request_add_int(allocate, "index", index);
-    }
-    td_draft *draft;
-    td_status problem;
-    if (td_draft_allocate(&draft, allocate, value->size_bytes, add_timeout(allocate, timeout_ms), &problem) == TD_OK)
-        td_draft_fill_and_add(r, "value", draft, value);
-    else
-        td_request_spoil(r, &problem);
-    return td_left_ms(deadline);
+/* Runs a request whose "value" is the data. As in options, a timeout of 0 means not to wait for room. */
+static td_code write_value(td_handle **out, uint64_t *number, td_request *r, const td_data *value, int64_t timeout_ms,
+                           td_status *st) {
+    const int64_t room_ms = timeout_ms ? timeout_ms : TD_NO_WAIT;
+    if (room_ms != TD_NO_WAIT)
+        td_request_add_int(r, "timeout_ms", room_ms);
+    td_operation *op = td_operation_new(r, out != NULL, room_ms);
+    td_operation_add_data(op, "value", &(td_source){.data = *value});
+    return td_operation_run(op, out, number, st);
 }
 
 static td_request *new_put(td_put_options *known, td_client *client, const td_put_options *options) {
@@ -67,16 +43,8 @@ static td_request *new_put(td_put_options *known, td_client *client, const td_pu
 
 td_code td_put(td_handle **out, td_client *client, const td_data *data, const td_put_options *options, td_status *st) {
     td_put_options known;
-    TD_TRY(td_options_copy(&known, sizeof known, options, st));
-    const int64_t deadline = td_deadline(known.timeout_ms, 0);
-    /* A crash can take the copy with it, but the caller still has the original. */
-    for (int n_tries = 1;; n_tries++) {
-        td_request *r = new_put(&known, client, options);
-        const int64_t timeout_ms = known.timeout_ms > 0 ? td_left_ms(deadline) : room_timeout(known.timeout_ms);
-        const td_code code = run_waiting(out, r, add_value(r, data, timeout_ms, NULL, 0), st);
-        if (code != TD_DATA_LOSS || n_tries == TD_MAX_CRASHES)
-            return code;
-    }
+    td_request *r = new_put(&known, client, options);
+    return write_value(out, NULL, r, data, known.timeout_ms, st);
 }
 
 td_code td_draft_commit(td_handle **out, td_draft *draft, td_dtype dtype, const int64_t *shape, size_t rank,
@@ -90,7 +58,22 @@ td_code td_draft_commit(td_handle **out, td_draft *draft, td_dtype dtype, const 
     td_put_options known;
     td_request *r = new_put(&known, draft->client, options);
     td_request_add_draft(r, "value", draft, dtype, shape, rank);
-    return run_waiting(out, r, room_timeout(known.timeout_ms), st);
+    return run_waiting(out, r, known.timeout_ms ? known.timeout_ms : TD_NO_WAIT, st);
+}
+
+static td_span span_of(const char *text) { return (td_span){text, text ? strlen(text) : 0}; }
+
+td_code td_bundle_new(td_handle **out, td_client *client, const char *const *keys, td_handle *const *tensors,
+                      size_t n_tensors, const td_pair *metadata, size_t n_metadata, td_status *st) {
+    for (size_t i = 0; i < n_metadata; i++)
+        if (!metadata[i].key || !metadata[i].value)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected a key and a value in metadata[%zu], got NULL", i);
+    td_operation *op = td_operation_new_bundle(client, TD_NO_WAIT);
+    for (size_t i = 0; i < n_tensors; i++)
+        td_operation_add_item(op, span_of(keys[i]), tensors[i], NULL);
+    for (size_t i = 0; i < n_metadata; i++)
+        td_operation_add_metadata(op, span_of(metadata[i].key), span_of(metadata[i].value));
+    return td_operation_run(op, out, NULL, st);
 }
 
 /* ---- Names ---- */
@@ -105,7 +88,7 @@ td_code td_publish(uint64_t *version, td_handle *handle, const char *name, const
     if (known.conditional || known.if_version)
         td_request_add_int(r, "if_version", (int64_t)known.if_version);
     add_unless_zero(r, "ttl_ms", known.ttl_ms);
-    return td_request_run_until(r, NULL, 0, version, TD_NEVER, st);
+    return td_request_run_for_number(r, version, st);
 }
 
 td_code td_get_newer(td_handle **out, td_client *client, const char *name, uint64_t version, int64_t timeout_ms,
@@ -129,7 +112,7 @@ td_code td_delete(td_client *client, const char *name, td_status *st) {
 td_code td_delete_prefix(uint64_t *n_deleted, td_client *client, const char *prefix, td_status *st) {
     td_request *r = td_request_new(client, "Delete");
     td_request_add_string(r, "prefix", prefix);
-    return td_request_run_until(r, NULL, 0, n_deleted, TD_NEVER, st);
+    return td_request_run_for_number(r, n_deleted, st);
 }
 
 td_code td_import(td_handle **out, td_client *client, const char *ticket, td_status *st) {
@@ -148,7 +131,7 @@ td_code td_length(uint64_t *out, uint64_t *first_index, td_handle *handle, td_st
     td_request *r = request_on(handle, "Length", "value");
     if (first_index)
         td_request_set_hook(r, keep_first_index, first_index);
-    return td_request_run_until(r, NULL, 0, out, TD_NEVER, st);
+    return td_request_run_for_number(r, out, st);
 }
 
 /* ---- Queues ---- */
@@ -173,7 +156,7 @@ td_code td_queue_put_dropping(uint64_t *n_dropped, td_handle *queue, td_handle *
     td_request *r = request_on(queue, "QueuePut", "queue");
     td_request_add_handle(r, "value", item);
     td_request_add_int(r, "drop_oldest", true);
-    return td_request_run_until(r, NULL, 0, n_dropped, TD_NEVER, st);
+    return td_request_run_for_number(r, n_dropped, st);
 }
 
 td_code td_queue_get(td_handle **out, td_handle *queue, int64_t timeout_ms, td_status *st) {
@@ -210,7 +193,7 @@ td_code td_array_write(td_handle *array, int64_t index, const td_data *value, co
     td_request_add_int(r, "index", index);
     if (known.ranked || known.rank)
         td_request_add_int(r, "rank", known.rank);
-    return run_waiting(NULL, r, add_value(r, value, room_timeout(known.timeout_ms), array, index), st);
+    return write_value(NULL, NULL, r, value, known.timeout_ms, st);
 }
 
 td_code td_array_append(uint64_t *index, td_handle *array, const td_data *value, const td_write_options *options,
@@ -219,9 +202,7 @@ td_code td_array_append(uint64_t *index, td_handle *array, const td_data *value,
     TD_TRY(td_options_copy(&known, sizeof known, options, st));
     if (known.ranked || known.rank)
         return td_fail(st, TD_INVALID_ARGUMENT, "an append has no rank");
-    td_request *r = request_on(array, "ArrayAppend", "handle");
-    const int64_t left_ms = add_value(r, value, room_timeout(known.timeout_ms), NULL, 0);
-    return td_request_run_until(r, NULL, 0, index, add_timeout(r, left_ms), st);
+    return write_value(NULL, index, request_on(array, "ArrayAppend", "handle"), value, known.timeout_ms, st);
 }
 
 td_code td_array_read(td_handle **out, td_handle *array, int64_t index, int64_t n_writes, int64_t timeout_ms,

@@ -10,10 +10,6 @@
 /* How much longer than a timeout to wait for the daemon's own word, before taking the daemon to be stopped. */
 enum { TD_GRACE_MS = 1000 };
 
-/* Brings forward the end of each of this thread's blocking requests, even one that has no timeout. A binding sets it
- * to bound a call that makes many. The grace is added to it. */
-extern _Thread_local int64_t td_thread_deadline;
-
 static inline int64_t td_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -27,7 +23,9 @@ static inline int64_t td_deadline(int64_t timeout_ms, int64_t grace_ms) {
     return td_now() + ((timeout_ms < 0 ? 0 : timeout_ms) + grace_ms) * 1000000;
 }
 
-/* What is left, as a timeout_ms. */
+static inline int64_t td_earlier(int64_t a, int64_t b) { return a < b ? a : b; }
+
+/* The time until the deadline, as a timeout_ms. */
 static inline int64_t td_left_ms(int64_t deadline) {
     if (deadline == TD_NEVER)
         return -1;

@@ -50,3 +50,9 @@ td_code td_failure_report(const td_failure *failure, td_status *st) {
         st->outcome_unknown = failure->outcome_unknown;
     return failure->code;
 }
+
+td_code td_fail_unknown(td_status *st, td_code code, const char *cause) {
+    td_status_set(st, code, "%s: %s", unknown.message, cause);
+    st->outcome_unknown = true;
+    return code;
+}

@@ -8,12 +8,14 @@ typedef struct td_failure td_failure;
 
 /* Never NULL: without memory, the failure is that. */
 td_failure *td_failure_new(td_code code, const char *message);
-/* The same, but keeps outcome_unknown too. */
+/* As td_failure_new, but keeps outcome_unknown too. */
 td_failure *td_failure_from(const td_status *st);
 td_failure *td_failure_ref(td_failure *failure);
 /* Accepts NULL. */
 void td_failure_unref(td_failure *failure);
 /* Fills *st and returns the code. NULL is TD_OK. */
 td_code td_failure_report(const td_failure *failure, td_status *st);
+/* Fills *st for a request that may or may not have taken effect. */
+td_code td_fail_unknown(td_status *st, td_code code, const char *cause);
 
 #endif

@@ -3,20 +3,13 @@
 #ifndef TD_PREFETCH_H
 #define TD_PREFETCH_H
 
-#include "client/lib/tensord.h"
-
-/* A batch often has several large tensors. */
-enum { TD_MAX_PREFETCHES = 4 };
-
-typedef struct {
-    size_t size_bytes;   /* Of a draft that was sent lately. */
-    td_request *request; /* For the next of that size, or NULL. */
-    unsigned n_to_skip;  /* Drafts to send before asking again, after a refusal. */
-} td_prefetch;
+#include "client/lib/state/request.h"
 
 /* Follows a request that has just been issued with one for each draft that is likely to be needed again. */
 void td_prefetch_renew(const td_request *r);
-/* As the output of an Allocate of this size, or NULL if none is at hand. Never waits, and takes the lock itself. */
+/* Whether a draft of this size has been asked for, and the reply has not been received. */
+bool td_prefetch_is_pending(td_client *c, size_t size_bytes);
+/* The output of an Allocate of this size, or NULL if none is at hand. */
 td_handle *td_prefetch_take(td_client *c, size_t size_bytes);
 void td_prefetch_drop(td_client *c);
 

@@ -1,15 +1,11 @@
 #include "client/lib/session/session.h"
 
-#include "client/lib/session/pump.h"
-#include "client/lib/session/recover.h"
-#include "client/lib/state/handle.h"
-#include "client/lib/state/request.h"
+#include "client/lib/session/prefetch.h"
 #include "proto/shortage.h"
 #include "proto/text.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 enum {
     MAX_RESUMED_HANDLES = 1 << 16, /* In one request. */
@@ -35,7 +31,7 @@ static void queue_greeting(td_client *c, const char *op, Tensord__Argument argum
     request.op = bytes_of(op);
     request.arguments = (Tensord__Argument *[]){&arguments[0], &arguments[1], &arguments[2]};
     request.n_arguments = n_arguments;
-    c->starved |= td_connection_queue(c, &request, NULL) != TD_OK;
+    td_client_outbox(c)->is_starved |= td_outbox_add(td_client_outbox(c), &request, NULL) != TD_OK;
     c->session.n_awaited++;
 }
 
@@ -44,8 +40,9 @@ static void say_hello(td_client *c) {
                                      argument("shared_memory", TENSORD__ARGUMENT__VALUE_INTEGER, true),
                                      argument("label", TENSORD__ARGUMENT__VALUE_TEXT, 0)};
     arguments[2].text = bytes_of(c->label ? c->label : "");
+    td_client_outbox(c)->is_open = true;
     c->session.n_awaited = 0;
-    c->session.welcomed = c->session.restarting = false;
+    c->session.is_welcomed = c->session.is_restarting = false;
     queue_greeting(c, "Hello", arguments, c->label ? 3 : 2);
 }
 
@@ -61,7 +58,7 @@ static void list_handles(td_client *c) {
     Tensord__Integers numbers = TENSORD__INTEGERS__INIT;
     numbers.values = td_malloc_insisting(MAX_RESUMED_HANDLES * sizeof *numbers.values);
     if (!numbers.values) {
-        c->starved = true;
+        td_client_outbox(c)->is_starved = true;
         return;
     }
     for (const td_handle *h = LIST_FIRST(&c->handles); h;) {
@@ -75,13 +72,13 @@ static void list_handles(td_client *c) {
 }
 
 /* The last Resume lists nothing, so the daemon ends what is left even if it has refused a list. */
-static void greet(td_client *c) {
+void td_session_greet(td_client *c) {
     say_hello(c);
     if (c->session.number && !c->ended)
         list_handles(c);
     if (c->session.number)
         queue_resume(c, &(Tensord__Integers)TENSORD__INTEGERS__INIT);
-    c->urgent = true;
+    td_client_outbox(c)->is_urgent = true;
 }
 
 static td_code take_welcome(td_client *c, const Tensord__Reply *reply, td_status *st) {
@@ -91,13 +88,13 @@ static td_code take_welcome(td_client *c, const Tensord__Reply *reply, td_status
         return td_fail(st, TD_FAILED_PRECONDITION, "expected protocol %d from the daemon, got %u", TD_PROTOCOL_VERSION,
                        reply->welcome ? reply->welcome->protocol : 0);
     /* Any daemon takes literals of any size, so the first one's advice can stand. */
-    if (!c->established)
+    if (!c->is_established)
         c->inline_bytes = reply->welcome->inline_bytes;
-    c->established = true;
+    c->is_established = true;
     if (!c->session.number)
         c->session.number = reply->welcome->session;
     c->session.prefers_host = strcmp(reply->welcome->device, "cpu") == 0;
-    c->session.welcomed = true;
+    c->session.is_welcomed = true;
     return TD_OK;
 }
 
@@ -122,17 +119,18 @@ static void disown_handles(td_client *c) {
     td_handle *h;
     LIST_FOREACH(h, &c->handles, link) {
         if (td_handle_is_in_daemon(h))
-            td_connection_release(c, h->number, true);
-        if (!h->gone)
-            td_handle_revoke(h, c->session.outage);
-        h->gone = true;
+            td_outbox_release(td_client_outbox(c), h->number, true);
+        if (!h->is_gone && !h->failure)
+            h->failure = td_failure_ref(c->session.outage);
+        h->is_revoked |= !h->is_gone;
+        h->is_gone = true;
     }
 }
 
 td_code td_session_take_reply(td_client *c, const Tensord__Reply *reply, td_status *st) {
-    if (!c->session.welcomed) {
-        c->farewell = take_welcome(c, reply, st);
-        TD_TRY(c->farewell);
+    if (!c->session.is_welcomed) {
+        c->session.farewell = take_welcome(c, reply, st);
+        TD_TRY(c->session.farewell);
     } else if (reply->code != TD_OK && c->session.n_awaited > 1) { /* The last Resume has no handle to refuse. */
         TD_TRY(take_refusal(c, reply->message, st));
     }
@@ -145,25 +143,32 @@ td_code td_session_take_reply(td_client *c, const Tensord__Reply *reply, td_stat
     return TD_OK;
 }
 
-static bool is_ready(const void *client) { return td_session_is_ready(client); }
-
-td_code td_session_begin(td_client *c, int64_t deadline, td_status *st) {
-    greet(c);
-    if (td_connection_wait(c, is_ready, c, deadline))
-        return TD_OK;
-    return c->fd < 0 ? td_failure_report(c->session.outage, st) : td_session_fail_silent(c, TD_DEADLINE_EXCEEDED, st);
-}
-
-td_code td_session_fail_silent(const td_client *c, td_code code, td_status *st) {
-    return td_fail(st, code, "tensord at %s did not answer in time", TD_QUOTED(c->address));
-}
-
 /* ---- Losing and reconnecting ---- */
+
+static void drop_connection(td_client *c) {
+    td_prefetch_drop(c);
+    /* Narrowing the leases first lets the daemon free everything else as soon as it sees the end. */
+    td_mappings_end(c);
+    td_transport_hang_up(&c->transport);
+    c->session.n_connections++;
+    c->session.farewell = TD_OK;
+    td_client_notify(c);
+}
+
+/* Flags the handles that no other daemon can have. */
+static void recover_handles(td_client *c) {
+    td_handle *h;
+    LIST_FOREACH(h, &c->handles, link) {
+        h->is_revoked |= h->failure != NULL; /* A failed handle keeps its own error. */
+        h->is_stale |= td_description_is_mapped(h->description);
+        h->is_gone |= h->is_revoked || h->is_stale;
+    }
+}
 
 static td_code dial(td_client *c, td_status *st) {
     td_status problem, loss;
-    c->session.restarting = false;
-    if (td_client_dial(c, &problem) == TD_OK)
+    c->session.is_restarting = false;
+    if (td_transport_dial(&c->transport, &(td_dialling){0}, c->address, &problem) == TD_OK)
         return TD_OK;
     if (td_failure_report(c->session.outage, &loss) == TD_OK)
         return td_fail(st, problem.code, "%s", problem.message);
@@ -172,101 +177,96 @@ static td_code dial(td_client *c, td_status *st) {
 
 /* Only a refusal that the user can do something about keeps its code, and a shortage that stops the greeting. */
 static void describe_loss(td_status *out, const td_client *c, const td_status *cause) {
-    const bool is_refusal = c->farewell == TD_RESOURCE_EXHAUSTED || c->farewell == TD_PERMISSION_DENIED ||
-                            c->farewell == TD_FAILED_PRECONDITION;
-    const bool is_shortage = cause->code == TD_RESOURCE_EXHAUSTED && !td_session_is_ready(c);
+    const bool is_refusal = c->session.farewell == TD_RESOURCE_EXHAUSTED ||
+                            c->session.farewell == TD_PERMISSION_DENIED ||
+                            c->session.farewell == TD_FAILED_PRECONDITION;
+    const bool is_shortage = cause->code == TD_RESOURCE_EXHAUSTED && !td_client_is_ready(c);
     td_status_set(out,
-                  is_refusal    ? c->farewell
+                  is_refusal    ? c->session.farewell
                   : is_shortage ? cause->code
                                 : TD_UNAVAILABLE,
-                  "%s tensord at %s: %s", c->session.welcomed ? "lost the connection to" : "cannot connect to",
+                  "%s tensord at %s: %s", c->session.is_welcomed ? "lost the connection to" : "cannot connect to",
                   TD_QUOTED(c->address), cause->message);
 }
 
 void td_session_lose(td_client *c, const td_status *cause) {
     td_session *s = &c->session;
-    td_interruption i = {.orderly = c->farewell == TD_UNAVAILABLE};
+    td_interruption i = {.is_orderly = c->session.farewell == TD_UNAVAILABLE};
     describe_loss(&i.why, c, cause);
     set_outage(c, td_failure_from(&i.why));
-    const bool was_ready = td_session_is_ready(c);
-    s->restarting = cause->code == TD_UNAVAILABLE && ++s->n_attempts < MAX_ATTEMPTS;
-    td_connection_drop(c);
+    const bool was_ready = td_client_is_ready(c);
+    s->is_restarting = cause->code == TD_UNAVAILABLE && ++s->n_attempts < MAX_ATTEMPTS;
+    drop_connection(c);
 
-    i.resumes = s->restarting && (!was_ready || !TAILQ_EMPTY(&c->issued) || !TAILQ_EMPTY(&c->resend_queue)) &&
+    i.resumes = s->is_restarting &&
+                (!was_ready || !TAILQ_EMPTY(&c->requests.issued) || !TAILQ_EMPTY(&c->requests.held)) &&
                 dial(c, &i.why) == TD_OK;
-    /* The new socket is kept out of sight until it has been greeted, so that no release goes first. */
-    const int fd = c->fd;
-    c->fd = -1;
     td_recover_requests(c, &i);
-    td_recover_handles(c);
-    c->fd = fd;
+    recover_handles(c);
     if (i.resumes)
-        greet(c);
+        td_session_greet(c);
     else
         s->n_attempts = 0;
 }
 
 td_code td_session_reconnect(td_client *c, td_status *st) {
     TD_TRY(td_failure_report(c->ended, st));
-    if (c->fd >= 0)
+    if (td_transport_is_connected(&c->transport))
         return TD_OK;
     TD_TRY(dial(c, st));
-    greet(c);
+    td_session_greet(c);
     return TD_OK;
 }
 
-/* Unlike td_connection_send, this reads nothing, and never replaces the connection. */
-static void send_once(td_client *c) {
-    const ssize_t n = send(c->fd, c->out.data + c->out.start, td_stream_length(&c->out), MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (n > 0) {
-        td_stream_consume(&c->out, (size_t)n);
-        c->sent_bytes += (size_t)n;
-    }
+td_code td_session_submit(td_request *r, size_t n_outputs, td_status *st) {
+    td_status problem;
+    if (td_request_is_building(r) && td_session_reconnect(r->client, &problem) != TD_OK)
+        td_request_spoil(r, &problem);
+    TD_TRY(td_request_start(r, n_outputs, td_resend_issue_or_hold, st));
+    if (r->arguments->n_moves && !r->is_held)
+        td_prefetch_renew(r);
+    return TD_OK;
 }
 
 void td_session_adopt(td_client *c, int fd, uint64_t number) {
-    td_connection_drop(c);
+    drop_connection(c);
     set_outage(c, NULL);
-    c->session = (td_session){.number = number};
-    c->fd = fd;
-    c->dormant = fd >= 0;
-    /* Even if the child stays idle: the daemon learns its pid from these bytes, and a later daemon watches that. */
-    if (c->dormant) {
+    c->session = (td_session){.number = number, .n_connections = c->session.n_connections};
+    /* Even an idle child says hello: the daemon learns its pid from these bytes, and a later daemon watches that. */
+    if (fd >= 0) {
+        td_transport_adopt(&c->transport, fd);
         say_hello(c);
-        send_once(c);
+        (void)td_transport_send(&c->transport);
     }
-    td_interruption i = {.orderly = true};
+    td_interruption i = {.is_orderly = true};
     td_status_set(&i.why, TD_UNAVAILABLE, "this request belongs to the process that forked this one");
     td_recover_requests(c, &i);
-    c->urgent = false;
+    td_client_outbox(c)->is_urgent = false;
 }
 
 /* ---- Ending ---- */
 
 static bool has_given_up_a_request(const td_client *c) {
-    const td_request *r = TAILQ_FIRST(&c->issued);
-    while (r && !(r->abandoned && r->cancelled))
+    const td_request *r = TAILQ_FIRST(&c->requests.issued);
+    while (r && !(r->is_abandoned && r->is_cancelled))
         r = TAILQ_NEXT(r, link);
     return r != NULL;
 }
 
 /* Whether a daemon may keep handles for this client although its connection ends: it has not resumed them, or it has
  * left a request unanswered, and so may be killed before it sees the end. */
-static bool may_leave_handles(td_client *c) {
-    td_connection_send(c);
-    td_connection_receive(c);
-    td_connection_send(c);
+static bool may_leave_handles(const td_client *c) {
     return c->session.number && c->last_handle > 0 && (c->session.outage || has_given_up_a_request(c));
 }
 
 /* A new daemon keeps what survived for as long as this process lives, unless it is told. The few bytes that tell it
  * have a connection to themselves, which waits at the socket for whichever daemon comes. */
 static void take_leave(td_client *c) {
-    if (td_client_dial(c, NULL) != TD_OK)
+    if (td_transport_dial(&c->transport, &(td_dialling){0}, c->address, NULL) != TD_OK)
         return;
-    greet(c);
-    send_once(c);
-    td_connection_drop(c);
+    td_session_greet(c);
+    (void)td_transport_send(&c->transport);
+    drop_connection(c);
 }
 
 void td_session_end(td_client *c) {
@@ -276,7 +276,7 @@ void td_session_end(td_client *c) {
     td_interruption i = {0};
     td_status_set(&i.why, TD_UNAVAILABLE, "the client is closed");
     c->ended = td_failure_from(&i.why);
-    td_connection_drop(c);
+    drop_connection(c);
     td_recover_requests(c, &i);
     if (must_take_leave)
         take_leave(c);

@@ -2,22 +2,17 @@
 #ifndef TD_SESSION_H
 #define TD_SESSION_H
 
-#include "client/lib/state/client.h"
-#include "proto/tensord.pb-c.h"
+#include "client/lib/session/resend.h"
 
 /* The id of every Hello and Resume. They never wait, so their replies come in order. */
 #define TD_GREETING_ID UINT64_MAX
 
-/* Requests are sent only from then on. So one that is given up earlier is known not to have happened, and cannot take
- * effect whenever a daemon finally reads the socket. */
-static inline bool td_session_is_ready(const td_client *c) { return c->fd >= 0 && c->session.n_awaited == 0; }
-
-/* Greets the daemon on a client's first connection, and waits for the answer. */
-td_code td_session_begin(td_client *c, int64_t deadline, td_status *st);
-/* For a daemon that is there, but has not answered in time. */
-td_code td_session_fail_silent(const td_client *c, td_code code, td_status *st);
-/* Its failure must end the connection. */
+/* Queues the greeting of a connection that has just been made. */
+void td_session_greet(td_client *c);
+/* Takes a reply to the greeting. A failure must end the connection. */
 td_code td_session_take_reply(td_client *c, const Tensord__Reply *reply, td_status *st);
+/* td_request_submit, for a caller that holds the lock. The outputs are in r->handles. */
+td_code td_session_submit(td_request *r, size_t n_outputs, td_status *st);
 /* The connection is over. If the cause is TD_UNAVAILABLE the daemon may be restarting, so pending requests go on with a
  * new connection where they can. Otherwise they fail. */
 void td_session_lose(td_client *c, const td_status *cause);

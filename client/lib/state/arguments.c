@@ -1,7 +1,4 @@
 /* Building a request. The first problem is kept as its failure, and later arguments are ignored. */
-#include "client/lib/state/draft.h"
-#include "client/lib/state/handle.h"
-#include "client/lib/state/reply_view.h"
 #include "client/lib/state/request.h"
 #include "proto/text.h"
 
@@ -15,15 +12,10 @@ enum {
     MAX_ARENA_BYTES = 64 << 20, /* More than the arguments that fit in a frame can need. */
 };
 
-static void fail(td_request *r, const td_status *st) { r->failure = td_failure_new(st->code, st->message); }
-
-static void refuse(td_request *r, const char *name, const char *problem) {
-    td_status st;
-    td_status_set(&st, TD_INVALID_ARGUMENT, "argument '%s' %s", TD_QUOTED(name), problem);
-    fail(r, &st);
+void td_request_spoil(td_request *r, const td_status *problem) {
+    if (td_request_is_building(r))
+        r->failure = td_failure_from(problem);
 }
-
-static bool is_building(const td_request *r) { return r && r->state == TD_REQUEST_BUILDING && !r->failure; }
 
 __attribute__((cold)) static void fail_to_keep(td_request *r, size_t n) {
     td_status st;
@@ -31,7 +23,7 @@ __attribute__((cold)) static void fail_to_keep(td_request *r, size_t n) {
         td_status_set(&st, TD_INVALID_ARGUMENT, "a request's arguments exceed %d bytes", TD_MAX_FRAME_BYTES);
     else
         (void)td_fail_memory(&st, "a request's arguments");
-    fail(r, &st);
+    td_request_spoil(r, &st);
 }
 
 /* A copy that lasts as long as the arguments. NULL fails the request. */
@@ -56,7 +48,19 @@ static int64_t *keep_integers(td_request *r, const int64_t *values, size_t n) {
     return keep(r, values, n, sizeof *values);
 }
 
+/* ---- Making ---- */
+
+static unsigned flags_of(const char *op, size_t length) {
+#define OP(name, function, flags, ...)                                                                                 \
+    if (length == sizeof #name - 1 && memcmp(op, #name, sizeof #name - 1) == 0)                                        \
+        return flags;
+#include "daemon/ops/table.def"
+#undef OP
+    return 0;
+}
+
 td_request *td_request_make(td_client *c, const char *op) {
+    const size_t length = strlen(op);
     td_request *r = td_spares_take(&c->spare_requests, sizeof *r);
     td_arguments *a = td_spares_take(&c->spare_arguments, sizeof *a);
     if (!r || !a) {
@@ -65,70 +69,51 @@ td_request *td_request_make(td_client *c, const char *op) {
         return NULL;
     }
     c->refs++;
-    *r = (td_request){.client = c, .arguments = a, .handles = r->few_handles};
+    *r = (td_request){.client = c, .op_flags = flags_of(op, length), .arguments = a, .handles = r->few_handles};
     memset(a, 0, offsetof(td_arguments, storage));
     a->last = &a->first;
     td_arena_init(&a->arena, a->storage, sizeof a->storage, MAX_ARENA_BYTES);
     /* A frame without an op would never be answered. */
     if (*op)
-        a->op = keep_bytes(r, op, strlen(op));
+        a->op = keep_bytes(r, op, length);
     else
         r->failure = td_failure_new(TD_INVALID_ARGUMENT, "expected the name of an op, got an empty one");
     return r;
 }
 
-td_request *td_request_new(td_client *client, const char *op) {
-    td_client_lock(client);
-    td_request *r = td_request_make(client, op);
-    td_client_unlock(client);
+td_request *td_request_make_allocate(td_client *c, size_t size_bytes) {
+    td_request *r = td_request_make(c, "Allocate");
+    td_request_add_int(r, "size_bytes", (int64_t)size_bytes);
     return r;
 }
 
-void td_request_spoil(td_request *r, const td_status *problem) {
-    if (is_building(r))
-        fail(r, problem);
+td_request *td_request_make_map(td_extent *extent) {
+    td_request *r = td_request_make(extent->handle->client, "MapSegment");
+    td_request_add_int(r, "segment", (int64_t)extent->handle->description->segment);
+    td_request_add_int(r, "writable", extent->is_writable);
+    td_request_set_hook(r, td_extent_take_segment, extent);
+    if (r)
+        r->ends_with_connection = true;
+    return r;
 }
 
-void td_arguments_lend(td_arguments *arguments, uint64_t position) {
-    arguments->lent = true;
-    for (const td_argument *a = arguments->first; a; a = a->next) {
-        /* Whether a moved input needs a release is known only from the reply. */
-        if (a->handle && !a->moves) {
-            a->handle->n_users++;
-            a->handle->last_use = position;
-            td_handle_unref(a->handle);
-        }
+void td_request_set_hook(td_request *r, td_reply_hook *hook, void *context) {
+    if (r) {
+        r->hook = hook;
+        r->hook_context = context;
     }
 }
 
-void td_arguments_reclaim(td_arguments *arguments) {
-    arguments->lent = false;
-    for (const td_argument *a = arguments->first; a; a = a->next) {
-        if (a->handle && !a->moves) {
-            a->handle->refs++;
-            td_handle_unuse(a->handle);
-        }
-    }
+void td_request_set_independent(td_request *r) {
+    if (r)
+        r->is_independent = true;
 }
 
-void td_request_drop_arguments(td_request *r) {
-    td_arguments *arguments = r->arguments;
-    if (!arguments)
-        return;
-    for (const td_argument *a = arguments->first; a; a = a->next) {
-        if (a->draft)
-            td_draft_free(a->draft);
-        if (a->handle)
-            (arguments->lent && !a->moves ? td_handle_unuse : td_handle_unref)(a->handle);
-    }
-    td_arena_deinit(&arguments->arena);
-    td_spares_give(&r->client->spare_arguments, arguments);
-    r->arguments = NULL;
-}
+/* ---- Adding ---- */
 
 /* An argument for the caller to fill, or NULL if the request takes no more. */
 static td_argument *add(td_request *r, const char *name, Tensord__Argument__ValueCase kind) {
-    if (!is_building(r))
+    if (!td_request_is_building(r))
         return NULL;
     td_argument *a = keep(r, &(td_argument){.wire = TENSORD__ARGUMENT__INIT}, 1, sizeof *a);
     if (!a)
@@ -142,98 +127,48 @@ static td_argument *add(td_request *r, const char *name, Tensord__Argument__Valu
     return a;
 }
 
-/* Holds the handle, so that its release cannot overtake this request. */
-static void use_handle(td_request *r, td_argument *a, td_handle *handle, bool moves) {
-    td_client_lock(r->client);
-    handle->refs++;
-    if (moves && handle->view) /* It would count as a holder. */
-        td_reply_view_drop(handle);
-    if (handle->request)
-        handle->request->seen = true;
-    td_client_unlock(r->client);
-    a->handle = handle;
-    a->moves = moves;
-    r->arguments->n_moves += moves;
+td_argument *td_request_add_unbound(td_request *r, const char *name, bool moves) {
+    return add(r, name, moves ? TENSORD__ARGUMENT__VALUE_MOVE : TENSORD__ARGUMENT__VALUE_HANDLE);
 }
 
-static void add_handle(td_request *r, const char *name, td_handle *handle, bool moves) {
-    if (is_building(r) && (!handle || handle->client != r->client))
-        refuse(r, name, handle ? "is a handle of another client" : "is a NULL handle");
-    td_argument *a = add(r, name, moves ? TENSORD__ARGUMENT__VALUE_MOVE : TENSORD__ARGUMENT__VALUE_HANDLE);
-    if (!a || !handle)
-        return;
-    *(moves ? &a->wire.move : &a->wire.handle) = handle->number;
-    use_handle(r, a, handle, moves);
+bool td_request_admits(td_request *r, const char *name, const td_handle *handle) {
+    if (td_request_is_building(r) && (!handle || handle->client != r->client)) {
+        td_status st;
+        td_status_set(&st, TD_INVALID_ARGUMENT, "argument '%s' is a %s", TD_QUOTED(name),
+                      handle ? "handle of another client" : "NULL handle");
+        td_request_spoil(r, &st);
+    }
+    return handle && td_request_is_building(r);
 }
 
-void td_request_add_handle(td_request *r, const char *name, td_handle *handle) { add_handle(r, name, handle, false); }
-void td_request_add_move(td_request *r, const char *name, td_handle *handle) { add_handle(r, name, handle, true); }
-
-void td_request_add_unheld(td_request *r, const char *name, const td_handle *handle) {
-    td_argument *a = add(r, name, TENSORD__ARGUMENT__VALUE_HANDLE);
+void td_request_hold_handle(td_request *r, const char *name, td_handle *handle, bool moves) {
+    td_argument *a = td_request_admits(r, name, handle) ? td_request_add_unbound(r, name, moves) : NULL;
     if (a)
-        a->wire.handle = handle->number;
+        td_argument_bind_handle(r, a, handle);
 }
 
-static td_argument *add_literal(td_request *r, const char *name, td_dtype dtype, const int64_t *shape, size_t rank) {
+td_argument *td_request_add_literal(td_request *r, const char *name, const td_data *data) {
     td_argument *a = add(r, name, TENSORD__ARGUMENT__VALUE_LITERAL);
     if (!a)
         return NULL;
     Tensord__Literal literal = TENSORD__LITERAL__INIT;
-    literal.dtype = dtype;
-    literal.n_shape = rank;
-    literal.shape = keep_integers(r, shape, rank);
+    literal.dtype = data->dtype;
+    literal.n_shape = data->rank;
+    literal.shape = keep_integers(r, data->shape, data->rank);
     a->wire.literal = keep(r, &literal, 1, sizeof literal);
     return a->wire.literal ? a : NULL;
 }
 
-void td_request_give_draft(td_request *r, const char *name, td_draft *draft, td_dtype dtype, const int64_t *shape,
-                           size_t rank) {
-    if (is_building(r) && (!draft || draft->client != r->client))
-        refuse(r, name, draft ? "is a draft of another client" : "is a NULL draft");
-    if (is_building(r) && draft && td_draft_is_inherited(draft))
-        refuse(r, name, "is a draft of the process that forked this one");
-    td_argument *a = add_literal(r, name, dtype, shape, rank);
-    if (!a || !draft || !draft->extent.handle) {
-        td_draft_abort(draft);
-        return;
-    }
-    a->draft = draft;
-    a->wire.literal->draft = draft->extent.handle->number;
-    use_handle(r, a, draft->extent.handle, true);
-}
-
-void td_request_add_draft(td_request *r, const char *name, td_draft *draft, td_dtype dtype, const int64_t *shape,
-                          size_t rank) {
-    if (is_building(r) && draft && draft->client == r->client && td_draft_is_shared(draft)) {
-        td_request_add_data(r, name, &(td_data){dtype, rank, shape, td_draft_bytes(draft), draft->size_bytes});
-        td_draft_abort(draft);
-    } else {
-        td_request_give_draft(r, name, draft, dtype, shape, rank);
-    }
-}
-
-static bool travels_inline(const td_request *r, size_t size_bytes) {
+bool td_request_fits_inline(const td_request *r, size_t size_bytes) {
     /* The other half of the frame is for the arguments still to come. */
     return size_bytes <= r->client->inline_bytes &&
            (size_bytes <= ARGUMENT_BYTES || r->arguments->wire_bytes + size_bytes <= TD_MAX_FRAME_BYTES / 2);
 }
 
-void td_request_add_data(td_request *r, const char *name, const td_data *data) {
-    if (!is_building(r))
-        return;
-    if (travels_inline(r, data->size_bytes)) {
-        td_argument *a = add_literal(r, name, data->dtype, data->shape, data->rank);
-        if (a)
-            a->wire.literal->data = keep_bytes(r, data->bytes, data->size_bytes);
-        return;
-    }
-    td_draft *draft;
-    td_status st;
-    if (td_draft_new(&draft, r->client, data->size_bytes, &st) == TD_OK)
-        td_draft_fill_and_add(r, name, draft, data);
-    else
-        fail(r, &st);
+void td_request_add_inline(td_request *r, const char *name, const td_data *data) {
+    td_argument *a = td_request_add_literal(r, name, data);
+    if (a)
+        a->wire.literal->data = keep_bytes(r, data->bytes, data->size_bytes);
 }
 
 void td_request_add_int(td_request *r, const char *name, int64_t value) {
@@ -264,4 +199,80 @@ void td_request_add_text(td_request *r, const char *name, const char *text, size
     td_argument *a = add(r, name, TENSORD__ARGUMENT__VALUE_TEXT);
     if (a)
         a->wire.text = keep_bytes(r, text, length);
+}
+
+const td_argument *td_request_find(const td_request *r, const char *name) {
+    const td_argument *a = r->arguments->first;
+    while (a && !(a->wire.name.len == strlen(name) && memcmp(a->wire.name.data, name, a->wire.name.len) == 0))
+        a = a->next;
+    return a;
+}
+
+/* ---- The references that arguments hold ---- */
+
+/* The reference keeps the handle's release from overtaking the request. */
+static void hold(td_request *r, td_argument *a, td_handle *handle, bool moves) {
+    handle->refs++;
+    if (moves) /* The view would count as a holder. */
+        td_reply_view_drop(handle);
+    if (handle->request)
+        handle->request->is_seen = true;
+    a->handle = handle;
+    a->moves = moves;
+    r->arguments->n_moves += moves;
+}
+
+void td_argument_bind_handle(td_request *r, td_argument *a, td_handle *handle) {
+    const bool moves = a->wire.value_case == TENSORD__ARGUMENT__VALUE_MOVE;
+    *(moves ? &a->wire.move : &a->wire.handle) = handle->number;
+    hold(r, a, handle, moves);
+}
+
+void td_argument_bind_draft(td_request *r, td_argument *a, td_draft *draft) {
+    a->draft = draft;
+    a->wire.literal->draft = draft->extent.handle->number;
+    hold(r, a, draft->extent.handle, true);
+}
+
+void td_argument_unbind(td_request *r, td_argument *a) {
+    td_draft_free(a->draft);
+    if (a->handle)
+        (r->arguments->are_lent && !a->moves ? td_handle_unuse : td_handle_unref)(a->handle);
+    r->arguments->n_moves -= a->moves;
+    a->draft = NULL;
+    a->handle = NULL;
+    a->moves = false;
+}
+
+void td_arguments_lend(td_arguments *arguments, uint64_t position) {
+    arguments->are_lent = true;
+    for (const td_argument *a = arguments->first; a; a = a->next) {
+        /* Whether a moved input needs a release is known only from the reply. */
+        if (a->handle && !a->moves) {
+            a->handle->n_users++;
+            a->handle->last_use = position;
+            td_handle_unref(a->handle);
+        }
+    }
+}
+
+void td_arguments_reclaim(td_arguments *arguments) {
+    for (const td_argument *a = arguments->first; a && arguments->are_lent; a = a->next) {
+        if (a->handle && !a->moves) {
+            a->handle->refs++;
+            td_handle_unuse(a->handle);
+        }
+    }
+    arguments->are_lent = false;
+}
+
+void td_request_drop_arguments(td_request *r) {
+    if (!r->arguments || r->keeps_arguments)
+        return;
+    for (td_argument *a = r->arguments->first; a; a = a->next)
+        if (a->handle)
+            td_argument_unbind(r, a);
+    td_arena_deinit(&r->arguments->arena);
+    td_spares_give(&r->client->spare_arguments, r->arguments);
+    r->arguments = NULL;
 }

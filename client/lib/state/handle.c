@@ -1,12 +1,6 @@
 #include "client/lib/state/handle.h"
 
-#include "client/lib/base/deadline.h"
-#include "client/lib/session/pump.h"
-#include "client/lib/session/session.h"
-#include "client/lib/state/reply_view.h"
 #include "client/lib/state/request.h"
-
-#include <stdlib.h>
 
 td_handle *td_handle_new(td_request *r, size_t index, uint64_t number) {
     td_handle *h = td_spares_take(&r->client->spare_handles, sizeof *h);
@@ -18,11 +12,20 @@ td_handle *td_handle_new(td_request *r, size_t index, uint64_t number) {
     return h;
 }
 
-static bool is_resolved(const void *handle) {
+bool td_handle_is_resolved(const void *handle) {
     const td_handle *h = handle;
     /* An item of a bundle is described before its request ends. Other outputs may be too, but only in part. */
     return !h->request || h->request->state != TD_REQUEST_PENDING || (h->description && !h->request->n_described);
 }
+
+td_code td_handle_check(const td_handle *h, td_status *st) {
+    const td_forks *forks = &h->client->forks;
+    if (h->is_revoked)
+        return td_failure_report(h->failure, st);
+    return h->number > forks->last_lost_handle ? TD_OK : td_failure_report(forks->loss, st);
+}
+
+/* ---- Releasing ---- */
 
 /* Whether the handle may be keeping much memory from others. */
 static bool release_is_urgent(const td_handle *h) {
@@ -31,8 +34,9 @@ static bool release_is_urgent(const td_handle *h) {
         return d->info.kind != TD_KIND_TENSOR || d->large;
     /* In a pipeline, the release leaves with the queued request that makes or uses the handle. Sending at once would
      * take that request along, and so make the release of its own output urgent in turn. */
-    const uint64_t tried_bytes = h->client->sent_bytes + h->client->refused_bytes;
-    return h->request && !is_resolved(h) && h->request->position <= tried_bytes && h->last_use <= tried_bytes;
+    const td_outbox *outbox = td_client_outbox(h->client);
+    const uint64_t tried_bytes = outbox->sent_bytes + outbox->refused_bytes;
+    return !td_handle_is_resolved(h) && h->request->position <= tried_bytes && h->last_use <= tried_bytes;
 }
 
 static void free_if_unused(td_handle *h) {
@@ -49,12 +53,15 @@ static void free_if_unused(td_handle *h) {
 }
 
 void td_handle_unref(td_handle *h) {
-    const bool is_read = h->refs == 1 && h->view && td_reply_view_drop(h);
-    /* The daemon may have made a view whose reply this process never reads. */
-    if (h->refs == 1 && h->request && h->request->view && !h->description && td_handle_is_in_daemon(h))
-        td_connection_release(h->client, h->request->view, false);
-    if (h->refs == 1 && td_handle_is_in_daemon(h))
-        td_connection_release(h->client, h->number, !is_read && release_is_urgent(h));
+    if (!h)
+        return;
+    const bool is_read = h->refs == 1 && td_reply_view_drop(h);
+    if (h->refs == 1 && td_handle_is_in_daemon(h)) {
+        /* The daemon may have made a view whose reply this process never reads. */
+        if (h->request && h->request->reply_view && !h->description)
+            td_outbox_release(td_client_outbox(h->client), h->request->reply_view, false);
+        td_outbox_release(td_client_outbox(h->client), h->number, !is_read && release_is_urgent(h));
+    }
     h->refs--;
     free_if_unused(h);
 }
@@ -64,43 +71,45 @@ void td_handle_unuse(td_handle *h) {
     free_if_unused(h);
 }
 
-void td_handle_revoke(td_handle *h, td_failure *failure) {
-    h->revoked = true;
-    if (!h->failure)
-        h->failure = td_failure_ref(failure);
-}
+/* ---- Views that come with a reply ---- */
 
-void td_release(td_handle *handle) {
-    if (!handle)
+void td_reply_view_accept(td_request *r, const Tensord__Value *value) {
+    td_handle *tensor = r->handles[0];
+    td_handle *view = tensor && tensor->refs > 0 && !tensor->is_moved ? td_handle_new(r, 0, r->reply_view) : NULL;
+    if (!view) {
+        td_outbox_release(td_client_outbox(r->client), r->reply_view, true);
         return;
-    td_client *c = handle->client;
-    td_client_lock(c);
-    td_handle_unref(handle);
-    /* After a resume that failed, the daemon keeps this handle until it hears which are left. */
-    if (c->urgent && c->fd < 0 && c->session.outage)
-        (void)td_session_reconnect(c, NULL);
-    td_connection_send_releases(c);
-    td_client_unlock(c);
+    }
+    view->request = NULL;
+    Tensord__Value seen = *value;
+    seen.kind = TENSORD__KIND__KIND_VIEW;
+    if (td_description_new(&view->description, NULL, &seen, NULL) == TD_OK)
+        tensor->reply_view = view;
+    else
+        td_handle_unref(view);
 }
 
-td_code td_handle_check(const td_handle *h, td_status *st) {
-    if (h->revoked)
-        return td_failure_report(h->failure, st);
-    return h->number > h->client->last_lost_handle ? TD_OK : td_failure_report(h->client->loss, st);
+/* A forked child's connection has a copy of each tensor's handle, but no views. */
+static bool is_good(const td_handle *view) { return td_handle_is_in_daemon(view) && !td_handle_is_inherited(view); }
+
+td_handle *td_reply_view_borrow(td_handle *tensor) {
+    if (!tensor->reply_view || !is_good(tensor->reply_view))
+        return NULL;
+    tensor->reply_view->refs++;
+    return tensor->reply_view;
 }
 
-td_code td_handle_wait(td_handle *h, td_status *st) {
-    td_connection_wait(h->client, is_resolved, h, TD_NEVER);
-    if (h->request)
-        h->request->seen = true;
-    return td_failure_report(h->failure, st);
-}
-
-td_code td_handle_info(const td_info **out, td_handle *handle, td_status *st) {
-    td_client_lock(handle->client);
-    const td_code code = td_handle_wait(handle, st);
-    if (code == TD_OK)
-        *out = &handle->description->info;
-    td_client_unlock(handle->client);
-    return code;
+bool td_reply_view_drop(td_handle *tensor) {
+    td_handle *view = tensor->reply_view;
+    if (!view)
+        return false;
+    tensor->reply_view = NULL;
+    const bool is_read = view->refs > 1 && is_good(view);
+    /* The view's release frees nothing while the tensor's handle lasts, so it can wait for a ride. */
+    if (view->refs == 1 && is_good(view)) {
+        td_outbox_release(td_client_outbox(view->client), view->number, false);
+        view->is_gone = true;
+    }
+    td_handle_unref(view);
+    return is_read;
 }

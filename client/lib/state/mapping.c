@@ -1,8 +1,5 @@
 #include "client/lib/state/mapping.h"
 
-#include "client/lib/session/pump.h"
-#include "client/lib/state/handle.h"
-#include "client/lib/state/request.h"
 #include "proto/huge_pages.h"
 #include "proto/rlimit.h"
 #include "proto/text.h"
@@ -21,8 +18,8 @@
 #endif
 
 enum {
-    MAX_IDLE_MAPPINGS = 32, /* Each costs a descriptor, and its segment may be long gone from the daemon. */
-    /* Under RLIMIT_AS they also take room from the rest of the program, so only a few small ones are kept. */
+    MAX_IDLE_MAPPINGS = 32, /* A mapping costs a descriptor, and its segment may be long gone from the daemon. */
+    /* Under RLIMIT_AS idle mappings also take room from the rest of the program, so only a few small ones are kept. */
     MAX_IDLE_UNDER_LIMIT = 8,
     MAX_IDLE_BLOCKS = 8,
     FEW_VIEWS = 32,
@@ -39,15 +36,15 @@ struct td_mapping {
     char *base;
     size_t offset, size_bytes; /* The part of the segment that is mapped. */
     bool may_shrink;           /* The daemon frees idle pages by cutting the file short for a moment. */
-    bool is_bulky;             /* It is too large to keep while it is idle. */
+    bool is_bulky;             /* The mapping is too large to keep while it is idle. */
     int fd;                    /* For changing the lease, and for seeing other processes' leases. */
     int child_fd;              /* During a fork: the child's own lease. */
     void *anchor;              /* A page that keeps a child's lease on drafts, even if the child closes `fd`. */
     bool shared;               /* Another process depends on this description's locks, so they must stay. */
-    bool retired;              /* Its connection has ended, so it has no mark to protect a new extent. */
+    bool retired;              /* The connection has ended, so no mark would protect a new extent. */
     LIST_HEAD(, td_extent) extents;
     usage used, leased; /* Now, and when the lease was last narrowed. */
-    uint64_t populated_end;
+    uint64_t warm_end;  /* No extent has reached past here. */
     TAILQ_ENTRY(td_mapping) link;
 };
 
@@ -122,9 +119,11 @@ static bool map(td_mapping *m, int fd, const mapping_key *key, size_t segment_by
     return map_blocks(m, fd, key, TD_HUGE_PAGE_BYTES, segment_bytes);
 }
 
-/* Runs as the reply arrives, so that a fork finds every descriptor and writable mapping accounted for. */
-static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td_status *st) {
-    const mapping_key *key = context;
+/* The segment is mapped as the reply arrives, so that a fork finds every descriptor and writable mapping accounted for.
+ */
+td_code td_extent_take_segment(void *extent, const Tensord__Reply *reply, int *fd, td_status *st) {
+    const td_extent *e = extent;
+    const mapping_key wanted = key_of(e->handle->client, e->handle->description, e->is_writable), *key = &wanted;
     if (find(key))
         return TD_OK; /* Another thread asked too. */
     if (*fd < 0) {
@@ -160,16 +159,6 @@ static td_code map_reply(void *context, const Tensord__Reply *reply, int *fd, td
     return TD_OK;
 }
 
-static td_code ask_for_segment(mapping_key *key, int64_t deadline, td_status *st) {
-    td_request *r = td_request_new(key->client, "MapSegment");
-    td_request_add_int(r, "segment", (int64_t)key->segment);
-    td_request_add_int(r, "writable", key->writable);
-    td_request_set_hook(r, map_reply, key);
-    if (r)
-        r->ends_with_connection = true;
-    return td_request_run_until(r, NULL, 0, NULL, deadline, st);
-}
-
 static char *address_of(const td_mapping *m, uint64_t offset) { return m->base + (offset - m->offset); }
 
 /* The daemon may have freed such a draft, and touching it just as its file is cut short would be SIGBUS. */
@@ -179,29 +168,24 @@ void *td_mappings_find_draft(td_client *c, const td_description *draft) {
     return m && !m->may_shrink ? address_of(m, draft->offset) : NULL;
 }
 
-static td_code attach(td_extent *extent, td_handle *handle, bool writable, int64_t deadline, td_status *st) {
-    td_client *c = handle->client;
-    const td_description *d = handle->description;
+td_code td_extent_attach(td_extent *extent, td_status *st) {
+    td_client *c = extent->handle->client;
+    const td_description *d = extent->handle->description;
     if (!d->located || d->info.size_bytes == 0)
         return td_fail(st, TD_INTERNAL, "expected a place in shared memory from the daemon, got none");
-    mapping_key key = key_of(c, d, writable);
-    td_mapping *m;
-    for (;;) {
-        /* Once the leases have been narrowed, nothing protects an extent that was not among them. */
-        TD_TRY(td_failure_report(c->ended, st));
-        if (handle->stale)
-            return td_fail(st, TD_ABORTED, "the connection ended before the memory was mapped");
-        m = find(&key);
-        if (m)
-            break;
-        pthread_mutex_unlock(&c->lock);
-        const td_code code = ask_for_segment(&key, deadline, st);
-        td_client_lock(c);
-        if (!handle->stale)
-            TD_TRY(code);
-    }
+    /* Once the leases have been narrowed, nothing protects an extent that was not among them. */
+    TD_TRY(td_failure_report(c->ended, st));
+    if (extent->handle->is_stale)
+        return td_fail(st, TD_ABORTED, "the connection ended before the memory was mapped");
+    const mapping_key key = key_of(c, d, extent->is_writable);
+    td_mapping *m = extent->mapping = find(&key);
+    if (!m)
+        return TD_OK;
 
-    *extent = (td_extent){.handle = handle, .mapping = m, .range = {d->offset, d->offset + d->info.size_bytes}};
+    extent->range = (td_range){d->offset, d->offset + d->info.size_bytes};
+    extent->is_cold = d->fresh || extent->range.end > m->warm_end;
+    if (extent->range.end > m->warm_end)
+        m->warm_end = extent->range.end;
     LIST_INSERT_HEAD(&m->extents, extent, link);
     m->used.n_extents++;
     m->used.bytes += d->info.size_bytes;
@@ -210,44 +194,25 @@ static td_code attach(td_extent *extent, td_handle *handle, bool writable, int64
     return TD_OK;
 }
 
-td_code td_extent_init(td_extent *extent, td_handle *handle, bool writable, int64_t deadline, td_status *st) {
-    td_client *c = handle->client;
-    td_client_lock(c);
-    const td_code code = attach(extent, handle, writable, deadline, st);
-    if (code != TD_OK)
-        td_handle_unref(handle);
-    td_client_unlock(c);
-    return code;
-}
-
 void *td_extent_bytes(const td_extent *extent) { return address_of(extent->mapping, extent->range.begin); }
 
 static uint64_t page_start(uint64_t offset) { return offset & ~((uint64_t)sysconf(_SC_PAGESIZE) - 1); }
 
 void td_extent_populate(const td_extent *extent) {
-    td_mapping *m = extent->mapping;
-    td_client_lock(extent->handle->client);
-    const bool untouched = extent->range.end > m->populated_end;
-    if (untouched)
-        m->populated_end = extent->range.end;
-    td_client_unlock(extent->handle->client);
-    if (untouched || extent->handle->description->fresh) {
-        const uint64_t begin = page_start(extent->range.begin);
-        /* The pages exist. Read faults map them several at a time, and shared memory's are writable all the same. */
-        madvise(address_of(m, begin), extent->range.end - begin, MADV_POPULATE_READ);
-    }
+    const uint64_t begin = page_start(extent->range.begin);
+    /* The pages exist. Read faults map them several at a time, and shared memory's are writable all the same. */
+    if (extent->mapping && extent->is_cold)
+        madvise(address_of(extent->mapping, begin), extent->range.end - begin, MADV_POPULATE_READ);
 }
 
 void *td_extent_map_private(struct iovec *pages, const td_extent *extent) {
     const uint64_t begin = page_start(extent->range.begin), length = extent->range.end - begin;
     char *base = MAP_FAILED;
-    td_client_lock(extent->handle->client); /* So that no fork inherits the descriptor. */
     const int fd = td_lease_reopen(extent->mapping->fd);
     if (fd >= 0 && td_lease_set(fd, &extent->range, 1))
         base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, (off_t)begin);
     if (fd >= 0)
         close(fd);
-    td_client_unlock(extent->handle->client);
     if (base == MAP_FAILED)
         return NULL;
     *pages = (struct iovec){base, length};
@@ -285,7 +250,7 @@ static bool is_worth_narrowing(const td_mapping *m) {
 void td_extent_detach(td_extent *extent) {
     td_client *c = extent->handle->client;
     td_mapping *m = extent->mapping;
-    extent->handle->gone |= m->retired;
+    extent->handle->is_gone |= m->retired;
     extent->mapping = NULL;
     LIST_REMOVE(extent, link);
     m->used.n_extents--;
@@ -294,15 +259,6 @@ void td_extent_detach(td_extent *extent) {
         unmap(c, m);
     else if (m->retired && is_worth_narrowing(m))
         narrow(m);
-}
-
-void td_extent_deinit(td_extent *extent) {
-    td_client *c = extent->handle->client;
-    td_client_lock(c);
-    td_extent_detach(extent);
-    td_handle_unref(extent->handle);
-    td_connection_send_releases(c);
-    td_client_unlock(c);
 }
 
 void td_mappings_end(td_client *c) {
@@ -322,7 +278,7 @@ void td_mappings_end(td_client *c) {
 static void share_with_child(td_mapping *m) {
     td_extent *extent;
     m->shared = true;
-    LIST_FOREACH(extent, &m->extents, link) { extent->handle->gone = true; }
+    LIST_FOREACH(extent, &m->extents, link) { extent->handle->is_gone = true; }
 }
 
 static void close_child_fd(td_mapping *m) {

@@ -6,9 +6,8 @@
 #ifndef TD_MAPPING_H
 #define TD_MAPPING_H
 
-#include "client/lib/base/description.h"
 #include "client/lib/base/lease.h"
-#include "client/lib/state/client.h"
+#include "client/lib/state/handle.h"
 
 #include <sys/uio.h>
 
@@ -16,16 +15,19 @@ typedef struct td_mapping td_mapping;
 
 typedef struct td_extent {
     td_handle *handle; /* The view or draft in the daemon. */
-    td_mapping *mapping;
+    bool is_writable;
+    bool is_cold;        /* This process probably has none of the pages mapped yet. */
+    td_mapping *mapping; /* NULL until the extent is attached. */
     td_range range;
     LIST_ENTRY(td_extent) link;
 } td_extent;
 
-/* Finds the memory of a view's or a draft's handle, mapping its segment if need be. Takes the handle, even on failure.
- * TD_ABORTED means that the handle is stale. These three take the lock themselves. */
-td_code td_extent_init(td_extent *extent, td_handle *handle, bool writable, int64_t deadline, td_status *st);
-void td_extent_deinit(td_extent *extent);
-/* Maps a draft's pages ahead of their use, unless they probably are mapped. */
+/* Finds the memory of the extent's handle. If the segment is not mapped, `mapping` stays NULL: run a request from
+ * td_request_make_map, and try again. TD_ABORTED means that the handle is stale. */
+td_code td_extent_attach(td_extent *extent, td_status *st);
+/* The hook of that request. */
+td_code td_extent_take_segment(void *extent, const Tensord__Reply *reply, int *fd, td_status *st);
+/* Maps a cold extent's pages ahead of their use. Needs no lock. */
 void td_extent_populate(const td_extent *extent);
 /* Gives up the memory, but keeps the handle. */
 void td_extent_detach(td_extent *extent);
@@ -35,7 +37,7 @@ void *td_extent_bytes(const td_extent *extent);
 bool td_extent_is_shared(const td_extent *extent);
 
 /* Maps a view's pages again, copy-on-write, with a lease of their own that lasts as long as they do, in forked children
- * too. Returns the view's bytes in them, or NULL. Takes the lock itself. */
+ * too. Returns the view's bytes in them, or NULL. The lock keeps a fork from inheriting a descriptor. */
 void *td_extent_map_private(struct iovec *pages, const td_extent *extent);
 
 /* Where a draft that is not in use yet starts, or NULL if it has not been mapped or is not safe to touch. */

@@ -1,134 +1,156 @@
-/* Requests. arguments.c builds them, and request.c takes them from there. */
+/* Requests. arguments.c builds them, and request.c takes them from their submission to their outcome. */
 #ifndef TD_REQUEST_H
 #define TD_REQUEST_H
 
-#include "client/lib/state/client.h"
-#include "proto/tensord.pb-c.h"
-
-#include <stdalign.h>
-#include <string.h>
+#include "client/lib/state/draft.h"
+#include "daemon/ops/flags.h"
 
 /* A request that is being worked on whenever the daemon dies may be the cause, and must not keep it down for ever. */
 enum { TD_MAX_CRASHES = 5 };
 
 typedef struct td_argument {
     Tensord__Argument wire;
-    td_handle *handle; /* A reference to the handle or draft that it names, if any. */
+    td_handle *handle; /* A reference to the handle or draft that the argument names, if any. */
     td_draft *draft;   /* Kept in case its bytes have to go to another daemon. */
     bool moves;
     struct td_argument *next;
 } td_argument;
 
-/* What a request needs until it can no longer be repeated. Until it is submitted, this needs no lock. */
+/* What a request needs until it can no longer be repeated. */
 typedef struct {
     ProtobufCBinaryData op;
     td_argument *first, **last;
     size_t n_arguments, n_moves;
-    Tensord__Argument *timeout; /* "timeout_ms", if it is among them. */
-    bool lent;         /* The handles that are not moved count it among their n_users, in place of a reference. */
+    Tensord__Argument *timeout; /* "timeout_ms", if it is among the arguments. */
+    bool are_lent;     /* The handles that are not moved count the request among their n_users, and not their refs. */
     size_t wire_bytes; /* At least the size of the arguments in a frame. */
     td_arena arena;
     alignas(max_align_t) char storage[880]; /* Enough for most ops. */
 } td_arguments;
 
-/* Sees each frame of a successful reply, with the lock held. It may take *fd, which is -1 if none came, by setting it
- * to -1. Its failure becomes the request's. */
+/* Sees each frame of a successful reply, with the lock held. A hook may take *fd, which is -1 if none came, by setting
+ * it to -1. The hook's failure becomes the request's. */
 typedef td_code td_reply_hook(void *context, const Tensord__Reply *reply, int *fd, td_status *st);
 
 struct td_request {
     td_client *client;
     enum { TD_REQUEST_BUILDING, TD_REQUEST_PENDING, TD_REQUEST_ENDED } state;
-    bool provisional;  /* It has ended, and the daemon awaits an acknowledgement or a cancel. */
-    bool acknowledged; /* The acknowledgement is queued, and ends at `position`. */
-    bool seen;         /* The user may know that it has ended, or what it gave, so it cannot be begun again. */
-    bool independent;
-    bool ends_with_connection; /* It means nothing to a later connection. */
-    bool is_held, skips_resend_queue;
-    bool cancelled;
-    bool abandoned;           /* The user has freed it, so it goes when it ends. */
-    bool is_flushed_on_close; /* Abandoned, but its effect would outlast the connection, so closing waits for it. */
+    unsigned op_flags;    /* From the op table. An op that this library does not know has none. */
+    bool is_independent;  /* See td_request_set_independent. */
+    bool is_held;         /* The request is in the resend queue. */
+    bool is_provisional;  /* The request has ended, and the daemon awaits an acknowledgement or a cancel. */
+    bool is_acknowledged; /* The acknowledgement is queued, and ends at `position`. */
+    bool is_seen;         /* The user may know that the request has ended, so it cannot be begun again. */
+    bool is_cancelled;
+    bool is_abandoned;         /* The request's owner has freed it, so it goes when it ends. */
+    bool is_flushed_on_close;  /* An abandoned request's effect would outlast the connection, so closing waits. */
+    bool ends_with_connection; /* The request means nothing to a later connection. */
+    bool keeps_arguments;      /* The arguments outlast the outcome, for td_request_reset. */
     td_arguments *arguments;
     td_failure *failure;
     td_reply_hook *hook;
     void *hook_context;
-    td_stream *frames; /* If not NULL, this collects the frames of a successful reply. */
+    td_stream *frames;             /* If not NULL, this collects the frames of a successful reply. */
+    const td_operation *operation; /* The owner, if that is an operation. It is listed among the completions. */
 
     uint64_t id, first_output;
-    uint64_t view;     /* The number of the view that may come with its output, or 0. */
-    uint64_t position; /* Of the end of its frame, or later of its acknowledgement, in the bytes sent. */
+    uint64_t reply_view; /* The number of the view that may come with the output, or 0. */
+    uint64_t position;   /* Of the end of the frame, or later of the acknowledgement, in the bytes sent. */
     uint64_t number;
-    int64_t deadline; /* Of its timeout, if it has one. */
-    int64_t expiry;   /* When the backlog gives it up. */
+    int64_t deadline; /* Of the timeout, if there is one. */
+    int64_t expiry;   /* When the resend queue gives the request up. */
     unsigned n_crashes;
-    td_request *step; /* In the backlog: what is being done to upload its drafts. */
+    td_request *upload; /* In the resend queue: the request that is uploading this one's drafts. */
     td_request *next_pending;
-    TAILQ_ENTRY(td_request) link; /* Among the issued requests, or in the backlog. */
-    td_handle **handles;          /* Its outputs, each NULL once released. */
+    TAILQ_ENTRY(td_request) link; /* Among the issued requests, or the held ones. */
+    td_handle **handles;          /* The outputs, each NULL once released. */
     size_t n_outputs, n_described;
     td_handle *few_handles[3];
 };
 
-/* Accepts a NULL request. Needs no lock. */
-static inline void td_request_set_hook(td_request *r, td_reply_hook *hook, void *context) {
-    if (r) {
-        r->hook = hook;
-        r->hook_context = context;
-    }
-}
+/* ---- Building ----
+ *
+ * As in tensord.h, a function that adds or sets accepts a NULL request. The lock is needed only to make a request, and
+ * to give it a handle or a draft. */
 
-/* For a request that still has its arguments. */
-static inline bool td_request_has_op(const td_request *r, const char *name) {
-    const ProtobufCBinaryData op = r->arguments->op;
-    return op.len == strlen(name) && memcmp(op.data, name, op.len) == 0;
-}
-
-/* td_request_new, for a caller that holds the lock. */
 td_request *td_request_make(td_client *c, const char *op);
-/* Adds nothing for NULL. Needs no lock. */
-void td_request_add_string(td_request *r, const char *name, const char *text);
-/* Makes the submission fail, unless it already will. Needs no lock. */
+/* The library's own two requests. The second one's reply maps the segment that the extent lies in. */
+td_request *td_request_make_allocate(td_client *c, size_t size_bytes);
+td_request *td_request_make_map(td_extent *extent);
+void td_request_set_hook(td_request *r, td_reply_hook *hook, void *context);
+/* Makes the submission fail, unless it already will. */
 void td_request_spoil(td_request *r, const td_status *problem);
-/* td_request_add_draft for a draft that no forked child writes, which is never copied. Takes the lock itself. */
-void td_request_give_draft(td_request *r, const char *name, td_draft *draft, td_dtype dtype, const int64_t *shape,
-                           size_t rank);
-/* Names a handle that the caller keeps until the request has been issued. Needs no lock. */
-void td_request_add_unheld(td_request *r, const char *name, const td_handle *handle);
+static inline bool td_request_is_building(const td_request *r) {
+    return r && r->state == TD_REQUEST_BUILDING && !r->failure;
+}
+
+/* Adds nothing for NULL. */
+void td_request_add_string(td_request *r, const char *name, const char *text);
+/* Whether the handle can be an argument of the request. If not, that spoils the request. */
+bool td_request_admits(td_request *r, const char *name, const td_handle *handle);
+void td_request_hold_handle(td_request *r, const char *name, td_handle *handle, bool moves);
+/* Whether a tensor of this size goes into the request's own frame. */
+bool td_request_fits_inline(const td_request *r, size_t size_bytes);
+void td_request_add_inline(td_request *r, const char *name, const td_data *data);
+
+/* These add an argument that is filled in later, by one of the next two. They give NULL if the request is spoiled. */
+td_argument *td_request_add_unbound(td_request *r, const char *name, bool moves);
+td_argument *td_request_add_literal(td_request *r, const char *name, const td_data *data);
+void td_argument_bind_handle(td_request *r, td_argument *a, td_handle *handle);
+/* Takes the draft, which has memory. */
+void td_argument_bind_draft(td_request *r, td_argument *a, td_draft *draft);
+void td_argument_unbind(td_request *r, td_argument *a);
+/* The first argument of this name, or NULL. */
+const td_argument *td_request_find(const td_request *r, const char *name);
+
 /* Lets the releases of the inputs follow their request at once, which is what allows forwarding in a pipeline. */
 void td_arguments_lend(td_arguments *arguments, uint64_t position);
-/* Undoes that, even for inputs that have been released since. */
+/* Undoes td_arguments_lend, even for inputs that have been released since. */
 void td_arguments_reclaim(td_arguments *arguments);
-/* Drops the arguments and their references. */
 void td_request_drop_arguments(td_request *r);
+
+/* ---- From the submission on ---- */
+
+typedef td_code td_enqueue(td_request *r, td_status *st);
+/* Numbers the request and its outputs, which are then in r->handles, and gives it to `enqueue`. */
+td_code td_request_start(td_request *r, size_t n_outputs, td_enqueue *enqueue, td_status *st);
+/* Puts the request's frame in the outbox. */
+td_enqueue td_request_issue;
+/* Forgets what has come of an issued request's reply, and leaves the request pending but in neither list. */
+void td_request_rewind(td_request *r);
+/* Makes a request that has ended and keeps its arguments as it was before its submission. Its outputs are released. */
+void td_request_reset(td_request *r);
+/* Makes room for one more pending request. False if memory ran out. */
+bool td_requests_reserve(td_requests *all);
+td_request *td_requests_find(const td_requests *all, uint64_t id);
 
 /* Fails only if the reply makes no sense, which must end the connection. */
 td_code td_request_take_reply(td_request *r, const Tensord__Reply *reply, int *fd, td_status *st);
-/* td_request_submit and td_request_free, for a caller that holds the lock. The outputs are in r->handles. */
-td_code td_request_start(td_request *r, size_t n_outputs, td_status *st);
-void td_request_abandon(td_request *r);
-bool td_request_has_ended(const void *request);
-/* Whether the socket has taken all of its frame, or of its acknowledgement. */
-bool td_request_is_sent(const td_request *r);
-/* Whether running it twice could differ from running it once. */
-bool td_request_is_unrepeatable(const td_request *r);
-
-/* Queues the frame of a pending request, which leaves the backlog. */
-td_code td_request_issue(td_request *r, td_status *st);
-/* Makes it as it was before that. */
-void td_request_rewind(td_request *r);
-void td_request_drop_step(td_request *r);
 /* Ends a pending request. Takes the failure, which is NULL for success. */
 void td_request_end(td_request *r, td_failure *failure);
-/* Makes a provisional outcome final, or with a failure, which it takes, undoes it. */
+void td_request_acknowledge(td_request *r);
+/* Makes a provisional outcome final. With a failure, which this takes, the outcome is undone. */
 void td_request_settle(td_request *r, td_failure *failure);
+/* td_request_cancel. With `withdraws`, a request that the daemon has yet to start does not run either. */
+void td_request_stop(td_request *r, bool withdraws);
+/* Drops the reference that td_request_start gave to each output. */
+void td_request_release_outputs(td_request *r);
+/* Frees the request once it has ended. Accepts NULL. */
+void td_request_abandon(td_request *r);
+void td_request_drop_upload(td_request *r);
 
-/* The rest take the lock themselves, and like td_request_run they accept NULL and free the request. */
+static inline bool td_request_has_ended(const void *request) {
+    return ((const td_request *)request)->state != TD_REQUEST_PENDING;
+}
 
-/* Also gives the reply's number, unless `number` is NULL. At the deadline, cancels the request without awaiting the
- * daemon's word. */
-td_code td_request_run_until(td_request *r, td_handle **outputs, size_t n_outputs, uint64_t *number, int64_t deadline,
-                             td_status *st);
-/* Runs a verb with no outputs, and then shows each frame of its reply to `read`, without the lock. */
-td_code td_request_read(td_request *r, td_code (*read)(void *context, const Tensord__Reply *reply, td_status *st),
-                        void *context, int64_t deadline, td_status *st);
+/* Whether the transport has taken all of the request's frame, or of its acknowledgement. */
+static inline bool td_request_is_sent(const td_request *r) {
+    return td_client_outbox(r->client)->sent_bytes >= r->position;
+}
+
+/* Whether the request has consumed something, and its acknowledgement is still in the outbox. */
+static inline bool td_request_is_acknowledging(const td_request *r) {
+    return r->is_provisional && r->is_acknowledged && !td_request_is_sent(r);
+}
 
 #endif

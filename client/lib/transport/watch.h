@@ -8,7 +8,7 @@
 
 typedef struct {
     int fd, timer_fd; /* -1 until they are asked for. */
-    int socket;       /* What it watches now. */
+    int socket;       /* The socket that is being watched. */
     bool for_room;
     int64_t deadline;
 } td_watch;
@@ -16,7 +16,7 @@ typedef struct {
 void td_watch_init(td_watch *w);
 /* On failure, errno says why. */
 bool td_watch_open(td_watch *w);
-/* Makes it readable when the socket is, or has room if that is wanted, and from the deadline on. A socket must be
+/* Makes `fd` readable when the socket is, or has room if that is wanted, and from the deadline on. A socket must be
  * replaced with -1 before it is closed. */
 void td_watch_set(td_watch *w, int socket, bool for_room, int64_t deadline);
 /* Changes nothing for a parent process that shares it. */

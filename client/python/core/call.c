@@ -1,21 +1,20 @@
-/* Turns a signature and keyword arguments into a request, and the request's outputs into Python objects.
+/* Turns a signature and keyword arguments into an Operation.
  *
  * Handles, ints, lists of ints, text and plain arrays are added here. Any other value goes to its parameter's
- * converter, in Python, which returns one of those or a literal. _ops.py builds the signatures. */
+ * converter, in Python, which returns one of those or a literal. The Python package builds the signatures. */
 #include "client/python/core/core.h"
 
-#include "client/lib/state/draft.h"
-
 #include "proto/protocol.h"
+#include "proto/shape.h"
 
-/* The values that a parameter takes as they are. _convert.py has the same numbers. */
+/* The values that a parameter takes as they are. The converters' module has the same numbers. */
 enum { TAKES_INT = 1, TAKES_INTS = 2, TAKES_TEXT = 4, TAKES_MANY = 8, TAKES_ARRAY = 16 };
 
 typedef struct {
-    PyObject *connection, *arguments;
-    int64_t limit_ms;
-    td_request *request;
-    PyObject *given_up;
+    core_operation *owner;
+    td_request *request; /* The owner's. NULL while a bundle's items are added. */
+    PyObject *arguments;
+    td_span key; /* Of the item that is being added. */
 } call;
 
 typedef struct {
@@ -26,14 +25,21 @@ typedef struct {
 
 typedef enum { ADDED, UNSUITED, FAILED } outcome;
 
-static void free_ints(int64_t **values) { PyMem_Free(*values); }
+static PyObject *ndarray_type, *dtype_text;
+static PyObject *numbers_by_dtype; /* The package adds each dtype whose elements travel as they are. */
 
-static void free_call(call *c) {
-    td_request_free(c->request);
-    Py_XDECREF(c->given_up);
+bool call_init(PyObject *module) {
+    OWNED PyObject *numpy = PyImport_ImportModule("numpy");
+    return numpy && (ndarray_type = PyObject_GetAttrString(numpy, "ndarray")) &&
+           (dtype_text = PyUnicode_InternFromString("dtype")) && (numbers_by_dtype = PyDict_New()) &&
+           PyModule_AddObjectRef(module, "PLAIN_DTYPES", numbers_by_dtype) == 0;
 }
 
-static bool is_sequence(PyObject *value) { return PyList_CheckExact(value) || PyTuple_CheckExact(value); }
+static void free_ints(int64_t **values) { PyMem_Free(*values); }
+
+static bool remember(PyObject **list, PyObject *item) {
+    return (*list || (*list = PyList_New(0))) && PyList_Append(*list, item) == 0;
+}
 
 static bool read_int(int64_t *out, PyObject *value) {
     int overflow = 1;
@@ -56,20 +62,103 @@ static outcome read_ints(int64_t **out, size_t *n, PyObject *sequence) {
     return ADDED;
 }
 
+/* ---- Tensors ---- */
+
+/* A move is released afterwards if the daemon cannot make it: the handle is another connection's, or is an item of a
+ * bundle, whose later frames may yet fail. */
 static bool add_handle(call *c, const char *name, PyObject *value, bool moved) {
-    OWNED PyObject *own = ((core_handle *)value)->connection == c->connection
+    OWNED PyObject *own = ((core_handle *)value)->connection == c->owner->connection
                               ? Py_NewRef(value)
-                              : PyObject_CallMethod(c->connection, "borrow", "O", value);
+                              : PyObject_CallMethod(c->owner->connection, "borrow", "O", value);
     td_handle *handle = own ? handle_get((core_handle *)own) : NULL;
     if (!handle)
         return false;
-    (moved ? td_request_add_move : td_request_add_handle)(c->request, name, handle);
-    if (!moved || own == value)
-        return true;
-    if (!c->given_up)
-        c->given_up = PyList_New(0);
-    return c->given_up && PyList_Append(c->given_up, value) == 0;
+    if (c->key.bytes)
+        td_operation_add_item(c->owner->operation, c->key, handle, NULL);
+    else
+        (moved ? td_request_add_move : td_request_add_handle)(c->request, name, handle);
+    return !moved || (own == value && !c->key.bytes) || remember(&c->owner->given_up, value);
 }
+
+/* `keeper` keeps the source readable. */
+static bool add_source(call *c, const char *name, const td_source *source, PyObject *keeper) {
+    if (c->key.bytes)
+        td_operation_add_item(c->owner->operation, c->key, NULL, source);
+    else if (!td_operation_add_data(c->owner->operation, name, source))
+        return true;
+    return remember(&c->owner->borrowed, keeper);
+}
+
+/* Adds a contiguous NumPy array of a plain dtype. The converter meets any other problem too, and can explain it. */
+static outcome add_array(call *c, const char *name, PyObject *value) {
+    if ((PyObject *)Py_TYPE(value) != ndarray_type)
+        return UNSUITED;
+    __attribute__((cleanup(PyBuffer_Release))) Py_buffer buffer = {0};
+    OWNED PyObject *descriptor = PyObject_GetAttr(value, dtype_text);
+    PyObject *number = descriptor ? PyDict_GetItem(numbers_by_dtype, descriptor) : NULL;
+    if (!number || PyObject_GetBuffer(value, &buffer, PyBUF_C_CONTIGUOUS) < 0 || buffer.ndim > TD_MAX_RANK) {
+        PyErr_Clear();
+        return UNSUITED;
+    }
+    int64_t shape[TD_MAX_RANK];
+    for (int i = 0; i < buffer.ndim; i++)
+        shape[i] = buffer.shape[i];
+    const td_data data = {(td_dtype)PyLong_AsLong(number), (size_t)buffer.ndim, shape, buffer.buf, (size_t)buffer.len};
+    return add_source(c, name, &(td_source){.data = data}, value) ? ADDED : FAILED;
+}
+
+static bool fill_by_calling(void *function, void *bytes, size_t size_bytes) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *memory = PyMemoryView_FromMemory(bytes, (Py_ssize_t)size_bytes, PyBUF_WRITE);
+    PyObject *result = memory ? PyObject_CallFunctionObjArgs(function, memory, NULL) : NULL;
+    Py_XDECREF(memory);
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return result != NULL;
+}
+
+static void add_draft(call *c, const char *name, core_draft *draft, const td_data *data) {
+    td_draft *taken = draft->draft;
+    draft->draft = NULL;
+    /* Copying a draft that a child shares waits for the daemon. */
+    PyThreadState *thread = taken && td_draft_is_shared(taken) ? PyEval_SaveThread() : NULL;
+    td_request_add_draft(c->request, name, taken, data->dtype, data->shape, data->rank);
+    if (thread)
+        PyEval_RestoreThread(thread);
+}
+
+/* A literal is a dtype's number, a shape, and a draft, a contiguous array, or a function that fills a buffer. */
+static bool add_literal(call *c, const char *name, PyObject *literal) {
+    int dtype;
+    PyObject *sizes, *content;
+    __attribute__((cleanup(free_ints))) int64_t *shape = NULL;
+    __attribute__((cleanup(PyBuffer_Release))) Py_buffer buffer = {0};
+    td_source source = {0};
+    if (!PyArg_ParseTuple(literal, "iO!O", &dtype, &PyTuple_Type, &sizes, &content) ||
+        read_ints(&shape, &source.data.rank, sizes) != ADDED)
+        return false;
+    source.data.dtype = (td_dtype)dtype;
+    source.data.shape = shape;
+    if (Py_IS_TYPE(content, draft_type) && !c->key.bytes) {
+        add_draft(c, name, (core_draft *)content, &source.data);
+        return !PyErr_Occurred();
+    }
+    if (PyCallable_Check(content)) {
+        source.fill = fill_by_calling;
+        source.context = content;
+        source.data.size_bytes = td_dtype_size(source.data.dtype);
+        for (size_t i = 0; i < source.data.rank; i++)
+            source.data.size_bytes *= (size_t)shape[i];
+    } else if (PyObject_GetBuffer(content, &buffer, PyBUF_SIMPLE) == 0) {
+        source.data.bytes = buffer.buf;
+        source.data.size_bytes = (size_t)buffer.len;
+    } else {
+        return false;
+    }
+    return add_source(c, name, &source, content);
+}
+
+/* ---- Arguments ---- */
 
 static outcome add_plain(call *c, const char *name, long takes, PyObject *value) {
     const bool moved = PyObject_TypeCheck(value, moved_type);
@@ -78,11 +167,9 @@ static outcome add_plain(call *c, const char *name, long takes, PyObject *value)
     int64_t number;
     if ((takes & TAKES_INT) && read_int(&number, value)) {
         td_request_add_int(c->request, name, number);
-        if (strcmp(name, "timeout_ms") == 0)
-            c->limit_ms = number;
         return ADDED;
     }
-    if ((takes & TAKES_INTS) && is_sequence(value)) {
+    if ((takes & TAKES_INTS) && (PyList_CheckExact(value) || PyTuple_CheckExact(value))) {
         __attribute__((cleanup(free_ints))) int64_t *values = NULL;
         size_t n;
         const outcome result = read_ints(&values, &n, value);
@@ -94,52 +181,24 @@ static outcome add_plain(call *c, const char *name, long takes, PyObject *value)
         td_request_add_text(c->request, name, PyBytes_AsString(value), (size_t)PyBytes_Size(value));
         return ADDED;
     }
-    return (takes & TAKES_ARRAY) && array_add(c->request, name, c->connection, value) ? ADDED : UNSUITED;
+    return takes & TAKES_ARRAY ? add_array(c, name, value) : UNSUITED;
 }
 
-/* A literal is a dtype's number, a shape, and either a draft or a contiguous buffer. */
-static bool add_literal(call *c, const char *name, PyObject *literal) {
-    int dtype;
-    PyObject *sizes, *content;
-    if (!PyArg_ParseTuple(literal, "iO!O", &dtype, &PyTuple_Type, &sizes, &content))
-        return false;
-    __attribute__((cleanup(free_ints))) int64_t *shape = NULL;
-    size_t rank;
-    if (read_ints(&shape, &rank, sizes) != ADDED)
-        return false;
-    if (Py_IS_TYPE(content, draft_type)) {
-        core_draft *draft = (core_draft *)content;
-        td_draft *taken = draft->draft;
-        draft->draft = NULL;
-        /* Copying a draft that a child shares waits for the daemon. */
-        PyThreadState *thread = taken && td_draft_is_shared(taken) ? PyEval_SaveThread() : NULL;
-        td_request_add_draft(c->request, name, taken, (td_dtype)dtype, shape, rank);
-        if (thread)
-            PyEval_RestoreThread(thread);
-        return true;
-    }
-    Py_buffer buffer;
-    if (PyObject_GetBuffer(content, &buffer, PyBUF_SIMPLE) < 0)
-        return false;
-    const td_data data = {(td_dtype)dtype, rank, shape, buffer.buf, (size_t)buffer.len};
-    array_add_data(c->request, name, &data);
-    PyBuffer_Release(&buffer);
-    return true;
+static bool add_converted(call *c, const char *name, PyObject *converted) {
+    if (PyTuple_Check(converted))
+        return add_literal(c, name, converted);
+    const outcome result = add_plain(c, name, TAKES_INT | TAKES_INTS | TAKES_TEXT, converted);
+    if (result == UNSUITED)
+        PyErr_Format(PyExc_SystemError, "the converter of %s returned %R", name, converted);
+    return result == ADDED;
 }
 
 static bool add_value(call *c, const parameter *p, PyObject *value) {
-    outcome result = add_plain(c, p->name, p->takes, value);
+    const outcome result = add_plain(c, p->name, p->takes, value);
     if (result != UNSUITED)
         return result == ADDED;
-    OWNED PyObject *converted = PyObject_CallFunctionObjArgs(p->convert, value, c->connection, c->arguments, NULL);
-    if (!converted)
-        return false;
-    if (PyTuple_Check(converted))
-        return add_literal(c, p->name, converted);
-    result = add_plain(c, p->name, TAKES_INT | TAKES_INTS | TAKES_TEXT, converted);
-    if (result == UNSUITED)
-        PyErr_Format(PyExc_SystemError, "the converter of %s returned %R", p->name, converted);
-    return result == ADDED;
+    OWNED PyObject *converted = PyObject_CallFunctionObjArgs(p->convert, value, c->arguments, NULL);
+    return converted && add_converted(c, p->name, converted);
 }
 
 static bool add_values(call *c, const parameter *p, PyObject *values) {
@@ -147,9 +206,7 @@ static bool add_values(call *c, const parameter *p, PyObject *values) {
         OWNED PyObject *message =
             PyUnicode_FromFormat("%s: expected a list of tensors, got %R", p->name, Py_TYPE(values));
         const char *text = message ? PyUnicode_AsUTF8AndSize(message, NULL) : NULL;
-        if (text)
-            core_raise_text(TD_INVALID_ARGUMENT, text);
-        return false;
+        return text && core_raise_text(TD_INVALID_ARGUMENT, text);
     }
     OWNED PyObject *items = PySequence_Tuple(values); /* A list could change while a converter runs. */
     for (Py_ssize_t i = 0; items && i < PyTuple_Size(items); i++)
@@ -161,16 +218,12 @@ static bool add_values(call *c, const parameter *p, PyObject *values) {
 static bool add_argument(call *c, PyObject *parameters, PyObject *key, PyObject *value) {
     Py_ssize_t length;
     const char *name = PyUnicode_AsUTF8AndSize(key, &length);
-    if (!name)
-        return false;
-    PyObject *row = PyDict_GetItemWithError(parameters, key);
+    PyObject *row = name ? PyDict_GetItemWithError(parameters, key) : NULL;
     if (!row) {
-        if (PyErr_Occurred())
+        if (!name || PyErr_Occurred())
             return false;
-        if (strlen(name) != (size_t)length) {
-            core_raise_text(TD_INVALID_ARGUMENT, "an argument's name contains a NUL");
-            return false;
-        }
+        if (strlen(name) != (size_t)length)
+            return core_raise_text(TD_INVALID_ARGUMENT, "an argument's name contains a NUL");
         td_request_add_int(c->request, name, 0); /* The daemon explains that there is no such parameter. */
         return true;
     }
@@ -180,166 +233,147 @@ static bool add_argument(call *c, PyObject *parameters, PyObject *key, PyObject 
     return p.takes & TAKES_MANY ? add_values(c, &p, value) : add_value(c, &p, value);
 }
 
-/* Returns the signature's outputs, borrowed, or NULL. */
-static PyObject *build(call *c, PyObject *signature) {
-    PyObject *outputs = PyTuple_GetItem(signature, 2);
-    if (!outputs)
-        return NULL;
-    const char *op = PyBytes_AsString(PyTuple_GetItem(signature, 0));
-    PyObject *parameters = PyTuple_GetItem(signature, 1);
-    if (!op)
-        return NULL;
-    td_client *client = connection_client((core_connection *)c->connection);
-    if (!client)
-        return NULL;
-    c->request = td_request_new(client, op);
+static bool add_arguments(call *c, PyObject *signature) {
     PyObject *key, *value;
     for (Py_ssize_t position = 0; c->arguments && PyDict_Next(c->arguments, &position, &key, &value);)
-        if (!add_argument(c, parameters, key, value))
-            return NULL;
-    return outputs;
+        if (!add_argument(c, PyTuple_GetItem(signature, 1), key, value))
+            return false;
+    return true;
 }
 
-/* How long an output's list is, or -1 for a single handle. A count that cannot be right asks for no handles, and is
- * left for the daemon to refuse. */
-static Py_ssize_t list_length(const call *c, PyObject *output) {
-    PyObject *counter = PyTuple_GetItem(output, 1);
-    if (counter == Py_None)
-        return -1;
-    PyObject *value = c->arguments ? PyDict_GetItem(c->arguments, counter) : NULL;
-    const Py_ssize_t n = value ? PyNumber_AsSsize_t(value, NULL) : 0;
+/* ---- Outputs ---- */
+
+/* A handle, or a list of them. A count that cannot be right makes an empty list, and is left for the daemon to refuse.
+ * An output whose kind is not known beforehand has a tuple of classes, which becomes *classes. */
+static PyObject *make_blank(size_t *n_handles, PyObject **classes, PyObject *connection, PyObject *output,
+                            PyObject *arguments) {
+    PyObject *type = PyTuple_GetItem(output, 0), *counter = PyTuple_GetItem(output, 1);
+    if (PyTuple_Check(type))
+        type = PyTuple_GetItem(*classes = type, 0);
+    if (counter == Py_None) {
+        ++*n_handles;
+        return handle_new((PyTypeObject *)type, NULL, connection);
+    }
+    PyObject *count = arguments ? PyDict_GetItem(arguments, counter) : NULL;
+    const Py_ssize_t n = count ? PyNumber_AsSsize_t(count, NULL) : 0;
     PyErr_Clear();
-    return n < 0 || n > TD_MAX_OUTPUTS ? 0 : n;
-}
-
-/* Submits the request and gives it to a Request. */
-static PyObject *submit(call *c, td_handle **handles, size_t n_handles) {
-    td_status st;
-    if (td_request_submit(c->request, handles, n_handles, &st))
-        return core_raise_status(&st);
-    td_request *request = c->request;
-    c->request = NULL;
-    return request_new(request, c->limit_ms, n_handles == 0);
-}
-
-typedef struct {
-    td_handle **handles;
-    size_t n_handles, n_taken;
-    PyObject *connection, *maker;
-} results;
-
-static void free_results(results *r) {
-    while (r->handles && r->n_taken < r->n_handles)
-        td_release(r->handles[r->n_taken++]);
-    PyMem_Free(r->handles);
-}
-
-/* `classes` has a class for each td_kind, and under 0 one for a handle whose kind is not known yet. */
-static PyObject *class_of(const results *r, PyObject *classes) {
-    const td_info *info;
-    const bool known = !r->maker && td_handle_info(&info, r->handles[r->n_taken], NULL) == TD_OK;
-    return PyTuple_GetItem(classes, known && info->kind < PyTuple_Size(classes) ? info->kind : 0);
-}
-
-/* `type` is a class, or classes to choose from. */
-static PyObject *take_handle(results *r, PyObject *type) {
-    if (r->n_taken == r->n_handles)
-        return PyErr_Format(PyExc_RuntimeError, "the number of outputs changed during the call");
-    PyTypeObject *chosen = (PyTypeObject *)(PyTuple_Check(type) ? class_of(r, type) : type);
-    return handle_new(chosen, r->handles[r->n_taken++], r->connection, r->maker);
-}
-
-static PyObject *take_output(results *r, const call *c, PyObject *output) {
-    PyObject *type = PyTuple_GetItem(output, 0);
-    const Py_ssize_t n = list_length(c, output);
-    if (n < 0)
-        return take_handle(r, type);
-    OWNED PyObject *list = PyList_New(n);
-    for (Py_ssize_t i = 0; list && i < n; i++) {
-        PyObject *handle = take_handle(r, type);
+    OWNED PyObject *list = PyList_New(n < 0 || n > TD_MAX_OUTPUTS ? 0 : n);
+    for (Py_ssize_t i = 0; list && i < PyList_Size(list); i++, ++*n_handles) {
+        PyObject *handle = handle_new((PyTypeObject *)type, NULL, connection);
         if (!handle || PyList_SetItem(list, i, handle) < 0)
             return NULL;
     }
     return Py_XNewRef(list);
 }
 
-static PyObject *take_outputs(results *r, const call *c, PyObject *outputs) {
+static PyObject *make_blanks(size_t *n_handles, PyObject **classes, PyObject *connection, PyObject *outputs,
+                             PyObject *arguments) {
     const Py_ssize_t n = PyTuple_Size(outputs);
     if (n <= 1)
-        return n ? take_output(r, c, PyTuple_GetItem(outputs, 0)) : Py_NewRef(Py_None);
+        return n ? make_blank(n_handles, classes, connection, PyTuple_GetItem(outputs, 0), arguments)
+                 : Py_NewRef(Py_None);
     OWNED PyObject *tuple = PyTuple_New(n);
     for (Py_ssize_t i = 0; tuple && i < n; i++) {
-        PyObject *output = take_output(r, c, PyTuple_GetItem(outputs, i));
+        PyObject *output = make_blank(n_handles, classes, connection, PyTuple_GetItem(outputs, i), arguments);
         if (!output || PyTuple_SetItem(tuple, i, output) < 0)
             return NULL;
     }
     return Py_XNewRef(tuple);
 }
 
-typedef enum { WAIT_NEVER, WAIT_UNLESS_PIPELINED, WAIT_ALWAYS } wait_mode;
+/* ---- Operations ---- */
 
-/* Returns a Receipt. The mode says whether the request ends first. */
-static PyObject *issue(PyObject *connection, PyObject *signature, PyObject *arguments, int64_t limit_ms,
-                       wait_mode mode) {
-    __attribute__((cleanup(free_call)))
-    call c = {.connection = connection, .arguments = arguments, .limit_ms = limit_ms};
-    PyObject *outputs = build(&c, signature);
-    if (!outputs)
+static PyObject *start(PyObject *connection, PyObject *signature, PyObject *arguments, int64_t room_ms) {
+    size_t n_handles = 0;
+    PyObject *outputs = PyTuple_GetItem(signature, 2), *classes = NULL;
+    OWNED PyObject *result = outputs ? make_blanks(&n_handles, &classes, connection, outputs, arguments) : NULL;
+    const char *op = result ? PyBytes_AsString(PyTuple_GetItem(signature, 0)) : NULL;
+    td_client *client = op ? connection_client((core_connection *)connection) : NULL;
+    if (!client)
         return NULL;
-    OWNED PyObject *pipeline = mode == WAIT_ALWAYS ? NULL : pipeline_find(connection);
-    if (PyErr_Occurred())
+    call c = {.request = td_request_new(client, op), .arguments = arguments};
+    td_operation *operation = td_operation_new(c.request, n_handles, room_ms);
+    if (!operation)
+        return core_raise_text(TD_RESOURCE_EXHAUSTED, "out of memory for a request");
+    OWNED PyObject *owner = (PyObject *)(c.owner = operation_new(connection, operation, result, n_handles));
+    if (!owner || !add_arguments(&c, signature))
         return NULL;
-    const bool waits = mode != WAIT_NEVER && !pipeline;
-    if (!pipeline)
-        td_request_set_independent(c.request);
+    c.owner->classes = Py_XNewRef(classes);
+    return Py_NewRef(owner);
+}
 
-    __attribute__((cleanup(free_results))) results r = {.connection = connection};
-    for (Py_ssize_t i = 0; i < PyTuple_Size(outputs); i++) {
-        const Py_ssize_t n = list_length(&c, PyTuple_GetItem(outputs, i));
-        r.n_handles += n < 0 ? 1 : (size_t)n;
-    }
-    if (!(r.handles = PyMem_Calloc(r.n_handles, sizeof *r.handles)))
-        return PyErr_NoMemory();
-    OWNED PyObject *request = submit(&c, r.handles, r.n_handles);
-    if (!request || (pipeline && !pipeline_defer(pipeline, request)))
+PyObject *call_start(PyObject *connection, PyObject *args) {
+    /* Parsing a format would take a twentieth of a pipelined write. */
+    if (PyTuple_Size(args) == 2 && PyDict_CheckExact(PyTuple_GetItem(args, 1)))
+        return start(connection, PyTuple_GetItem(args, 0), PyTuple_GetItem(args, 1), TD_NO_WAIT);
+    PyObject *signature, *arguments;
+    long long room_ms;
+    if (!PyArg_ParseTuple(args, "O!O!L", &PyTuple_Type, &signature, &PyDict_Type, &arguments, &room_ms))
         return NULL;
-    if (waits && !request_wait_for_end((core_request *)request))
-        return NULL;
-    /* A request that was given up on has outputs that nothing describes. */
-    if (waits && !((core_request *)request)->request && !request_await((core_request *)request))
-        return NULL;
-    r.maker = waits ? NULL : request;
-    OWNED PyObject *taken = take_outputs(&r, &c, outputs);
-    core_receipt *receipt = taken ? (core_receipt *)PyType_GenericAlloc(receipt_type, 0) : NULL;
-    if (!receipt)
-        return NULL;
-    receipt->request = Py_NewRef(request);
-    receipt->outputs = Py_NewRef(taken);
-    receipt->given_up = Py_XNewRef(c.given_up);
-    receipt->deferred = pipeline != NULL;
-    return (PyObject *)receipt;
+    return start(connection, signature, arguments, room_ms);
 }
 
 PyObject *call_with_keywords(PyObject *connection, PyObject *args, PyObject *arguments) {
     if (PyTuple_Size(args) != 1)
         return PyErr_Format(PyExc_TypeError, "an op takes keyword arguments only");
-    OWNED PyObject *receipt = issue(connection, PyTuple_GetItem(args, 0), arguments, TD_FOREVER, WAIT_UNLESS_PIPELINED);
-    return receipt ? receipt_accept((core_receipt *)receipt) : NULL;
+    OWNED PyObject *operation = start(connection, PyTuple_GetItem(args, 0), arguments, TD_NO_WAIT);
+    return operation ? operation_result(operation, NULL) : NULL;
 }
 
-static PyObject *issue_from(PyObject *connection, PyObject *args, wait_mode mode) {
-    /* Parsing a format would take a twentieth of a pipelined write. */
-    if (PyTuple_Size(args) == 2 && PyDict_CheckExact(PyTuple_GetItem(args, 1)))
-        return issue(connection, PyTuple_GetItem(args, 0), PyTuple_GetItem(args, 1), TD_FOREVER, mode);
-    PyObject *signature, *arguments;
-    long long limit_ms = TD_FOREVER;
-    if (!PyArg_ParseTuple(args, "O!O!|L", &PyTuple_Type, &signature, &PyDict_Type, &arguments, &limit_ms))
+PyObject *call_follow(PyObject *connection, PyObject *args) {
+    call c = {0};
+    PyObject *signature;
+    if (!PyArg_ParseTuple(args, "O!O!O!", operation_type, &c.owner, &PyTuple_Type, &signature, &PyDict_Type,
+                          &c.arguments))
         return NULL;
-    return issue(connection, signature, arguments, limit_ms, mode);
+    const char *op = PyBytes_AsString(PyTuple_GetItem(signature, 0));
+    td_client *client = op ? connection_client((core_connection *)connection) : NULL;
+    if (!client)
+        return NULL;
+    c.request = td_request_new(client, op);
+    const bool is_built = add_arguments(&c, signature);
+    td_operation_follow_with(c.owner->operation, c.request);
+    return is_built ? Py_NewRef((PyObject *)c.owner) : NULL;
 }
 
-PyObject *call_perform(PyObject *connection, PyObject *args) {
-    return issue_from(connection, args, WAIT_UNLESS_PIPELINED);
+static bool read_span(PyObject *bytes, td_span *out) {
+    out->bytes = PyBytes_AsString(bytes);
+    out->length = out->bytes ? (size_t)PyBytes_Size(bytes) : 0;
+    return out->bytes != NULL;
 }
-PyObject *call_complete(PyObject *connection, PyObject *args) { return issue_from(connection, args, WAIT_ALWAYS); }
-PyObject *call_submit(PyObject *connection, PyObject *args) { return issue_from(connection, args, WAIT_NEVER); }
+
+PyObject *call_start_bundle(PyObject *connection, PyObject *args) {
+    PyTypeObject *type;
+    PyObject *items, *metadata, *key, *value;
+    long long room_ms;
+    if (!PyArg_ParseTuple(args, "O!O!O!L", &PyType_Type, &type, &PyTuple_Type, &items, &PyTuple_Type, &metadata,
+                          &room_ms))
+        return NULL;
+    OWNED PyObject *result = handle_new(type, NULL, connection);
+    td_client *client = result ? connection_client((core_connection *)connection) : NULL;
+    call c = {.owner = client ? operation_new(connection, td_operation_new_bundle(client, room_ms), result, 1) : NULL};
+    OWNED PyObject *owner = (PyObject *)c.owner;
+    bool ok = owner && remember(&c.owner->borrowed, args);
+    for (Py_ssize_t i = 0; ok && i < PyTuple_Size(items); i++)
+        ok = PyArg_ParseTuple(PyTuple_GetItem(items, i), "OO", &key, &value) && read_span(key, &c.key) &&
+             add_converted(&c, "values", value);
+    for (Py_ssize_t i = 0; ok && i < PyTuple_Size(metadata); i++) {
+        td_span pair[2];
+        ok = PyArg_ParseTuple(PyTuple_GetItem(metadata, i), "OO", &key, &value) && read_span(key, &pair[0]) &&
+             read_span(value, &pair[1]);
+        if (ok)
+            td_operation_add_metadata(c.owner->operation, pair[0], pair[1]);
+    }
+    return ok ? Py_NewRef(owner) : NULL;
+}
+
+PyObject *call_start_draft(PyObject *connection, PyObject *args) {
+    Py_ssize_t size_bytes;
+    long long room_ms;
+    OWNED PyObject *result = PyArg_ParseTuple(args, "nL", &size_bytes, &room_ms) ? draft_new((size_t)size_bytes) : NULL;
+    td_client *client = result ? connection_client((core_connection *)connection) : NULL;
+    if (!client)
+        return NULL;
+    return (PyObject *)operation_new(connection, td_operation_new_draft(client, (size_t)size_bytes, room_ms), result,
+                                     0);
+}

@@ -1,18 +1,7 @@
 /* Connection: a td_client, and the listings that it can fetch. */
 #include "client/python/core/core.h"
 
-#include "client/lib/api/tree.h"
-#include "client/lib/state/completions.h"
-#include "client/lib/state/draft.h"
-
 #include <errno.h>
-
-td_client *connection_client(core_connection *self) {
-    if (!self->closed)
-        return self->client;
-    core_raise_text(TD_UNAVAILABLE, "the client is closed");
-    return NULL;
-}
 
 /* A blocking call on the client, made without the GIL. */
 typedef struct {
@@ -128,28 +117,21 @@ static PyObject *method_address(PyObject *self, PyObject *Py_UNUSED(args)) {
     return client ? PyUnicode_DecodeFSDefault(td_client_address(client)) : NULL;
 }
 
-void connection_flush(core_connection *self) {
-    if (!self->closed)
-        td_poll(self->client, NULL); /* A lost connection fails the requests themselves. */
-}
-
 static PyObject *method_flush(PyObject *self, PyObject *Py_UNUSED(args)) {
     connection_flush((core_connection *)self);
     Py_RETURN_NONE;
 }
 
-/* The keys of the requests that have ended since the last call, or None if any may have. */
-static PyObject *method_take_endings(PyObject *object, PyObject *Py_UNUSED(args)) {
+/* The keys of the operations that have had a reply since the last call, or None if any may have. */
+static PyObject *method_take_completions(PyObject *object, PyObject *Py_UNUSED(args)) {
     const core_connection *self = (core_connection *)object;
-    if (self->closed)
+    uintptr_t addresses[TD_MAX_COMPLETIONS];
+    const size_t n = self->closed ? SIZE_MAX : td_take_completions(addresses, self->client);
+    if (n > TD_MAX_COMPLETIONS)
         Py_RETURN_NONE;
-    td_completions endings;
-    td_completions_take(&endings, self->client);
-    if (endings.n > TD_MAX_COMPLETIONS)
-        Py_RETURN_NONE;
-    OWNED PyObject *keys = PyList_New((Py_ssize_t)endings.n);
-    for (size_t i = 0; keys && i < endings.n; i++) {
-        PyObject *key = PyLong_FromSize_t(endings.addresses[i]);
+    OWNED PyObject *keys = PyList_New((Py_ssize_t)n);
+    for (size_t i = 0; keys && i < n; i++) {
+        PyObject *key = PyLong_FromSize_t(addresses[i]);
         if (!key || PyList_SetItem(keys, (Py_ssize_t)i, key) < 0)
             return NULL;
     }
@@ -175,16 +157,7 @@ static PyObject *method_inline_bytes(PyObject *self, PyObject *Py_UNUSED(args)) 
 
 static PyObject *method_prefers_host(PyObject *self, PyObject *Py_UNUSED(args)) {
     td_client *client = connection_client((core_connection *)self);
-    return client ? PyBool_FromLong(td_drafts_stay_on_host(client)) : NULL;
-}
-
-static PyObject *method_take_grant(PyObject *self, PyObject *size) {
-    const size_t size_bytes = PyLong_AsSize_t(size);
-    td_client *client = PyErr_Occurred() ? NULL : connection_client((core_connection *)self);
-    if (!client)
-        return NULL;
-    td_handle *granted = td_prefetch_take(client, size_bytes);
-    return granted ? handle_new(handle_type, granted, self, NULL) : Py_NewRef(Py_None);
+    return client ? PyBool_FromLong(td_client_prefers_host(client)) : NULL;
 }
 
 /* Takes the item, which is NULL if it could not be made. */
@@ -299,16 +272,16 @@ static PyMethodDef methods[] = {
     {"close", method_close, METH_NOARGS, NULL},
     {"address", method_address, METH_NOARGS, NULL},
     {"flush", method_flush, METH_NOARGS, NULL},
-    {"take_endings", method_take_endings, METH_NOARGS, NULL},
+    {"take_completions", method_take_completions, METH_NOARGS, NULL},
     {"fileno", method_fileno, METH_NOARGS, NULL},
     {"inline_bytes", method_inline_bytes, METH_NOARGS, NULL},
     {"prefers_host", method_prefers_host, METH_NOARGS, NULL},
-    {"take_grant", method_take_grant, METH_O, NULL},
     {"call", (PyCFunction)(void (*)(void))call_with_keywords, METH_VARARGS | METH_KEYWORDS, NULL},
-    {"perform", call_perform, METH_VARARGS, NULL},
-    {"complete", call_complete, METH_VARARGS, NULL},
+    {"start", call_start, METH_VARARGS, NULL},
+    {"start_bundle", call_start_bundle, METH_VARARGS, NULL},
+    {"start_draft", call_start_draft, METH_VARARGS, NULL},
+    {"follow", call_follow, METH_VARARGS, NULL},
     {"pipeline", pipeline_new, METH_O, NULL},
-    {"submit", call_submit, METH_VARARGS, NULL},
     {"names", method_names, METH_O, NULL},
     {"watch_tree", method_watch_tree, METH_VARARGS, NULL},
     {"stats", method_stats, METH_NOARGS, NULL},

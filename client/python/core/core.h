@@ -8,7 +8,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "client/lib/tensord.h"
+#include "client/lib/bindings.h"
 
 #include <string.h>
 
@@ -21,28 +21,21 @@ typedef struct {
     td_client *client; /* NULL once closed and unpinned. */
     size_t n_pins;
     bool closed;
-    PyObject *pipelines; /* By thread id: the list of requests that its innermost pipeline has sent. */
+    PyObject *pipelines; /* By thread id: the list of operations that its innermost pipeline has sent. */
 } core_connection;
 
 typedef struct {
     PyObject ob_base;
-    td_request *request; /* NULL once the outcome is known. */
-    PyObject *failure;   /* From core_failure, or NULL. */
-    uint64_t number;
-    int64_t limit_ms;   /* How long the daemon may take once the wait has begun, or TD_FOREVER. */
-    int64_t deadline;   /* From td_deadline; 0 until then. */
-    unsigned waited_in; /* The process, counted in forks, in which a thread is waiting on it without the GIL. */
-    bool writes;        /* It has no outputs, so it is run for what it changes. */
-    bool cancel_wanted;
-    bool raised;
-} core_request;
-
-typedef struct {
-    PyObject ob_base;
-    PyObject *request, *outputs;
-    PyObject *given_up; /* Handles of another connection that were moved, or NULL. */
-    bool deferred;      /* A pipeline looks after the request. */
-} core_receipt;
+    td_operation *operation; /* NULL once closed. */
+    PyObject *connection;
+    PyObject *result;   /* Blank handles or a blank draft, until they are filled and handed out. */
+    PyObject *classes;  /* By td_kind, for a blank handle whose kind is not known yet; or NULL. */
+    PyObject *borrowed; /* A list of what the operation reads from, or NULL. */
+    PyObject *given_up; /* A list of handles to release on success, or NULL. */
+    PyObject *failure;  /* From core_failure, or NULL. */
+    td_handle **outputs, *only_output;
+    bool has_ended, is_raised, is_copying, is_closed;
+} core_operation;
 
 typedef struct {
     PyObject ob_base;
@@ -50,7 +43,7 @@ typedef struct {
     size_t n_pins;
     bool released;
     PyObject *connection;
-    PyObject *maker; /* The pipelined request that makes it, until that is known to have succeeded. */
+    PyObject *maker; /* The pipelined operation that makes the handle, until that is known to have succeeded. */
 } core_handle;
 
 typedef struct {
@@ -60,17 +53,23 @@ typedef struct {
 
 typedef struct {
     PyObject ob_base;
-    td_draft *draft; /* NULL once a request has taken it. */
+    td_draft *draft; /* NULL while blank, and once a request has taken it. */
     size_t size_bytes;
 } core_draft;
 
-extern PyType_Spec connection_spec, request_spec, receipt_spec, pipeline_spec, handle_spec, moved_spec, view_spec,
-    draft_spec, foreign_spec, cuda_view_spec;
-extern PyTypeObject *connection_type, *request_type, *receipt_type, *pipeline_type, *handle_type, *moved_type,
-    *view_type, *draft_type, *foreign_type, *cuda_view_type;
+extern PyType_Spec connection_spec, operation_spec, pipeline_spec, handle_spec, moved_spec, view_spec, draft_spec,
+    foreign_spec, cuda_view_spec;
+extern PyTypeObject *connection_type, *operation_type, *pipeline_type, *handle_type, *moved_type, *view_type,
+    *draft_type, *foreign_type, *cuda_view_type;
 
-/* module.c. A failure is the arguments of tensord.Error, which the next three raise. They return NULL. */
-PyObject *core_failure(td_code code, const char *message, bool outcome_unknown);
+/* support.c */
+bool core_init(void);
+/* Runs signal handlers, and then this thread's check, and says whether there is an exception. Needs no GIL. libtensord
+ * asks this while it blocks, so any blocking call may leave an exception, which then stands for its failure. */
+bool core_is_interrupted(void);
+PyObject *core_set_thread_check(PyObject *module, PyObject *check);
+/* A failure is the arguments of tensord.Error, which the next three raise. They return NULL. */
+PyObject *core_failure(const td_status *st);
 PyObject *core_raise(PyObject *failure);
 PyObject *core_raise_text(td_code code, const char *message);
 PyObject *core_raise_status(const td_status *st);
@@ -79,49 +78,54 @@ PyObject *core_shape(const int64_t *shape, size_t rank);
 /* The last step of every tp_dealloc. */
 void core_free(PyObject *object);
 
-/* connection.c. Returns NULL, with an exception, if the connection is closed. */
-td_client *connection_client(core_connection *self);
+/* Returns NULL, with an exception, if the connection is closed. */
+static inline td_client *connection_client(const core_connection *self) {
+    if (self->closed)
+        core_raise_text(TD_UNAVAILABLE, "the client is closed");
+    return self->closed ? NULL : self->client;
+}
+
+static inline void connection_flush(const core_connection *self) {
+    if (!self->closed)
+        td_poll(self->client, NULL); /* A lost connection fails the requests themselves. */
+}
+
+/* connection.c */
 void connection_unpin(core_connection *self);
-void connection_flush(core_connection *self);
 
-/* call.c: Connection's call, perform, complete and submit. */
+/* call.c: Connection's call, start, start_bundle, start_draft and follow. */
+bool call_init(PyObject *module);
 PyObject *call_with_keywords(PyObject *connection, PyObject *args, PyObject *arguments);
-PyObject *call_perform(PyObject *connection, PyObject *args);
-PyObject *call_complete(PyObject *connection, PyObject *args);
-PyObject *call_submit(PyObject *connection, PyObject *args);
+PyObject *call_start(PyObject *connection, PyObject *args);
+PyObject *call_start_bundle(PyObject *connection, PyObject *args);
+PyObject *call_start_draft(PyObject *connection, PyObject *args);
+PyObject *call_follow(PyObject *connection, PyObject *args);
 
-/* array.c */
-bool array_init(PyObject *module);
-/* Adds a contiguous NumPy array of a plain dtype, if that needs no wait for the daemon. Never raises. */
-bool array_add(td_request *request, const char *name, PyObject *connection, PyObject *value);
-/* td_request_add_data, without the GIL unless the data is small. */
-void array_add_data(td_request *request, const char *name, const td_data *data);
-
-/* request.c. request_new takes the request, even if it fails. */
-bool request_watch_forks(void);
-PyObject *request_new(td_request *request, int64_t limit_ms, bool writes);
-/* Sets td_thread_deadline from a timeout_ms. */
-PyObject *request_limit_thread(PyObject *module, PyObject *timeout);
-/* Waits for the end, but leaves a consuming reply unacknowledged. Returns false if a signal handler raised. */
-bool request_wait_for_end(core_request *self);
+/* operation.c. operation_new takes the operation, even if it fails. */
+core_operation *operation_new(PyObject *connection, td_operation *operation, PyObject *result, size_t n_outputs);
+PyObject *operation_result(PyObject *self, void *closure);
 /* Waits for the outcome. Returns false, with an exception, on a failure or if a signal handler raised one. */
-bool request_await(core_request *self);
-void request_cancel(core_request *self);
+bool operation_await(core_operation *self);
 
-/* pipeline.c. `requests` is a list with the methods trim and finish. */
-PyObject *pipeline_new(PyObject *connection, PyObject *requests);
-/* The requests of this thread's innermost pipeline, or NULL. */
+/* pipeline.c. `operations` is a list with the methods trim and finish. */
+PyObject *pipeline_new(PyObject *connection, PyObject *operations);
+/* The operations of this thread's innermost pipeline, or NULL. */
 PyObject *pipeline_find(PyObject *connection);
-bool pipeline_defer(PyObject *requests, PyObject *request);
+bool pipeline_defer(PyObject *connection, PyObject *operations, PyObject *operation);
 
-/* receipt.c */
-PyObject *receipt_accept(core_receipt *self);
-
-/* handle.c. handle_new takes the handle, even if it fails; `maker` may be NULL. */
-PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection, PyObject *maker);
+/* handle.c. handle_new takes the handle, even if it fails. With NULL it makes a blank, which counts as released. */
+PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection);
 /* Returns NULL, with an exception, if the handle has been released. */
 td_handle *handle_get(core_handle *self);
-void handle_release(core_handle *self);
+
+static inline void handle_release(core_handle *self) {
+    self->released = true;
+    if (self->n_pins == 0) {
+        td_release(self->handle);
+        self->handle = NULL;
+    }
+    Py_CLEAR(self->maker);
+}
 
 /* A blocking call on a handle whose request has ended, made without the GIL. */
 typedef struct {
@@ -135,9 +139,9 @@ bool handle_begin(handle_call *b, PyObject *self);
 /* Returns false, with an exception, unless the code is TD_OK. */
 bool handle_end(handle_call *b, td_code code);
 
-/* memory.c. Each takes its first argument, even if it fails. */
+/* memory.c. view_new takes the view, even if it fails. draft_new makes a blank. */
 PyObject *view_new(td_view *view, bool writable);
-PyObject *draft_new(td_draft *draft, size_t size_bytes);
+PyObject *draft_new(size_t size_bytes);
 
 /* cuda.c: the module's functions of these names. */
 PyObject *cuda_ordinal(PyObject *module, PyObject *args);

@@ -91,6 +91,8 @@ PyObject *cuda_put(PyObject *Py_UNUSED(module), PyObject *args) {
     PyThreadState *thread = PyEval_SaveThread();
     const td_code code = td_cuda_put(&tensor, client, &data, ordinal, &options, &st);
     PyEval_RestoreThread(thread);
-    connection->n_pins--; /* If it was closed meanwhile, the client is freed with it. */
-    return code ? core_raise_status(&st) : handle_new(type, tensor, (PyObject *)connection, NULL);
+    connection->n_pins--;                  /* If it was closed meanwhile, the client is freed with it. */
+    if (code == TD_OK && PyErr_Occurred()) /* An interrupt ended the direct way, and the way through the host ran. */
+        td_release(tensor);
+    return code || PyErr_Occurred() ? core_raise_status(&st) : handle_new(type, tensor, (PyObject *)connection);
 }

@@ -1,13 +1,11 @@
 /* Handle, the base class of all that the daemon holds, and Moved, which marks one as given up. */
 #include "client/python/core/core.h"
 
-#include "client/lib/api/listing.h"
-#include "client/lib/api/tree.h"
 #include "proto/protocol.h"
 
 #include <stdio.h>
 
-PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection, PyObject *maker) {
+PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection) {
     core_handle *self = (core_handle *)PyType_GenericAlloc(type, 0);
     if (!self) {
         td_release(handle);
@@ -15,7 +13,7 @@ PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection
     }
     self->handle = handle;
     self->connection = Py_NewRef(connection);
-    self->maker = Py_XNewRef(maker);
+    self->released = !handle;
     return (PyObject *)self;
 }
 
@@ -34,17 +32,10 @@ td_handle *handle_get(core_handle *self) {
     return NULL;
 }
 
-static void free_if_unused(core_handle *self) {
-    if (self->released && self->n_pins == 0) {
-        td_release(self->handle);
-        self->handle = NULL;
-    }
-}
-
-/* libtensord would wait for the handle's request too, but deaf to Ctrl-C. */
+/* libtensord would wait for the handle's request too, but the pipeline must learn that its error has been raised. */
 static td_handle *await_handle(core_handle *self) {
     OWNED PyObject *maker = Py_XNewRef(self->maker);
-    if (maker && !request_await((core_request *)maker))
+    if (maker && !operation_await((core_operation *)maker))
         return NULL;
     Py_CLEAR(self->maker);
     return handle_get(self);
@@ -58,8 +49,8 @@ static td_handle *pin(core_handle *self) {
 }
 
 static void unpin(core_handle *self) {
-    self->n_pins--;
-    free_if_unused(self);
+    if (--self->n_pins == 0 && self->released)
+        handle_release(self);
 }
 
 bool handle_begin(handle_call *b, PyObject *self) {
@@ -133,7 +124,7 @@ static PyObject *method_item(PyObject *object, PyObject *args) {
     td_status st;
     if (td_bundle_item(&item, bundle, key, &st))
         return core_raise_status(&st);
-    return handle_new(type, item, self->connection, NULL);
+    return handle_new(type, item, self->connection);
 }
 
 static PyObject *view_by(PyObject *self, td_code (*get)(td_view **, td_handle *, td_status *), bool writable) {
@@ -146,15 +137,6 @@ static PyObject *method_view(PyObject *self, PyObject *Py_UNUSED(args)) { return
 
 static PyObject *method_private_view(PyObject *self, PyObject *Py_UNUSED(args)) {
     return view_by(self, td_tensor_data_private, true);
-}
-
-static PyObject *method_open_draft(PyObject *self, PyObject *size) {
-    const size_t size_bytes = PyLong_AsSize_t(size);
-    handle_call b;
-    td_draft *draft;
-    if (PyErr_Occurred() || !handle_begin(&b, self) || !handle_end(&b, td_draft_open(&draft, b.handle, &b.st)))
-        return NULL;
-    return draft_new(draft, size_bytes);
 }
 
 static PyObject *method_live_range(PyObject *self, PyObject *Py_UNUSED(args)) {
@@ -189,12 +171,6 @@ static PyObject *method_find_name(PyObject *self, PyObject *Py_UNUSED(args)) {
     return handle_end(&b, td_request_list(r, keep_first_name, name, &b.st)) ? core_text(name) : NULL;
 }
 
-void handle_release(core_handle *self) {
-    self->released = true;
-    free_if_unused(self);
-    Py_CLEAR(self->maker);
-}
-
 static PyObject *method_release(PyObject *self, PyObject *Py_UNUSED(args)) {
     handle_release((core_handle *)self);
     Py_RETURN_NONE;
@@ -219,8 +195,8 @@ static PyObject *get_connection(PyObject *self, void *Py_UNUSED(closure)) {
 
 static PyObject *get_settled(PyObject *object, void *Py_UNUSED(closure)) {
     const core_handle *self = (core_handle *)object;
-    const core_request *maker = (core_request *)self->maker;
-    return PyBool_FromLong(!self->released && (!maker || (!maker->request && !maker->failure)));
+    const core_operation *maker = (core_operation *)self->maker;
+    return PyBool_FromLong(!self->released && (!maker || (maker->has_ended && !maker->failure)));
 }
 
 static PyMethodDef methods[] = {
@@ -229,7 +205,6 @@ static PyMethodDef methods[] = {
     {"_item", method_item, METH_VARARGS, NULL},
     {"_view", method_view, METH_NOARGS, NULL},
     {"_private_view", method_private_view, METH_NOARGS, NULL},
-    {"_open_draft", method_open_draft, METH_O, NULL},
     {"_live_range", method_live_range, METH_NOARGS, NULL},
     {"_export", method_export, METH_VARARGS, NULL},
     {"_find_name", method_find_name, METH_NOARGS, NULL},

@@ -3,9 +3,6 @@
  * Neither can be released by hand, because NumPy keeps a reference to an array's buffer but not an export of it. */
 #include "client/python/core/core.h"
 
-#include "client/lib/base/copy.h"
-#include "client/lib/state/draft.h"
-
 typedef struct {
     PyObject ob_base;
     td_view *view;
@@ -57,14 +54,10 @@ PyType_Spec view_spec = {
         },
 };
 
-PyObject *draft_new(td_draft *draft, size_t size_bytes) {
+PyObject *draft_new(size_t size_bytes) {
     core_draft *self = (core_draft *)PyType_GenericAlloc(draft_type, 0);
-    if (!self) {
-        td_draft_abort(draft);
-        return NULL;
-    }
-    self->draft = draft;
-    self->size_bytes = size_bytes;
+    if (self)
+        self->size_bytes = size_bytes;
     return (PyObject *)self;
 }
 
@@ -84,25 +77,12 @@ static int draft_get_buffer(PyObject *object, Py_buffer *buffer, int flags) {
     return PyBuffer_FillInfo(buffer, object, bytes, (Py_ssize_t)self->size_bytes, false, flags);
 }
 
-static PyObject *draft_fill(PyObject *self, PyObject *source) {
-    __attribute__((cleanup(PyBuffer_Release))) Py_buffer to = {0}, from = {0};
-    if (PyObject_GetBuffer(self, &to, PyBUF_WRITABLE) < 0 || PyObject_GetBuffer(source, &from, PyBUF_SIMPLE) < 0)
-        return NULL;
-    if (from.len != to.len)
-        return PyErr_Format(PyExc_ValueError, "expected %zd bytes, got %zd", to.len, from.len);
-    PyThreadState *thread = PyEval_SaveThread();
-    td_copy(to.buf, from.buf, (size_t)to.len);
-    PyEval_RestoreThread(thread);
-    Py_RETURN_NONE;
-}
-
 static PyObject *draft_is_shared(PyObject *self, PyObject *Py_UNUSED(args)) {
     td_draft *draft = ((core_draft *)self)->draft;
     return PyBool_FromLong(draft && td_draft_is_shared(draft));
 }
 
-static PyMethodDef draft_methods[] = {
-    {"fill", draft_fill, METH_O, NULL}, {"is_shared", draft_is_shared, METH_NOARGS, NULL}, {0}};
+static PyMethodDef draft_methods[] = {{"is_shared", draft_is_shared, METH_NOARGS, NULL}, {0}};
 
 PyType_Spec draft_spec = {
     .name = "tensord._core.Draft",

@@ -1,15 +1,15 @@
-/* Pipeline: the block in which a thread's requests are not waited for. _pipeline.py keeps their errors.
+/* Pipeline: the block in which a thread's operations are not waited for. The package keeps their errors.
  *
  * Ctrl-C can stop a Python __exit__ before its first line, which would leave the thread in the block for good. */
 #include "client/python/core/core.h"
 
-enum { TRIM_INTERVAL = 1024 /* How many requests a pipeline sends between looks at those that have ended. */ };
+enum { TRIM_INTERVAL = 1024 /* How many operations a pipeline sends between looks at those that have ended. */ };
 
 typedef struct {
     PyObject ob_base;
-    PyObject *connection, *requests;
+    PyObject *connection, *operations;
     PyObject *thread; /* Its id, once the block has been entered. */
-    PyObject *outer;  /* The requests of the block around this one, or NULL. */
+    PyObject *outer;  /* The operations of the block around this one, or NULL. */
 } core_pipeline;
 
 static PyObject *pipelines_of(PyObject *connection) { return ((core_connection *)connection)->pipelines; }
@@ -22,27 +22,28 @@ PyObject *pipeline_find(PyObject *connection) {
     return thread ? Py_XNewRef(PyDict_GetItem(pipelines_of(connection), thread)) : NULL;
 }
 
-bool pipeline_defer(PyObject *requests, PyObject *request) {
-    if (PyList_Append(requests, request) < 0)
+bool pipeline_defer(PyObject *connection, PyObject *operations, PyObject *operation) {
+    if (PyList_Append(operations, operation) < 0)
         return false;
-    if (PyList_Size(requests) % TRIM_INTERVAL != 0)
+    if (PyList_Size(operations) % TRIM_INTERVAL != 0)
         return true;
-    OWNED PyObject *result = PyObject_CallMethod(requests, "trim", NULL);
+    connection_flush((core_connection *)connection);
+    OWNED PyObject *result = PyObject_CallMethod(operations, "trim", NULL);
     return result != NULL;
 }
 
-PyObject *pipeline_new(PyObject *connection, PyObject *requests) {
+PyObject *pipeline_new(PyObject *connection, PyObject *operations) {
     core_pipeline *self = (core_pipeline *)PyType_GenericAlloc(pipeline_type, 0);
     if (self) {
         self->connection = Py_NewRef(connection);
-        self->requests = Py_NewRef(requests);
+        self->operations = Py_NewRef(operations);
     }
     return (PyObject *)self;
 }
 
 static void pipeline_dealloc(PyObject *object) {
     core_pipeline *self = (core_pipeline *)object;
-    Py_DECREF(self->requests);
+    Py_DECREF(self->operations);
     Py_XDECREF(self->outer);
     Py_XDECREF(self->thread);
     Py_DECREF(self->connection);
@@ -57,7 +58,7 @@ static PyObject *method_enter(PyObject *object, PyObject *Py_UNUSED(args)) {
         return NULL;
     PyObject *pipelines = pipelines_of(self->connection);
     self->outer = Py_XNewRef(PyDict_GetItem(pipelines, self->thread));
-    return PyDict_SetItem(pipelines, self->thread, self->requests) < 0 ? NULL : Py_NewRef(Py_None);
+    return PyDict_SetItem(pipelines, self->thread, self->operations) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static bool leave(const core_pipeline *self) {
@@ -74,10 +75,10 @@ static PyObject *method_exit(PyObject *object, PyObject *args) {
     PyObject *type, *error, *traceback;
     if (!PyArg_ParseTuple(args, "OOO", &type, &error, &traceback) || !leave(self))
         return NULL;
-    PyObject *result = type == Py_None ? PyObject_CallMethod(self->requests, "finish", NULL) : Py_NewRef(Py_None);
+    PyObject *result = type == Py_None ? PyObject_CallMethod(self->operations, "finish", NULL) : Py_NewRef(Py_None);
     /* Any that are left were cut short by an exception, and nobody will wait for them. */
-    for (Py_ssize_t i = 0; i < PyList_Size(self->requests); i++)
-        request_cancel((core_request *)PyList_GetItem(self->requests, i));
+    for (Py_ssize_t i = 0; i < PyList_Size(self->operations); i++)
+        td_operation_cancel(((core_operation *)PyList_GetItem(self->operations, i))->operation);
     connection_flush((core_connection *)self->connection);
     return result;
 }

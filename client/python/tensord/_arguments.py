@@ -1,6 +1,6 @@
 """The daemon's op table as signatures for the extension, with converters for what that does not take as it is.
 
-A converter gets the parameter's name, the value, the connection and the call's other arguments. It returns an int, a
+A converter gets the parameter's name, the value and the call's other arguments. It returns an int, a
 list of ints, bytes or a literal.
 """
 
@@ -15,11 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _core
-from ._deadlines import FOREVER
 from ._dtypes import dtype_name
 from ._error import invalid
-from ._literals import Literal, fill, packed, size_to_upload, to_literal
-from ._protocols import Arguments, External, Stepper, unmoved
+from ._literals import Literal, for_sending, to_literal
+from ._protocols import Arguments, External, unmoved
 from ._values import has_dtype
 
 # What a parameter takes as it is. core/call.c has the same numbers.
@@ -60,33 +59,22 @@ def _shape(name: str, value: object, *_: object) -> list[int]:
     return [-1 if size is None else _integer(name, size) for size in value]
 
 
-def _send(literal: Literal, connection: Stepper, arguments: Arguments) -> Literal:
-    size_bytes = size_to_upload(literal)
-    if size_bytes <= connection.inline_limit:
-        return packed(literal)
-    allocated = connection.take_grant(size_bytes)
-    if allocated is None:
-        limit_ms = timeout_ms if type(timeout_ms := arguments.get("timeout_ms")) is int else FOREVER
-        allocated = connection.perform(connection.signature("Allocate"), {"size_bytes": size_bytes}, limit_ms).accepted
-    return fill(allocated, literal)
-
-
-def element_dtype(array: object, value: object) -> str | None:
+def _element_dtype(array: object, value: object) -> str | None:
     """Lists and scalars take the dtype of the TensorArray that they go into, if there is one."""
     array = unmoved(array)
     return array._describe()[1] if isinstance(array, _core.Handle) and not has_dtype(value) else None
 
 
-def _tensor(_name: str, value: object, connection: Stepper, arguments: Arguments) -> Literal:
+def _tensor(_name: str, value: object, arguments: Arguments) -> object:
     if not isinstance(value, Literal):
-        value = to_literal(value, element_dtype(arguments.get("handle"), value))
-    return _send(value, connection, arguments)
+        value = to_literal(value, _element_dtype(arguments.get("handle"), value))
+    return for_sending(value)
 
 
-def _indices(name: str, value: object, connection: Stepper, arguments: Arguments) -> Literal | list[int]:
+def _indices(name: str, value: object, *_: object) -> object:
     if isinstance(value, (list, tuple, range)) and all(isinstance(i, np.integer) or type(i) is int for i in value):
         return [_integer(name, index) for index in value]
-    return _send(value if isinstance(value, Literal) else to_literal(value), connection, arguments)
+    return _tensor(name, value, {})
 
 
 def _array(name: str, value: object, *_: object) -> None:

@@ -10,8 +10,8 @@ from typing import Self, TypeAlias, TypedDict, TypeVar
 
 from . import _drafts, _files, _writes
 from ._arguments import text
-from ._connection import Connection, Requests
-from ._deadlines import Deadline, milliseconds
+from ._connection import Connection, Pipelined
+from ._deadlines import milliseconds
 from ._drafts import Draft
 from ._error import Error, invalid
 from ._objects import Bundle, Object, PartialShape, Queue, Tensor, TensorArray
@@ -22,7 +22,6 @@ Flag: TypeAlias = str | int | os.PathLike[str] | None
 C = TypeVar("C", bound=Connection)
 
 _DAEMON = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bin", "tensord")
-_CONNECT_SLICE_MS = 500  # The longest that Ctrl-C goes unnoticed.
 
 
 class Device(TypedDict):
@@ -246,7 +245,7 @@ class Client(BaseClient):
         An error is raised when a result that depends on it is needed. The end of the block waits for every call, and
         raises the first error that has not been raised yet. An exception that leaves the block cancels its waits.
         """
-        return self._connection.pipeline(Requests())
+        return self._connection.pipeline(Pipelined())
 
     def stats(self) -> dict[str, int]:
         """The daemon's counters, such as "bytes_in_use" and "buffers_forwarded"."""
@@ -264,27 +263,12 @@ def _list_devices(connection: Connection) -> list[Device]:
     ]
 
 
-class Connector:
-    """Tries to connect for a short while at a time, so that the wait for a daemon can be interrupted."""
-
-    def __init__(self, address: Address | None, label: str | None, timeout: float | None) -> None:
-        self._path = None if address is None else os.fsencode(address)
-        if self._path and b"\0" in self._path:
-            raise invalid(f"address: expected a path without a NUL, got {address!r:.60}")
-        self._label = label
-        self._deadline = Deadline(timeout)
-        self._waits = timeout is not None
-
-    def attempt(self, kind: type[C]) -> C | None:
-        left_ms = self._deadline.left_ms()
-        last = not self._waits or 0 <= left_ms <= _CONNECT_SLICE_MS
-        slice_ms = (max(left_ms, 1) if last else _CONNECT_SLICE_MS) if self._waits else 0
-        try:
-            return kind.connect(self._path, self._label, slice_ms).prepare(self._label)
-        except Error as error:
-            if last or error.code != "DEADLINE_EXCEEDED":
-                raise
-        return None
+def dial(kind: type[C], address: Address | None, label: str | None, timeout: float | None) -> C:
+    path = None if address is None else os.fsencode(address)
+    if path and b"\0" in path:
+        raise invalid(f"address: expected a path without a NUL, got {address!r:.60}")
+    timeout_ms = 0 if timeout is None else milliseconds(timeout) or 1  # To libtensord, 0 means no timeout.
+    return kind.connect(path, label, timeout_ms).prepare(label)
 
 
 def start_daemon(kind: type[C], label: str | None, flags: Mapping[str, Flag]) -> C:
@@ -304,10 +288,7 @@ def connect(address: Address | None = None, *, label: str | None = None, timeout
 
     `label` names this client in the daemon's log. With a `timeout` in seconds, waits for the daemon to start.
     """
-    connector, connection = Connector(address, label, timeout), None
-    while connection is None:
-        connection = connector.attempt(Connection)
-    return Client(connection)
+    return Client(dial(Connection, address, label, timeout))
 
 
 def spawn(*, label: str | None = None, **flags: Flag) -> Client:

@@ -5,20 +5,16 @@ from __future__ import annotations
 import collections
 import functools
 import os
-import time
 import weakref
 from collections.abc import Callable
 from typing import ClassVar, Self
 
 from . import _core
 from ._arguments import Op
-from ._deadlines import FOREVER
 from ._drafts import BaseDraft, Draft
 from ._error import Error
 from ._objects import Bundle, Object, Queue, Tensor, TensorArray, Unresolved
 from ._protocols import Arguments, Dynamic, Procedure, Reduction, T, Ts
-
-_MOST_TRIES = 5  # An input that a restart put back is ABORTED every time.
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 # For each daemon's socket, the connection that unpickled objects share.
@@ -27,30 +23,21 @@ _for_pickles: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDi
 _latest_for_pickles: collections.deque[Connection] = collections.deque(maxlen=4)
 
 
-def ready_to_repeat(error: Error, arguments: Arguments, started: float, n_tries: int) -> bool:
-    """Whether the daemon restarted between a consuming reply and its acknowledgement. If so, shortens the timeout."""
-    if error.code != "ABORTED" or n_tries == _MOST_TRIES:
-        return False
-    if isinstance(timeout_ms := arguments.get("timeout_ms"), int) and timeout_ms > 0:
-        arguments["timeout_ms"] = max(0, timeout_ms - int(1000 * (time.monotonic() - started)))
-    return True
-
-
-class Requests(list[_core.Request]):
-    """A pipeline's requests whose outcomes are still unseen. core/pipeline.c appends them, and calls the methods."""
+class Pipelined(list[_core.Operation]):
+    """A pipeline's operations whose outcomes are still unseen. core/pipeline.c appends them, and calls the methods."""
 
     def __init__(self) -> None:
         # An op passes its error to the ops that use its outputs, so equal errors stand for one cause.
-        self._failed: dict[tuple[str, str, bool], list[_core.Request]] = {}
+        self._failed: dict[tuple[str, str, bool], list[_core.Operation]] = {}
 
     def trim(self) -> None:
         n_ended = 0
-        for request in self:
-            if not request.poll():
+        for operation in self:
+            if not operation.is_due() or operation.advance() != _core.HAS_ENDED:
                 break
             n_ended += 1
-            if failure := request.failure:
-                self._failed.setdefault(failure, []).append(request)
+            if failure := operation.failure:
+                self._failed.setdefault(failure, []).append(operation)
         del self[:n_ended]
 
     def finish(self) -> None:
@@ -58,8 +45,8 @@ class Requests(list[_core.Request]):
             self[-1].wait()  # Once the last has ended, most of the others have too.
             self[0].wait()
             self.trim()
-        for failure, requests in self._failed.items():
-            if not any(request.raised for request in requests):
+        for failure, operations in self._failed.items():
+            if not any(operation.raised for operation in operations):
                 raise Error(*failure)
 
 
@@ -73,7 +60,6 @@ class Connection(_core.Connection):
     def prepare(self, label: str | None) -> Self:
         self.label = label
         self.path = os.path.abspath(self.address())
-        self.inline_limit = self.inline_bytes()
         try:
             self.table = table = {row[0]: Op(*row) for row in self.ops()}
         except BaseException:
@@ -90,49 +76,42 @@ class Connection(_core.Connection):
         return functools.partial(self.call, self.signature(op))
 
     def run(self, op: str, /, **arguments: object) -> Dynamic:
-        return self._accept(self.perform, op, arguments)
+        return self.start(self.signature(op), arguments).result
 
     def run_at_once(self, op: str, /, **arguments: object) -> Dynamic:
         """Waits even in a pipeline."""
-        return self._accept(self.complete, op, arguments)
+        return self.start(self.signature(op), arguments).final_result
 
     def run_for_first(self, op: str, /, **arguments: object) -> Dynamic:
-        return self._accept(self.perform, op, arguments)[0]
+        return self.start(self.signature(op), arguments).result[0]
 
     def run_for_number(self, op: str, /, **arguments: object) -> Dynamic:
-        return self.perform(self.signature(op), arguments).number
+        return self.start(self.signature(op), arguments).number
 
     def send(self, op: str, arguments: Arguments, result: object = None) -> Dynamic:
         """For a write that is one request, and whose result is known beforehand."""
-        return self.perform(self.signature(op), arguments).accepted or result
+        return self.start(self.signature(op), arguments).result or result
 
     def compute(self, function: Callable[[*Ts], object], *args: *Ts) -> Dynamic:
         """Calls a function that copies, or asks the daemon for something that it has at hand."""
         return function(*args)
 
     def finish(self, procedure: Procedure[object]) -> Dynamic:
-        """Runs a procedure of several requests. It awaits only `step` and `work`, which never suspend it here."""
+        """Runs a procedure of several operations. It awaits only the next three, which never suspend it here."""
         try:
             procedure.send(None)
         except StopIteration as end:
             return end.value
         raise AssertionError("a blocking call was suspended")
 
-    async def step(self, op: str, arguments: Arguments, limit_ms: int = FOREVER) -> _core.Receipt:
-        return self.perform(self.signature(op), arguments, limit_ms)
+    async def step(self, operation: _core.Operation) -> Dynamic:
+        return operation.result
+
+    async def step_for_number(self, operation: _core.Operation) -> int:
+        return operation.number
 
     async def work(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
         return function(*args)
-
-    def _accept(self, issue: Callable[..., _core.Receipt], op: str, arguments: Arguments) -> Dynamic:
-        n_tries = 0
-        while True:
-            started, n_tries = time.monotonic(), n_tries + 1
-            try:
-                return issue(self.signature(op), arguments).accepted
-            except Error as error:
-                if not ready_to_repeat(error, arguments, started, n_tries):
-                    raise
 
     # Pickling.
 

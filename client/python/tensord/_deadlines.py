@@ -1,12 +1,15 @@
 """Timeouts, which users give in seconds and the daemon takes in milliseconds."""
 
+import contextlib
 import math
 import numbers
 import time
+from collections.abc import Callable, Iterator
 
+from . import _core
 from ._error import invalid
 
-FOREVER = -1
+FOREVER, NO_WAIT = -1, -2  # As in tensord.h.
 
 
 def milliseconds(seconds: float | None, name: str = "timeout") -> int:
@@ -17,23 +20,27 @@ def milliseconds(seconds: float | None, name: str = "timeout") -> int:
     return FOREVER if seconds > 1e12 else math.ceil(float(seconds) * 1000)
 
 
-class Deadline:
-    """What is left of a call's timeout, and whether the call waits for room."""
+def room_within(timeout: float | None) -> int:
+    """How many milliseconds a write waits for room."""
+    return NO_WAIT if timeout is None else milliseconds(timeout)
 
-    def __init__(self, timeout: float | None, *, for_room: bool = False) -> None:
+
+class Deadline:
+    """What is left of a timeout."""
+
+    def __init__(self, timeout: float | None) -> None:
         timeout_ms = milliseconds(timeout)
         self._end = None if timeout_ms == FOREVER else time.monotonic() + timeout_ms / 1000
-        self.for_room = for_room
 
     def left_ms(self) -> int:
         return FOREVER if self._end is None else max(0, math.ceil((self._end - time.monotonic()) * 1000))
 
-    def room_ms(self) -> int | None:
-        return self.left_ms() if self.for_room else None
 
-
-NO_DEADLINE = Deadline(None)
-
-
-def room_within(timeout: float | None) -> Deadline:
-    return NO_DEADLINE if timeout is None else Deadline(timeout, for_room=True)
+@contextlib.contextmanager
+def checking(check: Callable[[], None]) -> Iterator[None]:
+    """Calls `check` now and then while this thread waits in libtensord. An exception from it ends the wait."""
+    outer = _core.set_thread_check(check)
+    try:
+        yield
+    finally:
+        _core.set_thread_check(outer)

@@ -10,13 +10,13 @@ from typing import NoReturn, Self
 import numpy as np
 
 from . import _core, _writes
-from ._deadlines import Deadline, room_within
+from ._deadlines import room_within
 from ._dtypes import DType, bytes_of, dtype_name, over, public_dtype, storage_of
 from ._error import Error, invalid
 from ._frameworks import pytorch
 from ._literals import Literal
 from ._objects import Tensor
-from ._protocols import Arguments, Array, Dynamic, External, NumpyDType, Runner, TorchTensor
+from ._protocols import Array, Dynamic, External, NumpyDType, Runner, TorchTensor
 
 
 class BaseDraft:
@@ -88,27 +88,26 @@ class BaseDraft:
     def _literal(self, content: Array | _core.Draft) -> Literal:
         return Literal(_core.DTYPES[self._dtype], self._shape, content)
 
-    async def _seal_unless_aliased(self, memory: _core.Draft, deadline: Deadline) -> None:
+    async def _seal_unless_aliased(self, memory: _core.Draft, room_ms: int) -> None:
         root = weakref.ref(self._bytes())
         self._root = None
         self._root = root()
         if self._root is None:
             self._memory = None
-            arguments: Arguments = {"value": self._literal(memory), "device": "cpu"}
-            self._sealed = (await self._connection.step("Put", arguments, deadline.left_ms())).accepted
+            self._sealed = await _writes.place(self._connection, self._literal(memory), None, "cpu", room_ms)
 
     async def _commit(self, name: object, device: object, timeout: float | None) -> _core.Handle:
-        deadline = room_within(timeout)
+        room_ms = room_within(timeout)
         self._check()
         if self._memory is not None and not self._memory.is_shared():
-            await self._seal_unless_aliased(self._memory, deadline)
+            await self._seal_unless_aliased(self._memory, room_ms)
         if (sealed := self._sealed) is not None and name is None and device is None and self._connection.prefers_host():
             self._sealed = None
             return sealed
         # An alias or a forked child could change the tensor, which is then made of a copy.
         value = self._literal(self._bytes()) if self._sealed is None else self._sealed
         try:
-            tensor = await _writes.place(self._connection, value, name, device, deadline)
+            tensor = await _writes.place(self._connection, value, name, device, room_ms)
         except BaseException as error:
             del value
             traceback.clear_frames(error.__traceback__)  # The frames' variables would count as aliases.
@@ -142,15 +141,13 @@ def _sizes(shape: External, element: NumpyDType) -> tuple[int, ...]:
 async def empty(
     connection: Runner[Dynamic], kind: type[BaseDraft], shape: object, dtype: object, timeout: float | None
 ) -> BaseDraft:
-    name, deadline = dtype_name(dtype), room_within(timeout)
+    name, room_ms = dtype_name(dtype), room_within(timeout)
     if name == "string":
         raise invalid("a draft's elements have one size, so expected another dtype than string")
     element = storage_of(name)
     sizes = _sizes(shape, element)
     if len(sizes) > _core.MAX_RANK:
         raise invalid(f"shape: expected a rank of at most {_core.MAX_RANK}, got {len(sizes)}")
-    memory = None
-    if size_bytes := math.prod(sizes) * element.itemsize:
-        allocated = await _writes.allocate(connection, size_bytes, deadline)
-        memory = await connection.work(allocated._open_draft, size_bytes)
+    size_bytes = math.prod(sizes) * element.itemsize
+    memory = await connection.step(connection.start_draft(size_bytes, room_ms)) if size_bytes else None
     return kind(connection, memory, sizes, name)

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from . import _core, _writes
 from ._dtypes import dtype_name
 from ._error import invalid
 from ._frameworks import tables
-from ._protocols import External, Stepper, T
+from ._protocols import External, Stepper
 
 
 def _path(path: External) -> bytes:
@@ -28,19 +27,10 @@ def _word(name: str, value: object) -> str | None:
     return value
 
 
-async def _transfer(connection: Stepper, function: Callable[..., T], *args: object) -> T:
-    """In `aio` the function runs on a thread, which has to be told when its task is cancelled."""
-    cancelled = threading.Event()
-    try:
-        return await connection.work(lambda: function(*args, cancelled.is_set))
-    finally:
-        cancelled.set()
-
-
 async def load(connection: Stepper, path: object, name: object, dtype: object, device: object) -> _core.Handle:
     number = 0 if dtype is None else _core.DTYPES[dtype_name(dtype)]
     classes = connection.classes[1], connection.classes[5]
-    value = await _transfer(connection, _core.load, connection, _path(path), _word("device", device), number, *classes)
+    value = await connection.work(_core.load, connection, _path(path), _word("device", device), number, *classes)
     if name is not None:
         try:
             await _writes.publish(connection, name, value, None, None, None, None)
@@ -60,4 +50,4 @@ async def save(connection: Stepper, value: object, path: object, format_name: ob
                 made = await _writes.put(connection, value, None, None, None, None)
             temporaries.callback(made.release)
             value = made
-        await _transfer(connection, _core.save, value, *where)
+        await connection.work(_core.save, value, *where)

@@ -1,5 +1,6 @@
 """Literals, which are tensors on their way to the daemon, and NumPy arrays over the views that come back."""
 
+import functools
 import math
 import struct
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from ._protocols import Array, External
 from ._values import to_array
 
 _LENGTH = struct.Struct("<I")
+_MOST_COPIED_TWICE = 32 << 10  # In bytes. A larger array is packed straight into shared memory.
 
 
 class Literal(NamedTuple):
@@ -54,37 +56,20 @@ def to_literal(value: object, dtype: str | None = None) -> Literal:
     return Literal(_core.DTYPES[name], array.shape, content)
 
 
-def size_to_upload(literal: Literal) -> int:
-    return literal.content.nbytes if isinstance(literal.content, np.ndarray) else 0
-
-
-def _is_packed(array: Array) -> bool:
-    return array.flags.c_contiguous and array.dtype.isnative
-
-
-def packed(literal: Literal) -> Literal:
-    """The literal in C order and this machine's byte order."""
-    array = literal.content
-    if not isinstance(array, np.ndarray) or _is_packed(array):
-        return literal
-    return Literal(literal.dtype, literal.shape, array.astype(array.dtype.newbyteorder("="), order="C"))
-
-
-def fill(allocated: _core.Handle, literal: Literal) -> Literal:
-    """Packs a literal into the output of an Allocate, and releases that handle."""
-    array = literal.content
-    assert isinstance(array, np.ndarray)
-    try:
-        draft: External = allocated._open_draft(array.nbytes)
-    finally:
-        allocated.release()
+def _pack(array: Array, memory: memoryview) -> None:
     if array.dtype.kind == "V":  # NumPy would copy the elements of ml_dtypes one by one.
         array = array.view(f"u{array.itemsize}")
-    if _is_packed(array):
-        draft.fill(array)
-    else:
-        np.copyto(np.ndarray(array.shape, array.dtype.newbyteorder("="), draft), array)
-    return Literal(literal.dtype, literal.shape, draft)
+    np.copyto(np.ndarray(array.shape, array.dtype.newbyteorder("="), memory), array)
+
+
+def for_sending(literal: Literal) -> tuple[int, tuple[int, ...], object]:
+    """The literal as the extension takes it: in C order and native byte order, or with a function to pack it so."""
+    dtype, shape, array = literal
+    if not isinstance(array, np.ndarray) or (array.flags.c_contiguous and array.dtype.isnative):
+        return literal
+    if array.nbytes > _MOST_COPIED_TWICE:
+        return dtype, shape, functools.partial(_pack, array)
+    return dtype, shape, array.astype(array.dtype.newbyteorder("="), order="C")
 
 
 def from_view(view: _core.View) -> Array:

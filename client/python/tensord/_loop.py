@@ -1,18 +1,16 @@
-"""A connection whose requests are awaited on an asyncio event loop."""
+"""A connection whose operations are awaited on an asyncio event loop."""
 
 import asyncio
+import contextlib
 import functools
-import time
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Self
 
-from . import _core, _writes
-from ._arguments import element_dtype
-from ._connection import Connection, ready_to_repeat
-from ._deadlines import FOREVER, Deadline
+from . import _core
+from ._connection import Connection
+from ._deadlines import checking
 from ._error import Error
-from ._objects import Unresolved
 from ._protocols import Arguments, Dynamic, Procedure, T, Ts
 
 # Another thread may receive a reply, which the descriptor does not show. Deadlines are looked at this often too.
@@ -23,12 +21,65 @@ def _closed() -> Error:
     return Error("UNAVAILABLE", "the client is closed")
 
 
+async def in_thread(function: Callable[[*Ts], T], *args: *Ts) -> T:
+    """Calls a function on the loop's executor. If the task is cancelled, so are the function's waits in libtensord."""
+    is_wanted = True
+
+    def check() -> None:
+        if not is_wanted:
+            raise Error("CANCELLED", "the task was cancelled")
+
+    def call() -> T:
+        with checking(check):
+            return function(*args)
+
+    _raise_postponed()
+    try:
+        return await asyncio.to_thread(call)
+    finally:
+        is_wanted = False
+
+
+# ---- Cancellations that came too late for a write ----
+#
+# The write returns, so that its caller knows that it happened. The cancellation then takes effect at the task's next
+# call or wait, unless it has been withdrawn by then, as the end of an `asyncio.timeout` block does.
+
+_postponed: dict[object, tuple[asyncio.CancelledError, int]] = {}  # By task, with its count of cancellations.
+
+
+def _take_postponed(task: asyncio.Task[object] | None) -> asyncio.CancelledError | None:
+    cancellation, count = _postponed.pop(task, (None, 0))
+    return cancellation if task and task.cancelling() >= count else None
+
+
+def _raise_postponed() -> None:
+    if _postponed and (cancellation := _take_postponed(asyncio.current_task())):
+        raise cancellation
+
+
+def _postpone(cancellation: asyncio.CancelledError) -> None:
+    task = asyncio.current_task()
+    assert task
+    _postponed[task] = cancellation, task.cancelling()
+
+    def cancel_again() -> None:
+        if _take_postponed(task) and not task.done():
+            task.uncancel()
+            task.cancel(*cancellation.args)
+
+    task.get_loop().call_soon(cancel_again)
+
+
+# ---- Waiting ----
+
+
 class _Poller:
-    """Sends and receives for a connection for as long as a task awaits one of its requests."""
+    """Sends and receives for a connection for as long as a task awaits one of its operations."""
 
     def __init__(self, connection: Connection) -> None:
         self.loop = asyncio.get_running_loop()
-        self.waiters: dict[int, tuple[_core.Request, asyncio.Future[None]]] = {}  # By the request's key.
+        self.waiters: dict[int, tuple[_core.Operation, asyncio.Future[None]]] = {}  # By the operation's key.
         self._connection = connection
         self._fd = connection.fileno()
         self._soon: asyncio.Handle | None = None
@@ -56,12 +107,12 @@ class _Poller:
         if self._fd < 0:  # The next poller takes the completions.
             return
         self._connection.flush()
-        keys = self._connection.take_endings()
+        keys = self._connection.take_completions()
         self._wake(self.waiters if keys is None else filter(self.waiters.__contains__, keys))
 
     def _wake(self, keys: Iterable[int]) -> None:
-        for request, future in map(self.waiters.__getitem__, keys):
-            if not future.done() and request.has_ended():
+        for operation, future in map(self.waiters.__getitem__, keys):
+            if not future.done() and operation.is_due():
                 future.set_result(None)
 
 
@@ -83,24 +134,16 @@ class AwaitedConnection(Connection):
         return functools.partial(self.run, op)
 
     async def run(self, op: str, /, **arguments: object) -> Dynamic:
-        n_tries = 0
-        while True:
-            started, n_tries = time.monotonic(), n_tries + 1
-            try:
-                result = (await self._stage_and_step(op, arguments)).accepted
-                return result.resolve() if type(result) is Unresolved else result
-            except Error as error:
-                if not ready_to_repeat(error, arguments, started, n_tries):
-                    raise
+        return await self.step(self.start(self.signature(op), arguments))
 
     async def run_for_first(self, op: str, /, **arguments: object) -> Dynamic:
         return (await self.run(op, **arguments))[0]
 
     async def run_for_number(self, op: str, /, **arguments: object) -> int:
-        return (await self._stage_and_step(op, arguments)).number
+        return await self.step_for_number(self.start(self.signature(op), arguments))
 
     async def send(self, op: str, arguments: Arguments, result: object = None) -> Dynamic:
-        return (await self._stage_and_step(op, arguments)).accepted or result
+        return await self.step(self.start(self.signature(op), arguments)) or result
 
     def compute(self, function: Callable[[*Ts], object], *args: *Ts) -> Procedure[Dynamic]:
         return self.work(function, *args)
@@ -108,21 +151,19 @@ class AwaitedConnection(Connection):
     def finish(self, procedure: Procedure[object]) -> Procedure[Dynamic]:
         return procedure
 
-    async def step(self, op: str, arguments: Arguments, limit_ms: int = FOREVER) -> _core.Receipt:
-        if self._closing:
-            raise _closed()
-        receipt = self.submit(self.signature(op), arguments, limit_ms)
-        try:
-            await self._await(receipt.request)
-        except BaseException:
-            receipt.request.cancel()
-            del receipt  # The traceback would keep the request's outputs.
-            raise
-        return receipt
+    async def step(self, operation: _core.Operation) -> Dynamic:
+        with contextlib.closing(operation):
+            await self._drive(operation)
+            return operation.final_result
+
+    async def step_for_number(self, operation: _core.Operation) -> int:
+        with contextlib.closing(operation):
+            await self._drive(operation)
+            return operation.number
 
     async def work(self, function: Callable[[*Ts], T], *args: *Ts) -> T:
         try:
-            return await asyncio.to_thread(function, *args)
+            return await in_thread(function, *args)
         finally:
             if self._poller:
                 self._poller.serve_soon()
@@ -136,34 +177,35 @@ class AwaitedConnection(Connection):
                     future.set_exception(_closed())
         await asyncio.shield(asyncio.to_thread(self.close))
 
-    async def _await(self, request: _core.Request) -> None:
+    async def _drive(self, operation: _core.Operation) -> None:
+        _raise_postponed()
+        if self._closing:
+            raise _closed()
+        cancellation = None
+        while (progress := operation.advance()) != _core.HAS_ENDED:
+            try:
+                await (self.work(operation.copy) if progress == _core.MUST_COPY else self._await(operation))
+            except asyncio.CancelledError as error:
+                cancellation = error
+                operation.cancel()  # A write goes on until the daemon has said whether it landed.
+        if cancellation:
+            code, _, is_unknown = operation.failure or ("OK", "", False)
+            if code == "CANCELLED" or (code != "OK" and not is_unknown):
+                raise cancellation
+            _postpone(cancellation)
+
+    async def _await(self, operation: _core.Operation) -> None:
         poller = self._poller
         if poller is None or poller.loop is not asyncio.get_running_loop():
             poller = self._poller = _Poller(self)
-        key, future = request.key, poller.loop.create_future()
-        waiter = poller.waiters[key] = request, future
+        key, future = operation.key, poller.loop.create_future()
+        poller.waiters[key] = operation, future
         poller.serve_soon()
         try:
             await future
         finally:
-            if poller.waiters.get(key) is waiter:  # An overdue request has given up its key already.
-                del poller.waiters[key]
+            del poller.waiters[key]
             if not poller.waiters:
                 poller.stop()
                 if self._poller is poller:
                     self._poller = None
-
-    async def _stage_and_step(self, op: str, arguments: Arguments) -> _core.Receipt:
-        timeout_ms = arguments.get("timeout_ms")
-        deadline = Deadline(timeout_ms / 1000 if type(timeout_ms) is int and timeout_ms >= 0 else None)
-
-        async def stage(value: object) -> object:
-            return await _writes.stage(self, value, element_dtype(arguments.get("handle"), value), deadline)
-
-        for name, kind, _, _ in self.table[op].parameters:
-            value = arguments.get(name)
-            if kind in ("tensor", "item") and value is not None:
-                arguments[name] = await stage(value)
-            elif kind == "tensors" and isinstance(value, (list, tuple)):
-                arguments[name] = [await stage(item) for item in value]
-        return await self.step(op, arguments)

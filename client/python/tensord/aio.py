@@ -14,7 +14,7 @@ from typing import Concatenate, ParamSpec, Self
 from . import _client, _drafts, _objects
 from ._deadlines import FOREVER, Deadline
 from ._error import suppress_code
-from ._loop import AwaitedConnection
+from ._loop import AwaitedConnection, in_thread
 from ._protocols import Dynamic, External, Procedure, T
 
 __all__ = ["Bundle", "Client", "Draft", "Queue", "Tensor", "TensorArray", "connect", "spawn"]
@@ -185,10 +185,7 @@ def connect(
     """As `tensord.connect`, for `await` or `async with`."""
 
     async def dial() -> Client:
-        connector, connection = _client.Connector(address, label, timeout), None
-        while connection is None:
-            connection = await asyncio.to_thread(connector.attempt, _Connection)
-        return Client(connection)
+        return Client(await in_thread(_client.dial, _Connection, address, label, timeout))
 
     return _Opening(dial())
 
@@ -197,6 +194,6 @@ def spawn(*, label: str | None = None, **flags: _client.Flag) -> _Opening:
     """As `tensord.spawn`, for `await` or `async with`."""
 
     async def start() -> Client:
-        return Client(await asyncio.to_thread(_client.start_daemon, _Connection, label, flags))
+        return Client(await in_thread(_client.start_daemon, _Connection, label, flags))
 
     return _Opening(start())

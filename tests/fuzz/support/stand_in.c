@@ -1,5 +1,6 @@
 #include "tests/fuzz/support/stand_in.h"
 
+#include "client/lib/bindings.h"
 #include "proto/protocol.h"
 #include "proto/shape.h"
 #include "proto/text.h"
@@ -10,7 +11,7 @@
 
 enum { BUDGET_BYTES = 128 << 10, INLINE_BYTES = 24 };
 
-/* A draft, a view and a request are handles too. */
+/* A draft, a view, a request and an operation are handles too. */
 struct td_handle {
     size_t refs;
     td_info info;
@@ -148,31 +149,36 @@ td_code td_draft_new(td_draft **out, td_client *client, size_t size_bytes, td_st
     return TD_OK;
 }
 
-td_code td_draft_open(td_draft **out, td_handle *allocated, td_status *st) {
-    (void)st;
-    *out = (td_draft *)handle_ref(allocated);
+td_operation *td_operation_new_draft(td_client *client, size_t size_bytes, int64_t room_ms) {
+    (void)room_ms;
+    td_draft *draft;
+    td_draft_new(&draft, client, size_bytes, NULL);
+    return (td_operation *)draft;
+}
+
+td_progress td_operation_advance(td_operation *op) { return (void)op, TD_OPERATION_HAS_ENDED; }
+
+td_code td_operation_wait(td_operation *op, td_status *st) {
+    (void)op, (void)st;
     return TD_OK;
 }
 
+td_draft *td_operation_take_draft(td_operation *op) { return (td_draft *)handle_ref((td_handle *)op); }
+void td_operation_free(td_operation *op) { td_release((td_handle *)op); }
 void *td_draft_bytes(td_draft *draft) { return (void *)((td_handle *)draft)->data.bytes; }
 void td_draft_abort(td_draft *draft) { td_release((td_handle *)draft); }
 
-/* ---- Put and Allocate, which take effect as their argument is added ---- */
+/* ---- Put, which takes effect as its argument is added ---- */
 
 td_request *td_request_new(td_client *client, const char *op) {
     (void)client;
-    REQUIRE(strcmp(op, "Put") == 0 || strcmp(op, "Allocate") == 0);
+    REQUIRE(strcmp(op, "Put") == 0);
     return (td_request *)handle_new(TD_KIND_TENSOR);
 }
 
 void td_request_add_text(td_request *r, const char *name, const char *text, size_t length) {
     (void)r, (void)text, (void)length;
     REQUIRE(strcmp(name, "device") == 0);
-}
-
-void td_request_add_int(td_request *r, const char *name, int64_t value) {
-    REQUIRE(strcmp(name, "size_bytes") == 0);
-    allocate((td_handle *)r, (size_t)value);
 }
 
 void td_request_add_data(td_request *r, const char *name, const td_data *data) {

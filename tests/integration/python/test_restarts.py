@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import tensord
 from support import MIB, PATIENCE_S, fails, pattern, same, wait_for_stats
 from support.supervisor import Supervisor
 from tensord import aio
@@ -43,31 +44,16 @@ def test_waits_and_named_objects_carry_on(service, how):
 
 def test_a_get_whose_item_a_restart_put_back_is_made_again(service):
     """The moment between a reply and its acknowledgement can be hit only from inside."""
-    client, receipts = service.connect(), []
-    queue, complete = client.queue("q"), client._connection.complete
-    for i in range(2):
-        queue.put(i)
-
-    def restart_after_the_first(receipt):
-        receipts.append(receipt)
-        if len(receipts) == 1:
-            service.restart()
-        return receipt
-
-    client._connection.complete = lambda *request: restart_after_the_first(complete(*request))
-    assert queue.get().numpy() == 0 and len(receipts) == 2
-    receipts.clear()
-
-    async def get_on_a_loop():
-        async def step_and_restart(*request):
-            return restart_after_the_first(await step(*request))
-
-        async with aio.connect(service.address) as own:
-            awaited, step = await own.get("q"), own._connection.step
-            own._connection.step = step_and_restart
-            return await (await awaited.get()).numpy()
-
-    assert asyncio.run(get_on_a_loop()) == 1 and len(receipts) == 2 and len(queue) == 0
+    client = service.connect()
+    queue, connection = client.queue("q"), client._connection
+    queue.put(0)
+    queue.put({"x": 1})
+    get = connection.start(connection.signature("QueueGet"), {"queue": queue, "timeout_ms": -1})
+    get.advance()
+    assert len(queue) == 1 and get.is_due()
+    service.restart()
+    assert service.connect().get("q").get().item() == 0
+    assert type(item := get.final_result) is tensord.Bundle and item["x"].item() == 1 and len(queue) == 0
 
 
 def test_a_call_on_a_read_that_a_restart_put_back_fails_and_is_not_made_for_ever(service):

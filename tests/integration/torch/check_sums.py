@@ -371,7 +371,7 @@ def test_a_daemon_that_is_full_or_dead_fails_the_job(start_daemon):
 
 
 def test_a_rank_gives_up_on_its_own_daemon_wherever_that_stops(start_daemon, monkeypatch):
-    monkeypatch.setattr("tensord.torch._host._FAILURE_TIMEOUT_MS", 0)
+    monkeypatch.setattr("tensord.torch._host._FAILURE_TIMEOUT_S", 0)
     # Each rank is a group of its own, whose daemon stops just before one of these.
     steps = [(Host, "next_on"), (Channel, "write"), (Channel, "read"), (tensord.Tensor, "torch")]
     daemons = [start_daemon() for _ in steps]

@@ -37,7 +37,7 @@ const char *daemon_program(void) {
     return path;
 }
 
-int socket_of(const td_client *client) { return client->fd; }
+int socket_of(const td_client *client) { return client->transport.fd; }
 
 pid_t daemon_pid(td_client *client) {
     struct ucred peer;

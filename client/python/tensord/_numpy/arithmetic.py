@@ -9,8 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .. import _core, _writes
-from .._deadlines import NO_DEADLINE
+from .. import _core
 from .._dtypes import DTYPE_NAMES, dtype_name, storage_of
 from .._error import invalid
 from .._literals import Literal, to_literal
@@ -35,7 +34,7 @@ def dtype_of(x: object) -> str:
 
 
 async def _call(connection: Stepper, op: str, arguments: Arguments, dtype: str) -> Readable:
-    result: Readable = (await connection.step(op, arguments)).accepted
+    result: Readable = await connection.step(connection.start(connection.signature(op), arguments))
     result._expected_dtype = dtype
     return result
 
@@ -108,7 +107,8 @@ async def _as_argument(connection: Stepper, value: object, dtype: str) -> object
         assert isinstance(value.content, np.ndarray)
         if value.dtype != _core.DTYPES[dtype]:
             value = Literal(_core.DTYPES[dtype], value.shape, value.content.astype(storage_of(dtype)))
-    return await _writes.stage(connection, value, dtype, NO_DEADLINE)
+        return value
+    return to_literal(value, dtype)
 
 
 async def binary(op: str, x: object, y: object, dtype: str | None = None) -> Readable:

@@ -7,8 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .. import _writes
-from .._deadlines import NO_DEADLINE
 from .._error import Error
 from .._protocols import Array, Readable, Reference, Stepper, give_up, is_reference
 from .._values import to_array
@@ -128,7 +126,7 @@ def _flatten_picks(picks: dict[int, int | Array], shape: tuple[int, ...]) -> Arr
     return flat
 
 
-async def _gathering(connection: Stepper, items: list[_Index], shape: tuple[int, ...], together: bool) -> list[Step]:
+def _gathering(items: list[_Index], shape: tuple[int, ...], together: bool) -> list[Step]:
     """Beside an array, an int counts as one. One shape replaces their axes: in place if `together`, else in front."""
     picks = {i: item for i, item in enumerate(items) if isinstance(item, (int, np.ndarray))}
     positions, indexed = list(picks), [i for i, item in enumerate(items) if item is not None]
@@ -144,8 +142,7 @@ async def _gathering(connection: Stepper, items: list[_Index], shape: tuple[int,
     if len(positions) > 1:
         sizes[axis : axis + len(positions)] = [math.prod(sizes[axis : axis + len(positions)])]
         steps.append(("Reshape", "tensor", {"shape": sizes}))
-    indices = await _writes.stage(connection, flat, None, NO_DEADLINE)
-    return [*steps, ("GatherV2", "params", {"indices": indices, "axis": axis})]
+    return [*steps, ("GatherV2", "params", {"indices": flat, "axis": axis})]
 
 
 async def index(x: Reference, key: object) -> Readable:
@@ -155,7 +152,7 @@ async def index(x: Reference, key: object) -> Readable:
     if any(isinstance(item, np.ndarray) for item in items):
         positions = [i for i, item in enumerate(items) if isinstance(item, (int, np.ndarray))]
         together = positions[-1] - positions[0] < len(positions)
-        steps = await _gathering(connection, _expand(items, shape), shape, together)
+        steps = _gathering(_expand(items, shape), shape, together)
     else:
         steps = [_slicing(_expand(items, shape), shape)[0]]
     result = await chain(x, steps, dtype_of(x))

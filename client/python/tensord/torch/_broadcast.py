@@ -65,7 +65,7 @@ def receive(client: Client, link: Link, source: int, deadline: Deadline) -> Tens
         raise Error(*manifest["failure"])
     tensors = {}
     for key, dtype, shape, size_bytes in manifest["entries"]:
-        upload = Upload(client._connection, dtype, tuple(shape), size_bytes, deadline)
+        upload = Upload(client._connection, dtype, tuple(shape), size_bytes)
         link.broadcast(upload.bytes(), source, deadline)
         tensors[key] = client._connection.run("Put", value=upload.literal)
     return tensors[""] if manifest["metadata"] is None else client.bundle(tensors, metadata=manifest["metadata"])

@@ -16,16 +16,15 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from .. import _core
 from .._client import Client
-from .._deadlines import FOREVER, Deadline
+from .._deadlines import Deadline
 from .._dtypes import bytes_of
 from .._error import Error, invalid
 from .._frameworks.pytorch import torch_over
 from .._objects import Bundle, Tensor
 from .._protocols import Dynamic
 from . import _broadcast
-from ._host import Host, in_words
+from ._host import Host, bounded_by, in_words
 from ._link import Link
 from ._upload import Upload
 
@@ -72,16 +71,6 @@ def to_read(total: Tensor) -> torch.Tensor:
     return torch_over(np.asarray(disguised), total.shape, total.dtype)
 
 
-@contextlib.contextmanager
-def _bounded_by(deadline: Deadline) -> Iterator[None]:
-    """Gives up on a daemon that is stuck, even in a request that takes no timeout, such as for a view."""
-    try:
-        _core.limit_thread(deadline.left_ms())
-        yield
-    finally:
-        _core.limit_thread(FOREVER)
-
-
 class Group:
     """The ranks of a torch.distributed process group, by default all. `client` is connected to this host's daemon.
 
@@ -110,7 +99,7 @@ class Group:
         everyone = Link.over(self._process_group)
         self._size = everyone.size
         token = secrets.randbits(63)  # Ranks often share their seeds.
-        with _bounded_by(deadline):
+        with bounded_by(deadline):
             self._host = Host(client, everyone.rank, token)
         with self._call() as deadline:
             tokens = everyone.exchange(token, deadline)
@@ -161,7 +150,7 @@ class Group:
             if host.rank != host.leader:
                 return host.take_from_leader(deadline)
             value = self._fetch(name, self._all_leaders.index(self._leader_of[src]), call, deadline)
-            host.hand_to_followers(value, deadline)
+            host.hand_to_followers(value)
             return value
 
     def close(self) -> None:
@@ -188,7 +177,7 @@ class Group:
         try:
             if threading.get_ident() in self._client._connection.pipelines:
                 raise Error("FAILED_PRECONDITION", "a Group's calls wait for other ranks, so cannot be in a pipeline")
-            with torch.no_grad(), _bounded_by(deadline):
+            with torch.no_grad(), bounded_by(deadline):
                 yield deadline
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # The frames' variables hold the daemon's memory.
@@ -230,7 +219,7 @@ class Group:
         host = self._host
         calls = host.next_on("calls", "int64", host.ranks, len(host.ranks)) if host.followers else None
         if calls:
-            calls.write(_digest(call), deadline)
+            calls.write(_digest(call))
         yield
         if calls and calls.read(deadline).item() != len(host.ranks) * _digest(call):
             raise invalid(f"expected {call} from every rank, got another call among {in_words(host.ranks)}")
@@ -255,7 +244,7 @@ class Group:
             raise invalid(f"cannot sum {dtype}; expected one of {', '.join(_SUMMED)}")
 
         def own_term(base: Tensor | None = None) -> Upload:
-            term = Upload(self._client._connection, dtype, shape, math.prod(shape) * element.itemsize, deadline)
+            term = Upload(self._client._connection, dtype, shape, math.prod(shape) * element.itemsize)
             fill(term.elements(), None if base is None else to_read(base))
             return term
 
@@ -263,19 +252,19 @@ class Group:
         if len(self._all_leaders) == 1:
             totals = host.next_on("sums", dtype, host.ranks, len(host.ranks))
             with self._agreeing(call, deadline):
-                totals.write(own_term().literal, deadline)
+                totals.write(own_term().literal)
             return totals.read(deadline)
 
         totals = host.next_on("totals", dtype, [host.leader], len(host.ranks))
         sums = host.next_on("sums", dtype, host.followers, 1) if host.followers else None
         with self._agreeing(call, deadline):
             if sums and not self._leaders:
-                sums.write(own_term().literal, deadline)
+                sums.write(own_term().literal)
         if self._leaders:
             # The leader's term is where the rest are added, first its own host's and then the others'.
             total = own_term(sums.read(deadline) if sums else None)
             self._leaders.add_up(total.elements(), deadline)
-            totals.write(total.literal, deadline)
+            totals.write(total.literal)
         return totals.read(deadline)
 
     # ---- Broadcasts ----

@@ -11,7 +11,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from .._client import Client
-from .._deadlines import Deadline
+from .._deadlines import Deadline, checking
 from .._error import Error, suppress_code
 from .._literals import Literal
 from .._objects import Bundle, Queue, Tensor, TensorArray
@@ -19,7 +19,8 @@ from .._protocols import Dynamic, T
 
 _PREFIX = "tensord.torch/group/"
 _SLICE_S = 0.1  # A wait looks this often for ranks that have gone.
-_FAILURE_TIMEOUT_MS = 1000  # For the requests about a failure, whose cause may be the daemon.
+_GRACE_S = 1  # How long the daemon may be late before it is taken to be stuck.
+_FAILURE_TIMEOUT_S = 1  # For the requests about a failure, whose cause may be the daemon.
 _NO_ANSWER = "did not answer"  # The client's words for a daemon that is stuck, where no rank is to blame.
 
 
@@ -31,6 +32,18 @@ def in_words(ranks: Sequence[int]) -> str:
     return f"rank{'s' * (len(ranks) != 1)} {', '.join(map(str, ranks))}"
 
 
+def bounded_by(deadline: Deadline) -> contextlib.AbstractContextManager[None]:
+    """Gives up on a daemon that is stuck, even in a request that takes no timeout, such as for a view."""
+    left_ms = deadline.left_ms()
+    overdue = Deadline(None if left_ms < 0 else left_ms / 1000 + _GRACE_S)
+
+    def check() -> None:
+        if overdue.left_ms() == 0:
+            raise Error("DEADLINE_EXCEEDED", f"the daemon {_NO_ANSWER} in time")
+
+    return checking(check)
+
+
 class Channel:
     """Carries one value after another: the sum of a term from each of the writers, for each of the readers."""
 
@@ -38,11 +51,9 @@ class Channel:
         self._host, self._array, self._writers = host, array, writers
         self.slot = -1  # That of the current value.
 
-    def write(self, term: Literal | int, deadline: Deadline) -> None:
+    def write(self, term: Literal | int) -> None:
         rank = self._writers.index(self._host.rank)
-        self._host.request(
-            "TensorArrayWriteV3", deadline.left_ms(), handle=self._array, index=self.slot, value=term, rank=rank
-        )
+        self._array._connection.run("TensorArrayWriteV3", handle=self._array, index=self.slot, value=term, rank=rank)
 
     def read(self, deadline: Deadline) -> Tensor:
         return self._host.wait(functools.partial(self._array.read, self.slot), self._writers, deadline)
@@ -72,11 +83,6 @@ class Host:
         self._values = self.client.queue(f"{self._folder}/values", len(self.ranks), ephemeral=True)
         self._held += self._failures, self._values
 
-    def request(self, op: str, limit_ms: int, /, **arguments: object) -> Dynamic:
-        """A call that gives up on a daemon that is stuck, but does not wait for room or for a name."""
-        connection = self.client._connection
-        return connection.complete(connection.signature(op), arguments, limit_ms).accepted
-
     def next_on(self, purpose: str, dtype: str, writers: list[int], n_readers: int) -> Channel:
         """A channel, turned to its next value. A reader must have it before a writer can leave."""
         name = f"{self._folder}/{purpose}/{dtype}"
@@ -88,9 +94,9 @@ class Host:
         self._channels[name].slot += 1
         return self._channels[name]
 
-    def hand_to_followers(self, value: Tensor | Bundle, deadline: Deadline) -> None:
+    def hand_to_followers(self, value: Tensor | Bundle) -> None:
         for _ in self.followers:
-            self.request("QueuePut", deadline.left_ms(), queue=self._values, value=value)
+            self.client._connection.run("QueuePut", queue=self._values, value=value)
 
     def take_from_leader(self, deadline: Deadline) -> Dynamic:
         return self.wait(self._values.get, [self.leader], deadline)
@@ -131,8 +137,8 @@ class Host:
         return None if gone is None else Error("UNAVAILABLE", f"rank {gone} has died or left the group")
 
     def _is_present(self, rank: int) -> bool:
-        with suppress_code("NOT_FOUND"):
-            self.request("Get", _FAILURE_TIMEOUT_MS, name=self._names[rank]).release()
+        with suppress_code("NOT_FOUND"), bounded_by(Deadline(_FAILURE_TIMEOUT_S)):
+            self.client.get(self._names[rank]).release()
             return True
         return False
 
@@ -146,9 +152,9 @@ class Host:
     def leave(self, failure: Error | None) -> None:
         """Lets go of everything. The ranks that wait then raise the host's first failure."""
         if failure and self._failures is not None:
-            with contextlib.suppress(Error):
+            with contextlib.suppress(Error), bounded_by(Deadline(_FAILURE_TIMEOUT_S)):
                 note = [failure.code, f"rank {self.rank}: {failure.message[:1000]}"]
-                self.request("ArrayAppend", _FAILURE_TIMEOUT_MS, handle=self._failures, value=note)
+                self.client._connection.run_at_once("ArrayAppend", handle=self._failures, value=note)
         for held in *self._channels.values(), *self._held:
             held.release()
         self._channels.clear()

@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from .. import _core, _writes
+from .. import _core
 from .._connection import Connection
-from .._deadlines import Deadline
+from .._deadlines import NO_WAIT
 from .._dtypes import bytes_of
 from .._frameworks.pytorch import torch_over
 from .._literals import Literal
@@ -18,14 +18,12 @@ class Upload:
     So nobody may write to it once `literal` has been sent. That request is repeated if the daemon restarts.
     """
 
-    def __init__(
-        self, connection: Connection, dtype: str, shape: tuple[int, ...], size_bytes: int, deadline: Deadline
-    ) -> None:
+    def __init__(self, connection: Connection, dtype: str, shape: tuple[int, ...], size_bytes: int) -> None:
         content: Array | _core.Draft
-        if size_bytes <= connection.inline_limit:
+        if size_bytes <= connection.inline_bytes():
             content = np.empty(size_bytes, np.uint8)
         else:
-            content = connection.finish(_writes.allocate(connection, size_bytes, deadline))._open_draft(size_bytes)
+            content = connection.start_draft(size_bytes, NO_WAIT).final_result
         self.literal = Literal(_core.DTYPES[dtype], shape, content)
         self._dtype, self._bytes = dtype, bytes_of(content)
 

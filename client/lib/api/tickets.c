@@ -1,10 +1,6 @@
-#include "client/lib/api/tree.h"
+/* Tickets, and the trees of processes that they can end with. */
+#include "client/lib/api/api.h"
 
-#include "client/lib/base/deadline.h"
-#include "client/lib/state/handle.h"
-#include "client/lib/state/request.h"
-
-#include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -28,9 +24,12 @@ static bool hand_over(int socket, int fd) {
     struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(header), &fd, sizeof fd);
-    return sendmsg(socket, &message, MSG_NOSIGNAL) == 1 &&
-           TEMP_FAILURE_RETRY(poll(&(struct pollfd){socket, POLLIN, 0}, 1, -1)) == 1 &&
-           read(socket, &(char){0}, 1) == 1;
+    if (sendmsg(socket, &message, MSG_NOSIGNAL) != 1)
+        return false;
+    while (poll(&(struct pollfd){socket, POLLIN, 0}, 1, TD_INTERRUPT_CHECK_MS) != 1)
+        if (td_interrupt_check && td_interrupt_check())
+            return false;
+    return read(socket, &(char){0}, 1) == 1;
 }
 
 td_code td_tree_watch(td_client *client, int64_t tree, int64_t key, int fd, td_status *st) {
@@ -62,7 +61,7 @@ td_code td_tree_export(td_ticket *out, td_handle *handle, int64_t tree, td_statu
     td_request_add_handle(r, "value", handle);
     if (tree)
         td_request_add_int(r, "tree", tree);
-    return td_request_read(r, read_ticket, out, TD_NEVER, st);
+    return td_request_read(r, read_ticket, out, st);
 }
 
 td_code td_export(td_ticket *out, td_handle *handle, td_status *st) { return td_tree_export(out, handle, 0, st); }

@@ -1,16 +1,16 @@
-/* Private daemons. */
-#include "client/lib/api/lifeline.h"
-#include "client/lib/base/options.h"
-#include "client/lib/state/client.h"
+#include "client/lib/base/child.h"
+
 #include "proto/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,16 +19,11 @@
 #define SOCKET_FILE "/tensord.sock"
 #define READY_LINE "ready\n"
 
-enum { READY_FD = 3, SOCKET_PATH_BYTES = TD_ADDRESS_BYTES + sizeof SOCKET_FILE };
-
-static const char *socket_path(char out[SOCKET_PATH_BYTES], const td_child *daemon) {
-    snprintf(out, SOCKET_PATH_BYTES, "%s" SOCKET_FILE, daemon->folder);
-    return out;
-}
+enum { READY_FD = 3 };
 
 static td_code make_folder(td_child *daemon, td_status *st) {
     const char *parent = secure_getenv("TMPDIR");
-    if (!parent || *parent != '/' || strlen(parent) + sizeof FOLDER_TEMPLATE SOCKET_FILE > TD_ADDRESS_BYTES)
+    if (!parent || *parent != '/' || strlen(parent) + sizeof FOLDER_TEMPLATE SOCKET_FILE > sizeof daemon->folder)
         parent = "/tmp";
     char folder[sizeof daemon->folder];
     snprintf(folder, sizeof folder, "%s" FOLDER_TEMPLATE, parent);
@@ -36,10 +31,11 @@ static td_code make_folder(td_child *daemon, td_status *st) {
         return td_fail(st, TD_UNAVAILABLE, "cannot make a folder for the daemon's socket in %s: %s", TD_QUOTED(parent),
                        strerror(errno));
     memcpy(daemon->folder, folder, sizeof folder);
+    snprintf(daemon->socket, sizeof daemon->socket, "%s" SOCKET_FILE, folder);
     return TD_OK;
 }
 
-/* Its own process group keeps the terminal's Ctrl-C, which is meant for this process, from the daemon. */
+/* A process group of its own keeps the terminal's Ctrl-C, which is meant for this process, from the daemon. */
 static int set_attributes(posix_spawnattr_t *attributes) {
     sigset_t all, none;
     sigfillset(&all);
@@ -76,6 +72,92 @@ static int run_program(pid_t *out, const char **argv, int ready_fd) {
     return error;
 }
 
+/* ---- Lifelines ----
+ *
+ * A private daemon's lifeline is a socket that only the process which spawned it holds. An exec closes the socket, and
+ * so ends the daemon. A forked child closes its copy at once. */
+
+typedef struct lifeline {
+    pid_t daemon;
+    int fd;
+    TAILQ_ENTRY(lifeline) link;
+} lifeline;
+
+/* A fork waits for this lock, so that its child finds every open socket in the list. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static TAILQ_HEAD(, lifeline) lifelines = TAILQ_HEAD_INITIALIZER(lifelines);
+static bool forks_are_watched;
+
+static void take_lock(void) { pthread_mutex_lock(&lock); }
+static void release_lock(void) { pthread_mutex_unlock(&lock); }
+
+static void drop(lifeline *l) {
+    TAILQ_REMOVE(&lifelines, l, link);
+    close(l->fd);
+    free(l);
+}
+
+static void after_fork_in_child(void) {
+    for (lifeline *l = TAILQ_FIRST(&lifelines), *next; l; l = next) {
+        next = TAILQ_NEXT(l, link);
+        drop(l);
+    }
+    release_lock();
+}
+
+static void watch_forks(void) { forks_are_watched = pthread_atfork(take_lock, release_lock, after_fork_in_child) == 0; }
+
+/* The owner's end stays clear of the standard streams, which a program that had closed them may later redirect. */
+static int make_pair(int ends[2], int socket_type) {
+    if (socketpair(AF_UNIX, socket_type | SOCK_CLOEXEC, 0, ends) < 0)
+        return errno;
+    const int first = ends[0];
+    ends[0] = fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    const int error = ends[0] < 0 ? errno : 0;
+    close(first);
+    if (error)
+        close(ends[1]);
+    return error;
+}
+
+/* Runs the daemon with the other end of a new lifeline. *fd is borrowed until close_lifeline. Returns an errno. */
+static int run_on_lifeline(int *fd, pid_t *daemon, int socket_type, const char **argv) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    lifeline *l = forks_are_watched ? malloc(sizeof *l) : NULL;
+    if (!l)
+        return ENOMEM;
+    int ends[2];
+    take_lock();
+    int error = make_pair(ends, socket_type);
+    if (error) {
+        free(l);
+    } else {
+        *l = (lifeline){.fd = *fd = ends[0]};
+        TAILQ_INSERT_TAIL(&lifelines, l, link);
+        error = run_program(&l->daemon, argv, ends[1]);
+        close(ends[1]);
+        if (error)
+            drop(l);
+        else
+            *daemon = l->daemon;
+    }
+    release_lock();
+    return error;
+}
+
+static void close_lifeline(pid_t daemon) {
+    take_lock();
+    lifeline *l = TAILQ_FIRST(&lifelines);
+    while (l && l->daemon != daemon)
+        l = TAILQ_NEXT(l, link);
+    if (l)
+        drop(l);
+    release_lock();
+}
+
+/* ---- Starting and stopping ---- */
+
 static td_code await_ready(int fd, const char *program, td_status *st) {
     char text[sizeof st->message];
     size_t length = 0;
@@ -99,7 +181,7 @@ static td_code await_ready(int fd, const char *program, td_status *st) {
 /* The daemon reports on the lifeline, and goes on watching it only if it is a socket of packets. */
 static td_code launch(td_child *daemon, const char **argv, bool is_ours, td_status *st) {
     int fd;
-    const int error = td_lifeline_open(&fd, &daemon->pid, is_ours ? SOCK_SEQPACKET : SOCK_STREAM, run_program, argv);
+    const int error = run_on_lifeline(&fd, &daemon->pid, is_ours ? SOCK_SEQPACKET : SOCK_STREAM, argv);
     if (error)
         return td_fail(st, TD_UNAVAILABLE, "cannot run %s: %s", TD_QUOTED(argv[0]), strerror(error));
     return await_ready(fd, argv[0], st);
@@ -118,12 +200,12 @@ static const char *find_flag(const char *const *flags, const char *name) {
     return value;
 }
 
-static td_code start(td_client **out, td_child *daemon, const td_spawn_options *options, td_status *st) {
-    char ready_fd[16], owner[16], path[SOCKET_PATH_BYTES];
+td_code td_child_start(td_child *daemon, const char **socket, const td_spawn_options *options, td_status *st) {
+    char ready_fd[16], owner[16];
     const char *address = find_flag(options->flags, "--socket"), *chosen_owner = find_flag(options->flags, "--owner");
     if (!address) {
         TD_TRY(make_folder(daemon, st));
-        address = socket_path(path, daemon);
+        address = daemon->socket;
     }
     snprintf(ready_fd, sizeof ready_fd, "%d", READY_FD);
     snprintf(owner, sizeof owner, "%d", getpid());
@@ -140,41 +222,24 @@ static td_code start(td_client **out, td_child *daemon, const td_spawn_options *
     for (size_t i = 0; i < n_fixed + n_flags; i++)
         argv[i] = i < n_fixed ? fixed[i] : options->flags[i - n_fixed];
 
-    const td_connect_options where = {.size = sizeof where, .address = address, .label = options->label};
+    *socket = address;
     const td_code code = launch(daemon, argv, !chosen_owner || strcmp(chosen_owner, owner) == 0, st);
     free(argv);
-    return code == TD_OK ? td_connect(out, &where, st) : code;
-}
-
-td_code td_spawn(td_client **out, const td_spawn_options *options, td_status *st) {
-    td_spawn_options known;
-    TD_TRY(td_options_copy(&known, sizeof known, options, st));
-    td_client *c = NULL;
-    td_child daemon = {0};
-    const td_code code = start(&c, &daemon, &known, st);
-    if (code != TD_OK) {
-        td_child_stop(&daemon);
-        return code;
-    }
-    td_client_lock(c);
-    c->daemon = daemon;
-    td_client_unlock(c);
-    *out = c;
-    return TD_OK;
+    return code;
 }
 
 void td_child_stop(const td_child *daemon) {
-    /* If the program has reaped it already, the pid may be another process's by now. */
+    /* If the program has reaped the daemon already, the pid may be another process's by now. */
     if (daemon->pid > 0 && waitpid(daemon->pid, NULL, WNOHANG) == 0) {
         /* In this order, because a late SIGCONT would undo the stop that a leak checker makes at exit. */
         kill(daemon->pid, SIGCONT);
         kill(daemon->pid, SIGTERM);
         TEMP_FAILURE_RETRY(waitpid(daemon->pid, NULL, 0));
     }
-    td_lifeline_close(daemon->pid);
+    close_lifeline(daemon->pid);
     /* A daemon that was killed has left these behind. */
     if (*daemon->folder) {
-        unlink(socket_path((char[SOCKET_PATH_BYTES]){0}, daemon));
+        unlink(daemon->socket);
         rmdir(daemon->folder);
     }
 }

@@ -1,9 +1,5 @@
 /* Listings. Visitors run without the lock, so they may use the client. */
-#include "client/lib/api/listing.h"
-
-#include "client/lib/base/deadline.h"
-#include "client/lib/base/description.h"
-#include "client/lib/state/request.h"
+#include "client/lib/api/api.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -41,14 +37,13 @@ static td_code read_entries(void *context, const Tensord__Reply *reply, td_statu
 
 td_code td_request_list(td_request *r, void (*visit)(void *context, const td_entry *entry), void *context,
                         td_status *st) {
-    return td_request_read(r, read_entries, &(visitor){.entry = visit, .context = context}, TD_NEVER, st);
+    return td_request_read(r, read_entries, &(visitor){.entry = visit, .context = context}, st);
 }
 
 td_code td_list(td_client *client, const char *prefix, void (*visit)(void *context, const td_entry *entry),
                 void *context, td_status *st) {
     td_request *r = td_request_new(client, "List");
-    if (prefix)
-        td_request_add_text(r, "prefix", prefix, strlen(prefix));
+    td_request_add_string(r, "prefix", prefix);
     return td_request_list(r, visit, context, st);
 }
 
@@ -63,7 +58,7 @@ static td_code read_counters(void *context, const Tensord__Reply *reply, td_stat
 td_code td_stats(td_client *client, void (*visit)(void *context, const td_counter *counter), void *context,
                  td_status *st) {
     visitor v = {.counter = visit, .context = context};
-    return td_request_read(td_request_new(client, "Stats"), read_counters, &v, TD_NEVER, st);
+    return td_request_read(td_request_new(client, "Stats"), read_counters, &v, st);
 }
 
 static td_code read_devices(void *context, const Tensord__Reply *reply, td_status *st) {
@@ -84,7 +79,7 @@ static td_code read_devices(void *context, const Tensord__Reply *reply, td_statu
 td_code td_devices(td_client *client, void (*visit)(void *context, const td_device *device), void *context,
                    td_status *st) {
     visitor v = {.device = visit, .context = context};
-    return td_request_read(td_request_new(client, "ListDevices"), read_devices, &v, TD_NEVER, st);
+    return td_request_read(td_request_new(client, "ListDevices"), read_devices, &v, st);
 }
 
 static td_code read_holders(void *context, const Tensord__Reply *reply, td_status *st) {
@@ -104,7 +99,7 @@ static td_code read_holders(void *context, const Tensord__Reply *reply, td_statu
 td_code td_holders(td_client *client, void (*visit)(void *context, const td_holder *holder), void *context,
                    td_status *st) {
     visitor v = {.holder = visit, .context = context};
-    return td_request_read(td_request_new(client, "ListHolders"), read_holders, &v, TD_NEVER, st);
+    return td_request_read(td_request_new(client, "ListHolders"), read_holders, &v, st);
 }
 
 static const char *type_name(Tensord__Type type) {
@@ -167,5 +162,5 @@ static td_code read_ops(void *context, const Tensord__Reply *reply, td_status *s
 
 td_code td_ops(td_client *client, void (*visit)(void *context, const td_op *op), void *context, td_status *st) {
     visitor v = {.op = visit, .context = context};
-    return td_request_read(td_request_new(client, "ListOps"), read_ops, &v, TD_NEVER, st);
+    return td_request_read(td_request_new(client, "ListOps"), read_ops, &v, st);
 }

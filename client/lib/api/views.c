@@ -1,9 +1,5 @@
 /* Views: a copy of a tensor in this process's own memory, or an extent of shared memory. */
-#include "client/lib/base/deadline.h"
-#include "client/lib/state/handle.h"
-#include "client/lib/state/mapping.h"
-#include "client/lib/state/reply_view.h"
-#include "client/lib/state/request.h"
+#include "client/lib/api/api.h"
 
 #include <stdalign.h>
 #include <stdlib.h>
@@ -35,15 +31,41 @@ static td_code copy_view(td_view **out, td_data data, td_status *st) {
     return TD_OK;
 }
 
-/* Takes the handle. */
+/* Attaches the extent, or else gives the request that maps its segment. */
+static td_code try_to_attach(td_request **map, td_extent *extent, td_status *st) {
+    TD_LOCK(extent->handle->client);
+    TD_TRY(td_extent_attach(extent, st));
+    *map = extent->mapping ? NULL : td_request_make_map(extent);
+    return TD_OK;
+}
+
+static bool is_stale(td_handle *h) {
+    TD_LOCK(h->client);
+    return h->is_stale;
+}
+
+static td_code attach(td_extent *extent, td_status *st) {
+    for (td_request *map;;) {
+        TD_TRY(try_to_attach(&map, extent, st));
+        if (extent->mapping)
+            return TD_OK;
+        const td_code code = td_request_run(map, NULL, 0, st);
+        if (code == TD_CANCELLED || (code != TD_OK && !is_stale(extent->handle)))
+            return code;
+    }
+}
+
+/* Takes the handle. TD_ABORTED means that it is stale. */
 static td_code map_view(td_view **out, td_handle *handle, td_status *st) {
-    td_view *view = calloc(1, sizeof *view);
+    td_view *view = malloc(sizeof *view);
     if (!view) {
         td_release(handle);
         return td_fail_memory(st, "a view");
     }
-    const td_code code = td_extent_init(&view->extent, handle, false, TD_NEVER, st);
+    *view = (td_view){.extent.handle = handle};
+    const td_code code = attach(&view->extent, st);
     if (code != TD_OK) {
+        td_release(handle);
         free(view);
         return code;
     }
@@ -97,6 +119,7 @@ static td_code fetch_in_pieces(td_view **out, td_handle *tensor, td_status *st) 
 /* Sets *stale if the daemon restarted before the memory was mapped. */
 static td_code try_to_fetch(td_view **out, bool *stale, td_handle *tensor, td_status *st) {
     td_handle *fetched;
+    *stale = false;
     td_code code = td_request_run(new_fetch(tensor), &fetched, 1, st);
     /* The daemon has no room on the host for a GPU's tensor, but this process may have. */
     const td_info *info = &tensor->description->info;
@@ -114,36 +137,39 @@ static td_code try_to_fetch(td_view **out, bool *stale, td_handle *tensor, td_st
     return code;
 }
 
-static td_code fetch(td_view **out, td_handle *tensor, td_status *st) {
-    for (;;) {
-        bool stale = false;
-        const td_code code = try_to_fetch(out, &stale, tensor, st);
-        if (!stale)
-            return code;
-    }
+/* Says whether the tensor's bytes, or a view of them, came with a reply. */
+static td_code look_at_hand(bool *has_bytes, td_handle **reply_view, td_handle *tensor, td_status *st) {
+    TD_LOCK(tensor->client);
+    TD_TRY(td_failure_report(tensor->client->ended, st));
+    TD_TRY(td_handle_wait(tensor, st));
+    *has_bytes = tensor->description->bytes && !tensor->is_moved;
+    *reply_view = tensor->is_moved || tensor->is_revoked ? NULL : td_reply_view_borrow(tensor);
+    return TD_OK;
 }
 
 td_code td_tensor_data(td_view **out, td_handle *tensor, td_status *st) {
-    td_client *c = tensor->client;
-    td_client_lock(c);
-    const td_code code = c->ended ? td_failure_report(c->ended, st) : td_handle_wait(tensor, st);
-    const bool at_hand = code == TD_OK && tensor->description->bytes && !tensor->moved;
-    td_handle *offered = code == TD_OK && !tensor->moved && !tensor->revoked ? td_reply_view_borrow(tensor) : NULL;
-    td_client_unlock(c);
-    TD_TRY(code);
-    if (offered) {
-        const td_code mapped = map_view(out, offered, st);
-        if (mapped != TD_ABORTED)
-            return mapped;
-    }
-    const td_description *d = tensor->description;
-    return at_hand ? copy_view(out, data_of(&d->info, d->bytes), st) : fetch(out, tensor, st);
+    bool has_bytes, stale = true;
+    td_handle *reply_view;
+    TD_TRY(look_at_hand(&has_bytes, &reply_view, tensor, st));
+    td_code code = reply_view ? map_view(out, reply_view, st) : TD_ABORTED;
+    if (code != TD_ABORTED)
+        return code;
+    if (has_bytes)
+        return copy_view(out, data_of(&tensor->description->info, tensor->description->bytes), st);
+    while (stale)
+        code = try_to_fetch(out, &stale, tensor, st);
+    return code;
+}
+
+static const void *map_private(td_view *view) {
+    TD_LOCK(view->extent.handle->client);
+    return td_extent_map_private(&view->own_pages, &view->extent);
 }
 
 td_code td_tensor_data_private(td_view **out, td_handle *tensor, td_status *st) {
     td_view *view;
     TD_TRY(td_tensor_data(&view, tensor, st));
-    const void *own = view->extent.handle ? td_extent_map_private(&view->own_pages, &view->extent) : view->copy;
+    const void *own = view->extent.handle ? map_private(view) : view->copy;
     if (own) {
         view->data.bytes = own;
         *out = view;
@@ -160,7 +186,12 @@ const td_data *td_view_data(const td_view *view) { return &view->data; }
 void td_view_release(td_view *view) {
     if (view && view->own_pages.iov_base)
         munmap(view->own_pages.iov_base, view->own_pages.iov_len);
-    if (view && view->extent.handle)
-        td_extent_deinit(&view->extent);
+    if (view && view->extent.handle) {
+        td_client *c = view->extent.handle->client;
+        TD_LOCK(c);
+        td_extent_detach(&view->extent);
+        td_handle_unref(view->extent.handle);
+        td_pump_send_releases(c);
+    }
     free(view);
 }
