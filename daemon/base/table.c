@@ -5,29 +5,21 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-/* Most keys are numbers, for which a call would cost more than the mixing. */
+/* Most keys are consecutive numbers. uthash lets chains grow to ten before it adds buckets, so those are dealt to
+ * consecutive buckets, which keeps every chain short. Only the higher bits are mixed. */
 static inline unsigned hash(const void *key, size_t key_bytes) {
     if (key_bytes != sizeof(uint64_t))
         return (unsigned)XXH3_64bits(key, key_bytes);
     uint64_t number;
     memcpy(&number, key, sizeof number);
-    const __uint128_t product = (__uint128_t)(number ^ number >> 32) * UINT64_C(0x9e3779b97f4a7c15);
-    return (unsigned)(product >> 64 ^ product >> 32);
+    const __uint128_t product = (__uint128_t)(number >> 8 ^ number >> 40) * UINT64_C(0x9e3779b97f4a7c15);
+    return (unsigned)(product >> 64 ^ product >> 32) + (uint8_t)number;
 }
 
 unsigned table_hash(const void *key, size_t key_bytes) { return hash(key, key_bytes); }
 
-/* uthash itself waits for a chain of ten, and walking those took a tenth of a small request's time. */
-static void keep_chains_short(UT_hash_table *buckets) {
-    int failed = 0;
-    if (buckets->num_items > buckets->num_buckets / 2)
-        HASH_EXPAND_BUCKETS(hh, buckets, failed);
-    (void)failed;
-}
-
 bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) {
-    if (t->first)
-        keep_chains_short(t->first->hh.tbl);
+
     HASH_ADD_KEYPTR_BYHASHVALUE(hh, t->first, key, (unsigned)key_bytes, table_hash(key, key_bytes), entry);
     return entry->hh.tbl != NULL;
 }

@@ -23,7 +23,7 @@ bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes);
  * lies just past those bytes. NULL if memory ran out. */
 void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_bytes);
 table_entry *table_find(const table *t, const void *key, size_t key_bytes);
-/* The same, but quicker. */
+/* As table_find, but quicker. */
 table_entry *table_find_number(const table *t, uint64_t key);
 void table_remove(table *t, table_entry *entry);
 static inline table_entry *table_next(const table_entry *entry) { return entry->hh.next; }
