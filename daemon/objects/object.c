@@ -24,11 +24,8 @@ void object_destroy(object *o) {
 }
 
 const char *object_kind_name(object_kind kind) {
-    static const char *const names[] = {
-#define OBJECT_KIND(NAME, prefix, name, role) name,
-#include "daemon/objects/kinds.def"
-#undef OBJECT_KIND
-        "a lost value"};
+#define KIND_NAME(NAME, prefix, name, role) name,
+    static const char *const names[] = {OBJECT_KINDS(KIND_NAME) "a lost value"};
     return names[kind];
 }
 

@@ -1,4 +1,4 @@
-/* Anything that a handle or a name can refer to. Each kind is a row of kinds.def and a table of methods, and the rest
+/* Anything that a handle or a name can refer to. Each kind is a row of kinds.h and a table of methods, and the rest
  * of the daemon needs to know no more. Objects are for the loop thread. */
 #ifndef DAEMON_OBJECTS_OBJECT_H
 #define DAEMON_OBJECTS_OBJECT_H
@@ -6,31 +6,10 @@
 #include "daemon/base/journal.h"
 #include "daemon/base/waiter.h"
 #include "daemon/device/device.h"
+#include "daemon/objects/kinds.h"
 
 #include <assert.h>
 #include <sys/queue.h>
-
-typedef enum {
-#define OBJECT_KIND(NAME, ...) OBJECT_##NAME,
-#include "daemon/objects/kinds.def"
-#undef OBJECT_KIND
-    OBJECT_FAILURE
-} object_kind;
-
-/* Sets of kinds. */
-#define KIND(NAME) (1U << OBJECT_##NAME)
-enum { ROLE_VALUE, ROLE_CONTAINER, ROLE_MAPPING };
-#define OBJECT_KIND(NAME, prefix, name, role) | (ROLE_##role == ROLE_VALUE ? KIND(NAME) : 0)
-enum {
-    VALUE_KINDS = 0
-#include "daemon/objects/kinds.def"
-#undef OBJECT_KIND
-#define OBJECT_KIND(NAME, prefix, name, role) | (ROLE_##role == ROLE_CONTAINER ? KIND(NAME) : 0)
-    ,
-    CONTAINER_KINDS = 0
-#include "daemon/objects/kinds.def"
-#undef OBJECT_KIND
-};
 
 typedef struct object {
     object_kind kind;
@@ -112,12 +91,11 @@ typedef struct object_methods {
     /* The lock that an op holds from its plan to its commit. NULL if no job ever writes to what the container holds. */
     fair_lock *(*lock)(object *o);
     bool can_peek;          /* A read can leave the container as it was, so a read-only connection may make one. */
-    bool reads_pass_writes; /* A write may be waiting for a read, so it holds up none of its connection's. */
+    bool reads_pass_writes; /* A write may be waiting for a read, so it does not hold up its connection's reads. */
 } object_methods;
 
-#define OBJECT_KIND(NAME, prefix, ...) extern const object_methods prefix##_methods;
-#include "daemon/objects/kinds.def"
-#undef OBJECT_KIND
+#define DECLARE_METHODS(NAME, prefix, ...) extern const object_methods prefix##_methods;
+OBJECT_KINDS(DECLARE_METHODS)
 
 /* The registry sets these, so that an object's handles and weak names follow it into the journal and out of it. */
 extern void (*object_on_saved)(object *o), (*object_on_destroy)(object *o);

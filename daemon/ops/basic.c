@@ -10,13 +10,10 @@ td_code op_identity(op_context *c, td_status *st) {
 
 td_code op_snapshot(op_context *c, td_status *st) {
     const input *in = arg_input(c, "input");
-    tensor *t = input_tensor(in), *copy;
+    tensor *t = input_tensor(in);
     if (input_can_forward(in))
         return op_return(c, 0, plan_forward(c->plan, t));
-    TD_TRY(plan_tensor(&copy, c->plan, t->dtype, &t->shape, st));
-    job_axis all = {td_shape_count(&t->shape), 1, 1};
-    TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(copy, 0), plan_operand(t, 0), &all, 1, st));
-    return op_return(c, 0, copy);
+    return op_return_copy(c, 0, t, 0, &(job_axis){td_shape_count(&t->shape), 1, 1}, 1, &t->shape, st);
 }
 
 static int64_t product_of_nonzero(const td_shape *shape) {
@@ -73,14 +70,12 @@ td_code op_fill(op_context *c, td_status *st) {
     const tensor *value = arg_tensor(c, "value");
     indices dims;
     td_shape shape;
-    tensor *filled;
+    size_t count;
     TD_TRY(arg_indices(&dims, c, "dims", INDICES_SCALAR | INDICES_VECTOR | INDICES_32_OR_64, st));
     if (value->shape.rank > 1 || td_shape_count(&value->shape) != 1)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected value to be a scalar, got shape %s",
                        TD_SHAPE_TEXT(&value->shape));
     TD_TRY(td_shape_init(&shape, dims.values, dims.n, st));
-    TD_TRY(plan_tensor(&filled, c->plan, value->dtype, &shape, st));
-    job_axis all = {td_shape_count(&shape), 1, 0};
-    TD_TRY(plan_copy(c->plan, value->dtype, plan_operand(filled, 0), plan_operand(value, 0), &all, 1, st));
-    return op_return(c, 0, filled);
+    TD_TRY(td_shape_bytes(&count, &shape, 1, st));
+    return op_return_copy(c, 0, value, 0, &(job_axis){(int64_t)count, 1, 0}, 1, &shape, st);
 }

@@ -10,24 +10,20 @@ static td_code plan_retyped(tensor **out, op_context *c, const tensor *t, td_dty
 
 /* Converts each part of src, or if dst is real only the real parts. */
 static td_code plan_parts(op_context *c, const tensor *dst, const tensor *src, td_status *st) {
-    struct {
-        job_operand src;
-        job_axis real_parts;
-    } *kept = td_arena_alloc(c->plan->arena, 1, sizeof *kept);
-    if (!kept)
-        return td_fail_memory(st, "a cast's plan");
+    job_operand *parts = TRY_ALLOC(c->plan, 1, job_operand, st);
+    job_axis *real_parts = TRY_ALLOC(c->plan, 1, job_axis, st);
     const td_dtype from = sum_part_of(src->dtype), to = sum_part_of(dst->dtype);
     const int64_t count = (int64_t)(dst->size_bytes / td_dtype_size(to));
-    kept->src = plan_operand(src, 0);
-    kept->real_parts = (job_axis){count, 1, 2};
+    *parts = plan_operand(src, 0);
+    *real_parts = (job_axis){count, 1, 2};
     if (from == to)
-        return plan_copy(c->plan, to, plan_operand(dst, 0), kept->src, &kept->real_parts, 1, st);
+        return plan_copy(c->plan, to, plan_operand(dst, 0), *parts, real_parts, 1, st);
     const bool truncates =
         arg_int(c, "Truncate", false) && !SCALAR_IS_INTEGER(job_type_of(from)) && !SCALAR_IS_INTEGER(job_type_of(to));
-    job j = {JOB_MAP, .map = {truncates ? JOB_TRUNCATE : JOB_CAST, to, count, plan_operand(dst, 0), &kept->src, 1,
+    job j = {JOB_MAP, .map = {truncates ? JOB_TRUNCATE : JOB_CAST, to, count, plan_operand(dst, 0), parts, 1,
                               .cast_from = from}};
     if (sum_is_complex(src->dtype) && !sum_is_complex(dst->dtype))
-        j.map.spreads[0] = (job_spread){&kept->real_parts, 1};
+        j.map.spreads[0] = (job_spread){real_parts, 1};
     return plan_job(c->plan, &j, st);
 }
 
@@ -38,10 +34,8 @@ static td_code plan_real_to_complex(op_context *c, const tensor *dst, tensor *sr
         TD_TRY(plan_tensor(&real, c->plan, part, &src->shape, st));
         TD_TRY(plan_parts(c, real, src, st));
     }
-    job_axis *axis = op_alloc(c, 1, job_axis);
-    job_piece *pieces = op_alloc(c, 2, job_piece);
-    if (!axis || !pieces)
-        return td_fail_memory(st, "a cast's plan");
+    job_axis *axis = TRY_ALLOC(c->plan, 1, job_axis, st);
+    job_piece *pieces = TRY_ALLOC(c->plan, 2, job_piece, st);
     *axis = (job_axis){td_shape_count(&src->shape), 2, 1};
     pieces[0] = (job_piece){plan_operand(dst, 0), plan_operand(real, 0), axis, 1};
     pieces[1] = (job_piece){plan_operand(dst, 0), plan_operand(NULL, 0), axis, 1};

@@ -8,14 +8,11 @@ static td_code cut_piece(op_context *c, size_t output, const tensor *t, int axis
                          const td_shape *shape, td_status *st) {
     const int64_t before = td_shape_product(&t->shape, 0, axis);
     const int64_t after = td_shape_product(&t->shape, axis + 1, t->shape.rank);
+    job_axis axes[] = {{before, 0, t->shape.dims[axis] * after}, {size * after, 0, 1}};
+    if (before != 1 && size != t->shape.dims[axis])
+        return op_return_copy(c, output, t, start * after, axes, 2, shape, st);
     tensor *piece;
-    if (before == 1 || size == t->shape.dims[axis]) {
-        TD_TRY(plan_view(&piece, c->plan, t, start * after, shape, st));
-    } else {
-        job_axis axes[] = {{before, size * after, t->shape.dims[axis] * after}, {size * after, 1, 1}};
-        TD_TRY(plan_tensor(&piece, c->plan, t->dtype, shape, st));
-        TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(piece, 0), plan_operand(t, start * after), axes, 2, st));
-    }
+    TD_TRY(plan_view(&piece, c->plan, t, start * after, shape, st));
     return op_return(c, output, piece);
 }
 
@@ -98,56 +95,6 @@ td_code op_split_v(op_context *c, td_status *st) {
         start += shape.dims[axis];
     }
     return TD_OK;
-}
-
-static td_code get_box(indices *begin, td_shape *shape, op_context *c, const tensor *t, td_status *st) {
-    indices size;
-    TD_TRY(arg_indices(begin, c, "begin", INDICES_VECTOR | INDICES_32_OR_64, st));
-    TD_TRY(arg_indices(&size, c, "size", INDICES_VECTOR | INDICES_32_OR_64, st));
-    if (begin->dtype && size.dtype && begin->dtype != size.dtype)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected size to be %s like begin, got %s",
-                       td_dtype_name(begin->dtype), td_dtype_name(size.dtype));
-    if (begin->n != (size_t)t->shape.rank || size.n != begin->n)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected begin and size for each axis of %s, got %zu and %zu",
-                       TD_SHAPE_TEXT(&t->shape), begin->n, size.n);
-    *shape = t->shape;
-    for (size_t i = 0; i < size.n; i++) {
-        const int64_t whole = t->shape.dims[i], first = begin->values[i];
-        if (first < 0 || first > whole)
-            return td_fail(st, TD_INVALID_ARGUMENT, "expected begin[%zu] to be from 0 to %" PRId64 ", got %" PRId64, i,
-                           whole, first);
-        shape->dims[i] = size.values[i] == -1 ? whole - first : size.values[i];
-        if (shape->dims[i] < 0 || shape->dims[i] > whole - first)
-            return td_fail(st, TD_INVALID_ARGUMENT, "expected size[%zu] to be from -1 to %" PRId64 ", got %" PRId64, i,
-                           whole - first, size.values[i]);
-    }
-    return TD_OK;
-}
-
-td_code op_slice(op_context *c, td_status *st) {
-    const tensor *t = arg_tensor(c, "input");
-    indices begin;
-    td_shape shape;
-    TD_TRY(get_box(&begin, &shape, c, t, st));
-
-    job_axis axes[TD_MAX_RANK];
-    int64_t first = 0, dst_stride = 1, src_stride = 1;
-    bool contiguous = true;
-    for (int i = shape.rank - 1; i >= 0 && td_shape_count(&shape); i--) {
-        axes[i] = (job_axis){shape.dims[i], dst_stride, src_stride};
-        contiguous &= shape.dims[i] == 1 || dst_stride == src_stride;
-        first += begin.values[i] * src_stride;
-        dst_stride *= shape.dims[i];
-        src_stride *= t->shape.dims[i];
-    }
-    tensor *box;
-    if (contiguous) {
-        TD_TRY(plan_view(&box, c->plan, t, first, &shape, st));
-    } else {
-        TD_TRY(plan_tensor(&box, c->plan, t->dtype, &shape, st));
-        TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(box, 0), plan_operand(t, first), axes, shape.rank, st));
-    }
-    return op_return(c, 0, box);
 }
 
 /* The output is (before, axis, after), and each input fills the next part of every one of its `before` rows. */

@@ -34,7 +34,7 @@ static void broadcast_axes(job_axis *axes, const td_shape *from, const td_shape 
 }
 
 td_code op_broadcast_to(op_context *c, td_status *st) {
-    tensor *t = arg_tensor(c, "input"), *result;
+    tensor *t = arg_tensor(c, "input");
     indices sizes;
     td_shape shape, both;
     size_t count;
@@ -48,9 +48,7 @@ td_code op_broadcast_to(op_context *c, td_status *st) {
         return op_return_as(c, t, &shape, st);
     job_axis axes[TD_MAX_RANK];
     broadcast_axes(axes, &t->shape, &shape, 1);
-    TD_TRY(plan_tensor(&result, c->plan, t->dtype, &shape, st));
-    TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(result, 0), plan_operand(t, 0), axes, shape.rank, st));
-    return op_return(c, 0, result);
+    return op_return_copy(c, 0, t, 0, axes, shape.rank, &shape, st);
 }
 
 /* ---- Elementwise functions ---- */
@@ -60,9 +58,7 @@ static td_code broadcast_source(job_spread *out, op_context *c, const tensor *t,
                                 td_status *st) {
     if (td_shape_count(&t->shape) == td_shape_count(shape))
         return TD_OK;
-    job_axis *axes = op_alloc(c, (size_t)shape->rank + 1, job_axis);
-    if (!axes)
-        return td_fail_memory(st, "an op's plan");
+    job_axis *axes = TRY_ALLOC(c->plan, (size_t)shape->rank + 1, job_axis, st);
     broadcast_axes(axes, &t->shape, shape, n_parts);
     axes[shape->rank] = (job_axis){n_parts, 1, 1};
     *out = (job_spread){axes, job_merge_axes(axes, shape->rank + 1)};
@@ -74,9 +70,7 @@ static td_code plan_map(op_context *c, job_function function, const td_shape *sh
     const td_dtype dtype = input_tensor(c->inputs)->dtype;
     size_t size_bytes;
     TD_TRY(td_shape_bytes(&size_bytes, shape, td_dtype_size(dtype), st));
-    job_operand *srcs = op_alloc(c, c->n_inputs, job_operand);
-    if (!srcs)
-        return td_fail_memory(st, "an op's plan");
+    job_operand *srcs = TRY_ALLOC(c->plan, c->n_inputs, job_operand, st);
     const int64_t n_parts = sum_is_complex(dtype) && job_functions[function].takes & JOB_COMPLEX_PARTS ? 2 : 1;
     job j = {JOB_MAP, .map = {.function = function,
                               .dtype = n_parts == 2 ? sum_part_of(dtype) : dtype,
@@ -109,9 +103,7 @@ static td_code plan_zero_search(tensor **out, op_context *c, tensor *t, td_statu
     const int64_t count = td_shape_count(&t->shape);
     *out = t;
     if (count > 1) {
-        job_reduce_axis *all = op_alloc(c, 1, job_reduce_axis);
-        if (!all)
-            return td_fail_memory(st, "an op's plan");
+        job_reduce_axis *all = TRY_ALLOC(c->plan, 1, job_reduce_axis, st);
         *all = (job_reduce_axis){count, true};
         TD_TRY(plan_tensor(out, c->plan, unsigned_like(t->dtype), &(td_shape){0}, st));
         const job_reduce least = {JOB_MINIMUM, (*out)->dtype, plan_operand(*out, 0), plan_operand(t, 0), all, 1};

@@ -43,9 +43,7 @@ static td_code gathered_shape(td_shape *out, const td_shape *params, const td_sh
 static td_code plan_batches(op_context *c, job_gather one, int64_t n, td_status *st) {
     const int64_t n_copied = one.n_batches * one.n_indices;
     if (n > 1 && (one.n_batches == 1 || n_copied < LEAST_JOB_ROWS)) {
-        int64_t *rows = op_alloc(c, (size_t)(n * n_copied), int64_t), *next = rows;
-        if (!rows)
-            return td_fail_memory(st, "the indices of a batched gather");
+        int64_t *rows = TRY_ALLOC(c->plan, (size_t)(n * n_copied), int64_t, st), *next = rows;
         for (int64_t block = 0; block < n * one.n_batches; block++)
             for (int64_t i = 0; i < one.n_indices; i++)
                 *next++ = block * one.n_rows + one.indices[block / one.n_batches * one.n_indices + i];

@@ -28,9 +28,7 @@ static td_code return_reduced(op_context *c, job_function function, tensor *t, j
     }
     axes[n_axes++] = (job_reduce_axis){sum_is_complex(t->dtype) ? 2 : 1, false};
     n_axes = job_merge_reduce_axes(axes, n_axes);
-    job_reduce_axis *kept = op_alloc(c, (size_t)n_axes, job_reduce_axis);
-    if (!kept)
-        return td_fail_memory(st, "a reduction's plan");
+    job_reduce_axis *kept = TRY_ALLOC(c->plan, (size_t)n_axes, job_reduce_axis, st);
     memcpy(kept, axes, (size_t)n_axes * sizeof *kept);
     TD_TRY(plan_tensor(&result, c->plan, t->dtype, shape, st));
     const job_reduce reduce = {function, sum_part_of(t->dtype), plan_operand(result, 0), plan_operand(t, 0), kept,
@@ -86,7 +84,7 @@ static td_code get_multiples(indices *out, op_context *c, const tensor *t, int64
 }
 
 td_code op_tile(op_context *c, td_status *st) {
-    tensor *t = arg_tensor(c, "input"), *tiled;
+    tensor *t = arg_tensor(c, "input");
     indices multiples;
     TD_TRY(get_multiples(&multiples, c, t, 0, st));
     td_shape shape = t->shape;
@@ -95,19 +93,12 @@ td_code op_tile(op_context *c, td_status *st) {
             return td_fail(st, TD_INVALID_ARGUMENT, "the tiled size of axis %d overflows 64 bits", i);
     if (td_shape_equal(&shape, &t->shape))
         return op_return(c, 0, t);
-    TD_TRY(plan_tensor(&tiled, c->plan, t->dtype, &shape, st));
-
     job_axis axes[JOB_MAX_AXES];
-    int64_t dst_stride = 1, src_stride = 1;
-    for (int i = shape.rank - 1; i >= 0; i--) {
-        const int64_t size = t->shape.dims[i];
-        axes[2 * i] = (job_axis){multiples.values[i], multiples.values[i] ? size * dst_stride : 0, 0};
-        axes[2 * i + 1] = (job_axis){size, dst_stride, src_stride};
-        dst_stride *= shape.dims[i];
-        src_stride *= size;
+    for (int i = 0; i < shape.rank; i++) {
+        axes[2 * i] = (job_axis){multiples.values[i], 0, 0};
+        axes[2 * i + 1] = (job_axis){t->shape.dims[i], 0, td_shape_product(&t->shape, i + 1, shape.rank)};
     }
-    TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(tiled, 0), plan_operand(t, 0), axes, 2 * shape.rank, st));
-    return op_return(c, 0, tiled);
+    return op_return_copy(c, 0, t, 0, axes, 2 * shape.rank, &shape, st);
 }
 
 td_code op_tile_grad(op_context *c, td_status *st) {

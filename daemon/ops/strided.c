@@ -1,27 +1,22 @@
-/* Ops that walk a tensor's axes in another order, direction or step. */
+/* Ops that walk a tensor's axes in another order, range, direction or step. */
 #include "daemon/ops/table.h"
 
 #include <inttypes.h>
 
-/* Returns the elements from `first` on along these axes, whose dst_stride is not set yet: as a view if they are in
- * order. */
+/* As op_return_copy, but returns a view if the elements are already in order. */
 static td_code return_walk(op_context *c, const tensor *t, int64_t first, job_axis *axes, int n_axes,
                            const td_shape *shape, td_status *st) {
     int64_t count = 1;
     bool in_order = true;
     for (int i = n_axes - 1; i >= 0; i--) {
-        axes[i].dst_stride = count;
         in_order &= axes[i].size == 1 || axes[i].src_stride == count;
         count *= axes[i].size;
     }
-    tensor *result;
-    if (in_order || count == 0) {
-        TD_TRY(plan_view(&result, c->plan, t, count ? first : 0, shape, st));
-    } else {
-        TD_TRY(plan_tensor(&result, c->plan, t->dtype, shape, st));
-        TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(result, 0), plan_operand(t, first), axes, n_axes, st));
-    }
-    return op_return(c, 0, result);
+    if (!in_order && count)
+        return op_return_copy(c, 0, t, first, axes, n_axes, shape, st);
+    tensor *view;
+    TD_TRY(plan_view(&view, c->plan, t, count ? first : 0, shape, st));
+    return op_return(c, 0, view);
 }
 
 static int64_t stride_of(const tensor *t, int axis) { return td_shape_product(&t->shape, axis + 1, t->shape.rank); }
@@ -46,6 +41,44 @@ td_code op_transpose(op_context *c, td_status *st) {
         axes[i] = (job_axis){shape.dims[i], 0, stride_of(t, axis)};
     }
     return return_walk(c, t, 0, axes, shape.rank, &shape, st);
+}
+
+static td_code get_box(indices *begin, td_shape *shape, op_context *c, const tensor *t, td_status *st) {
+    indices size;
+    TD_TRY(arg_indices(begin, c, "begin", INDICES_VECTOR | INDICES_32_OR_64, st));
+    TD_TRY(arg_indices(&size, c, "size", INDICES_VECTOR | INDICES_32_OR_64, st));
+    if (begin->dtype && size.dtype && begin->dtype != size.dtype)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected size to be %s like begin, got %s",
+                       td_dtype_name(begin->dtype), td_dtype_name(size.dtype));
+    if (begin->n != (size_t)t->shape.rank || size.n != begin->n)
+        return td_fail(st, TD_INVALID_ARGUMENT, "expected begin and size for each axis of %s, got %zu and %zu",
+                       TD_SHAPE_TEXT(&t->shape), begin->n, size.n);
+    *shape = t->shape;
+    for (size_t i = 0; i < size.n; i++) {
+        const int64_t whole = t->shape.dims[i], first = begin->values[i];
+        if (first < 0 || first > whole)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected begin[%zu] to be from 0 to %" PRId64 ", got %" PRId64, i,
+                           whole, first);
+        shape->dims[i] = size.values[i] == -1 ? whole - first : size.values[i];
+        if (shape->dims[i] < 0 || shape->dims[i] > whole - first)
+            return td_fail(st, TD_INVALID_ARGUMENT, "expected size[%zu] to be from -1 to %" PRId64 ", got %" PRId64, i,
+                           whole - first, size.values[i]);
+    }
+    return TD_OK;
+}
+
+td_code op_slice(op_context *c, td_status *st) {
+    const tensor *t = arg_tensor(c, "input");
+    indices begin;
+    td_shape shape;
+    TD_TRY(get_box(&begin, &shape, c, t, st));
+    job_axis axes[TD_MAX_RANK];
+    int64_t first = 0;
+    for (int i = 0; i < shape.rank; i++) {
+        axes[i] = (job_axis){shape.dims[i], 0, stride_of(t, i)};
+        first += shape.dims[i] ? begin.values[i] * stride_of(t, i) : 0;
+    }
+    return return_walk(c, t, first, axes, shape.rank, &shape, st);
 }
 
 /* ---- StridedSlice ---- */

@@ -32,9 +32,7 @@ td_code sum_plan_add(op_context *c, const tensor *dst, const job_operand *srcs, 
 /* Converts `count` elements of each, from the given ones on. */
 static td_code plan_conversion(op_context *c, const tensor *dst, int64_t dst_first, const tensor *src,
                                int64_t src_first, int64_t count, td_status *st) {
-    job_operand *from = op_alloc(c, 1, job_operand);
-    if (!from)
-        return td_fail_memory(st, "a sum's plan");
+    job_operand *from = TRY_ALLOC(c->plan, 1, job_operand, st);
     *from = plan_operand(src, src_first);
     const job_map map = {JOB_CAST, dst->dtype, count, plan_operand(dst, dst_first), from, 1, .cast_from = src->dtype};
     return plan_job(c->plan, &(job){JOB_MAP, .map = map}, st);
@@ -45,9 +43,7 @@ td_code sum_plan_wide_add(op_context *c, const sum_widening *w, td_status *st) {
     const bool is_second = w->earlier->dtype != TD_FLOAT32;
     for (int64_t first = 0; first < total; first += most) {
         const int64_t count = total - first < most ? total - first : most;
-        job_operand *srcs = op_alloc(c, 2, job_operand);
-        if (!srcs)
-            return td_fail_memory(st, "a sum's plan");
+        job_operand *srcs = TRY_ALLOC(c->plan, 2, job_operand, st);
         srcs[0] = plan_operand(is_second ? w->sum : w->earlier, first);
         srcs[1] = plan_operand(w->scratch, 0);
         if (is_second)
@@ -67,9 +63,7 @@ td_code op_add_n(op_context *c, td_status *st) {
     TD_TRY(sum_check_dtype(first->dtype, st));
     if (terms->n_inputs == 1)
         return op_return(c, 0, first);
-    job_operand *srcs = op_alloc(c, terms->n_inputs, job_operand);
-    if (!srcs)
-        return td_fail_memory(st, "a sum's plan");
+    job_operand *srcs = TRY_ALLOC(c->plan, terms->n_inputs, job_operand, st);
     for (size_t i = 0; i < terms->n_inputs; i++) {
         srcs[i] = plan_operand(input_tensor(&terms->inputs[i]), 0);
         if (!sum && input_can_forward(&terms->inputs[i]))

@@ -8,6 +8,18 @@ td_code op_return_as(op_context *c, tensor *t, const td_shape *shape, td_status 
     return op_return(c, 0, t);
 }
 
+td_code op_return_copy(op_context *c, size_t output, const tensor *t, int64_t first, job_axis *axes, int n_axes,
+                       const td_shape *shape, td_status *st) {
+    tensor *copy;
+    TD_TRY(plan_tensor(&copy, c->plan, t->dtype, shape, st));
+    op_return(c, output, copy);
+    if (!copy->buffer)
+        return TD_OK;
+    for (int64_t i = n_axes - 1, count = 1; i >= 0; count *= axes[i--].size)
+        axes[i].dst_stride = count;
+    return plan_copy(c->plan, t->dtype, plan_operand(copy, 0), plan_operand(t, first), axes, n_axes, st);
+}
+
 /* Names are short, and most differ at once, so a call to memcmp would cost more. */
 static inline bool is_named(text name, text wanted) {
     if (name.length != wanted.length)
@@ -135,9 +147,7 @@ static uint64_t load_integer(const void *at, size_t width) {
 static td_code read_indices(const int64_t **out, op_context *c, const input *in, td_status *st) {
     const tensor *t = input_tensor(in);
     const size_t n = (size_t)td_shape_count(&t->shape), width = td_dtype_size(t->dtype);
-    int64_t *values = op_alloc(c, n, int64_t);
-    if (!values)
-        return td_fail_memory(st, "indices");
+    int64_t *values = TRY_ALLOC(c->plan, n, int64_t, st);
     const char *elements = n ? tensor_elements(t) : NULL;
     const uint64_t sign = is_signed(t->dtype) ? UINT64_C(1) << (8 * width - 1) : 0;
     for (size_t i = 0; i < n; i++) {

@@ -8,16 +8,10 @@
 enum { OP_MAX_PARAMETERS = 11, OP_MAX_OUTPUTS = 2, OP_MAX_INDICES = 1 << 24 };
 
 /* tensord.proto describes these. Each kind of object is a type too, with the same number. */
-#define OTHER_PARAMETER_TYPES(X)                                                                                       \
-    X(TENSORS) X(INDICES) X(OBJECT) X(ITEM) X(INT) X(BOOL) X(DTYPE) X(SHAPE) X(TEXT) X(TEXTS)
-
-typedef enum {
-#define OBJECT_KIND(NAME, ...) PARAMETER_##NAME,
-#include "daemon/objects/kinds.def"
-    OTHER_PARAMETER_TYPES(OBJECT_KIND)
-#undef OBJECT_KIND
-        PARAMETER_N_TYPES
-} parameter_type;
+#define PARAMETER_TYPES(X)                                                                                             \
+    OBJECT_KINDS(X) X(TENSORS) X(INDICES) X(OBJECT) X(ITEM) X(INT) X(BOOL) X(DTYPE) X(SHAPE) X(TEXT) X(TEXTS)
+#define PARAMETER_NUMBER(NAME, ...) PARAMETER_##NAME,
+typedef enum { PARAMETER_TYPES(PARAMETER_NUMBER) PARAMETER_N_TYPES } parameter_type;
 
 typedef struct {
     text name;
@@ -87,9 +81,6 @@ struct op_context {
     const void *earlier_round; /* What the op keeps for itself when it returns OP_AGAIN. It starts as NULL. */
 };
 
-/* Uninitialised room that lasts as long as the plan, or NULL. */
-#define op_alloc(c, n, type) ((type *)td_arena_alloc((c)->plan->arena, (n), sizeof(type)))
-
 static inline td_code op_return(op_context *c, size_t output, tensor *t) {
     c->outputs[output] = &t->object;
     return TD_OK;
@@ -97,6 +88,11 @@ static inline td_code op_return(op_context *c, size_t output, tensor *t) {
 
 /* Returns all of t in this shape, as the only output. */
 td_code op_return_as(op_context *c, tensor *t, const td_shape *shape, td_status *st);
+
+/* Returns a new tensor with t's elements from `first` on, in the order of these axes, whose dst_stride this sets. The
+ * axes are overwritten, and there is room for at least one. */
+td_code op_return_copy(op_context *c, size_t output, const tensor *t, int64_t first, job_axis *axes, int n_axes,
+                       const td_shape *shape, td_status *st);
 
 /* ---- Arguments, by their names in the op's row ---- */
 

@@ -133,9 +133,7 @@ static td_code write_pattern(void *context, td_status *st) {
 static td_code plan_pattern(plan *p, const tensor *t, const void *bytes, size_t n_bytes, td_status *st) {
     if (!t->buffer)
         return TD_OK;
-    pattern *c = td_arena_alloc(p->arena, 1, sizeof *c);
-    if (!c)
-        return fail_memory(st);
+    pattern *c = TRY_ALLOC(p, 1, pattern, st);
     *c = (pattern){t, bytes, n_bytes};
     return plan_callback(p, (host_routine){write_pattern, c, t->size_bytes}, st);
 }
@@ -146,9 +144,7 @@ td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *sha
 }
 
 td_code plan_filled(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, uint64_t bits, td_status *st) {
-    uint64_t *element = td_arena_alloc(p->arena, 1, sizeof *element);
-    if (!element)
-        return fail_memory(st);
+    uint64_t *element = TRY_ALLOC(p, 1, uint64_t, st);
     *element = bits;
     TD_TRY(allocate(out, p, dtype, shape, p->host, st));
     TD_TRY(plan_pattern(p, *out, element, td_dtype_size(dtype), st));

@@ -47,6 +47,16 @@ static inline bool plan_is_empty(const plan *p) {
     return !p->round.gpu && p->round.host_fresh.n + p->round.jobs.n + p->round.callbacks.n == 0;
 }
 
+/* Uninitialised room for n items, which lasts as long as the plan. Without memory this returns from the function that
+ * uses it, as TD_TRY does. */
+#define TRY_ALLOC(p, n, type, st)                                                                                      \
+    ({                                                                                                                 \
+        void *room_ = td_arena_alloc((p)->arena, (n), sizeof(type));                                                   \
+        if (!room_)                                                                                                    \
+            return td_fail_memory((st), "an op's plan");                                                               \
+        (type *)room_;                                                                                                 \
+    })
+
 /* Room for one more item, or NULL. */
 void *plan_append(plan *p, plan_list *to, size_t item_bytes);
 /* Takes the caller's reference, even on failure. Every new object comes here, so this is where the limit on bookkeeping

@@ -54,9 +54,7 @@ td_code strings_plan_literal(tensor **out, plan *p, const td_shape *shape, const
         return fail_length(count, size_bytes, "end too soon", st);
     if (count == 0)
         return size_bytes ? fail_length(count, size_bytes, "go on after them", st) : TD_OK;
-    strings_packing *packing = td_arena_alloc(p->arena, 1, sizeof *packing);
-    if (!packing)
-        return td_fail_memory(st, "strings");
+    strings_packing *packing = TRY_ALLOC(p, 1, strings_packing, st);
     *packing = (strings_packing){*out, bytes, size_bytes};
     return plan_filling(p, packing, unpack_literal, st);
 }
@@ -90,9 +88,7 @@ static td_code pack(void *context, td_status *st) {
 
 td_code strings_plan_measuring(strings_packing **out, plan *p, td_status *st) {
     tensor **loose = p->loose_strings.items;
-    strings_packing *packings = td_arena_alloc(p->arena, p->loose_strings.n, sizeof *packings);
-    if (!packings)
-        return td_fail_memory(st, "strings");
+    strings_packing *packings = TRY_ALLOC(p, p->loose_strings.n, strings_packing, st);
     for (size_t i = 0; i < p->loose_strings.n; i++) {
         tensor *cells; /* Keeps them when the tensor gets its new buffer. */
         TD_TRY(plan_view(&cells, p, loose[i], 0, &loose[i]->shape, st));

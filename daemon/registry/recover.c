@@ -70,11 +70,8 @@ static td_code recover_handle(recovery *v, journal_reader *r, td_status *st) {
 }
 
 static td_code recover_all(recovery *v, td_status *st) {
-    static const object_methods *const kinds[] = {
-#define OBJECT_KIND(NAME, prefix, ...) &prefix##_methods,
-#include "daemon/objects/kinds.def"
-#undef OBJECT_KIND
-    };
+#define KIND_METHODS(NAME, prefix, ...) &prefix##_methods,
+    static const object_methods *const kinds[] = {OBJECT_KINDS(KIND_METHODS)};
     TD_TRY(journal_check_kinds(st));
     TD_TRY(host_recover(v->host, v->made, st));
     TD_TRY(recovery_each(v, JOURNAL_LOST, recover_lost, st));

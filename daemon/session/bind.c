@@ -94,9 +94,7 @@ static bool is_list(const op_parameter *p) { return p->type == PARAMETER_TENSORS
 static bool is_input(const Tensord__Argument *wire) { return VALUE & 1U << wire->value_case; }
 
 static td_code add_text(texts *to, call *c, text t, td_status *st) {
-    text *values = to->n ? (text *)to->values : op_alloc(&c->op, c->request->n_arguments, text);
-    if (!values)
-        return td_fail_memory(st, "a request's texts");
+    text *values = to->n ? (text *)to->values : TRY_ALLOC(&c->plan, c->request->n_arguments, text, st);
     values[to->n++] = t;
     to->values = values;
     return TD_OK;
@@ -161,10 +159,8 @@ td_code bind_arguments(call *c, td_status *st) {
     size_t n_inputs = 0;
     for (size_t i = 0; i < c->op.row->n_parameters; i++)
         n_inputs += c->op.arguments[i].n_inputs;
-    c->op.inputs = op_alloc(&c->op, n_inputs, input);
-    c->sources = op_alloc(&c->op, n_inputs, input_source);
-    if (!c->op.inputs || !c->sources)
-        return td_fail_memory(st, "a request's inputs");
+    c->op.inputs = TRY_ALLOC(&c->plan, n_inputs, input, st);
+    c->sources = TRY_ALLOC(&c->plan, n_inputs, input_source, st);
     for (size_t i = 0; i < c->op.row->n_parameters; i++) {
         const op_parameter *p = &c->op.row->parameters[i];
         argument *a = &c->op.arguments[i];

@@ -27,11 +27,8 @@ static void locate(description *d, const tensor *t) {
 }
 
 static Tensord__Value *describe(description *d, const call *c, const object *o, uint64_t version) {
-    static const Tensord__Kind kinds[] = {
-#define OBJECT_KIND(NAME, ...) TENSORD__KIND__KIND_##NAME,
-#include "daemon/objects/kinds.def"
-#undef OBJECT_KIND
-    };
+#define WIRE_KIND(NAME, ...) TENSORD__KIND__KIND_##NAME,
+    static const Tensord__Kind kinds[] = {OBJECT_KINDS(WIRE_KIND)};
     Tensord__Value *v = &d->value;
     tensord__value__init(v);
     v->version = version;

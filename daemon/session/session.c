@@ -58,6 +58,14 @@ void session_set_handle(session *s, handle *h, object *o) {
     handle_set(h, o, &s->saved_as);
 }
 
+td_code session_check_room_for_handles(const session *s, size_t n, size_t n_stored, td_status *st) {
+    const size_t most = s->service->config->max_handles, n_held = table_count(&s->handles);
+    if (n_held + n > most)
+        return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles); release some",
+                       most);
+    return n > n_stored ? handles_check_room(n_held, n - n_stored, st) : TD_OK;
+}
+
 td_code session_check_shared_memory(const session *s, td_status *st) {
     if (!s->lessee)
         return td_fail(st, TD_FAILED_PRECONDITION, "this connection did not ask for shared_memory in Hello");

@@ -27,7 +27,7 @@ typedef struct {
     void (*schedule)(session *s);
     /* Takes the descriptor, unless it is -1. */
     void (*send)(session *s, const Tensord__Reply *reply, int descriptor);
-    /* Whether the client must read its replies before any request of its goes on. */
+    /* Whether the client must read its replies before any of its requests goes on. */
     bool (*is_backlogged)(session *s);
     td_code (*check_room_for_descriptor)(session *s, td_status *st);
     /* Makes a connection for the same peer, and gives the client's end of it. */
@@ -46,7 +46,8 @@ struct session {
     char title[88];        /* For messages: "process 12 (label)". */
     char label[128];       /* As the client gave it, as far as it fits. */
     uint64_t n_requests;
-    uint64_t now_ns; /* When its turn began or a request last ended. Reading the clock takes 5% of a small op. */
+    uint64_t now_ns; /* When the connection's turn began or a request last ended. Reading the clock takes 5% of a small
+                        op. */
     bool greeted, closing;
     bool may_hold_sums; /* False if the connection surely holds no aggregating array, which saves a scan. */
     bool yields;        /* The connection has just let other consumers go on, who should come before its next read. */
@@ -67,7 +68,6 @@ void session_init(session *s, service *owner, const transport_methods *transport
                   session_peer peer);
 void session_set_label(session *s, text label);
 void session_set_read_only(session *s, bool read_only);
-
 void session_save_as(session *s, uint64_t id, uint64_t origin);
 /* Makes the session the successor of an earlier daemon's, which is NULL if nothing is left of it. */
 bool session_may_take_over(const session *s, const detached_session *earlier);
@@ -76,6 +76,8 @@ void session_take_over(session *s, uint64_t id, detached_session *earlier);
 void session_set_handle(session *s, handle *h, object *o);
 
 static inline bool session_is_busy(const session *s) { return s->active != NULL; }
+/* Checks the limits for n more handles, of which n_stored only change hands. */
+td_code session_check_room_for_handles(const session *s, size_t n, size_t n_stored, td_status *st);
 td_code session_check_shared_memory(const session *s, td_status *st);
 bool session_uses_id(const session *s, uint64_t request_id);
 

@@ -45,7 +45,6 @@ static call *find_earlier(const call *c) {
     const subject own = subject_of(c);
     if (!own.handle && own.naming == NO_NAME)
         return NULL;
-
     const object *target = own.handle ? own.handle->object : NULL;
     if (c->op.row->flags & OP_READS && target && target->methods->reads_pass_writes)
         return NULL;
@@ -194,20 +193,14 @@ static td_code make_output_handles(call *c, td_status *st) {
     const uint32_t n = c->request->n_outputs;
     if (n > TD_MAX_OUTPUTS)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected at most %d outputs, got %" PRIu32, TD_MAX_OUTPUTS, n);
-    const size_t n_held = table_count(&c->session->handles);
-    if (n && n_held + n > c->service->config->max_handles)
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles); release some",
-                       c->service->config->max_handles);
     if (n)
-        TD_TRY(handles_check_room(n_held, n, st));
+        TD_TRY(session_check_room_for_handles(c->session, n, 0, st));
     for (uint32_t i = 0; i < n; i++)
         if (first + i == 0 || handle_find(&c->session->handles, first + i))
             return td_fail(st, TD_INVALID_ARGUMENT, "expected new handles other than 0 for the outputs, got %" PRIu64,
                            first + i);
-    c->output_handles = op_alloc(&c->op, n, handle *);
-    c->op.outputs = op_alloc(&c->op, n, object *);
-    if (!c->output_handles || !c->op.outputs)
-        return td_fail_memory(st, "a request's outputs");
+    c->output_handles = TRY_ALLOC(&c->plan, n, handle *, st);
+    c->op.outputs = TRY_ALLOC(&c->plan, n, object *, st);
     for (; c->op.n_outputs < n; c->op.n_outputs++) {
         TD_TRY(handle_new(&c->output_handles[c->op.n_outputs], &c->session->handles, first + c->op.n_outputs, st));
         c->output_handles[c->op.n_outputs]->producer = c;

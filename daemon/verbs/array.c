@@ -22,9 +22,7 @@ td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st)
 }
 
 td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_status *st) {
-    int64_t *values = op_alloc(&c->op, n, int64_t);
-    if (!values)
-        return td_fail_memory(st, "indices");
+    int64_t *values = TRY_ALLOC(&c->plan, n, int64_t, st);
     for (size_t i = 0; i < n; i++)
         values[i] = first + (int64_t)i;
     *out = (indices){.values = values, .n = n};
@@ -134,9 +132,7 @@ td_code verb_array_size(call *c, td_status *st) {
     TD_TRY(array_check_open(a, st));
     if (a->size > INT32_MAX)
         return td_fail(st, TD_OUT_OF_RANGE, "the size, %" PRId64 ", does not fit in int32; Length gives it", a->size);
-    int32_t *size = op_alloc(&c->op, 1, int32_t);
-    if (!size)
-        return td_fail_memory(st, "a size");
+    int32_t *size = TRY_ALLOC(&c->plan, 1, int32_t, st);
     *size = (int32_t)a->size;
     tensor *t;
     TD_TRY(plan_constant(&t, &c->plan, TD_INT32, &(td_shape){0}, size, st));

@@ -154,9 +154,7 @@ td_code verb_array_gather(call *c, td_status *st) {
     if (!td_shape_compatible(&asked, &a->element_shape))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected element_shape to fit the TensorArray's, %s, got %s",
                        TD_SHAPE_TEXT(&a->element_shape), TD_SHAPE_TEXT(&asked));
-    td_shape *merged = op_alloc(&c->op, 1, td_shape);
-    if (!merged)
-        return td_fail_memory(st, "a shape");
+    td_shape *merged = TRY_ALLOC(&c->plan, 1, td_shape, st);
     *merged = a->element_shape;
     td_shape_merge(merged, &asked);
 
@@ -211,9 +209,7 @@ td_code verb_array_concat(call *c, td_status *st) {
     TD_TRY(check_asked_dtype(c, st));
     TD_TRY(array_index_range(&at, c, a->first, (size_t)n, st));
     TD_TRY(plan_reads(c, at, &a->element_shape, st));
-    int64_t *lengths = op_alloc(&c->op, at.n, int64_t);
-    if (!lengths)
-        return td_fail_memory(st, "lengths");
+    int64_t *lengths = TRY_ALLOC(&c->plan, at.n, int64_t, st);
     td_shape shape;
     if (n == 0) {
         TD_TRY(return_no_rows(c, "element_shape_except0", st));

@@ -47,9 +47,7 @@ static td_code choose_result(const writes *w, tensor *const *terms, size_t n, te
 static td_code plan_sum(const writes *w, tensor *const *terms, size_t n, tensor **value, td_status *st) {
     call *c = w->call;
     TD_TRY(sum_check_dtype((*value)->dtype, st));
-    job_operand *operands = op_alloc(&c->op, n, job_operand);
-    if (!operands)
-        return td_fail_memory(st, "a sum's plan");
+    job_operand *operands = TRY_ALLOC(&c->plan, n, job_operand, st);
     for (size_t i = 0; i < n; i++)
         operands[i] = plan_operand(terms[i] ? terms[i] : *value, 0);
     TD_TRY(choose_result(w, terms, n, value, st));
@@ -142,14 +140,11 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
     array *a = call_array(c);
     for (size_t i = 0; i < at.n; i++)
         TD_TRY(array_check_index(a, at.values[i], a->grows, st));
-    writes w = {c, a, at.values, op_alloc(&c->op, 1, array_writes), .whole = whole};
-    if (!w.out)
-        return td_fail_memory(st, "a write");
+    writes w = {c, a, at.values, TRY_ALLOC(&c->plan, 1, array_writes, st), .whole = whole};
     *w.out = (array_writes){values, .element_shape = a->element_shape, .is_split = is_split};
     TD_TRY(get_rank(&w.out->rank, c, a, st));
     if (array_sums_wide(a)) {
-        if (!(w.out->wide_sums = op_alloc(&c->op, at.n, tensor *)))
-            return td_fail_memory(st, "a sum's plan");
+        w.out->wide_sums = TRY_ALLOC(&c->plan, at.n, tensor *, st);
         memset(w.out->wide_sums, 0, at.n * sizeof *w.out->wide_sums);
     }
 
@@ -189,9 +184,7 @@ static td_code await_room_for_sum(call *c, const input *value, int64_t index, td
 static td_code write_whole(call *c, indices at, td_status *st) {
     const input *whole = arg_input(&c->op, "value");
     TD_TRY(await_room_for_sum(c, whole, at.values[0], st));
-    tensor **value = op_alloc(&c->op, 1, tensor *);
-    if (!value)
-        return td_fail_memory(st, "a write");
+    tensor **value = TRY_ALLOC(&c->plan, 1, tensor *, st);
     *value = input_tensor(whole);
     return plan_writes(c, at, value, whole, false, st);
 }
@@ -218,9 +211,7 @@ td_code verb_array_append(call *c, td_status *st) {
 /* Cuts the value's first axis into n views: of these lengths, or with NULL into its entries. */
 static td_code cut_rows(tensor ***out, call *c, const int64_t *lengths, size_t n, td_status *st) {
     const tensor *t = arg_tensor(&c->op, "value");
-    tensor **pieces = op_alloc(&c->op, n, tensor *);
-    if (!pieces)
-        return td_fail_memory(st, "the pieces of a tensor");
+    tensor **pieces = TRY_ALLOC(&c->plan, n, tensor *, st);
     td_shape shape = t->shape;
     if (!lengths)
         td_shape_remove(&shape, 0);

@@ -12,9 +12,7 @@ td_code verb_hello(call *c, td_status *st) {
     if (arg_int(&c->op, "protocol", 0) < 1)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected protocol to be 1 or more, got %" PRId64,
                        arg_int(&c->op, "protocol", 0));
-    Tensord__Welcome *w = op_alloc(&c->op, 1, Tensord__Welcome);
-    if (!w)
-        return td_fail_memory(st, "a reply");
+    Tensord__Welcome *w = TRY_ALLOC(&c->plan, 1, Tensord__Welcome, st);
     if (arg_int(&c->op, "shared_memory", false))
         TD_TRY(lessee_new(&s->lessee, daemon->devices.host, st));
     session_set_read_only(s, s->peer.read_only);
@@ -80,14 +78,6 @@ static object *new_loss(const service *daemon, uint64_t id) {
     return failure_new(&why);
 }
 
-static td_code check_room(const session *s, const detached_session *earlier, size_t n, td_status *st) {
-    const size_t most = s->service->config->max_handles, n_held = table_count(&s->handles);
-    if (n_held + n > most)
-        return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles)", most);
-    const size_t n_stored = earlier ? table_count(&earlier->handles) : 0; /* These only change hands. */
-    return n > n_stored ? handles_check_room(n_held, n - n_stored, st) : TD_OK;
-}
-
 static td_code add_empty_handle(session *s, uint64_t number, td_status *st) {
     if (number == 0 || handle_find(&s->handles, number))
         return TD_OK;
@@ -132,7 +122,7 @@ td_code verb_resume(call *c, td_status *st) {
         return td_fail(st, TD_PERMISSION_DENIED, "user %u may only read, so it cannot resume a session of user %u",
                        s->peer.uid, earlier->client.uid);
     session_take_over(s, id, earlier);
-    TD_TRY(check_room(s, earlier, numbers.n, st));
+    TD_TRY(session_check_room_for_handles(s, numbers.n, earlier ? table_count(&earlier->handles) : 0, st));
 
     object *loss = new_loss(c->service, id);
     journal_begin();

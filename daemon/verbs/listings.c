@@ -7,19 +7,16 @@
 
 #include <inttypes.h>
 
-static td_code fail_memory(td_status *st) { return td_fail_memory(st, "a reply"); }
-
-/* n initialised messages, as the array of pointers that protobuf-c wants; or NULL. */
-static void *new_messages(call *c, const ProtobufCMessageDescriptor *type, size_t n) {
-    void **pointers = op_alloc(&c->op, n, void *);
-    char *messages = td_arena_alloc(&c->arena, n, type->sizeof_message);
-    if (!pointers || !messages)
-        return NULL;
+/* Sets *out to n initialised messages, as the array of pointers that protobuf-c wants. The messages are contiguous. */
+static td_code new_messages(void *out, call *c, const ProtobufCMessageDescriptor *type, size_t n, td_status *st) {
+    void **pointers = TRY_ALLOC(&c->plan, n, void *, st);
+    char *messages = TRY_ALLOC(&c->plan, n * type->sizeof_message, char, st);
     for (size_t i = 0; i < n; i++) {
         pointers[i] = messages + i * type->sizeof_message;
         protobuf_c_message_init(type, pointers[i]);
     }
-    return pointers;
+    memcpy(out, &pointers, sizeof pointers);
+    return TD_OK;
 }
 
 td_code verb_length(call *c, td_status *st) {
@@ -43,15 +40,12 @@ typedef struct {
 
 static td_code list_counters(Tensord__Counter ***out, size_t *n_out, call *c, const counter *counters, size_t n,
                              td_status *st) {
-    Tensord__Counter **listed = new_messages(c, &tensord__counter__descriptor, n);
-    if (!listed)
-        return fail_memory(st);
-    for (size_t i = 0; i < n; i++) {
-        listed[i]->name = (char *)counters[i].name;
-        listed[i]->value = counters[i].value;
-    }
-    *out = listed;
+    TD_TRY(new_messages(out, c, &tensord__counter__descriptor, n, st));
     *n_out = n;
+    for (size_t i = 0; i < n; i++) {
+        (*out)[i]->name = (char *)counters[i].name;
+        (*out)[i]->value = counters[i].value;
+    }
     return TD_OK;
 }
 
@@ -105,9 +99,7 @@ static td_code add_device(call *c, device *d, td_status *st) {
     listed->description = d->description;
     listed->available = true;
     if (d->methods->check) {
-        td_status *failure = op_alloc(&c->op, 1, td_status);
-        if (!failure)
-            return fail_memory(st);
+        td_status *failure = TRY_ALLOC(&c->plan, 1, td_status, st);
         listed->available = d->methods->check(d, failure) == TD_OK;
         listed->description = listed->available ? d->description : failure->message;
     }
@@ -130,8 +122,7 @@ td_code verb_list_devices(call *c, td_status *st) {
     }
     if (searching)
         return call_block(c, searching);
-    if (!(c->reply.message.devices = new_messages(c, &tensord__device__descriptor, most)))
-        return fail_memory(st);
+    TD_TRY(new_messages(&c->reply.message.devices, c, &tensord__device__descriptor, most, st));
     prefetch_revoke(&c->service->room.prefetched);
     TD_TRY(add_device(c, set->host, st));
     for (device_kind *kind = set->kinds; kind < set->kinds + DEVICES_N_KINDS; kind++) {
@@ -148,22 +139,20 @@ td_code verb_list_devices(call *c, td_status *st) {
 
 /* ---- Ops ---- */
 
-static Tensord__Parameter **list_parameters(call *c, const op_parameter *parameters, size_t n) {
-    static const Tensord__Type types[] = {
-#define OBJECT_KIND(NAME, ...) TENSORD__TYPE__TYPE_##NAME,
-#include "daemon/objects/kinds.def"
-        OTHER_PARAMETER_TYPES(OBJECT_KIND)
-#undef OBJECT_KIND
-    };
-    Tensord__Parameter **listed = new_messages(c, &tensord__parameter__descriptor, n);
-    for (size_t i = 0; listed && i < n; i++) {
-        listed[i]->name = (char *)parameters[i].name.bytes;
-        listed[i]->type = types[parameters[i].type];
-        listed[i]->optional = parameters[i].optional;
+static td_code list_parameters(Tensord__Parameter ***out, call *c, const op_parameter *parameters, size_t n,
+                               td_status *st) {
+#define WIRE_TYPE(NAME, ...) TENSORD__TYPE__TYPE_##NAME,
+    static const Tensord__Type types[] = {PARAMETER_TYPES(WIRE_TYPE)};
+    TD_TRY(new_messages(out, c, &tensord__parameter__descriptor, n, st));
+    for (size_t i = 0; i < n; i++) {
+        Tensord__Parameter *listed = (*out)[i];
+        listed->name = (char *)parameters[i].name.bytes;
+        listed->type = types[parameters[i].type];
+        listed->optional = parameters[i].optional;
         if (parameters[i].count)
-            listed[i]->count = (char *)parameters[i].count;
+            listed->count = (char *)parameters[i].count;
     }
-    return listed;
+    return TD_OK;
 }
 
 static void list_stats(Tensord__Op *listed, op_stats *t) {
@@ -176,20 +165,17 @@ static void list_stats(Tensord__Op *listed, op_stats *t) {
 }
 
 td_code verb_list_ops(call *c, td_status *st) {
-    if (!(c->reply.message.ops = new_messages(c, &tensord__op__descriptor, OP_N_ROWS)))
-        return fail_memory(st);
+    TD_TRY(new_messages(&c->reply.message.ops, c, &tensord__op__descriptor, OP_N_ROWS, st));
     for (const op *o = op_table; o < op_table + OP_N_ROWS; o++) {
         Tensord__Op *listed = c->reply.message.ops[c->reply.message.n_ops++];
         listed->name = (char *)o->name.bytes;
         listed->summary = (char *)o->summary;
-        listed->parameters = list_parameters(c, o->parameters, listed->n_parameters = o->n_parameters);
-        listed->outputs = list_parameters(c, o->outputs, listed->n_outputs = o->n_outputs);
+        TD_TRY(list_parameters(&listed->parameters, c, o->parameters, listed->n_parameters = o->n_parameters, st));
+        TD_TRY(list_parameters(&listed->outputs, c, o->outputs, listed->n_outputs = o->n_outputs, st));
         listed->mutates = (o->flags & OP_MUTATES) != 0;
         listed->waits = (o->flags & (OP_WAITS | OP_WAITS_FOR_ROOM)) != 0;
         listed->raw = (o->flags & OP_TENSORFLOW) != 0;
         list_stats(listed, op_stats_of(o));
-        if (!listed->parameters || !listed->outputs)
-            return fail_memory(st);
     }
     return TD_OK;
 }
@@ -203,14 +189,8 @@ static const struct {
 } others[] = {{"names", holders_count_names}, {"tickets", holders_count_tickets}, {"absent", holders_count_detached}};
 enum { N_OTHERS = sizeof others / sizeof *others };
 
-static Tensord__Holder *add_holder(call *c, Tensord__Holder *storage, const char *kind) {
-    Tensord__Holder *h = &storage[c->reply.message.n_holders];
-    tensord__holder__init(h);
-    h->kind = (char *)kind;
-    return c->reply.message.holders[c->reply.message.n_holders++] = h;
-}
-
 static void describe_client(Tensord__Holder *h, session *s, bool uses_gpus) {
+    h->kind = "client";
     h->pid = s->peer.pid;
     h->uid = s->peer.uid;
     h->label = (ProtobufCBinaryData){strlen(s->label), (uint8_t *)s->label};
@@ -258,23 +238,22 @@ td_code verb_list_holders(call *c, td_status *st) {
     list_for_each(node, &daemon->sessions) {
         n++;
     }
-    Tensord__Holder *storage = op_alloc(&c->op, n, Tensord__Holder);
-    if (!storage || !(c->reply.message.holders = op_alloc(&c->op, n, Tensord__Holder *)))
-        return td_fail_memory(st, "a reply");
+    TD_TRY(new_messages(&c->reply.message.holders, c, &tensord__holder__descriptor, n, st));
+    c->reply.message.n_holders = n;
+    Tensord__Holder *h = c->reply.message.holders[0];
 
     const bool uses_gpus = gpus_hold_memory(&daemon->devices);
     list_for_each(node, &daemon->sessions) {
-        describe_client(add_holder(c, storage, "client"), container_of(node, session, service_link), uses_gpus);
+        describe_client(h++, container_of(node, session, service_link), uses_gpus);
     }
-    for (size_t i = 0; i < N_OTHERS; i++) {
-        Tensord__Holder *h = add_holder(c, storage, others[i].kind);
+    for (size_t i = 0; i < N_OTHERS; i++, h++) {
+        h->kind = (char *)others[i].kind;
         const usage all = usage_start(NULL), host = usage_start(daemon->devices.host);
         h->size_bytes = others[i].count(&all, daemon);
         h->gpu_bytes = uses_gpus ? h->size_bytes - others[i].count(&host, daemon) : 0;
     }
-    Tensord__Holder *leases = add_holder(c, storage, "leases");
-    leases->size_bytes = leases->view_bytes = leases->unnamed_bytes =
-        host_get_statistics(daemon->devices.host).leased_bytes;
-    find_unnamed(storage, daemon);
+    h->kind = "leases";
+    h->size_bytes = h->view_bytes = h->unnamed_bytes = host_get_statistics(daemon->devices.host).leased_bytes;
+    find_unnamed(c->reply.message.holders[0], daemon);
     return TD_OK;
 }

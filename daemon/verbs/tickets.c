@@ -15,9 +15,7 @@ td_code verb_export(call *c, td_status *st) {
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
     object *value = arg_input(&c->op, "value")->object;
     TD_TRY(call_prepare_naming(c, value, st));
-    char *ticket = op_alloc(&c->op, TICKET_BYTES, char);
-    if (!ticket)
-        return td_fail_memory(st, "a ticket");
+    char *ticket = TRY_ALLOC(&c->plan, TICKET_BYTES, char, st);
     /* Random, so that no other daemon makes the same ticket, and nobody can spend one that they were not given. */
     uint64_t random[3];
     const int error = uv_random(NULL, NULL, random, sizeof random, 0, NULL);

@@ -38,8 +38,7 @@ static td_code fetch_piece(call *c, tensor *t, td_status *st) {
     c->reply.has_piece = true;
     c->reply.piece.len = range.size_bytes;
     if (t->device != c->plan.host) {
-        if (!(c->reply.piece.data = op_alloc(&c->op, range.size_bytes, uint8_t)))
-            return td_fail_memory(st, "a tensor's bytes");
+        c->reply.piece.data = TRY_ALLOC(&c->plan, range.size_bytes, uint8_t, st);
         TD_TRY(plan_download(&c->plan, c->reply.piece.data, t, range, st));
     } else if (t->buffer) {
         c->reply.piece.data = (uint8_t *)t->buffer->memory.base + range.offset_bytes;
