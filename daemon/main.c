@@ -163,7 +163,7 @@ static int fail(const config *c, const char *message, int exit_code) {
 }
 
 static int run(program *p) {
-    machine_raise_descriptor_limit(); /* The stored ones may be past the soft limit already. */
+    machine_raise_descriptor_limit(); /* The stored descriptors may be past the soft limit already. */
     const int error = uv_loop_init(&p->loop);
     if (error)
         return fail(&p->config, uv_strerror(error), EXIT_FAILURE);
@@ -182,7 +182,7 @@ static int run(program *p) {
     return uv_loop_close(&p->loop) == 0 ? exit_code : EXIT_FAILURE;
 }
 
-/* libuv aborts if it closes one of these, and the log would go into whatever else had taken its place. */
+/* libuv aborts if it closes a standard stream, and the log would go into whatever else had taken its place. */
 static void fill_standard_streams(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) < 0)

@@ -8,7 +8,7 @@
 
 typedef struct countdown countdown;
 
-/* Calls `ended` after at least this long. It may free the countdown. */
+/* Calls `ended` after at least this long. That function may free the countdown. */
 td_code countdown_new(countdown **out, uv_loop_t *loop, uint64_t ms, void (*ended)(void *context), void *context,
                       td_status *st);
 /* Accepts and returns NULL. */

@@ -28,7 +28,7 @@ enum {
 
 static const char magic[8] = "tensordJ";
 /* No flipped bit or zeroed byte turns one of these into another. */
-static const uint64_t entry_marks[2] = {0x3131313131313131, 0x4e4e4e4e4e4e4e4e}, given_up = 0x9797979797979797;
+static const uint64_t entry_selectors[2] = {0x3131313131313131, 0x4e4e4e4e4e4e4e4e}, given_up = 0x9797979797979797;
 
 typedef struct {
     uint64_t start, end, checksum;
@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     char magic[sizeof magic]; /* These three are the same in every version. */
     uint64_t version, own_checksum;
-    _Atomic uint64_t mark;
+    _Atomic uint64_t selector;
     stretch entries[2];
 } header;
 
@@ -75,7 +75,7 @@ static prefix prefix_at(size_t offset) {
 
 static size_t bytes_at(size_t offset) { return sizeof(prefix) + prefix_at(offset).size_bytes; }
 
-/* Takes the record at the end of the stretch into it. */
+/* Takes the record at the end of the stretch into the stretch. */
 static void extend(stretch *s) {
     const size_t size_bytes = bytes_at(s->end);
     s->checksum = XXH3_64bits_withSeed(journal.file + s->end, size_bytes, s->checksum);
@@ -86,11 +86,11 @@ static uint64_t checksum_of_entry(const stretch *s) { return XXH3_64bits(s, offs
 static uint64_t checksum_of_header(const header *h) { return XXH3_64bits(h, offsetof(header, own_checksum)); }
 
 static void commit(void) {
-    const size_t spare = head()->mark == entry_marks[0];
+    const size_t unused = head()->selector == entry_selectors[0];
     journal.log.own_checksum = checksum_of_entry(&journal.log);
-    head()->entries[spare] = journal.log;
+    head()->entries[unused] = journal.log;
     journal.is_dirty = false;
-    atomic_store_explicit(&head()->mark, entry_marks[spare], memory_order_release);
+    atomic_store_explicit(&head()->selector, entry_selectors[unused], memory_order_release);
     /* Nor may the compiler move a later write, to memory that this has freed, ahead of it. */
     atomic_signal_fence(memory_order_seq_cst);
 }
@@ -140,7 +140,7 @@ td_code journal_reserve(size_t more_bytes, td_status *st) {
 
 static void give_up(void) {
     log_error("the restart journal cannot grow (%s), so no tensor will survive the next restart", TD_ERROR_TEXT(errno));
-    head()->mark = given_up;
+    head()->selector = given_up;
     journal_close();
 }
 
@@ -353,10 +353,11 @@ static td_code read_header(td_status *st) {
         return td_fail(st, TD_FAILED_PRECONDITION,
                        "the restart journal has version %" PRIu64 ", and this tensord reads only version %d",
                        h->version, JOURNAL_VERSION);
-    if (h->mark == given_up)
+    if (h->selector == given_up)
         return td_fail(st, TD_DATA_LOSS, "the last daemon gave up its restart journal for want of memory");
-    const stretch *s = &h->entries[h->mark == entry_marks[1]];
-    if ((h->mark != entry_marks[0] && h->mark != entry_marks[1]) || s->own_checksum != checksum_of_entry(s))
+    const stretch *s = &h->entries[h->selector == entry_selectors[1]];
+    if ((h->selector != entry_selectors[0] && h->selector != entry_selectors[1]) ||
+        s->own_checksum != checksum_of_entry(s))
         return fail_damaged("its header's checksum is wrong", st);
     if (s->start < LOG_START || s->start > s->end || s->end > journal.capacity_bytes)
         return fail_damaged("it has been cut short", st);
@@ -364,7 +365,7 @@ static td_code read_header(td_status *st) {
     return TD_OK;
 }
 
-/* Before any key is believed. */
+/* The checksum is verified before any key is believed. */
 static td_code verify(td_status *st) {
     const uint64_t end = journal.log.end;
     stretch s = {.end = journal.log.start};

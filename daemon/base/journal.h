@@ -34,16 +34,16 @@ typedef enum {
     JOURNAL_N_KINDS
 } journal_kind;
 
-/* Both leave the journal paused. It borrows the descriptor until journal_close. */
+/* Both leave the journal paused. The journal borrows the descriptor until journal_close. */
 td_code journal_create(int *fd, td_status *st);
-/* TD_DATA_LOSS if the file is damaged, and TD_FAILED_PRECONDITION if it is too new. It is not changed. */
+/* TD_DATA_LOSS if the file is damaged, and TD_FAILED_PRECONDITION if it is too new. The file is not changed. */
 td_code journal_load(int fd, td_status *st);
 void journal_close(void);
 
-/* While it is paused the file stays as it is: puts and drops do nothing. */
+/* While the journal is paused the file stays as it is: puts and drops do nothing. */
 void journal_pause(bool paused);
 bool journal_is_on(void);
-/* If so, memory that looks free may hold what a later daemon will want. */
+/* While the journal is paused, memory that looks free may hold what a later daemon will want. */
 bool journal_is_paused(void);
 size_t journal_size_bytes(void);
 

@@ -9,11 +9,11 @@
 
 typedef struct {
     size_t used_bytes, limit_bytes;
-    size_t
-        unsent_bytes; /* Of long replies. These are apart, so that a client which does not read takes nobody's room. */
+    /* Long replies count apart, so that a client which does not read them takes nobody's room. */
+    size_t unsent_bytes;
 } ledger_totals;
 
-/* A global, since a small request charges it several times and has no time for a call. */
+/* The totals are a global, since a small request charges them several times and has no time for a call. */
 extern ledger_totals ledger;
 
 enum {
@@ -24,7 +24,7 @@ enum {
 static inline void ledger_charge(size_t block_bytes) { ledger.used_bytes += block_bytes + LEDGER_BLOCK_BYTES; }
 static inline void ledger_refund(size_t block_bytes) { ledger.used_bytes -= block_bytes + LEDGER_BLOCK_BYTES; }
 
-/* As the C library's, and charged. */
+/* These are the C library's functions, but charged. */
 void *ledger_malloc(size_t size_bytes);
 void *ledger_calloc(size_t n, size_t item_bytes);
 void *ledger_realloc(void *block, size_t size_bytes);
@@ -32,13 +32,13 @@ void ledger_free(void *block);
 
 td_code ledger_refuse(td_status *st);
 
-/* For storing something. */
+/* Checks that there is room to store something. */
 static inline td_code ledger_check(size_t more_bytes, td_status *st) {
     return ledger.used_bytes + more_bytes <= ledger.limit_bytes ? TD_OK : ledger_refuse(st);
 }
 
-/* For what reading takes, so that a full store can be emptied: that may go an eighth past the limit. Even after that,
- * a connection may have a little of each kind, of which it has own_bytes. */
+/* Checks for what reading takes. So that a full store can be emptied, reading may go an eighth past the limit. Even
+ * after that, a connection may have a little of each kind, of which it has own_bytes. */
 static inline td_code ledger_check_reserve(size_t more_bytes, size_t own_bytes, td_status *st) {
     return own_bytes + more_bytes <= LEDGER_SMALL_BYTES ||
                    ledger.used_bytes + more_bytes <= ledger.limit_bytes + ledger.limit_bytes / 8
@@ -46,7 +46,7 @@ static inline td_code ledger_check_reserve(size_t more_bytes, size_t own_bytes, 
                : ledger_refuse(st);
 }
 
-/* For a reply that may take many frames. */
+/* Checks that there is room for a reply that may take many frames. */
 td_code ledger_check_long_reply(td_status *st);
 
 #endif

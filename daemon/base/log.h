@@ -7,7 +7,7 @@ typedef enum { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_INFO, LOG_LEVEL_DEB
 extern const char *const log_level_names[LOG_LEVEL_DEBUG + 1];
 extern _Atomic log_level log_threshold;
 
-/* Before any thread starts. If standard error is systemd's journal, lines then carry its priorities. */
+/* Call this before any thread starts. If standard error is systemd's journal, lines then carry its priorities. */
 void log_init(void);
 
 void log_write(log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -20,9 +20,9 @@ typedef struct {
 } mailbox;
 
 td_code mailbox_init(mailbox *box, uv_loop_t *loop, td_status *st);
-/* Any thread. Mail is delivered in the order it was posted, and never from inside this call. */
+/* Any thread may post. Mail is delivered in the order it was posted, and never from inside this call. */
 void mailbox_post(mailbox *box, mail *m);
-/* Once no thread can post any more. Delivers what is left; the loop must run again before the storage goes. */
+/* Delivers what is left, once no thread can post any more. The loop must run again before the storage goes. */
 void mailbox_close(mailbox *box);
 
 #endif

@@ -9,8 +9,8 @@
 typedef struct owner {
     union {
         uv_handle_t handle;
-        uv_poll_t poll;   /* On a pidfd. */
-        uv_timer_t timer; /* Where the kernel or a sandbox refuses one. */
+        uv_poll_t poll;   /* The poll is on a pidfd. */
+        uv_timer_t timer; /* The timer probes, where the kernel or a sandbox refuses a pidfd. */
     };
     uv_poll_t lifeline_poll;
     pid_t pid;

@@ -47,7 +47,7 @@ static bool has_segments(void) {
     return false;
 }
 
-/* They are never written again, so the views that clients have of them stay as they are. */
+/* Discarded segments are never written again, so the views that clients have of them stay as they are. */
 void store_discard_rest(void) {
     for (supervisor_file *f = store.files; f < store.files + store.n_files; f++) {
         if (is_segment(f)) {

@@ -5,7 +5,7 @@
 #include "daemon/base/journal.h"
 
 /* Opens the stored journal or a new one, paused; or none, if there is no store. A damaged journal is reported, and
- * discarded with its segments. One that is too new is a failure, and stays. */
+ * discarded with its segments. A journal that is too new is a failure, and stays. */
 td_code store_open(td_status *st);
 /* Whether a damaged journal was discarded. */
 bool store_was_lost(void);

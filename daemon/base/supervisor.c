@@ -17,7 +17,7 @@ enum {
     FIRST_PASSED_FD = 3,
     UNITS_STORE_CAPACITY = 8192, /* FileDescriptorStoreMax= in our units. systemd says so itself only from 254 on. */
     BARRIER_TIMEOUT_US = 20 * 1000 * 1000,
-    N_SPARES = 3, /* A barrier opens a socket and a pipe. */
+    N_PLACEHOLDERS = 3, /* A barrier opens a socket and a pipe. */
 };
 
 static const char library[] = "libsystemd.so.0";
@@ -35,7 +35,8 @@ static struct {
     supervisor_file *stored;
     size_t n_stored, store_capacity;
     uint64_t watchdog_us;
-    int spares[N_SPARES]; /* Closed around each message, so that a full table of descriptors cannot stop one. */
+    int placeholders[N_PLACEHOLDERS]; /* Closed around each message, so that a full table of descriptors cannot stop
+                                         one. */
 } manager = {.socket = -1};
 
 static td_code load_library(td_status *st) {
@@ -46,15 +47,15 @@ static td_code load_library(td_status *st) {
     return td_library_load(library, "the library", symbols, sizeof symbols / sizeof *symbols, st);
 }
 
-static void open_spares(void) {
-    for (size_t i = 0; i < N_SPARES; i++)
-        manager.spares[i] = eventfd(0, EFD_CLOEXEC);
+static void open_placeholders(void) {
+    for (size_t i = 0; i < N_PLACEHOLDERS; i++)
+        manager.placeholders[i] = eventfd(0, EFD_CLOEXEC);
 }
 
-static void close_spares(void) {
-    for (size_t i = 0; i < N_SPARES; i++)
-        if (manager.spares[i] >= 0)
-            close(manager.spares[i]);
+static void close_placeholders(void) {
+    for (size_t i = 0; i < N_PLACEHOLDERS; i++)
+        if (manager.placeholders[i] >= 0)
+            close(manager.placeholders[i]);
 }
 
 static td_code take_descriptors(td_status *st) {
@@ -123,7 +124,7 @@ td_code supervisor_init(td_status *st) {
     manager.store_capacity = find_store_capacity();
     if (sd.watchdog_enabled(true, &manager.watchdog_us) <= 0)
         manager.watchdog_us = 0;
-    open_spares();
+    open_placeholders();
     return TD_OK;
 }
 
@@ -140,14 +141,14 @@ size_t supervisor_stored(const supervisor_file **out) {
 
 /* Returns an errno, or 0. With a descriptor, it waits until the manager has dealt with the message. */
 static int send_message(const char *message, int fd) {
-    close_spares();
+    close_placeholders();
     int result, n_waits = 0;
     do /* Without READY=1 or WATCHDOG=1, the manager would kill the daemon. */
         result = sd.pid_notify_with_fds(0, false, message, &fd, fd >= 0);
     while ((result == -ENOMEM || result == -ENOBUFS) && td_shortage_wait(&n_waits));
     if (result >= 0 && fd >= 0)
         result = sd.notify_barrier(false, BARRIER_TIMEOUT_US);
-    open_spares();
+    open_placeholders();
     return result < 0 ? -result : 0;
 }
 

@@ -14,7 +14,7 @@ typedef struct {
     const char *name;
 } supervisor_file;
 
-/* Before any thread starts, since it changes the environment. */
+/* Call this before any thread starts, since it changes the environment. */
 td_code supervisor_init(td_status *st);
 
 /* The socket that was passed in, or -1. The caller owns it. */
@@ -27,11 +27,11 @@ void supervisor_notify(const char *format, ...) __attribute__((format(printf, 1,
 uint64_t supervisor_watchdog_ms(void);
 
 bool supervisor_has_store(void);
-/* The manager drops any more without a word, so the caller counts. */
+/* The manager drops any more descriptors without a word, so the caller counts. */
 size_t supervisor_store_capacity(void);
-/* Replaces any of that name. Returns once the manager has a copy, and works with no descriptor free. After a failure
- * it may have one too.
- * Names come back in one environment variable of at most 128 KiB: keep them to 14 characters, and without a colon. */
+/* Replaces any descriptor of that name. Returns once the manager has a copy, and works with no descriptor free. After a
+ * failure the manager may have a copy too. Names come back in one environment variable of at most 128 KiB: keep them to
+ * 14 characters, and without a colon. */
 td_code supervisor_store(int fd, const char *name, td_status *st);
 /* Drops every descriptor of that name. */
 void supervisor_forget(const char *name);

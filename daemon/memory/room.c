@@ -96,7 +96,7 @@ static void start_watching(room *r) {
     uv_timer_start(&r->tick, on_tick, TICK_MS, 0);
 }
 
-/* ---- Queues and turns ---- */
+/* ---- Queues and reservations ---- */
 
 static room_queue *find_queue(room *r, const device *d) {
     for (room_queue *q = r->queues; q < r->queues + r->n_queues; q++)
@@ -105,39 +105,40 @@ static room_queue *find_queue(room *r, const device *d) {
     return NULL;
 }
 
-static bool is_in_use(const room_queue *q) { return q && (!list_is_empty(&q->requests) || q->turn.client); }
+static bool is_in_use(const room_queue *q) { return q && (!list_is_empty(&q->requests) || q->reservation.client); }
 
 bool room_has_waiters(room *r, const device *d) {
     const room_queue *q = find_queue(r, d);
     return q && !list_is_empty(&q->requests);
 }
 
-static void begin_turn(room *r, room_queue *q, const room_client *client, room_request *owner, size_t kept_bytes) {
-    q->turn.client = client->id;
-    q->turn.waiter = owner;
-    q->turn.kept_bytes = kept_bytes;
-    q->turn.least_use_bytes = q->device->in_use_bytes;
-    q->turn.progress_ms = uv_now(r->devices->loop);
+static void begin_reservation(room *r, room_queue *q, const room_client *client, room_request *owner,
+                              size_t kept_bytes) {
+    q->reservation.client = client->id;
+    q->reservation.waiter = owner;
+    q->reservation.kept_bytes = kept_bytes;
+    q->reservation.least_use_bytes = q->device->in_use_bytes;
+    q->reservation.progress_ms = uv_now(r->devices->loop);
 }
 
-static void end_turn(room *r, room_queue *q) {
-    q->turn.client = 0;
-    q->turn.waiter = NULL;
+static void end_reservation(room *r, room_queue *q) {
+    q->reservation.client = 0;
+    q->reservation.waiter = NULL;
     q->round = ++r->last_round;
     wake_all(r);
 }
 
-/* Whoever a turn holds back asks again at every tick, so a turn needs no timer of its own. */
-static void end_turn_if_stalled(room *r, room_queue *q, uint64_t now_ms) {
-    room_request *owner = q->turn.waiter;
-    if (owner && q->device->in_use_bytes < q->turn.least_use_bytes) {
-        q->turn.least_use_bytes = q->device->in_use_bytes;
-        q->turn.progress_ms = now_ms;
+/* Whoever a reservation holds back asks again at every tick, so a reservation needs no timer of its own. */
+static void end_reservation_if_stalled(room *r, room_queue *q, uint64_t now_ms) {
+    room_request *owner = q->reservation.waiter;
+    if (owner && q->device->in_use_bytes < q->reservation.least_use_bytes) {
+        q->reservation.least_use_bytes = q->device->in_use_bytes;
+        q->reservation.progress_ms = now_ms;
     }
-    const uint64_t stalled_ms = q->turn.progress_ms + (owner ? owner->stall_ms : PAUSE_MS);
+    const uint64_t stalled_ms = q->reservation.progress_ms + (owner ? owner->stall_ms : PAUSE_MS);
     if (now_ms < stalled_ms)
         return;
-    end_turn(r, q);
+    end_reservation(r, q);
     if (owner) {
         q->rest_end_ms = stalled_ms + REST_FACTOR * owner->stall_ms;
         owner->stall_ms = 2 * owner->stall_ms < LONGEST_STALL_MS ? 2 * owner->stall_ms : LONGEST_STALL_MS;
@@ -151,8 +152,8 @@ static void leave_queue(room *r, room_request *request) {
     room_queue *q = request->queue;
     if (!q)
         return;
-    if (q->turn.waiter == request)
-        end_turn(r, q);
+    if (q->reservation.waiter == request)
+        end_reservation(r, q);
     list_remove(&request->link);
     request->queue = NULL;
     if (list_is_empty(&q->requests))
@@ -176,8 +177,8 @@ static void join_queue(room *r, room_request *request, device *d, size_t needed_
         request->stall_ms = FIRST_STALL_MS;
     }
     request->needed_bytes = needed_bytes;
-    if (q->turn.waiter == request)
-        q->turn.kept_bytes = needed_bytes;
+    if (q->reservation.waiter == request)
+        q->reservation.kept_bytes = needed_bytes;
     start_watching(r);
 }
 
@@ -191,38 +192,40 @@ static room_answer hold_back(room *r, room_queue *q, room_request *request, cons
         return ROOM_WAIT;
     if (keeps_full)
         return ROOM_REFUSE;
-    if (now_ms >= request->pause_end_ms || now_ms >= q->turn.progress_ms + PAUSE_MS)
+    if (now_ms >= request->pause_end_ms || now_ms >= q->reservation.progress_ms + PAUSE_MS)
         return ROOM_GO;
     start_watching(r);
     return ROOM_PAUSE;
 }
 
 /* Decides on a request that would go ahead if nobody were waiting. It is yet to take taken_bytes. */
-static room_answer take_turns(room *r, room_queue *q, room_request *request, const room_need *need,
+static room_answer apply_rule(room *r, room_queue *q, room_request *request, const room_need *need,
                               size_t taken_bytes) {
     const room_client *client = request->client;
     const uint64_t now_ms = uv_now(r->devices->loop);
-    if (q->turn.client)
-        end_turn_if_stalled(r, q, now_ms);
+    if (q->reservation.client)
+        end_reservation_if_stalled(r, q, now_ms);
     const bool keeps_full = client->refused_round == q->round && need->size_bytes >= client->refused_bytes;
     const bool is_next_draft =
-        q->turn.client == client->id && !q->turn.waiter && !need->has_timeout && !need->is_result;
+        q->reservation.client == client->id && !q->reservation.waiter && !need->has_timeout && !need->is_result;
     if (!keeps_full && !is_next_draft && !need->has_timeout &&
         (need->is_result || need->size_bytes < LEAST_PAUSED_BYTES))
         return ROOM_GO;
     room_request *oldest = list_is_empty(&q->requests) ? NULL : container_of(q->requests.next, room_request, link);
     if (oldest == request)
         oldest = NULL;
-    if (oldest && !q->turn.client && oldest->overtaken_bytes >= oldest->needed_bytes && now_ms >= q->rest_end_ms)
-        begin_turn(r, q, oldest->client, oldest, oldest->needed_bytes);
+    if (oldest && !q->reservation.client && oldest->overtaken_bytes >= oldest->needed_bytes && now_ms >= q->rest_end_ms)
+        begin_reservation(r, q, oldest->client, oldest, oldest->needed_bytes);
 
     room_answer answer = ROOM_GO;
     if (is_next_draft) {
-        q->turn.progress_ms = now_ms;
-        q->turn.kept_bytes -= need->size_bytes < q->turn.kept_bytes ? need->size_bytes : q->turn.kept_bytes;
-        if (q->turn.kept_bytes == 0)
-            end_turn(r, q);
-    } else if (q->turn.client && q->turn.waiter != request && !fits(q->device, taken_bytes + q->turn.kept_bytes)) {
+        q->reservation.progress_ms = now_ms;
+        q->reservation.kept_bytes -=
+            need->size_bytes < q->reservation.kept_bytes ? need->size_bytes : q->reservation.kept_bytes;
+        if (q->reservation.kept_bytes == 0)
+            end_reservation(r, q);
+    } else if (q->reservation.client && q->reservation.waiter != request &&
+               !fits(q->device, taken_bytes + q->reservation.kept_bytes)) {
         answer = hold_back(r, q, request, need, keeps_full);
     }
     if (oldest && answer == ROOM_GO)
@@ -246,23 +249,23 @@ room_answer room_ask(room *r, room_request *request, room_need need, td_status *
         answer = ROOM_WAIT;
         device_say_full(d, need.size_bytes, need.spare_bytes, st);
     } else if (is_in_use(q) && !need.adds_to_sum &&
-               (answer = take_turns(r, q, request, &need, needed_bytes)) != ROOM_GO) {
+               (answer = apply_rule(r, q, request, &need, needed_bytes)) != ROOM_GO) {
         device_say_full(d, need.size_bytes, need.spare_bytes, st);
         td_status_set(st, st->code, "%s, and %s is kept for a writer that has waited longer", st->message,
-                      TD_SIZE_TEXT(q->turn.kept_bytes));
+                      TD_SIZE_TEXT(q->reservation.kept_bytes));
     }
     if (answer == ROOM_WAIT)
         join_queue(r, request, d, needed_bytes);
     return answer;
 }
 
-/* Nothing says how much must be freed before the pages suffice, so a turn keeps all that is. */
+/* Nothing says how much must be freed before the pages suffice, so a reservation keeps all that is. */
 void room_await_pages(room *r, room_request *request, device *d) { join_queue(r, request, d, d->limit_bytes); }
 
 void room_keep_for_bundle(room *r, room_request *request, size_t rest_bytes) {
     room_queue *q = request->queue;
-    if (q && rest_bytes && (!q->turn.client || q->turn.waiter == request))
-        begin_turn(r, q, request->client, NULL, rest_bytes);
+    if (q && rest_bytes && (!q->reservation.client || q->reservation.waiter == request))
+        begin_reservation(r, q, request->client, NULL, rest_bytes);
 }
 
 void room_leave(room *r, room_request *request, const device *full, size_t size_bytes) {

@@ -1,21 +1,22 @@
 /* All waiting for room on a full device, and all making of room.
  *
  * The rule. A request that fits normally goes ahead, whoever is waiting. But once later writes have taken as many bytes
- * as a device's oldest waiter needs, that waiter gets a turn, in which freed room is kept for it:
+ * as a device's oldest waiter needs, that waiter gets a reservation, which keeps freed room for it:
  *
  *   - A later writer with time left to wait for room waits.
- *   - Any other write is paused, for half a second at most, and then goes ahead. One under 4 KiB is not even paused,
- *     and nor is the result of an op.
- *   - But a connection that has found the device full since the last turn is what keeps it full, so its requests of
- * that size or more go on being refused.
+ *   - Any other write is paused, for half a second at most, and then goes ahead. A write under 4 KiB is not even
+ *     paused, and nor is the result of an op.
+ *   - But a connection that has found the device full since the last reservation is what keeps it full, so its requests
+ *     of that size or more go on being refused.
  *   - A write that adds to a begun sum always passes, since finishing the sum frees memory.
  *
  * The daemon cannot know whether enough will ever be freed, or whether whoever would free it is among those held back.
- * So a turn ends when it stalls: when the device's use has reached no new low for a while. The waiter then goes to the
- * back, and nobody has a turn for four times that while. Its next turn waits twice as long, for a slower consumer.
+ * So a reservation ends when it stalls: when the device's use has reached no new low for a while. The waiter then goes
+ * to the back, and there is no reservation for four times that while. The waiter's next one may stall for twice as
+ * long, in case its consumer is slow.
  *
- * A waiter that is given the first draft of a bundle has a turn for the other drafts. Nothing is prefetched while
- * anyone waits. A waiter holds no memory and no lock, and what can never fit does not wait. */
+ * A waiter that is given the first draft of a bundle has a reservation for the other drafts. Nothing is prefetched
+ * while anyone waits. A waiter holds no memory and no lock, and what can never fit does not wait. */
 #ifndef DAEMON_MEMORY_ROOM_H
 #define DAEMON_MEMORY_ROOM_H
 
@@ -26,8 +27,8 @@
 /* A connection, as the rule sees it. */
 typedef struct {
     uint64_t id;
-    uint64_t refused_round; /* When the connection last found a device full, */
-    size_t refused_bytes;   /* and for how large a buffer. */
+    uint64_t refused_round; /* The round in which the connection last found a device full. */
+    size_t refused_bytes;   /* The size that it was refused then. */
 } room_client;
 
 /* A request, as the rule sees it. It starts as zeros, but for its client. */
@@ -43,14 +44,14 @@ typedef struct {
 typedef struct room_queue {
     device *device;
     list requests;
-    uint64_t round;       /* A new number when a turn ends, and when a first waiter comes. */
-    uint64_t rest_end_ms; /* No turn begins before this. */
+    uint64_t round;       /* A new number when a reservation ends, and when a first waiter comes. */
+    uint64_t rest_end_ms; /* No reservation begins before this. */
     struct {
-        uint64_t client;      /* 0 while nobody has a turn. */
-        room_request *waiter; /* NULL in a turn for the rest of a bundle. */
+        uint64_t client;      /* 0 while nobody has a reservation. */
+        room_request *waiter; /* NULL in a reservation for the rest of a bundle. */
         size_t kept_bytes, least_use_bytes;
-        uint64_t progress_ms; /* When the turn began, or last came nearer to its end. */
-    } turn;
+        uint64_t progress_ms; /* When the reservation began, or last came nearer to its end. */
+    } reservation;
 } room_queue;
 
 typedef struct {
@@ -61,7 +62,7 @@ typedef struct {
     size_t n_queues;
     uint64_t last_round;
     list waiters;       /* Any change in the use of memory wakes these. */
-    uv_prepare_t watch; /* Both run only while there are waiters. */
+    uv_prepare_t watch; /* The watch and the tick run only while there are waiters. */
     uv_timer_t tick;
     size_t last_in_use_bytes, last_promised_bytes;
 } room;
@@ -76,8 +77,8 @@ typedef struct {
     bool adds_to_sum;
     bool is_literal;  /* The bytes came in the request, which cannot wait for room for them. */
     bool is_result;   /* An op has allocated the bytes already, and is dropped if they are refused. */
-    bool has_timeout; /* The request asks to wait for room, */
-    bool has_time;    /* and its time has not run out. */
+    bool has_timeout; /* The request asks to wait for room. */
+    bool has_time;    /* That timeout has not run out. */
 } room_need;
 
 typedef enum { ROOM_GO, ROOM_WAIT, ROOM_PAUSE, ROOM_REFUSE } room_answer;

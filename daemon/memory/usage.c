@@ -13,7 +13,7 @@ usage usage_without(const usage *earlier) {
     return c;
 }
 
-/* Containers have stamps too, or one with many holders would be walked for each. */
+/* Containers have stamps too, or a container with many holders would be walked for each. */
 static bool is_new(const usage *c, uint64_t *stamp) {
     if (*stamp == c->stamp || *stamp == c->ignored_stamp)
         return false;

@@ -30,7 +30,7 @@ typedef struct {
     uint64_t n_writes;
     uint32_t n_reads;       /* Goes no higher than clear_after_reads, or than 1 without it. */
     uint32_t n_provisional; /* Reads that may yet be undone. */
-    bool is_open;           /* An unranked sum that has been written, and not read. */
+    bool is_open;           /* The slot is an unranked sum that has been written, and not read. */
     uint32_t scratch;       /* For a verb's own use while it plans, and otherwise 0. */
     journal_key saved;
 } array_slot;
@@ -40,12 +40,12 @@ typedef struct {
     array_options options; /* As the array was made. */
     fair_lock lock;        /* Held from plan to commit, so that no reader sees a half-finished add. */
 
-    device *device;         /* That of the first write, or NULL. */
+    device *device;         /* The device of the first write, or NULL. */
     td_shape element_shape; /* What is known of that shape by now. */
     bool grows, closed, is_gradient;
     bool awaited;        /* Some read has waited for a slot. */
     int64_t first, size; /* The live slots are those from first up to size. */
-    int64_t capacity;    /* Of the ring that holds them: a power of two. */
+    int64_t capacity;    /* The size of the ring that holds the slots: a power of two. */
     int64_t split_size;  /* The slots that a Split wrote, into this array or a gradient's forward array; or -1. */
     size_t n_open, promised_bytes; /* While any slot is open, the array is promised room for one term. */
     size_t n_wide_sums;
@@ -87,7 +87,7 @@ static inline size_t array_finishing_bytes(const array *a, size_t term_bytes) {
 }
 
 td_code array_new(array **out, const array_options *options, td_status *st);
-/* Its slots are blank, in the shapes of the forward array's with `prefix` in front. */
+/* The gradient's slots are blank, in the shapes of the forward array's with `prefix` in front. */
 td_code array_new_gradient(array **out, const array *forward, const td_shape *prefix, td_status *st);
 array_gradient *array_find_gradient(const array *forward, text source);
 

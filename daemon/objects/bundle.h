@@ -22,9 +22,9 @@ typedef struct {
 static inline bundle *bundle_of(const object *o) { return object_as(o, KIND(BUNDLE)); }
 static inline const bundle_entry *bundle_entry_of(const table_entry *e) { return container_of(e, bundle_entry, entry); }
 
-/* Starts as a copy of `base`, or with NULL empty. Its maker adds to it before anyone else sees it. */
+/* The bundle starts as a copy of `base`, or with NULL empty. Its maker adds to it before anyone else sees it. */
 td_code bundle_new(bundle **out, const bundle *base, td_status *st);
-/* Copies the texts, and takes a reference of its own. Refuses a key that it has. */
+/* Copies the texts, and takes a reference of its own. Refuses a key that the bundle has. */
 td_code bundle_add(bundle *b, text key, tensor *t, text value, td_status *st);
 /* Adds to the end of a value of the metadata. */
 td_code bundle_append(bundle *b, text key, text more, td_status *st);

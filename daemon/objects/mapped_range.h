@@ -8,8 +8,9 @@
 
 typedef struct {
     object object;
-    tensor *tensor; /* A draft's is its own, and gets its dtype and shape from the literal that names the draft. */
-    pin *pin;       /* A draft's is loose while its connection lasts, or the draft could not be forwarded. */
+    tensor *tensor; /* A draft has a tensor of its own, which gets its dtype and shape from the literal that names the
+                       draft. */
+    pin *pin;       /* A draft's pin is loose while its connection lasts, or the draft could not be forwarded. */
     size_t promised_bytes; /* The room promised to the rest of the sum that a draft will begin. */
     bool is_written;       /* A literal has named the draft, so its client and any forked child are done with it. */
     struct {
@@ -30,7 +31,7 @@ td_code view_new(mapped_range **out, tensor *t, lessee *l, td_status *st);
 
 /* Writes the token at the start of a draft that has its pages, and adds the draft to the list until it ends. */
 void draft_prefetch(mapped_range *w, uint64_t token, list *prefetched, table *handles);
-/* Whether this has removed the token before the client did. If so, the client will never write the draft. */
+/* Returns whether this has removed the token before the client did. If so, the client will never write the draft. */
 bool draft_take_back(mapped_range *w);
 
 #endif

@@ -31,7 +31,7 @@ typedef struct {
     wait_queue getters, putters;
 
     uint64_t turn, consumer;
-    size_t n_in_turn; /* Unacknowledged items of this turn. */
+    size_t n_in_turn; /* How many items of this turn are unacknowledged. */
     countdown *timeout;
 } queue;
 

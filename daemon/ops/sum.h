@@ -17,8 +17,8 @@ typedef struct {
     const tensor *earlier; /* The sum so far in float32, or else the first term. */
     const tensor *term;
     const tensor *scratch; /* Any number of float32s. */
-    const tensor *sum;     /* In float32. It may be `earlier`. */
-    const tensor *rounded; /* It may be either term. */
+    const tensor *sum;     /* In float32. This may be `earlier`. */
+    const tensor *rounded; /* This may be either term. */
 } sum_widening;
 
 td_code sum_plan_wide_add(op_context *c, const sum_widening *w, td_status *st);

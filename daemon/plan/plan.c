@@ -230,7 +230,7 @@ static td_code run_callbacks(void *context, td_status *st) {
     return TD_OK;
 }
 
-/* The status is left as it is, since it is long and the device sets it. */
+/* The work's status is not cleared, since it is long and the device sets it. */
 static device_work *start_work(plan *p, const plan_list *fresh, const device *d) {
     device_work *work = &p->work;
     memset(work, 0, offsetof(device_work, status));

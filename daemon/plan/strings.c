@@ -90,7 +90,7 @@ td_code strings_plan_measuring(strings_packing **out, plan *p, td_status *st) {
     tensor **loose = p->loose_strings.items;
     strings_packing *packings = TRY_ALLOC(p, p->loose_strings.n, strings_packing, st);
     for (size_t i = 0; i < p->loose_strings.n; i++) {
-        tensor *cells; /* Keeps them when the tensor gets its new buffer. */
+        tensor *cells; /* This view keeps the cells when the tensor gets its new buffer. */
         TD_TRY(plan_view(&cells, p, loose[i], 0, &loose[i]->shape, st));
         packings[i] = (strings_packing){loose[i], tensor_elements(cells), 0};
         TD_TRY(plan_callback(p, (host_routine){measure, &packings[i], cells->size_bytes}, st));

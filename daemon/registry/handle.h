@@ -27,7 +27,7 @@ typedef struct handle {
     struct call *mover;    /* The request that the handle is moved into, until that has ended. */
 } handle;
 
-/* Whether the ledger has room for n more for a connection that has n_held. */
+/* Checks that the bookkeeping has room for n more handles, for a connection that has n_held. */
 static inline td_code handles_check_room(size_t n_held, size_t n, td_status *st) {
     return ledger_check_reserve(n * (sizeof(handle) + LEDGER_BLOCK_BYTES), n_held * sizeof(handle), st);
 }
@@ -43,7 +43,7 @@ void handle_save(handle *h);
 void handle_unlist(table *handles, handle *h);
 void handle_unref(handle *h);
 
-/* Whether no request but the caller's uses the handle, and that only once. */
+/* Whether no request but the caller's uses the handle, and the caller only once. */
 static inline bool handle_is_unshared(const handle *h) { return h->refs == (h->listed ? 2U : 1U); }
 
 #endif

@@ -17,11 +17,11 @@ typedef struct name_entry {
     text name;
     object *object;
     uint64_t version;
-    uint64_t published_ms, expires_ms; /* By names_now_ms. 0 for never. */
+    uint64_t published_ms, expires_ms; /* These are by names_now_ms, and 0 is never. */
     countdown *expiry;
     journal_key saved;
     bool weak;                                 /* The entry holds no reference. */
-    struct name_entry *next_weak, **weak_link; /* The link is what points to this one. */
+    struct name_entry *next_weak, **weak_link; /* weak_link is what points to this entry. */
 } name_entry;
 
 struct names {
@@ -59,7 +59,7 @@ td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms
  * version so far. */
 enum { SAVED_WEAK = 1 << 0, SAVED_HIDDEN = 1 << 1 };
 void name_save(name_entry *e);
-/* As names_set, for an entry that the paused journal has. Its expiry is still to come. */
+/* As names_set, for an entry that the paused journal has. The entry's expiry is still to come. */
 td_code names_restore(names *n, const name_entry *saved, td_status *st);
 /* These return how many names went. */
 size_t names_delete(names *n, text name);

@@ -10,7 +10,7 @@ enum { STATUS_INTERVAL_MS = 2000, BEATS_PER_WATCHDOG = 4 };
 
 static const char *plural(size_t n) { return n == 1 ? "" : "s"; }
 
-/* Whether it has changed. */
+/* Returns whether the status has changed. */
 static bool update_status(heartbeat *h) {
     const service *owner = h->server->service;
     const device *host = owner->devices.host;

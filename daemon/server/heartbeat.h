@@ -16,7 +16,7 @@ typedef struct {
 /* Says that the daemon is ready. */
 void heartbeat_start(heartbeat *h, const server *s);
 void heartbeat_begin_reload(void);
-/* Says so again. The note, which may be empty, stays in the status line until the next reload. */
+/* Says again that the daemon is ready. The note, which may be empty, stays in the status line until the next reload. */
 void heartbeat_end_reload(heartbeat *h, const char *note);
 /* The loop must run again before the storage goes. */
 void heartbeat_stop(heartbeat *h);

@@ -82,7 +82,7 @@ static td_code bind_and_listen(listener *l, mode_t mode, gid_t group, td_status 
 }
 
 /* Two daemons that start together would each take the other's bound socket for a stale one. The folder may be anyone's
- * to lock, or not ours to read, so the lock is not insisted on. */
+ * to lock, or not ours to read, so the daemon goes on without the lock. */
 static int lock_folder(const listener *l) {
     struct sockaddr_un copy = l->address;
     const int fd = open(dirname(copy.sun_path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -78,7 +78,7 @@ static void forget_unused(peers *p) {
     }
 }
 
-/* Those of families that have gone are swept once the table has doubled. */
+/* The credentials of origins that have gone are swept once the table has doubled. */
 static void sweep(peers *p, const service *owner) {
     enum { SLACK = 64 };
     if (table_count(&p->by_origin) < p->sweep_at)
@@ -105,7 +105,7 @@ void peers_review(peers *p, service *owner) {
     list_for_each(node, &owner->sessions) {
         session *s = container_of(node, session, service_link);
         const credentials *who = find(p, s);
-        /* If there was no memory to remember its groups, it may be in any. */
+        /* If there was no memory to remember the session's groups, it may be in any. */
         const bool read_only = is_read_only(who ? who : &(credentials){.ids.uid = s->peer.uid}, owner->config);
         if (read_only != s->peer.read_only)
             log_debug("%s may now %s", s->title, read_only ? "only read" : "write");

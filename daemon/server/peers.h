@@ -4,8 +4,8 @@
 
 #include "daemon/session/session.h"
 
-/* Kept so that a reload can judge open connections. A forked child's has no credentials of its own, and can outlive
- * its parent's, so they are kept by family. All zeros is empty. */
+/* Credentials are kept so that a reload can judge open connections. A forked child's connection has no credentials of
+ * its own, and can outlive its parent's, so credentials are kept by origin. All zeros is empty. */
 typedef struct {
     table by_origin;
     size_t sweep_at;

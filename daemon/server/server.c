@@ -11,7 +11,7 @@
 
 enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100 };
 
-/* Every request that has changed anything has been answered by now, which the last frame tells its client. What the
+/* Every request that has changed anything has been answered by now, and a last frame tells each client so. What the
  * connections hold stays in the journal. */
 static void end_connections(server *s) {
     td_status why;

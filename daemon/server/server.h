@@ -13,7 +13,7 @@ typedef struct server {
     listener listener;
     uv_poll_t accepting;
     uv_timer_t accept_pause;
-    uv_check_t turns;   /* After each poll, so that one turn answers all that a connection has sent. */
+    uv_check_t turns;   /* Runs after each poll, so that one turn answers all that a connection has sent. */
     uv_idle_t no_sleep; /* Keeps the poll from blocking, while a connection is due and during a spin. */
     trimmer trimmer;
     uint64_t no_waiting_until_ns; /* Until then, no refused connection's bytes are waited for. */
@@ -31,8 +31,8 @@ td_code server_start(server *s, service *owner, int passed_socket, td_status *st
 td_code server_prepare_reload(server *s, const config *next, td_status *st);
 /* The service's settings have changed. Connections past a new limit stay. */
 void server_reload(server *s);
-/* Removes its own socket and ends every connection. Calls on_stopped once their work has ended and the service is free
- * to close. The loop must run again before the storage goes. */
+/* Removes the server's own socket and ends every connection. Calls on_stopped once their work has ended and the service
+ * is free to close. The loop must run again before the storage goes. */
 void server_stop(server *s, void (*on_stopped)(server *s));
 
 static inline void server_do_nothing(uv_idle_t *idle) { (void)idle; }

@@ -1,5 +1,5 @@
 /* Gives the daemon's freed heap back to the system, once the daemon is idle or holds far less than it did. After that
- * it sleeps until something happens. */
+ * the trimmer sleeps until something happens. */
 #ifndef DAEMON_SERVER_TRIMMER_H
 #define DAEMON_SERVER_TRIMMER_H
 
@@ -10,9 +10,9 @@ typedef struct {
     bool is_busy; /* The server sets this whenever it serves. */
     uv_prepare_t watch;
     uv_timer_t timer;
-    size_t last_bytes;        /* Of bookkeeping, at the last look, */
-    size_t period_peak_bytes; /* at most in the timer's period, */
-    size_t peak_bytes;        /* and at most since the last trim. */
+    size_t last_bytes;        /* The bookkeeping at the last look. */
+    size_t period_peak_bytes; /* Its peak in the timer's period. */
+    size_t peak_bytes;        /* Its peak since the last trim. */
     uint64_t rest_until_ns;
 } trimmer;
 

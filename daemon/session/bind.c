@@ -1,4 +1,4 @@
-/* From the arguments on the wire to a call's inputs. */
+/* Fills a call's op context from the arguments on the wire. */
 #include "daemon/objects/mapped_range.h"
 #include "daemon/plan/strings.h"
 #include "daemon/session/steps.h"
@@ -9,7 +9,7 @@
 #define FORM(name) (1U << TENSORD__ARGUMENT__VALUE_##name)
 enum { REFERENCE = FORM(HANDLE) | FORM(MOVE), VALUE = REFERENCE | FORM(LITERAL) };
 
-/* A kind of object takes a REFERENCE, unless this says otherwise. */
+/* A kind of object takes a REFERENCE, unless this table says otherwise. */
 static const struct {
     unsigned forms, kinds;
     const char *name; /* For messages. If it is NULL, the kinds are named. */

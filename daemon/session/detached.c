@@ -57,7 +57,7 @@ static void on_exit_seen(uv_poll_t *poll, int status, int events) {
     detached_end(container_of(poll, detached_session, poll));
 }
 
-/* False if it has gone. */
+/* Returns false if the client's process has gone. */
 static bool watch(detached_session *a) {
     const int pidfd = (int)syscall(SYS_pidfd_open, a->client.pid, 0);
     const bool has_ended = pidfd < 0 ? errno == ESRCH : poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, 0) == 1;
@@ -68,7 +68,7 @@ static bool watch(detached_session *a) {
     }
     if (pidfd >= 0)
         close(pidfd);
-    if (!has_ended) /* Without a timer its handles stay until it comes back, which is better than losing them. */
+    if (!has_ended) /* Without a timer the handles stay until the client comes back, which beats losing them. */
         (void)countdown_new(&a->timeout, a->owner->loop, a->owner->timeout_ms, on_timeout, a, NULL);
     return !has_ended;
 }

@@ -1,5 +1,5 @@
-/* Clients of an earlier daemon that have not come back yet. Each keeps the handles that the journal had for it, until
- * it resumes them, gives them up, or its process ends. */
+/* A detached session is that of an earlier daemon's client, which has not come back yet. It keeps the handles that the
+ * journal had for it, until the client resumes them, gives them up, or ends. */
 #ifndef DAEMON_SESSION_DETACHED_H
 #define DAEMON_SESSION_DETACHED_H
 
@@ -15,16 +15,16 @@ typedef struct {
     table_entry entry;
     detached_sessions *owner;
     saved_client client;
-    table handles;      /* One with no object stands for nothing. */
-    uint64_t successor; /* The id of the connection that has begun to resume it, and that it ends with. Or 0. */
-    int pidfd;          /* -1 if it has a countdown instead, or is not yet watched. */
+    table handles;      /* A handle with no object stands for nothing. */
+    uint64_t successor; /* The connection that has begun to resume the session, which ends with it. Or 0. */
+    int pidfd;          /* -1 if the session has a timeout instead, or is not yet watched. */
     uv_poll_t poll;
     countdown *timeout;
 } detached_session;
 
-/* Its context is the absentees. */
+/* The context is the detached_sessions. */
 recovery_handles_fn detached_handles_of;
-/* After the recovery. Those whose process has ended go at once. */
+/* Starts to watch the clients, after the recovery. A session whose process has ended goes at once. */
 void detached_watch(detached_sessions *all);
 detached_session *detached_find(const detached_sessions *all, uint64_t session);
 bool detached_include(const detached_sessions *all, pid_t pid);

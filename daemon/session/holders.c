@@ -45,7 +45,7 @@ typedef struct {
     char who[HOLDER_BYTES];
 } holder;
 
-/* Where to say who it is, if it is among the largest so far. */
+/* Returns where to name a holder of this many bytes, or NULL if it is not among the largest so far. */
 static char *rank(holder largest[N_HOLDERS], size_t bytes) {
     if (bytes <= largest[N_HOLDERS - 1].bytes)
         return NULL;

@@ -90,10 +90,10 @@ static bool add_view(const call *c) {
 typedef struct {
     const call *call;
     size_t output, name, holder;
-    const table_entry *item, *pair; /* Of the output, if it is a bundle. */
-    size_t value_bytes;             /* Of that pair, sent already. */
-    size_t fetch_bytes;             /* Left for the whole reply. */
-    size_t data_bytes;              /* In this frame. */
+    const table_entry *item, *pair; /* The output's next entries, if it is a bundle. */
+    size_t value_bytes;             /* How much of that pair's value has been sent. */
+    size_t fetch_bytes;             /* How much data the rest of the reply may carry. */
+    size_t data_bytes;              /* How much data this frame has. */
 } cursor;
 
 static ProtobufCBinaryData data_of(text t) { return (ProtobufCBinaryData){t.length, (uint8_t *)t.bytes}; }

@@ -34,7 +34,7 @@ typedef struct service {
 
 /* After a failure too, the loop must run before the storage goes. */
 td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st);
-/* Lets no more requests start, and says whether those that have started to work have ended. */
+/* Lets no more requests start, and says whether all that had started to work have ended. */
 bool service_drain(service *s);
 /* No session or search for devices is left. The loop must run again before the storage goes. */
 void service_close(service *s);

@@ -91,7 +91,7 @@ static td_code check_access_to_change(call *c, td_status *st) {
     return c->change.kind == CHANGE_NONE ? TD_OK : deny(c, st);
 }
 
-/* ---- The steps, last first. Each names the next, which runs once what it has planned is done ---- */
+/* ---- The steps, last first. Each names the next, which runs once the planned work is done ---- */
 
 static object *to_withdraw(const call *c, size_t i) { return ((object **)c->plan.to_withdraw.items)[i]; }
 
@@ -322,7 +322,7 @@ static td_code compact(call *c, td_status *st) {
     return stage_inputs(c, st);
 }
 
-/* Before a call is refused for want of room, or waits for it, it compacts the device and tries once more. */
+/* Before a call is refused for want of room, or waits for it, the call compacts the device and tries once more. */
 static bool turn_to_compacting(call *c, td_code code) {
     if (c->progress.step == commit_compaction && code == TD_RESOURCE_EXHAUSTED) {
         /* The call then fails, or waits, for its own reason. */
@@ -368,7 +368,7 @@ call_state call_advance(call *c) {
     }
 }
 
-/* The error may come out at the end of a long pipeline, so it names its op. */
+/* The error may come out at the end of a long pipeline, so the message names its op. */
 static void explain_failure(call *c) {
     td_status *st = &c->status;
     if (c->plan.full && st->code != TD_CANCELLED)

@@ -27,7 +27,7 @@ typedef struct tree_member {
     int fd; /* While the member is awaited, the socket that is to bring its descriptor. */
     uv_poll_t poll;
     countdown *grace;
-    uint64_t used_ms; /* When its tree last got a member or a ticket. */
+    uint64_t used_ms; /* When the member's tree last got a member or a ticket. */
 } member;
 
 const char *tree_ticket_prefix(char out[TREE_DIGITS + 2], uint64_t tree) {

@@ -22,7 +22,7 @@ typedef struct {
 void trees_recover(trees *all);
 /* The loop must run again. */
 void trees_close(trees *all);
-/* Notes that the tree is not idle, and returns whether some process of it is being watched. */
+/* Notes that the tree is not idle, and returns whether any of its processes is being watched. */
 bool trees_use(trees *all, uint64_t tree);
 /* With a key of 0, this asks for any member that has been watched. */
 bool trees_has_member(const trees *all, uint64_t tree, uint64_t key);

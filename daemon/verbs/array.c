@@ -88,7 +88,7 @@ td_code verb_open_array(call *c, td_status *st) {
     object *existing;
     TD_TRY(get_open_options(&options, c, st));
     TD_TRY(named_find(&existing, c, OBJECT_ARRAY, st));
-    /* Even a closed one: a reader that comes late must get an error, not wait on a new array that nobody writes. */
+    /* Even a closed array is opened: a late reader must get an error, not wait on a new array that nobody writes. */
     if (existing) {
         c->op.outputs[0] = existing;
         return check_same_options(c, array_of(existing), &options, st);

@@ -20,7 +20,7 @@ static inline td_code array_check_dtype(const array *a, td_dtype dtype, td_statu
 
 /* Checks that the slot exists, or may come to, and reserves it. */
 td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st);
-/* n indices from `first` up. */
+/* Gives n indices from `first` up. */
 td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_status *st);
 
 #endif

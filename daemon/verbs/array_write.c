@@ -11,8 +11,8 @@ typedef struct {
     array *array;
     const int64_t *indices;
     array_writes *out;  /* Its values start as what comes. Planning turns them into what the slots will hold. */
-    tensor *scratch;    /* For converting terms to float32, once some write has needed it. */
-    const input *whole; /* The one value, if it is the input itself. */
+    tensor *scratch;    /* Where terms are converted to float32, once some write has needed that. */
+    const input *whole; /* The input, if that is written whole, or else NULL. */
 
 } writes;
 
@@ -26,7 +26,7 @@ static size_t terms_of(tensor *const **out, const array *a, const array_slot *sl
  * add must not spoil the earlier ones. */
 static bool can_overwrite(const tensor *held) { return held && !held->object.saved && tensor_can_forward(held); }
 
-/* A term that nobody else holds, or NULL. */
+/* Returns a term that nobody else holds, or NULL. */
 static tensor *find_unshared(tensor *const *terms, size_t n, const input *whole) {
     for (size_t i = 0; i < n; i++)
         if (can_overwrite(terms[i]))
@@ -43,7 +43,7 @@ static td_code choose_result(const writes *w, tensor *const *terms, size_t n, te
     return TD_OK;
 }
 
-/* Replaces *value by the sum of n terms, where it takes the place of the one that is NULL. */
+/* Replaces *value by the sum of n terms, in which *value stands for the term that is NULL. */
 static td_code plan_sum(const writes *w, tensor *const *terms, size_t n, tensor **value, td_status *st) {
     call *c = w->call;
     TD_TRY(sum_check_dtype((*value)->dtype, st));
@@ -54,7 +54,7 @@ static td_code plan_sum(const writes *w, tensor *const *terms, size_t n, tensor 
     return sum_plan_add(&c->op, *value, operands, n, st);
 }
 
-/* As plan_sum, for a slot that also keeps its sum in float32. Until its second term, `earlier` is NULL. */
+/* As plan_sum, for a slot that also keeps its sum in float32. Until the slot's second term, `earlier` is NULL. */
 static td_code plan_wide_sum(writes *w, size_t i, tensor *held, tensor *earlier, td_status *st) {
     plan *p = &w->call->plan;
     const tensor *term = w->out->values[i];

@@ -55,7 +55,8 @@ static bool can_extend(const input *base) {
     return base->is_last_use && o->refs == 1 && !o->weak_names && !o->saved;
 }
 
-/* Copying the base at each step would make a large bundle quadratic. Once this has succeeded, so must the request. */
+/* Copying the base at each step would make a large bundle quadratic. Once extending has succeeded, so must the request.
+ */
 static td_code extend(bundle *b, call *c, td_status *st) {
     const size_t n_items = table_count(&b->items), n_pairs = table_count(&b->metadata);
     if (add_items(b, c, st) == TD_OK && add_metadata(b, c, st) == TD_OK)

@@ -128,7 +128,7 @@ td_code verb_resume(call *c, td_status *st) {
     journal_begin();
     const td_code code = move_handles(s, &numbers, earlier, loss, st);
     if (earlier && code != TD_OK)
-        earlier->successor = 0; /* The shortage may end this connection before its client has heard of it. */
+        earlier->successor = 0; /* The shortage may end this connection before its client has heard of the failure. */
     else if (earlier && !arg_int(&c->op, "more", false))
         detached_end(earlier);
     journal_end();

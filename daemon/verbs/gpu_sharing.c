@@ -1,14 +1,14 @@
 /* The verbs that let a client map a GPU's memory. The driver keeps that memory for as long as any process has it
  * mapped, and the device never reuses it. So all that could change a view is forwarding, which the view's references
- * prevent. The one to the buffer also keeps a compaction from refunding it. */
+ * prevent. The view's reference to the buffer also keeps a compaction from refunding that. */
 #include "daemon/base/ledger.h"
 #include "daemon/objects/mapped_range.h"
 #include "daemon/verbs/verbs.h"
 
 typedef struct {
     mapped_range range;
-    buffer *buffer;         /* A compaction that was under way may have given the tensor another. */
-    const session *session; /* No other can hold a view, so it outlives this one. */
+    buffer *buffer;         /* A compaction that was under way may have given the tensor another buffer. */
+    const session *session; /* No other session can hold a view, so the session outlives the view. */
 } gpu_view;
 
 static void destroy_view(object *o) {

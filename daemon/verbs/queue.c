@@ -13,7 +13,8 @@ td_code verb_open_queue(call *c, td_status *st) {
     object *existing;
     TD_TRY(arg_int_within(&capacity, &c->op, "capacity", 1, INT32_MAX, DEFAULT_CAPACITY, st));
     TD_TRY(named_find(&existing, c, OBJECT_QUEUE, st));
-    /* Even a closed one: a consumer that comes late must find the end, not a new queue that nobody fills. */
+    /* Even a closed queue is opened: a consumer that comes late must find the end, not a new queue that nobody fills.
+     */
     if (existing) {
         c->op.outputs[0] = existing;
         if (arg_has(&c->op, "capacity"))
@@ -38,7 +39,7 @@ td_code verb_queue_put(call *c, td_status *st) {
     return TD_OK;
 }
 
-/* The one failure that changes something: the items behind this one must still be reachable. */
+/* This is the one failure that changes something, since the items behind a lost one must still be reachable. */
 static td_code take_lost_item(call *c, queue *q, td_status *st) {
     td_status_set(st, TD_DATA_LOSS, "the queue's oldest item has been dropped: %s",
                   failure_message(queue_first(q)->value));

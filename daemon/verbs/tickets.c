@@ -16,7 +16,7 @@ td_code verb_export(call *c, td_status *st) {
     object *value = arg_input(&c->op, "value")->object;
     TD_TRY(call_prepare_naming(c, value, st));
     char *ticket = TRY_ALLOC(&c->plan, TICKET_BYTES, char, st);
-    /* Random, so that no other daemon makes the same ticket, and nobody can spend one that they were not given. */
+    /* A ticket is random, so that no other daemon makes the same one, and nobody can spend one by guessing it. */
     uint64_t random[3];
     const int error = uv_random(NULL, NULL, random, sizeof random, 0, NULL);
     if (error)

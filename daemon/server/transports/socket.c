@@ -30,14 +30,14 @@ typedef struct {
     server *server;
     list link, due_link;
     uv_poll_t poll;
-    int fd;     /* -1 once it has ended. */
-    int events; /* That the poll waits for. */
+    int fd;     /* -1 once the connection has ended. */
+    int events; /* What the poll waits for. */
     bool readable, in_turn, wants_pid;
     bool at_end; /* The client has sent all it will. */
-    bool broken; /* It can no longer be answered. */
+    bool broken; /* The client can no longer be answered. */
     bool session_gone, poll_closed;
     td_stream in, out;
-    size_t charged_bytes; /* Of `out`, to the ledger. */
+    size_t charged_bytes; /* How much of `out` counts as bookkeeping. */
 
     /* No request starts while a descriptor is unsent, so there is at most one. */
     int descriptor;
@@ -162,7 +162,7 @@ static bool wants_bytes(const connection *c) {
 }
 
 /* A socket pair's peer is the daemon that made it, so a forked child is known by the credentials of its first bytes.
- * There is no room for more than those. */
+ * The control buffer has room only for those. */
 static ssize_t receive_with_pid(connection *c, struct iovec *into) {
     union {
         struct cmsghdr header;
@@ -178,7 +178,7 @@ static ssize_t receive_with_pid(connection *c, struct iovec *into) {
     return n;
 }
 
-/* Whether anything came. With no control buffer, the kernel closes any descriptors that a client sends. */
+/* Returns whether anything came. With no control buffer, the kernel closes any descriptors that a client sends. */
 static bool receive(connection *c) {
     if (!td_stream_reserve(&c->in, READ_BYTES)) {
         log_warning("out of memory for the requests of %s", c->session.title);
@@ -249,7 +249,7 @@ void connection_end(list *link, td_status *why) {
     append_last_reply(&c->out, why);
     flush(c);
     end(c);
-    /* A stop leaves handles in the journal for their clients to resume, which this one never will. */
+    /* A stop leaves handles in the journal for their clients to resume, which this client never will. */
     if (has_gone && !session_is_busy(&c->session))
         end_session(c);
 }
