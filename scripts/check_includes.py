@@ -27,7 +27,7 @@ STACKS = [
 ]
 # Part, and what it may include besides: the daemon runs kernels, and libtensord reads the op table, which is plain data.
 ALSO = {
-    **{part: ("kernels/",) for part in STACKS[0][:-2]},
+    **dict.fromkeys(STACKS[0][:-2], ("kernels/",)),
     "client/lib": ("daemon/ops/table.def", "daemon/ops/flags.h"),
 }
 # The parts from memory down know proto's vocabulary, but nothing of messages or frames.
