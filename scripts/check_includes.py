@@ -25,7 +25,7 @@ STACKS = [
     ["client/python", "client/formats", "client/lib", "proto"],
     ["kernels", "proto"],
 ]
-# Part, and what it may include besides: the daemon runs kernels, and libtensord reads the op table, which is plain data.
+# What a part may include besides. The daemon runs kernels, and libtensord reads the op table, which is plain data.
 ALSO = {
     **dict.fromkeys(STACKS[0][:-2], ("kernels/",)),
     "client/lib": ("daemon/ops/table.def", "daemon/ops/flags.h"),

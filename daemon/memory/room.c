@@ -238,7 +238,9 @@ room_answer room_ask(room *r, room_request *request, room_need need, td_status *
     room_queue *q = find_queue(r, d);
     if (!need.has_timeout && !is_in_use(q))
         return ROOM_GO;
-    const size_t needed_bytes = need.is_result ? 0 : device_charge(d, need.size_bytes) + need.spare_bytes;
+    size_t needed_bytes = need.is_result ? 0 : device_charge(d, need.size_bytes) + need.spare_bytes;
+    if (request->queue == q && needed_bytes < request->least_needed_bytes)
+        needed_bytes = request->least_needed_bytes;
     if (needed_bytes > d->limit_bytes)
         return ROOM_GO;
     (void)room_make(r, d, needed_bytes);

@@ -37,6 +37,7 @@ typedef struct {
     struct room_queue *queue; /* Set from the request's first wait until it ends. */
     list link;
     size_t needed_bytes, overtaken_bytes;
+    size_t least_needed_bytes; /* From room_need_more. */
     uint64_t stall_ms, pause_end_ms;
 } room_request;
 
@@ -89,6 +90,10 @@ room_answer room_ask(room *r, room_request *request, room_need need, td_status *
 /* For a request that is about to join r->waiters because the device has refused a buffer that its budget had room for.
  */
 void room_await_pages(room *r, room_request *request, device *d);
+/* Keeps such a request from trying again until more of the device is free than now, where a try is costly. */
+static inline void room_need_more(room_request *request, const device *d) {
+    request->least_needed_bytes = d->in_use_bytes < d->limit_bytes ? d->limit_bytes - d->in_use_bytes + 1 : 0;
+}
 /* The request has got the first draft of a bundle, whose other drafts take rest_bytes. */
 void room_keep_for_bundle(room *r, room_request *request, size_t rest_bytes);
 /* The request is ending. If it has failed for lack of room, `full` is the device that had none for size_bytes. */

@@ -57,8 +57,7 @@ td_code call_block(call *c, list *waiters) { return wait_on(c, waiters, WAIT_BLO
 
 td_code call_ask_for_room(call *c, room_need need, td_status *st) {
     room *r = &c->service->room;
-    need.has_timeout =
-        !need.is_literal && !need.is_result && c->op.row->flags & OP_WAITS_FOR_ROOM && arg_has(&c->op, "timeout_ms");
+    need.has_timeout = !need.is_literal && !need.is_result && call_waits_for_room(c);
     need.has_time = need.has_timeout && !c->turn.expired && arg_int(&c->op, "timeout_ms", 0) != 0;
     const room_answer answer = room_ask(r, &c->room, need, st);
     if (answer == ROOM_GO || answer == ROOM_PAUSE)
@@ -69,7 +68,7 @@ td_code call_ask_for_room(call *c, room_need need, td_status *st) {
 }
 
 td_code call_wait_for_pages(call *c, device *d, const td_status *st) {
-    if (arg_has(&c->op, "timeout_ms"))
+    if (call_waits_for_room(c))
         room_await_pages(&c->service->room, &c->room, d);
     return call_wait(c, &c->service->room.waiters, st);
 }

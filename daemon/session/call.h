@@ -96,6 +96,9 @@ const input *call_target(const call *c);
 static inline bool call_holds_up_others(const call *c) {
     return (c->op.row->flags & (OP_MUTATES | OP_READS)) == OP_MUTATES && !c->request->independent;
 }
+static inline bool call_waits_for_room(const call *c) {
+    return c->op.row->flags & OP_WAITS_FOR_ROOM && arg_has(&c->op, "timeout_ms");
+}
 /* The consumer for the change of a request that consumes. */
 static inline uint64_t call_consumer(const call *c) { return c->request->will_acknowledge ? c->session->id : 0; }
 /* Takes the reference, and returns the object as the only output. */

@@ -340,6 +340,18 @@ static bool turn_to_compacting(call *c, td_code code) {
     return true;
 }
 
+/* Only its run tells a call that a GPU's free memory is too scattered. A writer with a timeout then waits for more. */
+static td_code wait_if_scattered(call *c, td_status *st) {
+    device *full = c->plan.full;
+    if (st->code != TD_RESOURCE_EXHAUSTED || !full || !call_waits_for_room(c))
+        return st->code;
+    start_over(c);
+    c->plan.full = full;
+    c->progress.step = stage_inputs;
+    room_need_more(&c->room, full);
+    return full->in_use_bytes ? call_wait_for_pages(c, full, st) : st->code;
+}
+
 call_state call_advance(call *c) {
     td_status *st = &c->status;
     for (;;) {
@@ -349,9 +361,11 @@ call_state call_advance(call *c) {
         }
         const bool run_failed = c->progress.running && st->code != TD_OK;
         c->progress.running = false;
-        const td_code code = run_failed ? st->code : c->progress.step(c, st);
+        td_code code = run_failed ? st->code : c->progress.step(c, st);
         if (code != TD_OK && turn_to_compacting(c, code))
             continue;
+        if (run_failed)
+            code = wait_if_scattered(c, st);
         if (code == CALL_WAITS) {
             stop_reading(c);
             if (c->turn.waiting != WAIT_BLOCKING) {
