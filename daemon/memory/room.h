@@ -98,6 +98,8 @@ static inline void room_need_more(room_request *request, const device *d) {
 void room_keep_for_bundle(room *r, room_request *request, size_t rest_bytes);
 /* The request is ending. If it has failed for lack of room, `full` is the device that had none for size_bytes. */
 void room_leave(room *r, room_request *request, const device *full, size_t size_bytes);
+/* False if nobody has ever waited, so that a request which cannot wait need not ask. */
+static inline bool room_has_been_short(const room *r) { return r->n_queues > 0; }
 bool room_has_waiters(room *r, const device *d);
 
 /* Tries the ways to make room until this much fits. Returns true if it takes a compaction, which the request must run.

@@ -72,7 +72,7 @@ td_code op_slice(op_context *c, td_status *st) {
     indices begin;
     td_shape shape;
     TD_TRY(get_box(&begin, &shape, c, t, st));
-    job_axis axes[TD_MAX_RANK];
+    job_axis axes[TD_MAX_RANK] = {0};
     int64_t first = 0;
     for (int i = 0; i < shape.rank; i++) {
         axes[i] = (job_axis){shape.dims[i], 0, stride_of(t, i)};

@@ -1,5 +1,7 @@
 #include "daemon/ops/table.h"
 
+#include "daemon/base/table.h"
+
 #include <strings.h>
 
 /* Every list starts with an unused entry, because C has no empty arrays. */
@@ -28,9 +30,9 @@ const op op_table[] = {
 };
 
 td_code op_find(const op **out, text name, td_status *st) {
-    static const op *recent[256];
-    const op **guess =
-        &recent[name.length ? (uint8_t)(name.bytes[0] + 5 * name.bytes[name.length / 2] + 16 * (int)name.length) : 0];
+    enum { N_RECENT = 1024 };
+    static const op *recent[N_RECENT];
+    const op **guess = &recent[table_hash(name.bytes, name.length) % N_RECENT];
     if (*guess && text_equal((*guess)->name, name)) {
         *out = *guess;
         return TD_OK;

@@ -37,23 +37,6 @@ size_t op_find_parameter(const op *o, text name) {
     return i;
 }
 
-const argument *arg_find(const op_context *c, const char *name) {
-    const size_t i = op_find_parameter(c->row, text_of(name));
-    return i < c->row->n_parameters ? &c->arguments[i] : NULL;
-}
-
-static const argument *find_given(const op_context *c, const char *name) {
-    const argument *a = arg_find(c, name);
-    return a && a->is_given ? a : NULL;
-}
-
-bool arg_has(const op_context *c, const char *name) { return find_given(c, name) != NULL; }
-
-int64_t arg_int(const op_context *c, const char *name, int64_t otherwise) {
-    const argument *a = find_given(c, name);
-    return a ? a->integer : otherwise;
-}
-
 td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int64_t least, int64_t most,
                        int64_t otherwise, td_status *st) {
     const int64_t value = arg_int(c, name, otherwise);
@@ -68,12 +51,12 @@ td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int6
 }
 
 text arg_text(const op_context *c, const char *name) {
-    const argument *a = find_given(c, name);
+    const argument *a = arg_given(c, name);
     return a ? a->text : text_of("");
 }
 
 td_shape arg_shape(const op_context *c, const char *name) {
-    const argument *a = find_given(c, name);
+    const argument *a = arg_given(c, name);
     td_shape shape = {.rank = TD_UNKNOWN_SIZE};
     if (a)
         td_shape_init(&shape, a->integers.values, a->integers.n, NULL); /* The caller has checked it. */

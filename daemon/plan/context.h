@@ -98,11 +98,25 @@ td_code op_return_copy(op_context *c, size_t output, const tensor *t, int64_t fi
 
 /* Returns n_parameters if the op has no parameter of this name. */
 size_t op_find_parameter(const op *o, text name);
-/* NULL if the op has no such parameter. */
-const argument *arg_find(const op_context *c, const char *name);
-bool arg_has(const op_context *c, const char *name);
+/* NULL if the op has no such parameter. These are inline, so that the compiler measures the name. */
+static inline const argument *arg_find(const op_context *c, const char *name) {
+    const size_t i = op_find_parameter(c->row, text_of(name));
+    return i < c->row->n_parameters ? &c->arguments[i] : NULL;
+}
+
+static inline const argument *arg_given(const op_context *c, const char *name) {
+    const argument *a = arg_find(c, name);
+    return a && a->is_given ? a : NULL;
+}
+
+static inline bool arg_has(const op_context *c, const char *name) { return arg_given(c, name) != NULL; }
+
 /* An int, a bool or a dtype. */
-int64_t arg_int(const op_context *c, const char *name, int64_t otherwise);
+static inline int64_t arg_int(const op_context *c, const char *name, int64_t otherwise) {
+    const argument *a = arg_given(c, name);
+    return a ? a->integer : otherwise;
+}
+
 td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int64_t least, int64_t most,
                        int64_t otherwise, td_status *st);
 /* Empty if absent. */

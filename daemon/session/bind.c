@@ -156,11 +156,8 @@ td_code bind_arguments(call *c, td_status *st) {
     for (size_t i = 0; i < r->n_arguments; i++)
         TD_TRY(match(c, r->arguments[i], st));
 
-    size_t n_inputs = 0;
-    for (size_t i = 0; i < c->op.row->n_parameters; i++)
-        n_inputs += c->op.arguments[i].n_inputs;
-    c->op.inputs = TRY_ALLOC(&c->plan, n_inputs, input, st);
-    c->sources = TRY_ALLOC(&c->plan, n_inputs, input_source, st);
+    c->op.inputs = TRY_ALLOC(&c->plan, r->n_arguments, input, st);
+    c->sources = TRY_ALLOC(&c->plan, r->n_arguments, input_source, st);
     for (size_t i = 0; i < c->op.row->n_parameters; i++) {
         const op_parameter *p = &c->op.row->parameters[i];
         argument *a = &c->op.arguments[i];

@@ -139,7 +139,7 @@ static td_code plan_op(call *c, td_status *st) {
     TD_TRY(c->op.row->plan ? c->op.row->plan(&c->op, st) : c->session->verbs[c->op.row - op_table](c, st));
     if (c->plan.lacks_memory)
         return td_fail_memory(st, "an op's plan");
-    if (c->op.row->plan && c->plan.round.fresh_bytes)
+    if (c->op.row->plan && c->plan.round.fresh_bytes && room_has_been_short(&c->service->room))
         TD_TRY(call_ask_for_room(c, (room_need){c->plan.device, c->plan.round.fresh_bytes, .is_result = true}, st));
     TD_TRY(check_access_to_change(c, st));
     if (reply_may_be_long(c))
@@ -160,8 +160,8 @@ static td_code plan_op(call *c, td_status *st) {
 
 static td_code stage_inputs(call *c, td_status *st) {
     size_t literal_bytes = 0;
-    for (const input_source *in = c->sources; in < c->sources + c->op.n_inputs; in++)
-        literal_bytes += in->literal ? in->literal->data.len : 0;
+    for (size_t i = 0; i < c->op.n_inputs && room_has_been_short(&c->service->room); i++)
+        literal_bytes += c->sources[i].literal ? c->sources[i].literal->data.len : 0;
     c->progress.step = stage_inputs;
     if (literal_bytes)
         TD_TRY(call_ask_for_room(c, (room_need){c->plan.host, literal_bytes, .is_literal = true}, st));
