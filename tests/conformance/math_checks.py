@@ -58,6 +58,15 @@ def arithmetic_on_extremes_and_denormals(client):
             _expect(client, "Sqrt", dtype, x=np.concatenate([x, _any_bits(dtype, 2**16)]))
 
 
+def negation_changes_only_the_sign(client):
+    """The bytes are compared, so the signs of zeros and of NaNs count."""
+    for dtype in ("int8", "int16", "int32", "int64", *FLOATS, *COMPLEX):
+        x = np.concatenate([_edges(dtype), _any_bits(dtype, 2**16)])
+        assert client.raw_ops.Neg(x=x).numpy().tobytes() == np.negative(x).tobytes(), dtype
+        if dtype not in COMPLEX:
+            assert client.raw_ops.Abs(x=x).numpy().tobytes() == np.abs(x).tobytes(), dtype
+
+
 def every_cast(client):
     dtypes = [dtype for dtype in DTYPES if dtype != "string"]
     for source, target in itertools.product(dtypes, dtypes):
@@ -140,6 +149,7 @@ def transposes_and_batched_gathers(client):
 
 CHECKS = [
     arithmetic_on_extremes_and_denormals,
+    negation_changes_only_the_sign,
     every_cast,
     narrow_floats_round_to_nearest_even,
     casts_to_bfloat16_round_through_float32,

@@ -89,6 +89,16 @@ def test_arithmetic_names_a_dtype_that_it_refuses(client, dtype):
         client.raw_ops.Sqrt(x=x)
 
 
+@pytest.mark.parametrize(("op", "dtype"), [("Neg", "uint8"), ("Neg", "bool"), ("Abs", "uint32"), ("Abs", "complex64")])
+def test_neg_and_abs_work_in_place_and_refuse_what_tensorflow_does(client, op, dtype):
+    function, x = getattr(client.raw_ops, op), client.put(np.full(50000, -2, np.float32))
+    with counted(client) as growth:
+        assert np.all(function(x=x.move()).numpy() == 2)
+    assert (growth["buffers_forwarded"], growth["buffers_allocated"]) == (1, 0)
+    with fails("INVALID_ARGUMENT", dtype):
+        function(x=np.ones(3, dtype))
+
+
 def test_a_mean_does_not_depend_on_the_thread_count(start_daemon):
     x = np.random.default_rng(6).standard_normal((1031, 2053), np.float32)
 
