@@ -142,16 +142,16 @@ async def augmented(op: str, x: Reference, y: object) -> Readable:
 
 async def negative(x: Reference) -> Readable:
     dtype = dtype_of(x)
-    # Subtracting from a negative zero gives every zero the right sign.
-    zero = complex(-0.0, -0.0) if dtype.startswith("complex") else False if dtype in _INTEGERS else -0.0
-    return await binary("Sub", zero, x)
+    if dtype.startswith(("uint", "bool")):  # Neg refuses unsigned integers, which NumPy wraps.
+        return await binary("Sub", False, x)
+    return await chain(x, [("Neg", "x", {})], dtype)
 
 
 async def absolute(x: Reference) -> Readable:
     dtype = dtype_of(x)
-    if dtype.startswith(("uint", "bool")):
-        return await chain(x, [("Identity", "input", {})], dtype)
-    return await binary("Maximum", (await negative(x._handle)).move(), x)
+    return await chain(
+        x, [("Identity", "input", {}) if dtype.startswith(("uint", "bool")) else ("Abs", "x", {})], dtype
+    )
 
 
 async def sqrt(x: Reference, dtype: str | None = None) -> Readable:
