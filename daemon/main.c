@@ -1,5 +1,5 @@
 /* tensord: starts the service and its server, reloads their settings, and stops them. */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/machine.h"
 #include "daemon/base/owner.h"
 #include "daemon/base/supervisor.h"
@@ -56,7 +56,7 @@ static td_code change_settings(config_changes *changes, program *p, td_status *s
     TD_TRY(server_prepare_reload(&p->server, &next, st));
     p->config = next;
     host_set_limit(p->service.devices.host, next.memory_bytes);
-    ledger.limit_bytes = next.max_bookkeeping_bytes;
+    bookkeeping.limit_bytes = next.max_bookkeeping_bytes;
     log_threshold = next.log_level;
     server_reload(&p->server);
     return TD_OK;
@@ -178,7 +178,7 @@ static int run(program *p) {
         exit_code = fail(&p->config, st.message, EXIT_FAILURE);
     }
     uv_run(&p->loop, UV_RUN_DEFAULT);
-    assert(ledger.used_bytes == 0 && ledger.unsent_bytes == 0);
+    assert(bookkeeping.used_bytes == 0 && bookkeeping.unsent_bytes == 0);
     return uv_loop_close(&p->loop) == 0 ? exit_code : EXIT_FAILURE;
 }
 

@@ -115,10 +115,10 @@ int64_t job_piece_count(const job_piece *piece) {
 /* A source that is broadcast counts once. */
 static size_t map_bytes(const job_map *map) {
     size_t n_read = map->n_srcs * (size_t)map->count;
-    for (const job_spread *spread = map->spreads; spread < map->spreads + 2; spread++) {
+    for (const job_broadcast *broadcast = map->broadcasts; broadcast < map->broadcasts + 2; broadcast++) {
         size_t distinct = (size_t)map->count;
-        for (int i = 0; i < spread->n_axes; i++)
-            distinct /= spread->axes[i].src_stride ? 1 : (size_t)spread->axes[i].size;
+        for (int i = 0; i < broadcast->n_axes; i++)
+            distinct /= broadcast->axes[i].src_stride ? 1 : (size_t)broadcast->axes[i].size;
         n_read -= (size_t)map->count - distinct;
     }
     return n_read * td_dtype_size(job_map_src_dtype(map)) + (size_t)map->count * td_dtype_size(map->dtype);

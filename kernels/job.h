@@ -50,7 +50,7 @@ typedef struct {
 typedef struct {
     const job_axis *axes;
     int n_axes;
-} job_spread;
+} job_broadcast;
 
 /* For every i below count: dst[i] = function(srcs[0][i], ...), as scalar.h defines it. Denormals are kept. dst may be
  * the very same memory as any source that is not broadcast and has elements of its size.
@@ -69,14 +69,14 @@ typedef struct {
     job_operand dst;
     const job_operand *srcs;
     size_t n_srcs;
-    job_spread spreads[2]; /* A source that is contiguous has no axes. */
-    td_dtype cast_from;    /* Only for CAST and TRUNCATE. */
+    job_broadcast broadcasts[2]; /* A source that is contiguous has no axes. */
+    td_dtype cast_from;          /* Only for CAST and TRUNCATE. */
 } job_map;
 
 static inline td_dtype job_map_src_dtype(const job_map *map) { return map->cast_from ? map->cast_from : map->dtype; }
 
 static inline bool job_map_is_plain_sum(const job_map *map) {
-    return map->function == JOB_ADD && !map->spreads[0].axes && !map->spreads[1].axes;
+    return map->function == JOB_ADD && !map->broadcasts[0].axes && !map->broadcasts[1].axes;
 }
 
 typedef struct {

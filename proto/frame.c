@@ -18,7 +18,7 @@ bool td_stream_grow(td_stream *s, size_t n) {
         memcpy(s->data, s->data + s->start, length);
     } else {
         const size_t capacity = 2 * length + (n > MIN_CAPACITY ? n : MIN_CAPACITY);
-        uint8_t *data = td_malloc_insisting(capacity);
+        uint8_t *data = td_malloc_retrying(capacity);
         if (!data)
             return false;
         if (length)

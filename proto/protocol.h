@@ -15,11 +15,11 @@ enum {
     TD_MAX_NAME_BYTES = 1024,
     TD_MAX_PIECE_BYTES = 512 << 10,   /* Of tensor data or metadata in one frame. */
     TD_MAX_METADATA_BYTES = 16 << 20, /* Of a bundle's keys and values together. */
-    TD_MAX_GRANT_BYTES = 4 << 20,     /* Of a prefetched draft. Filling a larger one dwarfs a round trip. */
+    TD_MAX_PREFETCH_BYTES = 4 << 20,  /* Of a prefetched draft. Filling a larger one dwarfs a round trip. */
 };
 
-/* Locks on a segment below this offset lease those bytes. Those from it up are the daemon's marks for connections. */
-#define TD_LEASE_MARKS (INT64_C(1) << 62)
+/* Locks on a segment below this offset lease those bytes. From it up, each locked byte stands for a connection. */
+#define TD_FIRST_CONNECTION_LOCK (INT64_C(1) << 62)
 
 #define TD_SOCKET_VARIABLE "TENSORD_SOCKET"
 #define TD_USER_SOCKET "tensord.sock" /* In $XDG_RUNTIME_DIR. */

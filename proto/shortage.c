@@ -15,7 +15,7 @@ bool td_shortage_wait(int *n_waits) {
     return true;
 }
 
-void *td_malloc_insisting(size_t size_bytes) {
+void *td_malloc_retrying(size_t size_bytes) {
     void *block;
     for (int n_waits = 0; !(block = malloc(size_bytes)) && td_shortage_wait(&n_waits);) {
     }

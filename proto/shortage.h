@@ -13,10 +13,10 @@
  * stays as it is. */
 bool td_shortage_wait(int *n_waits);
 /* malloc, with those waits. */
-void *td_malloc_insisting(size_t size_bytes);
+void *td_malloc_retrying(size_t size_bytes);
 
 /* As TD_TRY, for an expression that changes nothing when it fails. */
-#define TD_INSIST(expression)                                                                                          \
+#define TD_RETRY(expression)                                                                                           \
     do {                                                                                                               \
         td_code tried;                                                                                                 \
         for (int n_waits = 0; (tried = (expression)) != TD_OK;)                                                        \

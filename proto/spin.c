@@ -1,6 +1,6 @@
 #include "proto/spin.h"
 
-#include "proto/cores.h"
+#include "proto/resources.h"
 
 enum {
     SPIN_NS = 200000, /* Long enough for a producer to copy a few MiB. */

@@ -1,6 +1,6 @@
 #include "client/formats/fail.h"
 
-#include "proto/rlimit.h"
+#include "proto/resources.h"
 
 #include <errno.h>
 

@@ -2,7 +2,7 @@
 
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
-#include "proto/cores.h"
+#include "proto/resources.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -4,8 +4,8 @@
 #include "daemon/base/machine.h"
 #include "daemon/base/setting.h"
 #include "daemon/base/text.h"
-#include "proto/cores.h"
 #include "proto/protocol.h"
+#include "proto/resources.h"
 
 #include <limits.h>
 

@@ -1,6 +1,6 @@
 #include "daemon/base/countdown.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/list.h"
 
 struct countdown {
@@ -12,7 +12,7 @@ static void ring(uv_timer_t *timer) { container_of(timer, countdown, timer)->end
 
 td_code countdown_new(countdown **out, uv_loop_t *loop, uint64_t ms, void (*ended)(void *context), void *context,
                       td_status *st) {
-    countdown *c = ledger_malloc(sizeof *c);
+    countdown *c = bookkeeping_malloc(sizeof *c);
     if (!c)
         return td_fail_memory(st, "a timer");
     uv_timer_init(loop, &c->timer);
@@ -25,7 +25,7 @@ td_code countdown_new(countdown **out, uv_loop_t *loop, uint64_t ms, void (*ende
     return TD_OK;
 }
 
-static void closed(uv_handle_t *timer) { ledger_free(container_of((uv_timer_t *)timer, countdown, timer)); }
+static void closed(uv_handle_t *timer) { bookkeeping_free(container_of((uv_timer_t *)timer, countdown, timer)); }
 
 countdown *countdown_free(countdown *c) {
     if (c)

@@ -3,7 +3,7 @@
 #include "daemon/base/journal.h"
 
 #include "daemon/base/log.h"
-#include "proto/rlimit.h"
+#include "proto/resources.h"
 #include "proto/shortage.h"
 
 #include <errno.h>

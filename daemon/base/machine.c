@@ -1,6 +1,6 @@
 #include "daemon/base/machine.h"
 
-#include "proto/cgroup.h"
+#include "proto/resources.h"
 
 #include <stdio.h>
 #include <string.h>

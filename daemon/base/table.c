@@ -1,6 +1,6 @@
 #include "daemon/base/table.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -25,14 +25,14 @@ bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) 
 }
 
 void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_bytes) {
-    table_entry *entry = ledger_malloc(struct_bytes + key_bytes);
+    table_entry *entry = bookkeeping_malloc(struct_bytes + key_bytes);
     if (!entry)
         return NULL;
     char *own_key = (char *)entry + struct_bytes;
     memcpy(own_key, key, key_bytes);
     if (table_add(t, entry, own_key, key_bytes))
         return entry;
-    ledger_free(entry);
+    bookkeeping_free(entry);
     return NULL;
 }
 
@@ -53,10 +53,10 @@ table_entry *table_find_number(const table *t, uint64_t key) {
 static void shrink(table *t) {
     enum { LOG2_FACTOR = 3 };
     UT_hash_table *head = t->first->hh.tbl;
-    UT_hash_bucket *buckets = ledger_calloc(head->num_buckets >> LOG2_FACTOR, sizeof *buckets);
+    UT_hash_bucket *buckets = bookkeeping_calloc(head->num_buckets >> LOG2_FACTOR, sizeof *buckets);
     if (!buckets)
         return;
-    ledger_free(head->buckets);
+    bookkeeping_free(head->buckets);
     head->buckets = buckets;
     head->num_buckets >>= LOG2_FACTOR;
     head->log2_num_buckets -= LOG2_FACTOR;

@@ -5,8 +5,8 @@
 #include "daemon/base/list.h"
 
 #define HASH_NONFATAL_OOM 1
-#define uthash_malloc(size_bytes) ledger_malloc(size_bytes)
-#define uthash_free(block, size_bytes) ledger_free(block)
+#define uthash_malloc(size_bytes) bookkeeping_malloc(size_bytes)
+#define uthash_free(block, size_bytes) bookkeeping_free(block)
 #include <uthash.h>
 
 typedef struct {
@@ -19,8 +19,8 @@ typedef struct {
 
 /* The key is not in the table, and lasts as long as the entry is. False if memory ran out. */
 bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes);
-/* Adds a new struct that starts with its entry, for the caller to fill in and to pass to ledger_free. A copy of the key
- * lies just past those bytes. NULL if memory ran out. */
+/* Adds a new struct that starts with its entry, for the caller to fill in and to pass to bookkeeping_free. A copy of
+ * the key lies just past those bytes. NULL if memory ran out. */
 void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_bytes);
 table_entry *table_find(const table *t, const void *key, size_t key_bytes);
 /* As table_find, but quicker. */

@@ -9,7 +9,7 @@ void buffer_init(buffer *b, device *d) {
     b->device = d;
     b->refs = 1;
     b->slices = NULL;
-    b->census = 0;
+    b->usage_stamp = 0;
     b->has_escaped = false;
     d->buffers_allocated++;
 }

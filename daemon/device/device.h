@@ -14,7 +14,7 @@ typedef struct {
     device *device;
     size_t refs;
     struct slices *slices; /* The registry's list of the tensors that view only part of it, or NULL. */
-    uint64_t census;       /* The last count of memory usage that included this buffer. */
+    uint64_t usage_stamp;  /* The last count of memory usage that included this buffer. */
     bool has_escaped;      /* A process maps it and cannot say when it stops, so it is never written again. */
 } buffer;
 

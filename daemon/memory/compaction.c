@@ -73,7 +73,7 @@ static td_code plan_move(compaction *k, plan *p, move m) {
     TD_TRY(plan_keep(p, object_ref(&m.slice->object), NULL));
     /* The list may grow, but its arena keeps the earlier copies. */
     if (m.slice->dtype == TD_STRING)
-        return plan_callback(p, (host_routine){copy_strings, listed, tensor_used_bytes(m.slice)}, NULL);
+        return plan_callback(p, (host_callback){copy_strings, listed, tensor_used_bytes(m.slice)}, NULL);
     return plan_copy(p, TD_UINT8, (job_operand){&m.to->memory, m.offset_bytes}, plan_operand(m.slice, 0),
                      &(job_axis){(int64_t)m.slice->size_bytes, 1, 1}, 1, NULL);
 }

@@ -30,7 +30,7 @@ static void add(object *o, void *context) {
     total *sum = context;
     const usage *c = sum->count;
     buffer *b = o->kind == OBJECT_TENSOR ? tensor_of(o)->buffer : NULL;
-    if (b && (!c->device || b->device == c->device) && is_new(c, &b->census))
+    if (b && (!c->device || b->device == c->device) && is_new(c, &b->usage_stamp))
         sum->bytes += b->memory.size;
     if (o->methods->visit && is_new(c, &o->usage_stamp))
         o->methods->visit(o, add, sum);

@@ -1,6 +1,6 @@
 #include "daemon/objects/array.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 
 #include <inttypes.h>
 
@@ -17,7 +17,7 @@ static void drop_parts(const array *a, array_slot *slot) {
         part->device->promised_bytes -= (a->options.writers - slot->n_writes) * part->size_bytes;
     for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
         tensor_unref(slot->parts[rank]);
-    ledger_free(slot->parts);
+    bookkeeping_free(slot->parts);
     slot->parts = NULL;
 }
 
@@ -63,7 +63,7 @@ static int64_t end_of_use(const array *a) { return a->options.writers ? a->first
 static void close_array(array *a) {
     for (int64_t i = a->first; i < end_of_use(a); i++)
         drop_slot(a, array_slot_at(a, i));
-    ledger_free(a->slots);
+    bookkeeping_free(a->slots);
     a->slots = NULL;
     a->first = a->size = a->capacity = 0;
     a->last_blank = tensor_unref(a->last_blank);
@@ -73,13 +73,13 @@ static void close_array(array *a) {
         journal_drop(&g->saved);
         table_remove(&a->gradients, entry);
         object_unref(&g->array->object);
-        ledger_free(g);
+        bookkeeping_free(g);
     }
 }
 
 static void destroy(object *o) {
     close_array(array_of(o));
-    ledger_free(array_of(o));
+    bookkeeping_free(array_of(o));
 }
 
 td_code array_reserve(array *a, int64_t index, td_status *st) {
@@ -92,20 +92,20 @@ td_code array_reserve(array *a, int64_t index, td_status *st) {
     int64_t capacity = 1;
     while (capacity <= index - a->first)
         capacity *= 2;
-    TD_TRY(ledger_check((size_t)(capacity - a->capacity) * sizeof(array_slot), st));
-    array_slot *slots = ledger_calloc((size_t)capacity, sizeof *slots);
+    TD_TRY(bookkeeping_check((size_t)(capacity - a->capacity) * sizeof(array_slot), st));
+    array_slot *slots = bookkeeping_calloc((size_t)capacity, sizeof *slots);
     if (!slots)
         return td_fail_memory(st, "a TensorArray's slots");
     for (int64_t i = a->first; i < end_of_use(a); i++)
         slots[i & (capacity - 1)] = *array_slot_at(a, i);
-    ledger_free(a->slots);
+    bookkeeping_free(a->slots);
     a->slots = slots;
     a->capacity = capacity;
     return TD_OK;
 }
 
 td_code array_new(array **out, const array_options *options, td_status *st) {
-    array *a = ledger_malloc(sizeof *a);
+    array *a = bookkeeping_malloc(sizeof *a);
     if (!a)
         return td_fail_memory(st, "a TensorArray");
     *a = (array){.object = OBJECT(OBJECT_ARRAY, &array_methods),
@@ -116,7 +116,7 @@ td_code array_new(array **out, const array_options *options, td_status *st) {
     lock_init(&a->lock);
     const td_code code = array_reserve(a, options->size - 1, st);
     if (code != TD_OK) {
-        ledger_free(a);
+        bookkeeping_free(a);
         return code;
     }
     a->size = options->size;
@@ -149,7 +149,7 @@ static td_code copy_shapes(array *to, const array *from, const td_shape *prefix,
             continue;
         td_shape shape = value->shape;
         TD_TRY(prepend(&shape, prefix, st));
-        TD_TRY(ledger_check(0, st));
+        TD_TRY(bookkeeping_check(0, st));
         TD_TRY(get_blank(&array_slot_at(to, i)->value, to, &shape, st));
     }
     return TD_OK;
@@ -184,7 +184,7 @@ array_gradient *array_find_gradient(const array *forward, text source) {
 }
 
 td_code array_add_gradient(array *forward, text source, array *gradient, td_status *st) {
-    TD_TRY(ledger_check(source.length, st));
+    TD_TRY(bookkeeping_check(source.length, st));
     array_gradient *g = table_add_new(&forward->gradients, sizeof *g, source.bytes, source.length);
     if (!g)
         return td_fail_memory(st, "a gradient array");

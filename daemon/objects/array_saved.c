@@ -5,7 +5,7 @@
  *   slot      array, index, tensor or 0, writes, reads, is_open, and for each part its rank and tensor; in an array
  *             without writers, the one part of rank 0 is the float32 sum of 16-bit floats
  *   gradient  array, gradient array, source */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/objects/array.h"
 #include "daemon/objects/saved.h"
 
@@ -231,14 +231,14 @@ static td_code recover_slot(recovery *v, journal_reader *r, td_status *st) {
     array *a = array_of(s.owner);
     bool sound = slot_fits(a, s.index, &s.slot);
     if (sound && s.slot.n_writes && s.slot.n_writes < a->options.writers) {
-        if (!(s.slot.parts = ledger_calloc(a->options.writers, sizeof *s.slot.parts)))
+        if (!(s.slot.parts = bookkeeping_calloc(a->options.writers, sizeof *s.slot.parts)))
             return td_fail_memory(st, "a slot's parts");
         sound = take_parts(s.slot.parts, s.slot.n_writes, v, r, a);
     } else if (sound && array_sums_wide(a) && journal_has_more(r)) {
         sound = take_wide_sum(&s.slot, v, r);
     }
     if (journal_check(r, sound, st) != TD_OK) {
-        ledger_free(s.slot.parts);
+        bookkeeping_free(s.slot.parts);
         return st->code;
     }
     array_restore_slot(a, s.index, &s.slot);

@@ -1,6 +1,6 @@
 #include "daemon/objects/bundle.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/objects/saved.h"
 
 static void remove_entry(bundle *b, bundle_entry *e) {
@@ -10,8 +10,8 @@ static void remove_entry(bundle *b, bundle_entry *e) {
     else
         b->metadata_bytes -= e->key.length + e->value.length;
     tensor_unref(e->tensor);
-    ledger_free((char *)e->value.bytes);
-    ledger_free(e);
+    bookkeeping_free((char *)e->value.bytes);
+    bookkeeping_free(e);
 }
 
 static void keep_first(bundle *b, table *entries, size_t n_kept) {
@@ -29,11 +29,11 @@ void bundle_truncate(bundle *b, size_t n_items, size_t n_pairs) {
 
 static void destroy(object *o) {
     bundle_truncate(bundle_of(o), 0, 0);
-    ledger_free(bundle_of(o));
+    bookkeeping_free(bundle_of(o));
 }
 
 static td_code extend_value(bundle *b, bundle_entry *e, text more, td_status *st) {
-    char *joined = ledger_realloc((char *)e->value.bytes, e->value.length + more.length + 1);
+    char *joined = bookkeeping_realloc((char *)e->value.bytes, e->value.length + more.length + 1);
     if (!joined)
         return td_fail_memory(st, "a bundle");
     memcpy(joined + e->value.length, more.bytes, more.length);
@@ -46,7 +46,7 @@ td_code bundle_add(bundle *b, text key, tensor *t, text value, td_status *st) {
     table *entries = t ? &b->items : &b->metadata;
     if (table_find(entries, key.bytes, key.length))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected each key once, got '%s' twice", ESCAPED(key));
-    TD_TRY(ledger_check(key.length + value.length, st));
+    TD_TRY(bookkeeping_check(key.length + value.length, st));
     bundle_entry *e = table_add_new(entries, sizeof *e, key.bytes, key.length);
     if (!e)
         return td_fail_memory(st, "a bundle");
@@ -66,7 +66,7 @@ td_code bundle_append(bundle *b, text key, text more, td_status *st) {
     table_entry *found = table_find(&b->metadata, key.bytes, key.length);
     if (!found)
         return bundle_add(b, key, NULL, more, st);
-    TD_TRY(ledger_check(more.length, st));
+    TD_TRY(bookkeeping_check(more.length, st));
     return extend_value(b, container_of(found, bundle_entry, entry), more, st);
 }
 
@@ -79,7 +79,7 @@ static td_code add_all(bundle *to, const table *entries, td_status *st) {
 }
 
 td_code bundle_new(bundle **out, const bundle *base, td_status *st) {
-    bundle *b = ledger_malloc(sizeof *b);
+    bundle *b = bookkeeping_malloc(sizeof *b);
     if (!b)
         return td_fail_memory(st, "a bundle");
     *b = (bundle){.object = OBJECT(OBJECT_BUNDLE, &bundle_methods)};

@@ -1,6 +1,6 @@
 #include "daemon/objects/mapped_range.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 
 #include <stdatomic.h>
 
@@ -35,7 +35,7 @@ static void destroy(object *o) {
     if (w->promised_bytes)
         w->tensor->device->promised_bytes -= w->promised_bytes;
     tensor_unref(w->tensor);
-    ledger_free(w);
+    bookkeeping_free(w);
 }
 
 object_description mapped_range_describe(const object *o) {
@@ -50,7 +50,7 @@ const object_methods draft_methods = {destroy, mapped_range_describe, .visit = m
 const object_methods view_methods = {destroy, mapped_range_describe, .visit = mapped_range_visit};
 
 static td_code range_new(mapped_range **out, object_kind kind, td_status *st) {
-    mapped_range *w = ledger_malloc(sizeof *w);
+    mapped_range *w = bookkeeping_malloc(sizeof *w);
     if (!w)
         return td_fail_memory(st, object_kind_name(kind));
     *w = (mapped_range){.object = OBJECT(kind, kind == OBJECT_DRAFT ? &draft_methods : &view_methods)};
@@ -67,24 +67,24 @@ static td_code finish(mapped_range **out, mapped_range *w, td_code code) {
     return code;
 }
 
-static td_code allocate(mapped_range *w, size_t size_bytes, device *host, lessee *l, td_status *st) {
+static td_code allocate(mapped_range *w, size_t size_bytes, device *host, client_memory *l, td_status *st) {
     TD_TRY(tensor_new(&w->tensor, TD_UINT8, &(td_shape){1, {(int64_t)size_bytes}}, host, st));
     buffer **b = &w->tensor->buffer;
     if (!l)
         return buffer_new(b, host, size_bytes, st);
-    TD_TRY(lessee_allocate(b, l, size_bytes, st));
-    return lessee_pin_loosely(&w->pin, l, *b, st);
+    TD_TRY(client_memory_allocate(b, l, size_bytes, st));
+    return client_memory_pin_for_restart(&w->pin, l, *b, st);
 }
 
-td_code draft_new(mapped_range **out, size_t size_bytes, device *host, lessee *l, td_status *st) {
+td_code draft_new(mapped_range **out, size_t size_bytes, device *host, client_memory *l, td_status *st) {
     mapped_range *w;
     TD_TRY(range_new(&w, OBJECT_DRAFT, st));
     return finish(out, w, allocate(w, size_bytes, host, l, st));
 }
 
-td_code view_new(mapped_range **out, tensor *t, lessee *l, td_status *st) {
+td_code view_new(mapped_range **out, tensor *t, client_memory *l, td_status *st) {
     mapped_range *w;
     TD_TRY(range_new(&w, OBJECT_VIEW, st));
     w->tensor = tensor_ref(t);
-    return finish(out, w, lessee_pin(&w->pin, l, t->buffer, st));
+    return finish(out, w, client_memory_pin(&w->pin, l, t->buffer, st));
 }

@@ -25,9 +25,9 @@ static inline mapped_range *mapped_range_of(const object *o) { return object_as(
 object_description mapped_range_describe(const object *o);
 void mapped_range_visit(const object *o, object_visitor *visitor, void *context);
 
-/* The draft is in the lessee's own segments, if there is one. The caller lists its buffer as fresh. */
-td_code draft_new(mapped_range **out, size_t size_bytes, device *host, lessee *l, td_status *st);
-td_code view_new(mapped_range **out, tensor *t, lessee *l, td_status *st);
+/* The draft is in the client_memory's own segments, if there is one. The caller lists its buffer as fresh. */
+td_code draft_new(mapped_range **out, size_t size_bytes, device *host, client_memory *l, td_status *st);
+td_code view_new(mapped_range **out, tensor *t, client_memory *l, td_status *st);
 
 /* Writes the token at the start of a draft that has its pages, and adds the draft to the list until it ends. */
 void draft_prefetch(mapped_range *w, uint64_t token, list *prefetched, table *handles);

@@ -1,6 +1,6 @@
 #include "daemon/objects/object.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 
 #include <string.h>
 
@@ -48,14 +48,14 @@ void object_save_as_lost(object *o) {
 }
 
 static failure *failure_of(const object *o) { return object_as(o, KIND(FAILURE)); }
-static void destroy_failure(object *o) { ledger_free(o); }
+static void destroy_failure(object *o) { bookkeeping_free(o); }
 static const object_methods failure_methods = {.destroy = destroy_failure, .save = object_save_as_lost};
 
 object *failure_new(const td_status *cause) {
     static failure out_of_memory = {OBJECT(OBJECT_FAILURE, &failure_methods), TD_RESOURCE_EXHAUSTED,
                                     "out of memory for an error"};
     const size_t message_bytes = strlen(cause->message) + 1;
-    failure *f = ledger_malloc(sizeof *f + message_bytes);
+    failure *f = bookkeeping_malloc(sizeof *f + message_bytes);
     if (!f)
         return object_ref(&out_of_memory.object);
     *f = (failure){OBJECT(OBJECT_FAILURE, &failure_methods), cause->code, memcpy(f + 1, cause->message, message_bytes)};

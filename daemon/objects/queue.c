@@ -1,6 +1,6 @@
 #include "daemon/objects/queue.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/objects/saved.h"
 
 #include <stdlib.h>
@@ -9,7 +9,7 @@ static void free_item(queue_item *item) {
     journal_drop(&item->saved);
     list_remove(&item->link);
     object_unref(item->value);
-    ledger_free(item);
+    bookkeeping_free(item);
 }
 
 static void destroy(object *o) {
@@ -18,11 +18,11 @@ static void destroy(object *o) {
         free_item(container_of(node, queue_item, link));
     }
     countdown_free(q->timeout);
-    ledger_free(q);
+    bookkeeping_free(q);
 }
 
 td_code queue_new(queue **out, int64_t capacity, td_status *st) {
-    queue *q = ledger_malloc(sizeof *q);
+    queue *q = bookkeeping_malloc(sizeof *q);
     if (!q)
         return td_fail_memory(st, "a queue");
     *q = (queue){.object = OBJECT(OBJECT_QUEUE, &queue_methods), .capacity = capacity};
@@ -59,7 +59,7 @@ static queue_item *pop(queue *q) {
 
 /* Adds an item after the others, whatever the capacity. */
 static td_code append(queue *q, object *value, uint64_t number, journal_key saved, td_status *st) {
-    queue_item *item = ledger_malloc(sizeof *item);
+    queue_item *item = bookkeeping_malloc(sizeof *item);
     if (!item)
         return td_fail_memory(st, "a queue's item");
     *item = (queue_item){.value = object_ref(value), .number = number, .saved = saved};
@@ -71,7 +71,7 @@ static td_code append(queue *q, object *value, uint64_t number, journal_key save
 
 static td_code put(queue *q, object *value, uint64_t *n_dropped, td_status *st) {
     if (q->length < q->capacity)
-        TD_TRY(ledger_check(0, st));
+        TD_TRY(bookkeeping_check(0, st));
     TD_TRY(append(q, value, q->n_put, 0, st));
     for (*n_dropped = 0; q->length > q->capacity; ++*n_dropped)
         free_item(pop(q));

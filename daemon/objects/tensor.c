@@ -1,12 +1,12 @@
 #include "daemon/objects/tensor.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/objects/saved.h"
-#include "proto/spares.h"
+#include "proto/free_list.h"
 
 #include <string.h>
 
-TD_LISTED_SPARES(spare_tensors)
+TD_LISTED_FREE_LIST(free_tensors)
 
 struct sliced_buffers sliced_buffers;
 
@@ -17,7 +17,7 @@ static td_code slices_add(tensor *t, td_status *st) {
     if (b->memory.size < LEAST_BUFFER_BYTES || t->size_bytes == b->memory.size)
         return TD_OK;
     if (!b->slices) {
-        if (!(b->slices = ledger_calloc(1, sizeof *b->slices)))
+        if (!(b->slices = bookkeeping_calloc(1, sizeof *b->slices)))
             return td_fail_memory(st, "a buffer's slices");
         b->slices->buffer = b;
         LIST_INSERT_HEAD(&sliced_buffers, b->slices, link);
@@ -38,21 +38,21 @@ static void slices_remove(tensor *t) {
     if (--all->n_tensors == 0) {
         LIST_REMOVE(all, link);
         t->buffer->slices = NULL;
-        ledger_free(all);
+        bookkeeping_free(all);
     }
 }
 
 static void destroy(object *o) {
     slices_remove(tensor_of(o));
     buffer_unref(tensor_of(o)->buffer);
-    ledger_refund(sizeof(tensor));
-    td_spares_give(&spare_tensors, tensor_of(o));
+    bookkeeping_refund(sizeof(tensor));
+    td_free_list_give(&free_tensors, tensor_of(o));
 }
 
 td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *d, td_status *st) {
     size_t size_bytes;
     TD_TRY(td_shape_bytes(&size_bytes, shape, tensor_element_bytes(dtype), st));
-    tensor *t = td_spares_take(&spare_tensors, sizeof *t);
+    tensor *t = td_free_list_take(&free_tensors, sizeof *t);
     if (!t)
         return td_fail_memory(st, "a tensor");
     *t = (tensor){.object = OBJECT(OBJECT_TENSOR, &tensor_methods),
@@ -60,7 +60,7 @@ td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *
                   .device = d,
                   .size_bytes = size_bytes,
                   .shape = *shape};
-    ledger_charge(sizeof *t);
+    bookkeeping_charge(sizeof *t);
     *out = t;
     return TD_OK;
 }

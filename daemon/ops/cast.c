@@ -23,7 +23,7 @@ static td_code plan_parts(op_context *c, const tensor *dst, const tensor *src, t
     job j = {JOB_MAP, .map = {truncates ? JOB_TRUNCATE : JOB_CAST, to, count, plan_operand(dst, 0), parts, 1,
                               .cast_from = from}};
     if (sum_is_complex(src->dtype) && !sum_is_complex(dst->dtype))
-        j.map.spreads[0] = (job_spread){real_parts, 1};
+        j.map.broadcasts[0] = (job_broadcast){real_parts, 1};
     return plan_job(c->plan, &j, st);
 }
 

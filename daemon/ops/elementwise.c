@@ -54,14 +54,14 @@ td_code op_broadcast_to(op_context *c, td_status *st) {
 /* ---- Elementwise functions ---- */
 
 /* Each element of t is n_parts of the map's. */
-static td_code broadcast_source(job_spread *out, op_context *c, const tensor *t, const td_shape *shape, int64_t n_parts,
-                                td_status *st) {
+static td_code broadcast_source(job_broadcast *out, op_context *c, const tensor *t, const td_shape *shape,
+                                int64_t n_parts, td_status *st) {
     if (td_shape_count(&t->shape) == td_shape_count(shape))
         return TD_OK;
     job_axis *axes = TRY_ALLOC(c->plan, (size_t)shape->rank + 1, job_axis, st);
     broadcast_axes(axes, &t->shape, shape, n_parts);
     axes[shape->rank] = (job_axis){n_parts, 1, 1};
-    *out = (job_spread){axes, job_merge_axes(axes, shape->rank + 1)};
+    *out = (job_broadcast){axes, job_merge_axes(axes, shape->rank + 1)};
     return TD_OK;
 }
 
@@ -81,7 +81,7 @@ static td_code plan_map(op_context *c, job_function function, const td_shape *sh
     for (size_t i = 0; i < c->n_inputs && size_bytes; i++) {
         tensor *t = input_tensor(&c->inputs[i]);
         srcs[i] = plan_operand(t, 0);
-        TD_TRY(broadcast_source(&j.map.spreads[i], c, t, shape, n_parts, st));
+        TD_TRY(broadcast_source(&j.map.broadcasts[i], c, t, shape, n_parts, st));
         if (!result && t->size_bytes == size_bytes && input_can_forward(&c->inputs[i]))
             result = plan_forward(c->plan, t);
     }

@@ -1,6 +1,6 @@
 #include "daemon/plan/plan.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 
 #include <assert.h>
 #include <string.h>
@@ -47,7 +47,7 @@ static td_code append(plan *p, plan_list *to, const void *item, size_t item_byte
 }
 
 td_code plan_keep(plan *p, object *o, td_status *st) {
-    td_code code = o->kind == OBJECT_VIEW ? TD_OK : ledger_check(0, st);
+    td_code code = o->kind == OBJECT_VIEW ? TD_OK : bookkeeping_check(0, st);
     if (code == TD_OK)
         code = append(p, &p->kept, &o, sizeof o, st);
     if (code != TD_OK)
@@ -135,7 +135,7 @@ static td_code plan_pattern(plan *p, const tensor *t, const void *bytes, size_t 
         return TD_OK;
     pattern *c = TRY_ALLOC(p, 1, pattern, st);
     *c = (pattern){t, bytes, n_bytes};
-    return plan_callback(p, (host_routine){write_pattern, c, t->size_bytes}, st);
+    return plan_callback(p, (host_callback){write_pattern, c, t->size_bytes}, st);
 }
 
 td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, const void *bytes, td_status *st) {
@@ -215,7 +215,7 @@ td_code plan_job(plan *p, const job *j, td_status *st) {
     return append(p, &p->round.jobs, j, sizeof *j, st);
 }
 
-td_code plan_callback(plan *p, host_routine callback, td_status *st) {
+td_code plan_callback(plan *p, host_callback callback, td_status *st) {
     p->round.callback_bytes += callback.cost_bytes;
     return append(p, &p->round.callbacks, &callback, sizeof callback, st);
 }
@@ -224,7 +224,7 @@ td_code plan_callback(plan *p, host_routine callback, td_status *st) {
 
 static td_code run_callbacks(void *context, td_status *st) {
     const plan_list *callbacks = context;
-    for (const host_routine *callback = callbacks->items; callback < (host_routine *)callbacks->items + callbacks->n;
+    for (const host_callback *callback = callbacks->items; callback < (host_callback *)callbacks->items + callbacks->n;
          callback++)
         TD_TRY(callback->run(callback->context, st));
     return TD_OK;
@@ -254,9 +254,9 @@ static bool submit_to_host(plan *p) {
     device_work *work = start_work(p, &round->host_fresh, p->host);
     if (work->n_fresh + work->n_jobs + round->callbacks.n == 0)
         return true;
-    const host_routine callbacks = {round->callbacks.n ? run_callbacks : NULL, &round->callbacks,
-                                    round->callback_bytes};
-    return host_submit_routine(p->host, work, &callbacks);
+    const host_callback callbacks = {round->callbacks.n ? run_callbacks : NULL, &round->callbacks,
+                                     round->callback_bytes};
+    return host_submit_callback(p->host, work, &callbacks);
 }
 
 static bool submit_to_gpu(plan *p) {

@@ -90,6 +90,6 @@ job_operand plan_operand(const tensor *t, int64_t first);
 td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes, td_status *st);
 td_code plan_job(plan *p, const job *j, td_status *st);
 /* Adds code for the host to run after the round's jobs. */
-td_code plan_callback(plan *p, host_routine callback, td_status *st);
+td_code plan_callback(plan *p, host_callback callback, td_status *st);
 
 #endif

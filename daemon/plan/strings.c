@@ -21,7 +21,7 @@ static td_code plan_filling(plan *p, strings_packing *packing, td_code (*fill)(v
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "the size of these strings overflows 64 bits");
     t->buffer = buffer_unref(t->buffer);
     TD_TRY(plan_buffer(&t->buffer, p, p->host, size_bytes, st));
-    return plan_callback(p, (host_routine){fill, packing, size_bytes}, st);
+    return plan_callback(p, (host_callback){fill, packing, size_bytes}, st);
 }
 
 static td_code fail_length(size_t count, size_t wire_bytes, const char *problem, td_status *st) {
@@ -93,7 +93,7 @@ td_code strings_plan_measuring(strings_packing **out, plan *p, td_status *st) {
         tensor *cells; /* This view keeps the cells when the tensor gets its new buffer. */
         TD_TRY(plan_view(&cells, p, loose[i], 0, &loose[i]->shape, st));
         packings[i] = (strings_packing){loose[i], tensor_elements(cells), 0};
-        TD_TRY(plan_callback(p, (host_routine){measure, &packings[i], cells->size_bytes}, st));
+        TD_TRY(plan_callback(p, (host_callback){measure, &packings[i], cells->size_bytes}, st));
     }
     *out = packings;
     return TD_OK;

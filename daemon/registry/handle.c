@@ -1,19 +1,19 @@
 #include "daemon/registry/handle.h"
 
-#include "daemon/base/ledger.h"
-#include "proto/spares.h"
+#include "daemon/base/bookkeeping.h"
+#include "proto/free_list.h"
 
-TD_LISTED_SPARES(spare_handles)
+TD_LISTED_FREE_LIST(free_handles)
 
 td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st) {
-    handle *h = td_spares_take(&spare_handles, sizeof *h);
+    handle *h = td_free_list_take(&free_handles, sizeof *h);
     if (h)
         *h = (handle){.number = number, .refs = 2, .listed = true};
     if (!h || !table_add(handles, &h->entry, &h->number, sizeof h->number)) {
-        td_spares_give(&spare_handles, h);
+        td_free_list_give(&free_handles, h);
         return td_fail_memory(st, "a handle");
     }
-    ledger_charge(sizeof *h);
+    bookkeeping_charge(sizeof *h);
     *out = h;
     return TD_OK;
 }
@@ -48,8 +48,8 @@ void handle_unref(handle *h) {
     if (--h->refs > 0)
         return;
     object_unref(h->object);
-    ledger_refund(sizeof *h);
-    td_spares_give(&spare_handles, h);
+    bookkeeping_refund(sizeof *h);
+    td_free_list_give(&free_handles, h);
 }
 
 void handle_save(handle *h) {

@@ -2,7 +2,7 @@
 #ifndef DAEMON_REGISTRY_HANDLE_H
 #define DAEMON_REGISTRY_HANDLE_H
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/table.h"
 #include "daemon/objects/object.h"
 
@@ -29,7 +29,7 @@ typedef struct handle {
 
 /* Checks that the bookkeeping has room for n more handles, for a connection that has n_held. */
 static inline td_code handles_check_room(size_t n_held, size_t n, td_status *st) {
-    return ledger_check_reserve(n * (sizeof(handle) + LEDGER_BLOCK_BYTES), n_held * sizeof(handle), st);
+    return bookkeeping_check_reserve(n * (sizeof(handle) + BOOKKEEPING_BLOCK_BYTES), n_held * sizeof(handle), st);
 }
 
 /* The caller gets a reference besides the table's. */

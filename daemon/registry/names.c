@@ -1,6 +1,6 @@
 #include "daemon/registry/names.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/objects/saved.h"
 
 #include <stdlib.h>
@@ -111,7 +111,7 @@ static void delete_entry(names *n, name_entry *e) {
     journal_drop(&e->saved);
     countdown_free(e->expiry);
     table_remove(&n->entries, &e->entry);
-    ledger_free(e);
+    bookkeeping_free(e);
     object_unref(held);
 }
 
@@ -138,7 +138,7 @@ void name_save(name_entry *e) {
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st) {
     name_entry *e = find(n, name);
     if (!e)
-        TD_TRY(ledger_check(name.length, st));
+        TD_TRY(bookkeeping_check(name.length, st));
     if (!e && !(e = add_entry(n, name)))
         return td_fail_memory(st, "a name");
     countdown *expiry = NULL;

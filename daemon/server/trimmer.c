@@ -1,9 +1,9 @@
 #include "daemon/server/trimmer.h"
 
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/journal.h"
-#include "daemon/base/ledger.h"
 #include "daemon/base/list.h"
-#include "proto/spares.h"
+#include "proto/free_list.h"
 
 #include <malloc.h>
 
@@ -16,10 +16,10 @@ enum {
 
 static void trim(trimmer *t) {
     const uint64_t start_ns = uv_hrtime();
-    td_spares_empty_listed();
+    td_free_list_empty_listed();
     journal_trim();
     malloc_trim(0);
-    t->peak_bytes = ledger.used_bytes;
+    t->peak_bytes = bookkeeping.used_bytes;
     t->rest_until_ns = start_ns + REST_FACTOR * (uv_hrtime() - start_ns);
 }
 
@@ -39,8 +39,8 @@ static void end_period(uv_timer_t *timer) {
 /* Expiries and the ends of leases free memory too, with no request. */
 static void before_poll(uv_prepare_t *watch) {
     trimmer *t = container_of(watch, trimmer, watch);
-    t->is_busy |= ledger.used_bytes != t->last_bytes;
-    t->last_bytes = ledger.used_bytes;
+    t->is_busy |= bookkeeping.used_bytes != t->last_bytes;
+    t->last_bytes = bookkeeping.used_bytes;
     if (t->last_bytes > t->period_peak_bytes)
         t->period_peak_bytes = t->last_bytes;
     if (t->last_bytes > t->peak_bytes)

@@ -1,6 +1,6 @@
 #include "daemon/session/detached.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -33,7 +33,9 @@ td_code detached_handles_of(table **out, void *context, const saved_client *of, 
     return TD_OK;
 }
 
-static void free_detached(uv_handle_t *poll) { ledger_free(container_of((uv_poll_t *)poll, detached_session, poll)); }
+static void free_detached(uv_handle_t *poll) {
+    bookkeeping_free(container_of((uv_poll_t *)poll, detached_session, poll));
+}
 
 void detached_end(detached_session *a) {
     table_for_each(entry, &a->handles) {
@@ -42,7 +44,7 @@ void detached_end(detached_session *a) {
     table_remove(&a->owner->by_session, &a->entry);
     countdown_free(a->timeout);
     if (a->pidfd < 0) {
-        ledger_free(a);
+        bookkeeping_free(a);
         return;
     }
     uv_close((uv_handle_t *)&a->poll, free_detached);

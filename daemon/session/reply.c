@@ -47,7 +47,7 @@ static Tensord__Value *describe(description *d, const call *c, const object *o, 
         v->device = on->name;
     if (t && o->kind == OBJECT_TENSOR)
         v->large = t->buffer && t->buffer->memory.size > c->service->config->inline_bytes;
-    else if (t && c->session->lessee && on == c->plan.host)
+    else if (t && c->session->client_memory && on == c->plan.host)
         locate(d, t);
     return v;
 }
@@ -68,14 +68,14 @@ static bool suits(const call *c, const object *o) {
  * become a handle to a view of its one output. If not, the client can still fetch. */
 static bool add_view(const call *c) {
     session *s = c->session;
-    if (!s->lessee || c->op.n_outputs != 1 || !c->output_handles[0]->listed || !suits(c, c->op.outputs[0]))
+    if (!s->client_memory || c->op.n_outputs != 1 || !c->output_handles[0]->listed || !suits(c, c->op.outputs[0]))
         return false;
     if (handle_find(&s->handles, c->request->view) ||
         table_count(&s->handles) >= c->service->config->max_handles / SHARE_OF_HANDLES)
         return false;
     mapped_range *view;
     handle *h;
-    if (view_new(&view, tensor_of(c->op.outputs[0]), s->lessee, NULL) != TD_OK)
+    if (view_new(&view, tensor_of(c->op.outputs[0]), s->client_memory, NULL) != TD_OK)
         return false;
     if (handle_new(&h, &s->handles, c->request->view, NULL) != TD_OK) {
         object_unref(&view->object);

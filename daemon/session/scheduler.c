@@ -109,7 +109,7 @@ static td_code park(call *c) {
         return TD_OK;
     c->turn.parked_bytes = sizeof *c + c->arena.heap_bytes;
     TD_TRY(check_limits(c));
-    TD_TRY(ledger_check_reserve(c->turn.parked_bytes, s->parked_bytes, &c->status));
+    TD_TRY(bookkeeping_check_reserve(c->turn.parked_bytes, s->parked_bytes, &c->status));
     if (timeout_ms > 0)
         TD_TRY(countdown_new(&c->turn.timer, c->service->devices.loop, (uint64_t)timeout_ms, expire, c, &c->status));
     if (!table_add(&s->parked_by_id, &c->turn.parked_entry, &c->request->id, sizeof c->request->id))
@@ -150,7 +150,7 @@ static void start_waiting(call *c) {
 
 static void charge(call *c) {
     const size_t size_bytes = sizeof *c + c->arena.heap_bytes;
-    ledger.used_bytes += size_bytes - c->turn.charged_bytes;
+    bookkeeping.used_bytes += size_bytes - c->turn.charged_bytes;
     c->turn.charged_bytes = size_bytes;
 }
 
@@ -306,8 +306,8 @@ void scheduler_take_acknowledgements(session *s, td_stream *frames) {
 
 void scheduler_close_session(session *s) {
     s->closing = true;
-    if (s->lessee)
-        lessee_freeze(s->lessee);
+    if (s->client_memory)
+        client_memory_freeze(s->client_memory);
     list_for_each(node, &s->parked) {
         call *c = container_of(node, call, turn.parked_link);
         if (c != s->active)
@@ -322,14 +322,14 @@ void scheduler_end_session(session *s) {
     session_undo_provisional(s);
     table_for_each(entry, &s->handles) {
         handle *h = container_of(entry, handle, entry);
-        if (s->lessee && h->object->kind == OBJECT_DRAFT)
-            pin_fasten(mapped_range_of(h->object)->pin);
+        if (s->client_memory && h->object->kind == OBJECT_DRAFT)
+            pin_hold(mapped_range_of(h->object)->pin);
         handle_unlist(&s->handles, h);
     }
     detached_session *unfinished = detached_find(&s->service->detached, s->saved_as.session);
     if (unfinished && unfinished->successor == s->id)
         detached_end(unfinished);
-    if (s->lessee)
-        lessee_close(s->lessee);
+    if (s->client_memory)
+        client_memory_close(s->client_memory);
     list_remove(&s->service_link);
 }

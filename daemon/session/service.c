@@ -1,6 +1,6 @@
 #include "daemon/session/service.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/store.h"
 #include "daemon/session/call.h"
 
@@ -31,9 +31,9 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
     s->last_session = s->epoch >> 2; /* So that no two daemons give a connection the same id. */
     TD_TRY(devices_init(&s->devices, loop, c, st));
     room_init(&s->room, &s->devices);
-    ledger.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
+    bookkeeping.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
     if (recover(s, st) == TD_OK) {
-        ledger.limit_bytes = c->max_bookkeeping_bytes;
+        bookkeeping.limit_bytes = c->max_bookkeeping_bytes;
         return TD_OK;
     }
     service_close(s);

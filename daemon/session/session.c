@@ -27,8 +27,8 @@ void session_set_label(session *s, text label) {
 
 void session_set_read_only(session *s, bool read_only) {
     s->peer.read_only = read_only;
-    if (s->lessee)
-        lessee_set_tenant(s->lessee, read_only ? (uint64_t)s->peer.uid + 1 : 0);
+    if (s->client_memory)
+        client_memory_set_tenant(s->client_memory, read_only ? (uint64_t)s->peer.uid + 1 : 0);
 }
 
 void session_save_as(session *s, uint64_t id, uint64_t origin) {
@@ -67,7 +67,7 @@ td_code session_check_room_for_handles(const session *s, size_t n, size_t n_stor
 }
 
 td_code session_check_shared_memory(const session *s, td_status *st) {
-    if (!s->lessee)
+    if (!s->client_memory)
         return td_fail(st, TD_FAILED_PRECONDITION, "this connection did not ask for shared_memory in Hello");
     return TD_OK;
 }
@@ -94,7 +94,7 @@ td_code session_add_provisional(session *s, uint64_t request_id, const change *c
                        s->service->config->max_handles);
     const text ticket = consuming->name;
     const size_t n = consuming->n_indices, size_bytes = sizeof(provisional_reply) + n * sizeof(int64_t) + ticket.length;
-    TD_TRY(ledger_check_reserve(size_bytes, table_count(&s->unacknowledged) * size_bytes, st));
+    TD_TRY(bookkeeping_check_reserve(size_bytes, table_count(&s->unacknowledged) * size_bytes, st));
     provisional_reply *r = table_add_new(&s->unacknowledged, size_bytes, &request_id, sizeof request_id);
     if (!r)
         return td_fail_memory(st, "a provisional reply");
@@ -119,7 +119,7 @@ static void settle(session *s, table_entry *entry, bool keep) {
     s->yields |= registry_settle(&s->service->registry, &what, keep);
     table_remove(&s->unacknowledged, entry);
     object_unref(r->target);
-    ledger_free(r);
+    bookkeeping_free(r);
 }
 
 void session_settle(session *s, uint64_t request_id, bool keep) {

@@ -2,14 +2,14 @@
 
 #include "daemon/plan/strings.h"
 #include "daemon/session/holders.h"
+#include "proto/free_list.h"
 #include "proto/protocol.h"
 #include "proto/shortage.h"
-#include "proto/spares.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
-TD_LISTED_SPARES(spare_calls)
+TD_LISTED_FREE_LIST(free_calls)
 
 /* ---- The order of a connection's requests ---- */
 
@@ -143,7 +143,7 @@ static td_code plan_op(call *c, td_status *st) {
         TD_TRY(call_ask_for_room(c, (room_need){c->plan.device, c->plan.round.fresh_bytes, .is_result = true}, st));
     TD_TRY(check_access_to_change(c, st));
     if (reply_may_be_long(c))
-        TD_TRY(ledger_check_long_reply(st));
+        TD_TRY(bookkeeping_check_long_reply(st));
     const object *stored = c->change.value;
     if (stored && stored->methods->journal_bytes && !stored->saved && journal_is_on())
         TD_TRY(journal_reserve(stored->methods->journal_bytes(stored), st));
@@ -241,8 +241,8 @@ static td_code bind_request(call *c, td_status *st) {
 /* ---- Taking the steps ---- */
 
 call *call_new(session *s, void (*on_done)(plan *p)) {
-    call *c = td_spares_take(&spare_calls, sizeof *c);
-    if (!c && !(c = td_malloc_insisting(sizeof *c))) /* Without a call, only the connection can fail. */
+    call *c = td_free_list_take(&free_calls, sizeof *c);
+    if (!c && !(c = td_malloc_retrying(sizeof *c))) /* Without a call, only the connection can fail. */
         return NULL;
     memset(c, 0, offsetof(call, plan));
     c->session = s;
@@ -274,8 +274,8 @@ void call_free(call *c) {
         close(c->reply.descriptor);
     plan_deinit(&c->plan);
     td_arena_deinit(&c->arena);
-    ledger.used_bytes -= c->turn.charged_bytes;
-    td_spares_give(&spare_calls, c);
+    bookkeeping.used_bytes -= c->turn.charged_bytes;
+    td_free_list_give(&free_calls, c);
 }
 
 static void reinstate_withdrawn(call *c) {

@@ -1,5 +1,5 @@
 /* Writing to a TensorArray: a slot keeps a reference, or the sum of what it held and what comes. */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/ops/sum.h"
 #include "daemon/verbs/array.h"
 
@@ -88,8 +88,8 @@ static td_code plan_ranked_write(const writes *w, size_t i, array_slot *slot, td
     if (writers == 1)
         return TD_OK;
     if (!slot->parts)
-        TD_TRY(ledger_check(writers * sizeof *slot->parts, st));
-    if (!slot->parts && !(slot->parts = ledger_calloc(writers, sizeof *slot->parts)))
+        TD_TRY(bookkeeping_check(writers * sizeof *slot->parts, st));
+    if (!slot->parts && !(slot->parts = bookkeeping_calloc(writers, sizeof *slot->parts)))
         return td_fail_memory(st, "a slot's parts");
     return slot->n_writes + 1 == writers ? plan_sum(w, slot->parts, writers, &w->out->values[i], st) : TD_OK;
 }

@@ -1,6 +1,6 @@
 /* Making bundles, and taking tensors from them. */
 #include "daemon/objects/bundle.h"
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 
 #include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
@@ -71,7 +71,7 @@ td_code verb_make_bundle(call *c, td_status *st) {
     c->reply.omits_contents = arg_int(&c->op, "more", false);
     bundle *b = base ? bundle_of(base->object) : NULL;
     /* The last step's reply can still be refused for its length. */
-    if (b && can_extend(base) && (c->reply.omits_contents || ledger_check_long_reply(NULL) == TD_OK)) {
+    if (b && can_extend(base) && (c->reply.omits_contents || bookkeeping_check_long_reply(NULL) == TD_OK)) {
         c->op.outputs[0] = &b->object;
     } else {
         TD_TRY(bundle_new(&b, b, st));

@@ -14,7 +14,7 @@ td_code verb_hello(call *c, td_status *st) {
                        arg_int(&c->op, "protocol", 0));
     Tensord__Welcome *w = TRY_ALLOC(&c->plan, 1, Tensord__Welcome, st);
     if (arg_int(&c->op, "shared_memory", false))
-        TD_TRY(lessee_new(&s->lessee, daemon->devices.host, st));
+        TD_TRY(client_memory_new(&s->client_memory, daemon->devices.host, st));
     session_set_read_only(s, s->peer.read_only);
     session_save_as(s, s->id, s->saved_as.origin); /* A forked child has had its parent's pid until now. */
     session_set_label(s, arg_text(&c->op, "label"));
@@ -82,7 +82,7 @@ static td_code add_empty_handle(session *s, uint64_t number, td_status *st) {
     if (number == 0 || handle_find(&s->handles, number))
         return TD_OK;
     handle *h;
-    TD_INSIST(handle_new(&h, &s->handles, number, st)); /* A client that is refused gives up all its handles. */
+    TD_RETRY(handle_new(&h, &s->handles, number, st)); /* A client that is refused gives up all its handles. */
     handle_unref(h);
     return TD_OK;
 }

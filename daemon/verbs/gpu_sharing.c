@@ -1,7 +1,7 @@
 /* The verbs that let a client map a GPU's memory. The driver keeps that memory for as long as any process has it
  * mapped, and the device never reuses it. So all that could change a view is forwarding, which the view's references
  * prevent. The view's reference to the buffer also keeps a compaction from refunding that. */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/objects/mapped_range.h"
 #include "daemon/verbs/verbs.h"
 
@@ -16,7 +16,7 @@ static void destroy_view(object *o) {
     view->buffer->has_escaped |= view->session->closing;
     buffer_unref(view->buffer);
     tensor_unref(view->range.tensor);
-    ledger_free(view);
+    bookkeeping_free(view);
 }
 
 static const object_methods gpu_view_methods = {destroy_view, mapped_range_describe, .visit = mapped_range_visit};
@@ -40,7 +40,7 @@ td_code verb_map_gpu(call *c, td_status *st) {
     if (!t->buffer)
         return td_fail(st, TD_UNIMPLEMENTED, "the tensor has no memory to share");
     TD_TRY(c->session->transport->check_room_for_descriptor(c->session, st));
-    gpu_view *view = ledger_malloc(sizeof *view);
+    gpu_view *view = bookkeeping_malloc(sizeof *view);
     if (!view)
         return td_fail_memory(st, "a view");
     *view = (gpu_view){

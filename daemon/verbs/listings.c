@@ -1,6 +1,6 @@
 /* The verbs that tell a client about the daemon and its objects. protobuf-c's strings are not const, but packing only
  * reads them. */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/session/holders.h"
 #include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
@@ -77,7 +77,7 @@ td_code verb_stats(call *c, td_status *st) {
         {"handles", n_handles},
         {"names", table_count(&daemon->registry.names.entries)},
         {"names_recovered", daemon->n_names_recovered},
-        {"bookkeeping_bytes", ledger.used_bytes},
+        {"bookkeeping_bytes", bookkeeping.used_bytes},
         {"journal_bytes", journal_size_bytes()},
         {"in_transit", daemon->registry.tickets.n_strong},
         {"waiters", n_waiters},

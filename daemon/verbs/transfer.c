@@ -48,25 +48,25 @@ static td_code fetch_piece(call *c, tensor *t, td_status *st) {
 
 td_code verb_fetch(call *c, td_status *st) {
     input *in = arg_input(&c->op, "tensor");
-    if (!c->session->lessee || arg_has(&c->op, "offset") ||
+    if (!c->session->client_memory || arg_has(&c->op, "offset") ||
         tensor_wire_range(input_tensor(in)).size_bytes <= c->service->config->inline_bytes)
         return fetch_piece(c, input_tensor(in), st);
     mapped_range *view;
     TD_TRY(call_bring(c, in, c->plan.host, st));
-    TD_TRY(view_new(&view, input_tensor(in), c->session->lessee, st));
+    TD_TRY(view_new(&view, input_tensor(in), c->session->client_memory, st));
     return call_return_new(c, &view->object, st);
 }
 
 static td_code allocate_ahead(call *c, size_t size_bytes, td_status *st) {
     TD_TRY(session_check_shared_memory(c->session, st));
-    if (size_bytes < sizeof(uint64_t) || size_bytes > TD_MAX_GRANT_BYTES)
+    if (size_bytes < sizeof(uint64_t) || size_bytes > TD_MAX_PREFETCH_BYTES)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected from %zu to %d bytes ahead of need, got %zu",
-                       sizeof(uint64_t), TD_MAX_GRANT_BYTES, size_bytes);
+                       sizeof(uint64_t), TD_MAX_PREFETCH_BYTES, size_bytes);
     if (room_has_waiters(&c->service->room, c->plan.host) ||
         !prefetch_can_spare(&c->service->room.prefetched, c->plan.host, size_bytes))
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "there is no memory to spare ahead of need");
     mapped_range *draft;
-    TD_TRY(draft_new(&draft, size_bytes, c->plan.host, c->session->lessee, st));
+    TD_TRY(draft_new(&draft, size_bytes, c->plan.host, c->session->client_memory, st));
     c->plan.host->buffers_allocated--; /* A prefetched draft counts only once it is claimed. */
     TD_TRY(call_return_new(c, &draft->object, st));
     TD_TRY(plan_fresh(&c->plan, draft->tensor->buffer, st));
@@ -114,7 +114,7 @@ td_code verb_allocate(call *c, td_status *st) {
     if (total_bytes <= host->limit_bytes)
         TD_TRY(ask_for_draft(&promise, c, (room_need){host, size_bytes, .spare_bytes = (size_t)spare}, st));
     mapped_range *draft;
-    if (draft_new(&draft, size_bytes, host, c->session->lessee, st) != TD_OK) {
+    if (draft_new(&draft, size_bytes, host, c->session->client_memory, st) != TD_OK) {
         /* Buffers that share pages with free space can leave less room than the bytes in use suggest. */
         c->plan.full = host;
         c->plan.refused_bytes = size_bytes;
@@ -145,8 +145,8 @@ td_code verb_map_segment(call *c, td_status *st) {
     TD_TRY(session_check_shared_memory(s, st));
     size_t size_bytes;
     TD_TRY(s->transport->check_room_for_descriptor(s, st));
-    TD_TRY(lessee_share(&c->reply.descriptor, &size_bytes, s->lessee, (uint64_t)arg_int(&c->op, "segment", 0),
-                        arg_int(&c->op, "writable", false), st));
+    TD_TRY(client_memory_share(&c->reply.descriptor, &size_bytes, s->client_memory,
+                               (uint64_t)arg_int(&c->op, "segment", 0), arg_int(&c->op, "writable", false), st));
     c->reply.message.number = size_bytes;
     return TD_OK;
 }

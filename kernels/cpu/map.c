@@ -37,8 +37,8 @@ static void init(cpu_plan *plan) {
     const size_t count = (size_t)map->count, item_bytes = map->n_srcs * SCALAR_BYTES(p->from) + SCALAR_BYTES(p->to);
     p->chunk_count = cpu_items_within(plan->chunk_bytes, item_bytes, count);
     plan->n_chunks[0] = cpu_parts(count, p->chunk_count);
-    const bool needs_blocks =
-        map->spreads[0].axes || map->spreads[1].axes || map->function == JOB_TRUNCATE || (p->to_hub && p->from_hub);
+    const bool needs_blocks = map->broadcasts[0].axes || map->broadcasts[1].axes || map->function == JOB_TRUNCATE ||
+                              (p->to_hub && p->from_hub);
     p->block_count = needs_blocks ? BLOCK_BYTES / cpu_max(SCALAR_BYTES(p->from), SCALAR_BYTES(p->hub)) : count;
     plan->stream = job_bytes(plan->job) >= plan->stream_bytes;
     /* Reading a line has cached it, and then streaming is the slower store. */
@@ -57,9 +57,9 @@ typedef struct {
 
 static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
     const job_map *map = &p->plan.job->map;
-    const job_axis *axes = map->spreads[s].axes;
+    const job_axis *axes = map->broadcasts[s].axes;
     r->allocation = (job_allocation){r->held, sizeof r->held};
-    r->piece = (job_piece){{&r->allocation, 0}, map->srcs[s], axes, map->spreads[s].n_axes};
+    r->piece = (job_piece){{&r->allocation, 0}, map->srcs[s], axes, map->broadcasts[s].n_axes};
     r->copier = (cpu_copier){p->plan.kernels.move, SCALAR_BYTES(p->from), false};
     r->period =
         axes && axes->src_stride == 0 && (size_t)axes->dst_stride <= p->block_count ? (size_t)axes->dst_stride : 0;

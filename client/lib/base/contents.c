@@ -78,15 +78,15 @@ td_code td_contents_extend(td_contents **contents, const Tensord__Reply *reply, 
     if (reply->n_entries == 0 && reply->n_metadata == 0)
         return TD_OK;
     if (!*contents) {
-        if (!(*contents = td_malloc_insisting(sizeof **contents)))
+        if (!(*contents = td_malloc_retrying(sizeof **contents)))
             return td_fail_memory(st, "a bundle");
         **contents = (td_contents){0};
         td_arena_init(&(*contents)->arena, NULL, 0, SIZE_MAX);
     }
     for (size_t i = 0; i < reply->n_entries; i++)
-        TD_INSIST(add_entry(*contents, reply->entries[i], st));
+        TD_RETRY(add_entry(*contents, reply->entries[i], st));
     for (size_t i = 0; i < reply->n_metadata; i++)
-        TD_INSIST(add_pair(*contents, reply->metadata[i], st));
+        TD_RETRY(add_pair(*contents, reply->metadata[i], st));
     return TD_OK;
 }
 

@@ -3,16 +3,16 @@
 #define TD_DESCRIPTION_H
 
 #include "client/lib/tensord.h"
-#include "proto/spares.h"
+#include "proto/free_list.h"
 #include "proto/tensord.pb-c.h"
 
 typedef struct {
     td_info info;
     size_t refs;
-    td_spares *home;   /* The free list that the description returns to, or NULL. */
-    const void *bytes; /* The tensor's data, if it came with the reply. */
-    bool large;        /* The value keeps a large buffer alive, even if it is a small part of that. */
-    bool located;      /* The value is a view or a draft, at this place in shared memory. */
+    td_free_list *home; /* The free list that the description returns to, or NULL. */
+    const void *bytes;  /* The tensor's data, if it came with the reply. */
+    bool large;         /* The value keeps a large buffer alive, even if it is a small part of that. */
+    bool located;       /* The value is a view or a draft, at this place in shared memory. */
     bool fresh;
     uint64_t segment, offset;
 } td_description;
@@ -25,7 +25,7 @@ static inline bool td_description_is_mapped(const td_description *d) {
 /* Borrows from the value. */
 td_info td_info_of(const Tensord__Value *value);
 /* Fails if the value contradicts itself. The free list, which may be NULL, must outlast the description. */
-td_code td_description_new(td_description **out, td_spares *spares, const Tensord__Value *value, td_status *st);
+td_code td_description_new(td_description **out, td_free_list *spares, const Tensord__Value *value, td_status *st);
 /* Accepts NULL. */
 void td_description_unref(td_description *d);
 

@@ -7,7 +7,7 @@
 enum { WITHDRAWAL_MS = 500 };
 
 td_operation *td_operation_make(td_client *c, td_request *first, size_t n_outputs, int64_t room_ms) {
-    td_operation *op = td_spares_take(&c->spare_operations, sizeof *op);
+    td_operation *op = td_free_list_take(&c->spare_operations, sizeof *op);
     if (!op) {
         td_request_abandon(first);
         return NULL;
@@ -50,7 +50,7 @@ void td_operation_destroy(td_operation *op) {
     td_arena_deinit(&op->shapes);
     td_failure_unref(op->failure);
     op->client->refs--;
-    td_spares_give(&op->client->spare_operations, op);
+    td_free_list_give(&op->client->spare_operations, op);
 }
 
 /* ---- Stages. Each is entered once the request before it has ended, or when sending ahead, has been queued ---- */

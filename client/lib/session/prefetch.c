@@ -51,7 +51,7 @@ static void note_draft(td_client *c, size_t size_bytes) {
 void td_prefetch_renew(const td_request *r) {
     td_client *c = r->client;
     for (const td_argument *a = r->arguments->first; a && r->arguments->n_moves <= TD_MAX_PREFETCHES; a = a->next)
-        if (a->draft && a->draft->size_bytes >= sizeof(uint64_t) && a->draft->size_bytes <= TD_MAX_GRANT_BYTES)
+        if (a->draft && a->draft->size_bytes >= sizeof(uint64_t) && a->draft->size_bytes <= TD_MAX_PREFETCH_BYTES)
             note_draft(c, a->draft->size_bytes);
 }
 

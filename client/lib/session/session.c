@@ -56,7 +56,7 @@ static void queue_resume(td_client *c, Tensord__Integers *numbers) {
 
 static void list_handles(td_client *c) {
     Tensord__Integers numbers = TENSORD__INTEGERS__INIT;
-    numbers.values = td_malloc_insisting(MAX_RESUMED_HANDLES * sizeof *numbers.values);
+    numbers.values = td_malloc_retrying(MAX_RESUMED_HANDLES * sizeof *numbers.values);
     if (!numbers.values) {
         td_client_outbox(c)->is_starved = true;
         return;

@@ -9,7 +9,7 @@
 #include "client/lib/base/failure.h"
 #include "client/lib/bindings.h"
 #include "client/lib/transport/transport.h"
-#include "proto/spares.h"
+#include "proto/free_list.h"
 
 #include <sys/queue.h>
 
@@ -84,7 +84,7 @@ struct td_client {
     TAILQ_HEAD(td_mappings, td_mapping) mappings; /* The most recently used comes first. */
     td_prefetch prefetches[TD_MAX_PREFETCHES];
     size_t n_prefetch_sizes; /* How many sizes have taken turns in `prefetches`. */
-    td_spares spare_requests, spare_arguments, spare_handles, spare_descriptions, spare_operations;
+    td_free_list spare_requests, spare_arguments, free_handles, spare_descriptions, spare_operations;
     td_transport transport;
     td_requests requests;
 };

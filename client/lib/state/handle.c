@@ -3,7 +3,7 @@
 #include "client/lib/state/request.h"
 
 td_handle *td_handle_new(td_request *r, size_t index, uint64_t number) {
-    td_handle *h = td_spares_take(&r->client->spare_handles, sizeof *h);
+    td_handle *h = td_free_list_take(&r->client->free_handles, sizeof *h);
     if (!h)
         return NULL;
     *h = (td_handle){.client = r->client, .number = number, .refs = 1, .request = r, .index = index};
@@ -49,7 +49,7 @@ static void free_if_unused(td_handle *h) {
     td_failure_unref(h->failure);
     td_description_unref(h->description);
     td_contents_free(h->contents);
-    td_spares_give(&h->client->spare_handles, h);
+    td_free_list_give(&h->client->free_handles, h);
 }
 
 void td_handle_unref(td_handle *h) {

@@ -1,7 +1,6 @@
 #include "client/lib/state/mapping.h"
 
-#include "proto/huge_pages.h"
-#include "proto/rlimit.h"
+#include "proto/resources.h"
 #include "proto/text.h"
 
 #include <errno.h>

@@ -288,7 +288,7 @@ void td_request_abandon(td_request *r) {
     forget_outcome(r);
     td_request_drop_arguments(r);
     r->client->refs--;
-    td_spares_give(&r->client->spare_requests, r);
+    td_free_list_give(&r->client->spare_requests, r);
 }
 
 void td_request_drop_upload(td_request *r) {
@@ -342,7 +342,7 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
     for (size_t i = 0; i < reply->n_outputs; i++) {
         td_handle *h = r->handles[r->n_described++];
         if (h && !h->description)
-            TD_INSIST(td_description_new(&h->description, &r->client->spare_descriptions, reply->outputs[i], st));
+            TD_RETRY(td_description_new(&h->description, &r->client->spare_descriptions, reply->outputs[i], st));
         if (r->reply_view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
             td_reply_view_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */

@@ -3,7 +3,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/device/gpu/pool.h"
-#include "proto/cores.h"
+#include "proto/resources.h"
 #include "proto/text.h"
 
 #include <sched.h>

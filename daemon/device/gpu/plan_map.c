@@ -32,15 +32,15 @@ static void plan_add(gpu_queue *q, gpu_tables *tables, const job_map *map) {
             next = launch_add(q, tables, map, next, start, gpu_min(range, size - start));
 }
 
-static void lay_out_source(gpu_source *src, job_spread spread, int64_t count, int64_t width) {
+static void lay_out_source(gpu_source *src, job_broadcast broadcast, int64_t count, int64_t width) {
     const job_axis whole = {count, 1, 1};
-    if (!spread.axes)
-        spread = (job_spread){&whole, 1};
-    for (int i = spread.n_axes - 1; i >= 0; i--)
+    if (!broadcast.axes)
+        broadcast = (job_broadcast){&whole, 1};
+    for (int i = broadcast.n_axes - 1; i >= 0; i--)
         src->axes[src->n_axes++] =
-            (gpu_axis){0, spread.axes[i].src_stride * width, gpu_divider_of((uint64_t)spread.axes[i].size)};
-    const job_axis row = spread.axes[spread.n_axes - 1];
-    const bool quads_cross_rows = spread.n_axes > 1 && row.size % GPU_QUAD != 0;
+            (gpu_axis){0, broadcast.axes[i].src_stride * width, gpu_divider_of((uint64_t)broadcast.axes[i].size)};
+    const job_axis row = broadcast.axes[broadcast.n_axes - 1];
+    const bool quads_cross_rows = broadcast.n_axes > 1 && row.size % GPU_QUAD != 0;
     src->layout = quads_cross_rows      ? GPU_QUADS_SCATTERED
                   : row.src_stride == 1 ? GPU_QUADS_CONTIGUOUS
                   : row.src_stride == 0 ? GPU_QUADS_CONSTANT
@@ -56,7 +56,7 @@ static void plan_apply(gpu_queue *q, const job_map *map) {
                            .to = job_type_of(map->dtype)};
     for (size_t s = 0; s < map->n_srcs; s++) {
         args.srcs[s].start = gpu_queue_address(q, gpu_place_of(map->srcs[s]));
-        lay_out_source(&args.srcs[s], map->spreads[s], map->count, SCALAR_BYTES(args.from));
+        lay_out_source(&args.srcs[s], map->broadcasts[s], map->count, SCALAR_BYTES(args.from));
     }
     if (SCALAR_KIND(args.to) == SCALAR_COMPLEX)
         gpu_queue_launch(q, GPU_KERNEL_apply_complex, gpu_ceil_div(args.count, GPU_THREADS), &args);

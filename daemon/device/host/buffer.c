@@ -1,9 +1,9 @@
 /* Host buffers: which heap and segment each comes from, their records in the journal, and when idle pages go. */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/store.h"
 #include "daemon/device/host/internal.h"
-#include "proto/rlimit.h"
-#include "proto/spares.h"
+#include "proto/free_list.h"
+#include "proto/resources.h"
 #include "proto/text.h"
 
 #include <sanitizer/asan_interface.h>
@@ -17,10 +17,10 @@ enum {
     /* A buffer that needs new pages waits for the punches before it, so trimming goes in steps of a few ms. */
     TRIM_STEP_BYTES = 16 << 20,
     TRIM_STEP_MS = 10,
-    BUFFER_BOOKKEEPING_BYTES = sizeof(host_buffer) + sizeof(extent) + LEDGER_BLOCK_BYTES,
+    BUFFER_BOOKKEEPING_BYTES = sizeof(host_buffer) + sizeof(extent) + BOOKKEEPING_BLOCK_BYTES,
 };
 
-TD_LISTED_SPARES(spare_buffers)
+TD_LISTED_FREE_LIST(free_buffers)
 
 /* Keeps an extent whose pages are ready. Returns false if it is too large, or the cache is full. */
 static bool cache_put(extent_cache *cache, extent *e) {
@@ -172,7 +172,7 @@ td_code host_take_extent(extent **out, host *h, heap *from, size_t size, td_stat
 }
 
 host_buffer *host_buffer_new(host *h, extent *e, size_t size) {
-    host_buffer *b = td_spares_take(&spare_buffers, sizeof *b);
+    host_buffer *b = td_free_list_take(&free_buffers, sizeof *b);
     if (!b)
         return NULL;
     const page_range pages = segment_pages_touched(e->segment, e->offset, e->size);
@@ -182,7 +182,7 @@ host_buffer *host_buffer_new(host *h, extent *e, size_t size) {
     ASAN_POISON_MEMORY_REGION(e->segment->base + e->offset + e->size - HEAP_ALIGNMENT, HEAP_ALIGNMENT);
     ASAN_UNPOISON_MEMORY_REGION(e->segment->base + e->offset, size);
     h->device.in_use_bytes += e->size;
-    ledger_charge(BUFFER_BOOKKEEPING_BYTES);
+    bookkeeping_charge(BUFFER_BOOKKEEPING_BYTES);
     return b;
 }
 
@@ -190,10 +190,10 @@ void host_reclaim(host *h, host_buffer *b) {
     journal_drop(&b->saved);
     ASAN_POISON_MEMORY_REGION(b->buffer.memory.base, b->extent->size);
     h->device.in_use_bytes -= b->extent->size;
-    ledger_refund(BUFFER_BOOKKEEPING_BYTES);
+    bookkeeping_refund(BUFFER_BOOKKEEPING_BYTES);
     if (b->cold || b->extent->segment->heap != &h->small_heap || !cache_put(&h->cache, b->extent))
         pages_release(&h->pages, b->extent);
-    td_spares_give(&spare_buffers, b);
+    td_free_list_give(&free_buffers, b);
     pages_trim_excess(&h->pages);
     host_trim_later(h);
 }

@@ -1,6 +1,6 @@
 #include "daemon/device/host/heap.h"
 
-#include "proto/spares.h"
+#include "proto/free_list.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
  * size has just left, whose pages are warm. */
 enum { MAX_TRIES = 8 };
 
-TD_LISTED_SPARES(spare_extents)
+TD_LISTED_FREE_LIST(spare_extents)
 
 /* Four bins for each power of two, from HEAP_ALIGNMENT up. */
 static size_t bin_of(size_t size) {
@@ -37,7 +37,7 @@ static void leave_bin(extent *e) {
 }
 
 static extent *extent_new(segment *s, size_t offset, size_t size) {
-    extent *e = td_spares_take(&spare_extents, sizeof *e);
+    extent *e = td_free_list_take(&spare_extents, sizeof *e);
     if (e) {
         *e = (extent){.segment = s, .offset = offset, .size = size};
         list_init(&e->idle_link);
@@ -128,7 +128,7 @@ static void absorb_next(extent *e) {
     if (e->after)
         e->after->before = e;
     list_remove(&next->idle_link);
-    td_spares_give(&spare_extents, next);
+    td_free_list_give(&spare_extents, next);
 }
 
 extent *heap_give(extent *e) {

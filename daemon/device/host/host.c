@@ -87,7 +87,7 @@ td_code host_new(device **out, uv_loop_t *loop, mailbox *box, const host_options
              options->n_threads == 1 ? "" : "s", h->cpu.features & CPU_AVX2 ? "AVX2" : "plain C");
     pages_init(&h->pages, options->limit_bytes, h->workers);
     /* No daemon takes a connection each nanosecond, and no lock outlasts a boot, so these marks are new. */
-    h->first_mark = h->next_mark = TD_LEASE_MARKS + (int64_t)uv_hrtime();
+    h->first_mark = h->next_mark = TD_FIRST_CONNECTION_LOCK + (int64_t)uv_hrtime();
     heap_init(&h->small_heap);
     heap_init(&h->large_heap);
     list_init(&h->spare_heaps);

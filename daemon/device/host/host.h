@@ -25,10 +25,10 @@ typedef struct {
     td_code (*run)(void *context, td_status *st);
     void *context;
     size_t cost_bytes;
-} host_routine;
+} host_callback;
 
 /* Submits work as device_submit does. The callback's `run` may be NULL. */
-bool host_submit_routine(device *d, device_work *work, const host_routine *callback);
+bool host_submit_callback(device *d, device_work *work, const host_callback *callback);
 
 typedef struct {
     uint64_t segment;
@@ -56,29 +56,30 @@ void host_finish_recovery(device *d);
 
 /* The shared memory that one connection's client may be using. It outlives the connection for as long as some process
  * holds a descriptor or a mapping with its *mark*, a locked byte that docs/protocol.md defines. */
-typedef struct lessee lessee;
+typedef struct client_memory client_memory;
 /* A reference to a buffer that a client can read. */
 typedef struct pin pin;
 
-td_code lessee_new(lessee **out, device *d, td_status *st);
+td_code client_memory_new(client_memory **out, device *d, td_status *st);
 /* Segments for uploads still hold tensors when they pass to a new client, so they pass only within one tenant. Tenant 0
  * may change anything, and so is trusted with a segment that is not sealed. */
-void lessee_set_tenant(lessee *c, uint64_t tenant);
+void client_memory_set_tenant(client_memory *c, uint64_t tenant);
 /* Allocates as buffer_new does, in a segment that only this client may write. */
-td_code lessee_allocate(buffer **out, lessee *c, size_t size, td_status *st);
+td_code client_memory_allocate(buffer **out, client_memory *c, size_t size, td_status *st);
 /* The caller owns the descriptor. */
-td_code lessee_share(int *fd, size_t *size_bytes, lessee *c, uint64_t segment_id, bool writable, td_status *st);
-td_code lessee_pin(pin **out, lessee *c, buffer *b, td_status *st);
-/* Makes a pin that only a restarted daemon honours. In this one, the caller holds the buffer until pin_fasten. */
-td_code lessee_pin_loosely(pin **out, lessee *c, buffer *b, td_status *st);
-void pin_fasten(pin *p);
+td_code client_memory_share(int *fd, size_t *size_bytes, client_memory *c, uint64_t segment_id, bool writable,
+                            td_status *st);
+td_code client_memory_pin(pin **out, client_memory *c, buffer *b, td_status *st);
+/* Makes a pin that only a restarted daemon honours. In this one, the caller holds the buffer until pin_hold. */
+td_code client_memory_pin_for_restart(pin **out, client_memory *c, buffer *b, td_status *st);
+void pin_hold(pin *p);
 /* Keeps the buffer from reuse for as long as any process has a lease on its range, even once the pin has gone. */
 void pin_honour_leases(pin *p);
-/* The client says that it has stopped reading. After lessee_freeze, a pin that holds its buffer stays. */
+/* The client says that it has stopped reading. After client_memory_freeze, a pin that holds its buffer stays. */
 void pin_release(pin *p);
 /* The connection has ended, so the client can no longer say when it has stopped reading. */
-void lessee_freeze(lessee *c);
+void client_memory_freeze(client_memory *c);
 /* Frees the frozen client's pins, now or when no process holds its mark. */
-void lessee_close(lessee *c);
+void client_memory_close(client_memory *c);
 
 #endif

@@ -1,6 +1,6 @@
 /* Keeps memory that a process can still read from being reused. docs/protocol.md defines the locks. Nothing reports
  * reliably that a lock has gone, so locks are probed: on a timer, and whenever the memory is wanted. */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/device/host/internal.h"
 #include "proto/protocol.h"
 
@@ -9,7 +9,7 @@
 
 enum { FIRST_SWEEP_MS = 5, SLOWEST_SWEEP_MS = 1000, PROBES_PER_TICK = 256 };
 
-struct lessee {
+struct client_memory {
     host *host;
     uint64_t tenant;
     byte_range marks;                        /* One mark, or those of several connections to earlier daemons. */
@@ -21,7 +21,7 @@ struct lessee {
 };
 
 struct pin {
-    lessee *lessee;
+    client_memory *client_memory;
     buffer *buffer;
     journal_key saved;
     bool is_held; /* The pin has a reference, and is in its client's list. */
@@ -38,7 +38,7 @@ bool leases_cover(buffer *b) {
     return own->viewed && segment_find_lock(own->extent->segment, &bytes);
 }
 
-static bool is_marked(lessee *c) {
+static bool is_marked(client_memory *c) {
     for (size_t word = 0; word < HOST_MAX_SEGMENTS / 64; word++) {
         for (; c->shared[word]; c->shared[word] &= c->shared[word] - 1) {
             const segment *s = c->host->segments[word * 64 + (size_t)__builtin_ctzll(c->shared[word])];
@@ -56,10 +56,10 @@ static void pin_free(pin *p) {
         list_remove(&p->link);
         buffer_unref(p->buffer);
     }
-    ledger_free(p);
+    bookkeeping_free(p);
 }
 
-static void client_free(lessee *c) {
+static void client_free(client_memory *c) {
     list_for_each(node, &c->pins) {
         pin_free(container_of(node, pin, link));
     }
@@ -67,7 +67,7 @@ static void client_free(lessee *c) {
     if (c->uploads)
         list_prepend(&c->host->spare_heaps, &c->uploads->link);
     list_remove(&c->link);
-    ledger_free(c);
+    bookkeeping_free(c);
 }
 
 /* Probes the closed clients, from where the last sweep stopped, and returns how many it has probed. */
@@ -76,10 +76,10 @@ static size_t sweep_clients(host *h, size_t most_probes) {
     list_init(&kept);
     size_t n = 0;
     for (list *node; n < most_probes && (node = list_pop(&h->closed_clients)); n++) {
-        if (is_marked(container_of(node, lessee, link)))
+        if (is_marked(container_of(node, client_memory, link)))
             list_append(&kept, node);
         else
-            client_free(container_of(node, lessee, link));
+            client_free(container_of(node, client_memory, link));
     }
     list_splice(&h->closed_clients, &kept);
     return n;
@@ -175,7 +175,7 @@ void leases_free_buffer(buffer *b) {
 static size_t adjust_pins(host *h, int delta) {
     size_t bytes = 0;
     list_for_each(node, &h->closed_clients) {
-        list_for_each(link, &container_of(node, lessee, link)->pins) {
+        list_for_each(link, &container_of(node, client_memory, link)->pins) {
             buffer *b = container_of(link, pin, link)->buffer;
             b->refs += (size_t)delta;
             bytes += b->refs == 0 ? host_buffer_of(b)->extent->size : 0;
@@ -195,37 +195,39 @@ size_t leases_bytes(host *h) {
 
 void leases_abandon(host *h) {
     list_for_each(node, &h->closed_clients) {
-        client_free(container_of(node, lessee, link));
+        client_free(container_of(node, client_memory, link));
     }
     list_for_each(node, &h->quarantine) {
         host_reclaim(h, container_of(node, host_buffer, link));
     }
 }
 
-static lessee *new_client(host *h, byte_range marks) {
-    lessee *c = ledger_malloc(sizeof *c);
+static client_memory *new_client(host *h, byte_range marks) {
+    client_memory *c = bookkeeping_malloc(sizeof *c);
     if (c) {
-        *c = (lessee){.host = h, .marks = marks};
+        *c = (client_memory){.host = h, .marks = marks};
         list_init(&c->pins);
         list_init(&c->link);
     }
     return c;
 }
 
-td_code lessee_new(lessee **out, device *d, td_status *st) {
+td_code client_memory_new(client_memory **out, device *d, td_status *st) {
     const int64_t mark = host_of(d)->next_mark++;
-    lessee *c = new_client(host_of(d), (byte_range){mark, mark + 1});
+    client_memory *c = new_client(host_of(d), (byte_range){mark, mark + 1});
     if (!c)
         return td_fail_memory(st, "a lease");
     *out = c;
     return TD_OK;
 }
 
-void lessee_set_tenant(lessee *c, uint64_t tenant) { c->tenant = tenant; }
+void client_memory_set_tenant(client_memory *c, uint64_t tenant) { c->tenant = tenant; }
 
-static void note_shared(lessee *c, const segment *s) { c->shared[(s->id - 1) / 64] |= UINT64_C(1) << (s->id - 1) % 64; }
+static void note_shared(client_memory *c, const segment *s) {
+    c->shared[(s->id - 1) / 64] |= UINT64_C(1) << (s->id - 1) % 64;
+}
 
-static heap *new_upload_heap(lessee *c) {
+static heap *new_upload_heap(client_memory *c) {
     if ((c->uploads = malloc(sizeof *c->uploads))) {
         heap_init(c->uploads);
         c->uploads->tenant = c->tenant;
@@ -233,7 +235,7 @@ static heap *new_upload_heap(lessee *c) {
     return c->uploads;
 }
 
-static bool take_spare_heap(lessee *c) {
+static bool take_spare_heap(client_memory *c) {
     list_for_each(node, &c->host->spare_heaps) {
         if (container_of(node, heap, link)->tenant == c->tenant) {
             list_remove(node);
@@ -244,14 +246,14 @@ static bool take_spare_heap(lessee *c) {
     return false;
 }
 
-static td_code find_upload_heap(lessee *c, td_status *st) {
+static td_code find_upload_heap(client_memory *c, td_status *st) {
     if (take_spare_heap(c))
         return TD_OK;
     sweep_clients(c->host, PROBES_PER_TICK);
     return take_spare_heap(c) || new_upload_heap(c) ? TD_OK : td_fail_memory(st, "an upload heap");
 }
 
-td_code lessee_allocate(buffer **out, lessee *c, size_t size, td_status *st) {
+td_code client_memory_allocate(buffer **out, client_memory *c, size_t size, td_status *st) {
     if (!c->uploads)
         TD_TRY(find_upload_heap(c, st));
     const td_code code = leases_allocate(out, c->host, c->uploads, size, st);
@@ -265,7 +267,8 @@ td_code lessee_allocate(buffer **out, lessee *c, size_t size, td_status *st) {
     return code;
 }
 
-td_code lessee_share(int *fd, size_t *size_bytes, lessee *c, uint64_t segment_id, bool writable, td_status *st) {
+td_code client_memory_share(int *fd, size_t *size_bytes, client_memory *c, uint64_t segment_id, bool writable,
+                            td_status *st) {
     if (segment_id == 0 || segment_id > c->host->n_segments)
         return td_fail(st, TD_NOT_FOUND, "there is no segment %" PRIu64, segment_id);
     const segment *s = c->host->segments[segment_id - 1];
@@ -277,48 +280,49 @@ td_code lessee_share(int *fd, size_t *size_bytes, lessee *c, uint64_t segment_id
     return TD_OK;
 }
 
-static td_code new_pin(pin **out, lessee *c, buffer *b, td_status *st) {
-    pin *p = ledger_malloc(sizeof *p);
+static td_code new_pin(pin **out, client_memory *c, buffer *b, td_status *st) {
+    pin *p = bookkeeping_malloc(sizeof *p);
     if (!p)
         return td_fail_memory(st, "a lease");
-    *p = (pin){.lessee = c, .buffer = b};
+    *p = (pin){.client_memory = c, .buffer = b};
     *out = p;
     return TD_OK;
 }
 
 void pin_honour_leases(pin *p) { host_buffer_of(p->buffer)->viewed = true; }
 
-void pin_fasten(pin *p) {
+void pin_hold(pin *p) {
     p->is_held = true;
-    list_append(&p->lessee->pins, &p->link);
+    list_append(&p->client_memory->pins, &p->link);
     buffer_ref(p->buffer);
     pin_honour_leases(p);
 }
 
-td_code lessee_pin_loosely(pin **out, lessee *c, buffer *b, td_status *st) {
+td_code client_memory_pin_for_restart(pin **out, client_memory *c, buffer *b, td_status *st) {
     TD_TRY(new_pin(out, c, b, st));
     if (journal_is_on()) {
         journal_begin();
-        JOURNAL_PUT(&(*out)->saved, JOURNAL_PIN, (uint64_t)(c->marks.start - TD_LEASE_MARKS), host_save_buffer(b));
+        JOURNAL_PUT(&(*out)->saved, JOURNAL_PIN, (uint64_t)(c->marks.start - TD_FIRST_CONNECTION_LOCK),
+                    host_save_buffer(b));
         journal_end();
     }
     return TD_OK;
 }
 
-td_code lessee_pin(pin **out, lessee *c, buffer *b, td_status *st) {
-    TD_TRY(lessee_pin_loosely(out, c, b, st));
-    pin_fasten(*out);
+td_code client_memory_pin(pin **out, client_memory *c, buffer *b, td_status *st) {
+    TD_TRY(client_memory_pin_for_restart(out, c, b, st));
+    pin_hold(*out);
     return TD_OK;
 }
 
 void pin_release(pin *p) {
-    if (!p->lessee->frozen || !p->is_held)
+    if (!p->client_memory->frozen || !p->is_held)
         pin_free(p);
 }
 
-void lessee_freeze(lessee *c) { c->frozen = true; }
+void client_memory_freeze(client_memory *c) { c->frozen = true; }
 
-void lessee_close(lessee *c) {
+void client_memory_close(client_memory *c) {
     if (!is_marked(c)) {
         client_free(c);
         return;
@@ -329,23 +333,23 @@ void lessee_close(lessee *c) {
 
 /* ---- After a restart ---- */
 
-lessee *leases_inherit(host *h, byte_range marks) {
-    lessee *c = new_client(h, marks);
+client_memory *leases_inherit(host *h, byte_range marks) {
+    client_memory *c = new_client(h, marks);
     if (c)
         list_append(&h->closed_clients, &c->link);
     return c;
 }
 
-heap *leases_inherit_uploads(lessee *c, const segment *s, uint64_t tenant) {
+heap *leases_inherit_uploads(client_memory *c, const segment *s, uint64_t tenant) {
     c->tenant = tenant;
     note_shared(c, s);
     return new_upload_heap(c);
 }
 
-td_code leases_inherit_pin(lessee *c, buffer *b, journal_key key, td_status *st) {
+td_code leases_inherit_pin(client_memory *c, buffer *b, journal_key key, td_status *st) {
     pin *p;
     TD_TRY(new_pin(&p, c, b, st));
-    pin_fasten(p);
+    pin_hold(p);
     p->saved = key;
     note_shared(c, host_buffer_of(b)->extent->segment);
     return TD_OK;

@@ -10,7 +10,7 @@
 #include "daemon/base/waiter.h"
 #include "daemon/device/host/heap.h"
 #include "daemon/device/host/workers.h"
-#include "proto/huge_pages.h"
+#include "proto/resources.h"
 
 enum {
     PAGES_CHUNK_BYTES = TD_HUGE_PAGE_BYTES, /* What a worker populates or punches at a time. */

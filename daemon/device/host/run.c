@@ -2,8 +2,8 @@
  * fail comes before the first job. */
 #include "daemon/device/host/internal.h"
 #include "proto/arena.h"
-#include "proto/rlimit.h"
-#include "proto/spares.h"
+#include "proto/free_list.h"
+#include "proto/resources.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -19,7 +19,7 @@ typedef struct {
     waiter punches;
     host *host;
     device_work *work;
-    host_routine callback;
+    host_callback callback;
 
     cold_chunk *cold;
     size_t n_cold, cold_bytes;
@@ -35,7 +35,7 @@ typedef struct {
     alignas(max_align_t) char storage[2048];
 } run;
 
-TD_LISTED_SPARES(spare_runs)
+TD_LISTED_FREE_LIST(spare_runs)
 
 static void add_cold_chunk(run *r, segment *s, page_range pages) {
     if (segment_count(s, PAGE_READY, pages) == pages.end - pages.first)
@@ -135,7 +135,7 @@ static void finish(run *r) {
         for (size_t i = 0; i < r->n_cold; i++)
             segment_set(r->cold[i].segment, PAGE_READY, r->cold[i].pages, true);
     td_arena_deinit(&r->arena);
-    td_spares_give(&spare_runs, r);
+    td_free_list_give(&spare_runs, r);
 }
 
 static void task_ended(mail *m) {
@@ -153,9 +153,9 @@ static void start(waiter *w) {
     workers_submit(r->host->workers, &r->task);
 }
 
-static bool submit(device *d, device_work *work, const host_routine *callback) {
+static bool submit(device *d, device_work *work, const host_callback *callback) {
     work->status.code = TD_OK;
-    run *r = td_spares_take(&spare_runs, sizeof *r);
+    run *r = td_free_list_take(&spare_runs, sizeof *r);
     if (!r) {
         (void)td_fail_memory(&work->status, "an op's plan");
         return true;
@@ -193,9 +193,9 @@ static bool submit(device *d, device_work *work, const host_routine *callback) {
 
 bool host_is_working(const device *d) { return container_of(d, host, device)->n_threaded_runs > 0; }
 
-bool host_submit(device *d, device_work *work) { return submit(d, work, &(host_routine){0}); }
+bool host_submit(device *d, device_work *work) { return submit(d, work, &(host_callback){0}); }
 
-bool host_submit_routine(device *d, device_work *work, const host_routine *callback) {
+bool host_submit_callback(device *d, device_work *work, const host_callback *callback) {
     d->jobs_run += work->n_jobs;
     return submit(d, work, callback);
 }

@@ -4,7 +4,7 @@
  *   buffer   segment's id, offset, size
  *   pin      mark, buffer
  */
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/log.h"
 #include "daemon/base/store.h"
 #include "daemon/base/table.h"
@@ -20,7 +20,7 @@
 static heap *heap_for(host *h, const segment *s, segment_role role, uint64_t tenant) {
     if (role != ROLE_UPLOADS)
         return role == ROLE_SMALL ? &h->small_heap : &h->large_heap;
-    lessee *earlier = leases_inherit(h, (byte_range){TD_LEASE_MARKS, h->first_mark});
+    client_memory *earlier = leases_inherit(h, (byte_range){TD_FIRST_CONNECTION_LOCK, h->first_mark});
     return earlier ? leases_inherit_uploads(earlier, s, tenant) : NULL;
 }
 
@@ -146,22 +146,22 @@ static td_code recover_buffers(host *h, void **made, td_status *st) {
 
 typedef struct {
     table_entry entry;
-    lessee *lessee;
+    client_memory *client_memory;
 } marked;
 
 static td_code recover_pin(host *h, table *by_mark, journal_reader *r, void **made, td_status *st) {
-    const int64_t mark = TD_LEASE_MARKS + (int64_t)journal_take(r, TD_LEASE_MARKS - 2);
+    const int64_t mark = TD_FIRST_CONNECTION_LOCK + (int64_t)journal_take(r, TD_FIRST_CONNECTION_LOCK - 2);
     const uint64_t key = journal_take(r, UINT32_MAX);
     TD_TRY(journal_check(r, journal_kind_of(key) == JOURNAL_BUFFER, st));
     if (!made[key])
         return TD_OK;
     marked *m = (marked *)table_find(by_mark, &mark, sizeof mark);
     if (!m && (m = table_add_new(by_mark, sizeof *m, &mark, sizeof mark)))
-        m->lessee = leases_inherit(h, (byte_range){mark, mark + 1});
-    if (!m || !m->lessee)
+        m->client_memory = leases_inherit(h, (byte_range){mark, mark + 1});
+    if (!m || !m->client_memory)
         return td_fail_memory(st, "a lease");
     made[r->key] = h;
-    return leases_inherit_pin(m->lessee, made[key], r->key, st);
+    return leases_inherit_pin(m->client_memory, made[key], r->key, st);
 }
 
 static td_code recover_pins(host *h, void **made, td_status *st) {
@@ -171,7 +171,7 @@ static td_code recover_pins(host *h, void **made, td_status *st) {
         code = recover_pin(h, &by_mark, &r, made, st);
     table_for_each(entry, &by_mark) {
         table_remove(&by_mark, entry);
-        ledger_free(entry);
+        bookkeeping_free(entry);
     }
     return code;
 }

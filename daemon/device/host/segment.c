@@ -2,8 +2,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/machine.h"
-#include "proto/huge_pages.h"
-#include "proto/rlimit.h"
+#include "proto/resources.h"
 #include "proto/text.h"
 
 #include <errno.h>

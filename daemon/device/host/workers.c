@@ -1,8 +1,7 @@
 #include "daemon/device/host/workers.h"
 
 #include "daemon/device/host/core.h"
-#include "proto/cores.h"
-#include "proto/rlimit.h"
+#include "proto/resources.h"
 
 #include <errno.h>
 #include <stdlib.h>

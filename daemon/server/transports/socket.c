@@ -1,6 +1,6 @@
 #include "daemon/server/transports/socket.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/session/scheduler.h"
 #include "daemon/verbs/verbs.h"
 
@@ -119,7 +119,7 @@ static bool is_backlogged(session *s) {
 /* Short replies cannot make the stream grow this far, since they stop at the backlog. */
 static void charge_unsent(connection *c) {
     const size_t size_bytes = c->out.capacity > 2 * TD_MAX_FRAME_BYTES ? c->out.capacity : 0;
-    ledger.unsent_bytes += size_bytes - c->charged_bytes;
+    bookkeeping.unsent_bytes += size_bytes - c->charged_bytes;
     c->charged_bytes = size_bytes;
 }
 

@@ -1,6 +1,6 @@
 #include "tests/fuzz/support/rig.h"
 
-#include "daemon/base/ledger.h"
+#include "daemon/base/bookkeeping.h"
 #include "daemon/base/store.h"
 #include "daemon/device/host/workers.h"
 #include "daemon/server/transports/socket.h"
@@ -272,7 +272,7 @@ void rig_wait_ms(uint64_t ms) {
 static void finish_daemon(void) {
     uv_run(&rig.loop, UV_RUN_DEFAULT);
     store_end_daemon();
-    REQUIRE(ledger.used_bytes == 0 && ledger.unsent_bytes == 0);
+    REQUIRE(bookkeeping.used_bytes == 0 && bookkeeping.unsent_bytes == 0);
 }
 
 td_code rig_start(td_status *st) {

@@ -21,12 +21,12 @@ enum { LOG_START = 128, FILE_BYTES = 8 << 10, N_SEGMENTS = 6, SEGMENT_BYTES = 25
 /* A sound record can stand for 768 MiB of empty slots, which recovery must not refuse while the system has them. This
  * system has not, and so the daemon must refuse to start. Any other large allocation is still a finding. */
 /* NOLINTNEXTLINE(bugprone-reserved-identifier): the linker's --wrap chooses the name. */
-void *__real_ledger_calloc(size_t n, size_t item_bytes);
-WRAP(void *, ledger_calloc, (size_t n, size_t item_bytes)) {
+void *__real_bookkeeping_calloc(size_t n, size_t item_bytes);
+WRAP(void *, bookkeeping_calloc, (size_t n, size_t item_bytes)) {
     enum { MOST_SLOTS = 1 << 20 };
     return item_bytes == sizeof(array_slot) && n > MOST_SLOTS && n <= ARRAY_MAX_SLOTS
                ? NULL
-               : __real_ledger_calloc(n, item_bytes);
+               : __real_bookkeeping_calloc(n, item_bytes);
 }
 
 /* ---- The file, as docs/restarts.md has it ---- */

@@ -191,13 +191,14 @@ static td_dtype part_of(td_dtype dtype) {
 }
 
 /* A map's source over rows and columns: whole, or repeated along either. */
-static job_operand spread_source(scene *s, job_spread *spread, td_dtype dtype, int64_t n_rows, int64_t n_columns) {
+static job_operand broadcast_source(scene *s, job_broadcast *broadcast, td_dtype dtype, int64_t n_rows,
+                                    int64_t n_columns) {
     const int64_t across = below(s, 3) > 0, down = below(s, 3) > 0, pitch = across ? n_columns : 1;
     if (!across || !down) {
         job_axis *axes = room(s, 2, sizeof *axes);
         axes[0] = (job_axis){n_rows, n_columns, down * pitch};
         axes[1] = (job_axis){n_columns, 1, across};
-        *spread = (job_spread){axes, job_merge_axes(axes, 2)};
+        *broadcast = (job_broadcast){axes, job_merge_axes(axes, 2)};
     }
     const td_dtype part = part_of(dtype);
     return array_of(s, (down ? n_rows : 1) * pitch * (part == dtype ? 1 : 2), td_dtype_size(part), part);
@@ -211,8 +212,8 @@ static void apply_function(scene *s, job_function function, td_dtype from, td_dt
                                     .cast_from = from == to ? TD_DTYPE_NONE : from}};
     job_map *m = &s->job.map;
     for (size_t i = 0; i < m->n_srcs; i++)
-        srcs[i] = spread_source(s, &m->spreads[i], from, n_rows, n_columns);
-    const bool in_place = !m->spreads[0].axes && td_dtype_size(from) == td_dtype_size(to) && below(s, 2);
+        srcs[i] = broadcast_source(s, &m->broadcasts[i], from, n_rows, n_columns);
+    const bool in_place = !m->broadcasts[0].axes && td_dtype_size(from) == td_dtype_size(to) && below(s, 2);
     m->dst = in_place ? srcs[0] : array_of(s, m->count, td_dtype_size(to), TD_UINT8);
 }
 

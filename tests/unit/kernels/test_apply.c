@@ -23,10 +23,10 @@ static void functions_give_worked_values(void **state) {
 }
 
 static const char *find_source(const job_map *map, size_t s, int64_t i) {
-    int64_t at = map->spreads[s].axes ? 0 : i;
-    for (int a = map->spreads[s].n_axes - 1; a >= 0; a--) {
-        at += i % map->spreads[s].axes[a].size * map->spreads[s].axes[a].src_stride;
-        i /= map->spreads[s].axes[a].size;
+    int64_t at = map->broadcasts[s].axes ? 0 : i;
+    for (int a = map->broadcasts[s].n_axes - 1; a >= 0; a--) {
+        at += i % map->broadcasts[s].axes[a].size * map->broadcasts[s].axes[a].src_stride;
+        i /= map->broadcasts[s].axes[a].size;
     }
     return (char *)map->srcs[s].allocation->base + map->srcs[s].offset_bytes +
            (size_t)at * td_dtype_size(job_map_src_dtype(map));
@@ -69,14 +69,14 @@ static bool fixes_its_nans(job_function function) {
 }
 
 /* Returns how many elements the source has. */
-static size_t spread_randomly(job_spread *spread, job_axis *axes, const int64_t *sizes, int n_axes) {
+static size_t broadcast_randomly(job_broadcast *broadcast, job_axis *axes, const int64_t *sizes, int n_axes) {
     int64_t dst_stride = 1, src_stride = random_below(8) ? 1 : 2;
     for (int a = n_axes - 1; a >= 0; a--) {
         axes[a] = (job_axis){sizes[a], dst_stride, random_below(2) ? src_stride : 0};
         dst_stride *= sizes[a];
         src_stride *= axes[a].src_stride ? sizes[a] : 1;
     }
-    *spread = (job_spread){axes, job_merge_axes(axes, n_axes)};
+    *broadcast = (job_broadcast){axes, job_merge_axes(axes, n_axes)};
     return (size_t)src_stride;
 }
 
@@ -96,9 +96,9 @@ static void check_map(job_map map) {
     region_init_output(&dst, (size_t)map.count * width, width);
     for (size_t s = 0; s < map.n_srcs; s++) {
         const size_t count =
-            random_below(2) ? spread_randomly(&map.spreads[s], axes[s], sizes, n_axes) : (size_t)map.count;
+            random_below(2) ? broadcast_randomly(&map.broadcasts[s], axes[s], sizes, n_axes) : (size_t)map.count;
         region_init_input(&srcs[s], count * src_width, src_width);
-        const region *src = !map.spreads[s].axes && src_width == width && random_below(3) == 0 ? &dst : &srcs[s];
+        const region *src = !map.broadcasts[s].axes && src_width == width && random_below(3) == 0 ? &dst : &srcs[s];
         numbers_make(part_of(from), src->data, count * src_width / td_dtype_size(part_of(from)), kind);
         operands[s] = src->operand;
     }

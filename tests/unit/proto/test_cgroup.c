@@ -1,5 +1,5 @@
 /* In a made-up tree of cgroups, which is the working folder. */
-#include "proto/cgroup.h"
+#include "proto/resources.h"
 #include "tests/unit/cmocka.h"
 
 #include <ftw.h>

@@ -1,5 +1,5 @@
 /* On a made-up clock, and with a made-up quota. */
-#include "proto/cores.h"
+#include "proto/resources.h"
 #include "proto/spin.h"
 #include "tests/unit/cmocka.h"
 

@@ -1,26 +1,26 @@
 /* Freed blocks of one size, kept for the next request. malloc keeps only seven at hand, too few for a pipeline. The
  * blocks are malloc's, so free may take one too. There is no lock. */
-#ifndef TD_SPARES_H
-#define TD_SPARES_H
+#ifndef TD_FREE_LIST_H
+#define TD_FREE_LIST_H
 
 #include <stdlib.h>
 
 /* ASan must see each block's end. */
 #ifdef __SANITIZE_ADDRESS__
-enum { TD_MAX_SPARES = 0 };
+enum { TD_MAX_FREE_BLOCKS = 0 };
 #else
-enum { TD_MAX_SPARES = 256 };
+enum { TD_MAX_FREE_BLOCKS = 256 };
 #endif
 
 /* All zeros is none. */
-typedef struct td_spares {
+typedef struct td_free_list {
     void *first;
     size_t n;
-    struct td_spares *next_listed;
-} td_spares;
+    struct td_free_list *next_listed;
+} td_free_list;
 
 /* Uninitialised, or NULL if memory ran out. */
-static inline void *td_spares_take(td_spares *s, size_t size_bytes) {
+static inline void *td_free_list_take(td_free_list *s, size_t size_bytes) {
     void *block = s->first;
     if (!block)
         return malloc(size_bytes);
@@ -30,8 +30,8 @@ static inline void *td_spares_take(td_spares *s, size_t size_bytes) {
 }
 
 /* Accepts NULL. */
-static inline void td_spares_give(td_spares *s, void *block) {
-    if (!block || s->n == TD_MAX_SPARES) {
+static inline void td_free_list_give(td_free_list *s, void *block) {
+    if (!block || s->n == TD_MAX_FREE_BLOCKS) {
         free(block);
         return;
     }
@@ -40,17 +40,17 @@ static inline void td_spares_give(td_spares *s, void *block) {
     s->n++;
 }
 
-static inline void td_spares_deinit(td_spares *s) {
+static inline void td_free_list_deinit(td_free_list *s) {
     while (s->first)
-        free(td_spares_take(s, 1));
+        free(td_free_list_take(s, 1));
 }
 
 /* Defines a file's own spares, and lists them. Each spare can keep a whole page of the heap from going back to the
  * system, so the daemon empties all that are listed when it is idle. They are all for one thread. */
-#define TD_LISTED_SPARES(name)                                                                                         \
-    static td_spares name;                                                                                             \
-    __attribute__((constructor)) static void list_##name(void) { td_spares_list(&(name)); }
-void td_spares_list(td_spares *s);
-void td_spares_empty_listed(void);
+#define TD_LISTED_FREE_LIST(name)                                                                                      \
+    static td_free_list name;                                                                                          \
+    __attribute__((constructor)) static void list_##name(void) { td_free_list_list(&(name)); }
+void td_free_list_list(td_free_list *s);
+void td_free_list_empty_listed(void);
 
 #endif

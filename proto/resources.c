@@ -1,12 +1,21 @@
-#include "proto/cgroup.h"
+#include "proto/resources.h"
 
+#include "proto/text.h"
+
+#include <errno.h>
 #include <limits.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
+
+/* ---- Cgroups ---- */
 
 enum { VALUE_BYTES = 64 };
 
@@ -101,3 +110,89 @@ size_t td_cgroup_memory_bytes(const td_cgroup *group) {
 }
 
 size_t td_cgroup_millicores(const td_cgroup *group) { return find_limit(*group, "cpu", read_quota_v1, read_quota_v2); }
+
+/* ---- Cores ---- */
+
+enum { KNOWN_FOR_S = 10 };
+
+/* Reading the quota takes several files, which is too slow for every spin. Threads that race store equal values. */
+static struct {
+    atomic_size_t millicores;
+    atomic_bool is_rationed;
+    _Atomic time_t until_s;
+} known;
+
+static size_t count_allowed(void) {
+    cpu_set_t allowed;
+    const long n =
+        sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    return n > 0 ? (size_t)n : 1;
+}
+
+static void read_quota_if_due(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    if (now.tv_sec < known.until_s)
+        return;
+    td_cgroup group;
+    td_cgroup_init(&group);
+    known.millicores = td_cgroup_millicores(&group);
+    known.is_rationed = known.millicores < 1000 * count_allowed();
+    known.until_s = now.tv_sec + KNOWN_FOR_S;
+}
+
+size_t td_cores_count(void) {
+    read_quota_if_due();
+    const size_t n_allowed = count_allowed(), n_paid = (known.millicores - 1) / 1000 + 1;
+    return n_paid < n_allowed ? n_paid : n_allowed;
+}
+
+bool td_cores_are_rationed(void) {
+    read_quota_if_due();
+    return known.is_rationed;
+}
+
+/* ---- Huge pages ---- */
+
+/* The kernel aligns shared memory by itself only if it is set to use huge pages for all of it. */
+static void *find_aligned_room(size_t size_bytes) {
+    const size_t padded_bytes = size_bytes + TD_HUGE_PAGE_BYTES;
+    char *room = mmap(NULL, padded_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return NULL;
+    munmap(room, padded_bytes);
+    return room + -(uintptr_t)room % TD_HUGE_PAGE_BYTES;
+}
+
+/* The address is a hint, since another thread may have taken it. */
+void *td_map_segment(int fd, size_t offset, size_t size_bytes, int protection) {
+    return mmap(find_aligned_room(size_bytes), size_bytes, protection, MAP_SHARED | MAP_NORESERVE, fd, (off_t)offset);
+}
+
+/* ---- Resource limits ---- */
+
+enum { MAPPINGS_PER_LIMIT = 256 };
+
+size_t td_rlimit_bytes(int resource) {
+    struct rlimit limit;
+    return getrlimit(resource, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
+}
+
+size_t td_rlimit_mapping_bytes(void) {
+    const size_t limit_bytes = td_rlimit_bytes(RLIMIT_AS);
+    if (limit_bytes == SIZE_MAX)
+        return SIZE_MAX;
+    const size_t n_huge_pages = limit_bytes / MAPPINGS_PER_LIMIT / TD_HUGE_PAGE_BYTES;
+    return (n_huge_pages ? n_huge_pages : 1) * TD_HUGE_PAGE_BYTES;
+}
+
+const char *td_rlimit_explain(char out[TD_ERROR_TEXT_BYTES], int error) {
+    const size_t limit_bytes =
+        error == ENOMEM || error == EFBIG ? td_rlimit_bytes(error == ENOMEM ? RLIMIT_AS : RLIMIT_FSIZE) : SIZE_MAX;
+    if (limit_bytes == SIZE_MAX)
+        snprintf(out, TD_ERROR_TEXT_BYTES, "%s", strerror(error));
+    else
+        snprintf(out, TD_ERROR_TEXT_BYTES, "%s, under a limit of %s on %s", strerror(error), TD_SIZE_TEXT(limit_bytes),
+                 error == ENOMEM ? "address space (RLIMIT_AS, ulimit -v)" : "file size (RLIMIT_FSIZE, ulimit -f)");
+    return out;
+}
