@@ -28,6 +28,15 @@ bool td_stream_grow(td_stream *s, size_t n);
 static inline bool td_stream_reserve(td_stream *s, size_t n) {
     return s->capacity - s->end >= n || td_stream_grow(s, n);
 }
+/* False if memory ran out. */
+static inline bool td_stream_append(td_stream *s, const void *bytes, size_t n) {
+    if (!td_stream_reserve(s, n))
+        return false;
+    memcpy(s->data + s->end, bytes, n);
+    s->end += n;
+    return true;
+}
+
 void td_stream_consume(td_stream *s, size_t n);
 void td_stream_deinit(td_stream *s);
 

@@ -45,8 +45,8 @@ static inline void td_free_list_deinit(td_free_list *s) {
         free(td_free_list_take(s, 1));
 }
 
-/* Defines a file's own spares, and lists them. Each spare can keep a whole page of the heap from going back to the
- * system, so the daemon empties all that are listed when it is idle. They are all for one thread. */
+/* Defines a file's own free list, and registers it. Each free block can keep a whole page of the heap from going back
+ * to the system, so the daemon empties all that are registered when it is idle. They are all for one thread. */
 #define TD_LISTED_FREE_LIST(name)                                                                                      \
     static td_free_list name;                                                                                          \
     __attribute__((constructor)) static void list_##name(void) { td_free_list_list(&(name)); }

@@ -6,6 +6,7 @@
 
 #include <stdint.h>
 #include <sys/un.h>
+#include <time.h>
 
 #define TD_VERSION "0.2.0"
 
@@ -24,6 +25,13 @@ enum {
 #define TD_SOCKET_VARIABLE "TENSORD_SOCKET"
 #define TD_USER_SOCKET "tensord.sock" /* In $XDG_RUNTIME_DIR. */
 #define TD_SYSTEM_SOCKET "/run/tensord/tensord.sock"
+
+/* The clock of a request's expiry_ms. Unlike the monotonic one, it is the same in every time namespace. */
+static inline uint64_t td_wall_clock_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
 
 /* Refuses a path that is empty or that the kernel would cut short. */
 td_code td_socket_address(struct sockaddr_un *out, const char *path, td_status *st);

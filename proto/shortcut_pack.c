@@ -140,7 +140,9 @@ static uint8_t *put_request(uint8_t *at, const uint8_t *end, const Tensord__Requ
     at = put_numbers(at, end, 9, m->cancel, m->n_cancel, false);
     at = put_numbers(at, end, 10, m->release, m->n_release, false);
     at = put_number(at, 11, m->independent != 0);
-    return put_number(at, 12, m->view);
+    at = put_number(at, 12, m->view);
+    at = put_number(at, 13, m->retract != 0);
+    return put_number(at, 14, m->expiry_ms);
 }
 
 /* ---- Replies ---- */

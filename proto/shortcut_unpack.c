@@ -185,6 +185,8 @@ static Tensord__Request *read_request(reader r, td_arena *arena) {
     m->release = take_numbers(&r, 10, arena, &m->n_release);
     m->independent = take_flag(&r, 11);
     m->view = take_number(&r, 12);
+    m->retract = take_flag(&r, 13);
+    m->expiry_ms = take_number(&r, 14);
     return is_done(r) ? m : NULL;
 }
 

@@ -76,7 +76,7 @@ enum { TD_MAX_COMPLETIONS = 256 };
  * TD_MAX_COMPLETIONS means that any may have. The addresses are only for comparing, since some may have been freed. */
 size_t td_take_completions(uintptr_t addresses[TD_MAX_COMPLETIONS], td_client *client);
 
-/* Ends the operation with TD_CANCELLED, and puts back what it consumed. A write that has been sent is withdrawn
+/* Ends the operation with TD_CANCELLED, and puts back what it consumed. A write that has been sent is retracted
  * instead. It succeeds if it had landed, and its outcome is unknown if the daemon says nothing within half a second.
  * An operation that was sent ahead is cancelled as by td_request_cancel. */
 void td_operation_cancel(td_operation *op);

@@ -58,7 +58,7 @@ typedef struct {
     bool has_company;     /* Its connection has sent another request since. */
     uint64_t grace_end_ms;
     list followers; /* The later requests that wait for this one to end. */
-    bool parked, expired;
+    bool parked, expired, is_retracted;
     list parked_link;
     table_entry parked_entry;
     size_t parked_bytes;

@@ -2,6 +2,7 @@
 
 #include "daemon/objects/mapped_range.h"
 #include "daemon/session/steps.h"
+#include "proto/shortcut.h"
 
 #include <inttypes.h>
 
@@ -222,15 +223,21 @@ static void acknowledge(session *s, const Tensord__Request *r) {
         session_settle(s, r->acknowledge[i], true);
 }
 
+static bool cancel_parked(session *s, uint64_t id) {
+    table_entry *entry = table_find(&s->parked_by_id, &id, sizeof id);
+    if (entry)
+        cancel(container_of(entry, call, turn.parked_entry));
+    return entry != NULL;
+}
+
 static void take_releases(session *s, const Tensord__Request *r) {
     acknowledge(s, r);
-    for (size_t i = 0; i < r->n_cancel; i++) {
-        table_entry *entry = table_find(&s->parked_by_id, &r->cancel[i], sizeof r->cancel[i]);
-        if (entry)
-            cancel(container_of(entry, call, turn.parked_entry));
-        else
+    for (size_t i = 0; i < r->n_cancel; i++)
+        if (!cancel_parked(s, r->cancel[i]))
             session_settle(s, r->cancel[i], false);
-    }
+    if (r->retract && r->n_cancel && td_stream_length(&s->retracted) &&
+        memcmp(s->retracted.data + s->retracted.start, r->cancel, sizeof *r->cancel) == 0)
+        td_stream_consume(&s->retracted, sizeof *r->cancel);
     for (size_t i = 0; i < r->n_release; i++) {
         handle *h = handle_find(&s->handles, r->release[i]);
         if (h)
@@ -251,11 +258,40 @@ static td_code unpack(const Tensord__Request **out, td_stream *frames, td_arena 
     return TD_OK;
 }
 
+/* A daemon that was stopped or busy finds a write and its retraction side by side, so it looks ahead for those. */
+static void preview(session *s, const td_stream *frames) {
+    enum { CANCEL_FIELD = 9 };
+    td_stream rest = {.data = frames->data, .start = frames->start + s->previewed_bytes, .end = frames->end};
+    for (uint32_t length; td_frame_is_ready(&rest); rest.start += sizeof length + length) {
+        memcpy(&length, rest.data + rest.start, sizeof length);
+        if (length == 0 || length > TD_MAX_FRAME_BYTES)
+            break;
+        if (rest.data[rest.start + sizeof length] != TD_TAG_BYTES(CANCEL_FIELD))
+            continue;
+        td_arena arena;
+        const Tensord__Request *r;
+        td_arena_init(&arena, NULL, 0, TD_MAX_UNPACKED_BYTES);
+        td_stream notice = rest;
+        if (unpack(&r, &notice, &arena, NULL) == TD_OK && r->retract && r->n_cancel && !cancel_parked(s, *r->cancel))
+            (void)td_stream_append(&s->retracted, r->cancel, sizeof *r->cancel);
+        td_arena_deinit(&arena);
+    }
+    s->previewed_bytes = rest.start - frames->start;
+}
+
+static bool is_retracted(const session *s, uint64_t id) {
+    for (size_t at = s->retracted.start; at < s->retracted.end; at += sizeof id)
+        if (memcmp(s->retracted.data + at, &id, sizeof id) == 0)
+            return true;
+    return false;
+}
+
 bool scheduler_can_take(const session *s, const td_stream *frames) {
     return !s->active && !s->service->draining && (!list_is_empty(&s->woken) || td_frame_is_ready(frames));
 }
 
 td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
+    preview(s, frames);
     /* The sole waiter may not have been woken for something that is there, and a later request must not get that first.
      */
     if (s->sole_waiter) {
@@ -270,7 +306,9 @@ td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
     call *c = call_new(s, plan_done);
     if (!c)
         return td_fail_memory(st, "a request");
+    const size_t unpreviewed_bytes = td_stream_length(frames) - s->previewed_bytes;
     const td_code code = unpack(&c->request, frames, &c->arena, st);
+    s->previewed_bytes = code == TD_OK ? td_stream_length(frames) - unpreviewed_bytes : 0;
     if (code == TD_OK)
         take_releases(s, c->request);
     if (code != TD_OK || c->request->op.len == 0) {
@@ -281,6 +319,7 @@ td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
     /* The cap is for protobuf-c. What an op plans is bounded by the limits on outputs and slots. */
     c->arena.max_heap_bytes = SIZE_MAX;
     c->turn.waiter.wake = wake;
+    c->turn.is_retracted = is_retracted(s, c->request->id);
     c->turn.arrival = s->service->n_requests++;
     advance(c);
     return TD_OK;
@@ -306,6 +345,7 @@ void scheduler_take_acknowledgements(session *s, td_stream *frames) {
 
 void scheduler_close_session(session *s) {
     s->closing = true;
+    td_stream_deinit(&s->retracted);
     if (s->client_memory)
         client_memory_freeze(s->client_memory);
     list_for_each(node, &s->parked) {

@@ -62,6 +62,8 @@ struct session {
     call *sole_waiter; /* The only parked call, while it waits to be woken alone. */
     table parked_by_id;
     size_t parked_bytes, n_holding_up;
+    size_t previewed_bytes; /* Of the frames that have yet to be taken. */
+    td_stream retracted;    /* The ids that those frames retract, in order. */
 };
 
 void session_init(session *s, service *owner, const transport_methods *transport, verb_fn *const *verbs,

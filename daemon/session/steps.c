@@ -234,6 +234,10 @@ static td_code bind_request(call *c, td_status *st) {
     TD_TRY(op_find(&c->op.row, (text){(const char *)r->op.data, r->op.len}, st));
     if (c->session->greeted == (c->op.row == &op_table[OP_ROW_Hello]))
         return td_fail(st, TD_FAILED_PRECONDITION, "expected Hello as a connection's first request, and only then");
+    if (c->turn.is_retracted)
+        return td_fail(st, TD_CANCELLED, "the request was cancelled");
+    if (r->expiry_ms && td_wall_clock_ms() > r->expiry_ms)
+        return td_fail(st, TD_DEADLINE_EXCEEDED, "the daemon did not reach the request in time");
     TD_TRY(bind_arguments(c, st));
     return check_output_count(c, st);
 }

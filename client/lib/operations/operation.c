@@ -3,8 +3,8 @@
 
 #include "client/lib/base/deadline.h"
 
-/* How long the daemon has to say whether a write that is being withdrawn had landed. */
-enum { WITHDRAWAL_MS = 500 };
+/* How long the daemon has to say whether a write that is being retracted had landed. */
+enum { RETRACTION_MS = 500 };
 
 td_operation *td_operation_make(td_client *c, td_request *first, size_t n_outputs, int64_t room_ms) {
     td_operation *op = td_free_list_take(&c->spare_operations, sizeof *op);
@@ -61,6 +61,9 @@ static td_code submit(td_operation *op, td_request *r, size_t n_outputs, td_stat
     op->awaited = r;
     r->operation = op;
     r->is_independent = !op->keeps_order;
+    /* A write must not start once its caller has given up on it, even if the retraction is far behind it. */
+    if (op->allowed_ms != TD_FOREVER && !op->sends_ahead && !(r->op_flags & OP_REPEATABLE))
+        r->expiry_ms = td_wall_clock_ms() + (uint64_t)op->allowed_ms + TD_GRACE_MS - 1;
     if (r->arguments->timeout && r->arguments->timeout->integer > 0)
         r->arguments->timeout->integer = op->allowed_ms;
     return td_session_submit(r, n_outputs, st);
@@ -238,7 +241,7 @@ void td_operation_stop(td_operation *op) {
     } else if (is_writing(op)) {
         op->is_cancelled = true;
         td_request_stop(r, true);
-        op->overdue_from = td_deadline(WITHDRAWAL_MS, 0);
+        op->overdue_from = td_deadline(RETRACTION_MS, 0);
     } else {
         td_status why;
         td_status_set(&why, TD_CANCELLED, "the request was cancelled");

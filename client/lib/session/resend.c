@@ -22,11 +22,11 @@ static bool must_be_held(const td_request *r) {
 static void start_clock(td_request *r) {
     td_client *c = r->client;
     if (!r->arguments->timeout)
-        r->expiry = td_deadline(c->answer_ms, 0);
+        r->held_until = td_deadline(c->answer_ms, 0);
     else
-        r->expiry = r->deadline == TD_NEVER ? TD_NEVER : r->deadline + TD_GRACE_MS * INT64_C(1000000);
-    if (TAILQ_EMPTY(&c->requests.held) || r->expiry < c->requests.held_deadline)
-        c->requests.held_deadline = r->expiry;
+        r->held_until = r->deadline == TD_NEVER ? TD_NEVER : r->deadline + TD_GRACE_MS * INT64_C(1000000);
+    if (TAILQ_EMPTY(&c->requests.held) || r->held_until < c->requests.held_deadline)
+        c->requests.held_deadline = r->held_until;
 }
 
 td_code td_resend_issue_or_hold(td_request *r, td_status *st) {
@@ -156,12 +156,12 @@ void td_resend_expire(td_client *c) {
     c->requests.held_deadline = TD_NEVER;
     for (td_request *r = TAILQ_FIRST(&c->requests.held), *next; r; r = next) {
         next = TAILQ_NEXT(r, link);
-        if (r->expiry <= now) {
+        if (r->held_until <= now) {
             td_status why;
             (void)td_fail_silent(c, r->arguments->timeout ? TD_DEADLINE_EXCEEDED : TD_UNAVAILABLE, &why);
             fail(r, &why);
-        } else if (r->expiry < c->requests.held_deadline) {
-            c->requests.held_deadline = r->expiry;
+        } else if (r->held_until < c->requests.held_deadline) {
+            c->requests.held_deadline = r->held_until;
         }
     }
 }

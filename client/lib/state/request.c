@@ -101,6 +101,7 @@ static td_code queue_frame(td_request *r, td_status *st) {
     wire.view = r->reply_view;
     wire.will_acknowledge = true;
     wire.independent = r->is_independent;
+    wire.expiry_ms = r->expiry_ms;
     wire.arguments = td_arena_alloc(&arguments->arena, arguments->n_arguments, sizeof *wire.arguments);
     if (!wire.arguments)
         return td_fail_memory(st, "a request");
@@ -260,12 +261,12 @@ void td_request_acknowledge(td_request *r) {
     r->position = outbox->is_starved ? UINT64_MAX : td_outbox_position(outbox);
 }
 
-void td_request_stop(td_request *r, bool withdraws) {
+void td_request_stop(td_request *r, bool retracts) {
     if (r->is_held) {
         td_request_end(r, cancellation());
         td_client_notify(r->client);
-    } else if (r->state == TD_REQUEST_PENDING && (withdraws || !r->is_cancelled)) {
-        td_outbox_cancel(td_client_outbox(r->client), r->id, withdraws);
+    } else if (r->state == TD_REQUEST_PENDING && (retracts || !r->is_cancelled)) {
+        td_outbox_cancel(td_client_outbox(r->client), r->id, retracts);
     } else if (r->state == TD_REQUEST_ENDED && r->is_provisional && !r->is_acknowledged) {
         put_back(r);
     }

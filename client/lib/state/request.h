@@ -57,8 +57,9 @@ struct td_request {
     uint64_t reply_view; /* The number of the view that may come with the output, or 0. */
     uint64_t position;   /* Of the end of the frame, or later of the acknowledgement, in the bytes sent. */
     uint64_t number;
-    int64_t deadline; /* Of the timeout, if there is one. */
-    int64_t expiry;   /* When the resend queue gives the request up. */
+    int64_t deadline;   /* Of the timeout, if there is one. */
+    uint64_t expiry_ms; /* As on the wire. */
+    int64_t held_until; /* When the resend queue gives the request up. */
     unsigned n_crashes;
     td_request *upload; /* In the resend queue: the request that is uploading this one's drafts. */
     td_request *next_pending;
@@ -131,8 +132,8 @@ void td_request_end(td_request *r, td_failure *failure);
 void td_request_acknowledge(td_request *r);
 /* Makes a provisional outcome final. With a failure, which this takes, the outcome is undone. */
 void td_request_settle(td_request *r, td_failure *failure);
-/* td_request_cancel. With `withdraws`, a request that the daemon has yet to start does not run either. */
-void td_request_stop(td_request *r, bool withdraws);
+/* td_request_cancel. With `retracts`, a request that the daemon has yet to start does not run either. */
+void td_request_stop(td_request *r, bool retracts);
 /* Drops the reference that td_request_start gave to each output. */
 void td_request_release_outputs(td_request *r);
 /* Frees the request once it has ended. Accepts NULL. */

@@ -45,11 +45,11 @@ void td_outbox_acknowledge(td_outbox *o, uint64_t request) {
     add_notice(o, &notice);
 }
 
-void td_outbox_cancel(td_outbox *o, uint64_t request, bool withdraws) {
+void td_outbox_cancel(td_outbox *o, uint64_t request, bool retracts) {
     Tensord__Request notice = TENSORD__REQUEST__INIT;
     notice.n_cancel = 1;
     notice.cancel = &request;
-    (void)withdraws;
+    notice.retract = retracts;
     add_notice(o, &notice);
 }
 

@@ -28,8 +28,8 @@ static inline uint64_t td_outbox_position(const td_outbox *o) { return o->sent_b
 /* Notices, which get no reply. All but a release are always urgent. */
 void td_outbox_release(td_outbox *o, uint64_t handle, bool is_urgent);
 void td_outbox_acknowledge(td_outbox *o, uint64_t request);
-/* With `withdraws`, the daemon also refuses the request if it has yet to start it. */
-void td_outbox_cancel(td_outbox *o, uint64_t request, bool withdraws);
+/* With `retracts`, the daemon also refuses the request if it has yet to start it. */
+void td_outbox_cancel(td_outbox *o, uint64_t request, bool retracts);
 /* Gives the releases that have found no ride a frame of their own. */
 void td_outbox_flush_releases(td_outbox *o);
 

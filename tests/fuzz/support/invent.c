@@ -173,6 +173,7 @@ static void add_riders(const invention *v, Tensord__Request *r) {
         r->acknowledge = one_number(&r->n_acknowledge, other->id);
     if (one_in(8))
         r->cancel = one_number(&r->n_cancel, other->id);
+    r->retract = r->n_cancel && one_in(2);
 }
 
 Tensord__Request *invent_request(const Tensord__Request *const *earlier, size_t n_earlier) {
@@ -192,6 +193,7 @@ Tensord__Request *invent_request(const Tensord__Request *const *earlier, size_t 
     r->view = one_in(6) ? r->first_output + 3 : 0;
     r->will_acknowledge = one_in(2);
     r->independent = one_in(8);
+    r->expiry_ms = one_in(30);
     if (n_earlier)
         add_riders(&v, r);
     return r;
