@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+# The folders of libtensord are private, so other code sees only these.
+LIBTENSORD = ["client/lib/bindings.h", "client/lib/tensord.h", "proto"]
 # Each stack lists parts from the top down. A part is a file, or a folder with all in it that no longer name claims.
 STACKS = [
     [
@@ -21,14 +23,15 @@ STACKS = [
         "daemon/base",
         "proto",
     ],
-    ["client/cli", "client/formats", "client/lib", "proto"],
-    ["client/python", "client/formats", "client/lib", "proto"],
+    ["client/cli", "client/formats", *LIBTENSORD],
+    ["client/python", "client/formats", *LIBTENSORD],
+    [*(f"client/lib/{layer}" for layer in ("api", "operations", "session", "state", "transport", "base")), *LIBTENSORD],
     ["kernels", "proto"],
 ]
 # What a part may include besides. The daemon runs kernels, and libtensord reads the op table, which is plain data.
 ALSO = {
     **dict.fromkeys(STACKS[0][:-2], ("kernels/",)),
-    "client/lib": ("daemon/ops/table.def", "daemon/ops/flags.h"),
+    "client/lib/state": ("daemon/ops/table.def", "daemon/ops/flags.h"),
 }
 # The parts from memory down know proto's vocabulary, but nothing of messages or frames.
 OFF_THE_WIRE = (*STACKS[0][STACKS[0].index("daemon/memory") : -1], "kernels")
