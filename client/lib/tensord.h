@@ -47,12 +47,12 @@ typedef struct td_draft td_draft;     /* Shared memory to fill, which then becom
 typedef struct td_request td_request; /* One op or verb, with its arguments and its outcome. */
 
 /* For a timeout_ms. One that runs out is TD_DEADLINE_EXCEEDED, and nothing has happened. If the daemon is stopped, the
- * call gives up a second later and says that it did not answer. A get has still consumed nothing then, but a write may
- * yet happen, in which case the status has outcome_unknown set. */
+ * call gives up a second later and says that it did not answer. A get has still consumed nothing then. A write is
+ * retracted, but has outcome_unknown set in its status, since the daemon may have stopped in the middle of it. */
 #define TD_FOREVER INT64_C(-1)
 #define TD_NO_WAIT INT64_C(-2) /* Fail at once with the cause, such as TD_NOT_FOUND. */
 
-/* The library's version, such as "0.2.0". */
+/* The library's version, such as "0.3.0". */
 TD_API const char *td_version(void);
 
 /* ---- Connecting ---- */
