@@ -1,5 +1,6 @@
 /* float16 and bfloat16, held as their bits. Widening is exact. Narrowing rounds to nearest even and keeps denormals;
- * a NaN stays a NaN, with its sign and the top of its payload, and becomes quiet. */
+ * a NaN stays a NaN, with its sign and the top of its payload, and becomes quiet. Only kernels narrow to bfloat16,
+ * so that is in kernels/scalar.h. */
 #ifndef TD_HALF_H
 #define TD_HALF_H
 
@@ -44,11 +45,5 @@ static inline uint16_t td_float16_from_float(float value) {
 }
 
 static inline float td_bfloat16_to_float(uint16_t half) { return td_float_from_bits((uint32_t)half << 16); }
-
-static inline uint16_t td_bfloat16_from_float(float value) {
-    uint32_t bits = td_float_bits(value);
-    uint32_t rounded = bits + 0x7fffU + (bits >> 16 & 1U), quiet = bits | 0x00400000U;
-    return (uint16_t)(((bits & 0x7fffffffU) > 0x7f800000U ? quiet : rounded) >> 16);
-}
 
 #endif

@@ -1,7 +1,8 @@
-#include "tests/gpu/jobs/scene.h"
-
 #include "daemon/device/gpu/plan.h"
+#include "kernels/host_dialect.h"
+#include "kernels/scalar.h"
 #include "proto/half.h"
+#include "tests/gpu/jobs/scene.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -34,8 +35,7 @@ static void put_number(scene *s, void *to, td_dtype dtype, bool is_whole) {
     else if (dtype == TD_FLOAT32)
         *(float *)to = (float)value;
     else
-        *(uint16_t *)to =
-            dtype == TD_FLOAT16 ? td_float16_from_float((float)value) : td_bfloat16_from_float((float)value);
+        *(uint16_t *)to = dtype == TD_FLOAT16 ? td_float16_from_float((float)value) : bfloat_from_float((float)value);
 }
 
 /* Random elements at a random alignment. The array often ends with them, so that an overrun leaves it. */

@@ -1,5 +1,7 @@
 #include "tests/unit/kernels/numbers.h"
 
+#include "kernels/host_dialect.h"
+#include "kernels/scalar.h"
 #include "proto/half.h"
 #include "tests/unit/kernels/harness.h"
 
@@ -31,7 +33,7 @@ void number_set(td_dtype dtype, char *data, size_t i, double value) {
     else if (dtype == TD_FLOAT16)
         ((uint16_t *)data)[i] = td_float16_from_float((float)value);
     else
-        ((uint16_t *)data)[i] = td_bfloat16_from_float((float)value);
+        ((uint16_t *)data)[i] = bfloat_from_float((float)value);
 }
 
 void number_sum_add(number_sum *sum, td_dtype dtype, const char *data, size_t i) {

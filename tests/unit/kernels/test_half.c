@@ -1,3 +1,5 @@
+#include "kernels/host_dialect.h"
+#include "kernels/scalar.h"
 #include "proto/half.h"
 #include "tests/unit/kernels/harness.h"
 
@@ -11,7 +13,7 @@ typedef struct {
 } format;
 
 static format float16 = {td_float16_to_float, td_float16_from_float, 10, 15, 0x7c00};
-static format bfloat16 = {td_bfloat16_to_float, td_bfloat16_from_float, 7, 127, 0x7f80};
+static format bfloat16 = {td_bfloat16_to_float, bfloat_from_float, 7, 127, 0x7f80};
 
 /* IEEE 754's definition. For the bits of infinity, it gives the number that would come next. */
 static double value_of(const format *f, int magnitude) {
