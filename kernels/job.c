@@ -125,12 +125,10 @@ static size_t map_bytes(const job_map *map) {
 }
 
 static size_t reduce_bytes(const job_reduce *reduce) {
-    size_t read = td_dtype_size(reduce->dtype), written = read;
-    for (int i = 0; i < reduce->n_axes; i++) {
-        read *= (size_t)reduce->axes[i].size;
+    size_t written = td_dtype_size(reduce->dtype);
+    for (int i = 0; i < reduce->n_axes; i++)
         written *= reduce->axes[i].reduced ? 1 : (size_t)reduce->axes[i].size;
-    }
-    return read + written;
+    return written * (1 + (size_t)job_reduce_n_terms(reduce));
 }
 
 size_t job_bytes(const job *j) {

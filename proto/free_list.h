@@ -20,37 +20,37 @@ typedef struct td_free_list {
 } td_free_list;
 
 /* Uninitialised, or NULL if memory ran out. */
-static inline void *td_free_list_take(td_free_list *s, size_t size_bytes) {
-    void *block = s->first;
+static inline void *td_free_list_take(td_free_list *kept, size_t size_bytes) {
+    void *block = kept->first;
     if (!block)
         return malloc(size_bytes);
-    s->first = *(void **)block;
-    s->n--;
+    kept->first = *(void **)block;
+    kept->n--;
     return block;
 }
 
 /* Accepts NULL. */
-static inline void td_free_list_give(td_free_list *s, void *block) {
-    if (!block || s->n == TD_MAX_FREE_BLOCKS) {
+static inline void td_free_list_give(td_free_list *kept, void *block) {
+    if (!block || kept->n == TD_MAX_FREE_BLOCKS) {
         free(block);
         return;
     }
-    *(void **)block = s->first;
-    s->first = block;
-    s->n++;
+    *(void **)block = kept->first;
+    kept->first = block;
+    kept->n++;
 }
 
-static inline void td_free_list_deinit(td_free_list *s) {
-    while (s->first)
-        free(td_free_list_take(s, 1));
+static inline void td_free_list_deinit(td_free_list *kept) {
+    while (kept->first)
+        free(td_free_list_take(kept, 1));
 }
 
 /* Defines a file's own free list, and registers it. Each free block can keep a whole page of the heap from going back
  * to the system, so the daemon empties all that are registered when it is idle. They are all for one thread. */
 #define TD_LISTED_FREE_LIST(name)                                                                                      \
     static td_free_list name;                                                                                          \
-    __attribute__((constructor)) static void list_##name(void) { td_free_list_list(&(name)); }
-void td_free_list_list(td_free_list *s);
+    __attribute__((constructor)) static void register_##name(void) { td_free_list_register(&(name)); }
+void td_free_list_register(td_free_list *kept);
 void td_free_list_empty_listed(void);
 
 #endif

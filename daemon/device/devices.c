@@ -94,25 +94,18 @@ device_kind *devices_kind_of(devices *set, const char *name, size_t length) {
     return NULL;
 }
 
-static bool is_named(const device *d, const char *name, size_t length) {
-    return strlen(d->name) == length && memcmp(d->name, name, length) == 0;
-}
-
 td_code devices_find(device **out, devices *set, const char *name, size_t length, td_status *st) {
-    if (is_named(set->host, name, length)) {
-        *out = set->host;
-        return TD_OK;
+    device *d;
+    for (size_t i = 0; (d = devices_at(set, i)); i++) {
+        if (strlen(d->name) == length && memcmp(d->name, name, length) == 0) {
+            *out = d;
+            return TD_OK;
+        }
     }
     const device_kind *kind = devices_kind_of(set, name, length);
     if (!kind)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a device such as cpu, gpu:0 or opencl:0, got '%s'",
                        TD_ESCAPED(name, length));
-    for (size_t i = 0; i < kind->n_found; i++) {
-        if (is_named(kind->found[i], name, length)) {
-            *out = kind->found[i];
-            return TD_OK;
-        }
-    }
     if (ran_out(kind))
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot look for %s: %s", TD_ESCAPED(name, length),
                        kind->why_none.message);

@@ -27,9 +27,6 @@ typedef unsigned cpu_sum_kind;
 enum { CPU_LANES_BYTES = 128 };
 typedef union {
     char bytes[CPU_LANES_BYTES];
-    uint16_t i16[CPU_LANES_BYTES / 2];
-    uint32_t i32[CPU_LANES_BYTES / 4];
-    uint64_t i64[CPU_LANES_BYTES / 8];
     float f32[CPU_LANES_BYTES / 4];
     double f64[CPU_LANES_BYTES / 8];
 } cpu_lanes;

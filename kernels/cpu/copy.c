@@ -142,7 +142,7 @@ static void copy_piece(const copy_plan *p, size_t i, size_t first, size_t count,
         return;
     }
     for (size_t row = first; row < first + count; row++)
-        cpu_piece_copy_range(&copier, piece, row * columns + begin, row * columns + end);
+        cpu_piece_copy_range(&copier, piece, row * columns + begin, row * columns + end, 0);
 }
 
 static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {

@@ -64,8 +64,8 @@ static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
     r->period =
         axes && axes->src_stride == 0 && (size_t)axes->dst_stride <= p->block_count ? (size_t)axes->dst_stride : 0;
     if (r->period)
-        cpu_piece_read_range(&r->copier, &r->piece, 0,
-                             cpu_min(r->period + cpu_min(p->block_count, count), (size_t)map->count));
+        cpu_piece_copy_range(&r->copier, &r->piece, 0,
+                             cpu_min(r->period + cpu_min(p->block_count, count), (size_t)map->count), 0);
 }
 
 /* Returns elements [at, at + count) of the source, which are at most a block. */
@@ -78,7 +78,7 @@ static const char *reader_read(reader *r, size_t at, size_t count) {
         return r->held + at % r->period * width;
     const job_axis *row = &axes[r->piece.n_axes - 1];
     if (row->src_stride != 1 || at % (size_t)row->size + count > (size_t)row->size) {
-        cpu_piece_read_range(&r->copier, &r->piece, at, at + count);
+        cpu_piece_copy_range(&r->copier, &r->piece, at, at + count, at);
         return r->held;
     }
     int64_t offset = 0;

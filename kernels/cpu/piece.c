@@ -114,11 +114,11 @@ void cpu_piece_copy_rows(const cpu_copier *copier, const job_piece *piece, size_
     copy_box(copier, piece, 0, count, (int64_t)first * rows->dst_stride, (int64_t)first * rows->src_stride);
 }
 
-static void copy_range(const cpu_copier *copier, const job_piece *piece, size_t begin, size_t end, int64_t dst_origin) {
+void cpu_piece_copy_range(const cpu_copier *copier, const job_piece *piece, size_t begin, size_t end, size_t origin) {
     const size_t total = (size_t)job_piece_count(piece);
     while (begin < end) {
         /* Go inwards to the first axis that has a whole index starting at `begin` and ending within the range. */
-        int64_t dst_at = -dst_origin, src_at = 0;
+        int64_t dst_at = -(int64_t)origin, src_at = 0;
         size_t inside = total, rest = begin;
         for (int axis = 0;; axis++) {
             const job_axis *a = &piece->axes[axis];
@@ -136,12 +136,4 @@ static void copy_range(const cpu_copier *copier, const job_piece *piece, size_t 
             }
         }
     }
-}
-
-void cpu_piece_copy_range(const cpu_copier *copier, const job_piece *piece, size_t begin, size_t end) {
-    copy_range(copier, piece, begin, end, 0);
-}
-
-void cpu_piece_read_range(const cpu_copier *copier, const job_piece *piece, size_t begin, size_t end) {
-    copy_range(copier, piece, begin, end, (int64_t)begin);
 }

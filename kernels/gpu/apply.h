@@ -47,8 +47,8 @@ DEVICE vec apply_to_complex64(job_function function, vec x, vec y) {
 }
 
 #ifndef SCALAR_NO_DOUBLE
-DEVICE scalar_complex_double complex128_in(vec c) {
-    return scalar_pair_double(double_from_bits(get_lane(c, 0, 8)), double_from_bits(get_lane(c, 1, 8)));
+DEVICE scalar_complex_double complex128_in(vec v) {
+    return scalar_pair_double(double_from_bits(get_lane(v, 0, 8)), double_from_bits(get_lane(v, 1, 8)));
 }
 
 DEVICE vec apply_to_complex128(job_function function, vec x, vec y) {

@@ -65,45 +65,45 @@ DEVICE narrow_vec find_narrow_vec(PARAM const gpu_interleave_args *args, bytes t
         owner = args->columns[i];
     const uint32_t left = owner.first - t.first_column, row_bytes = owner.width * unit;
     const uint32_t byte = (q - left * vecs_per_column) * GPU_VEC_BYTES, row = byte / row_bytes;
-    narrow_vec c;
-    c.matrix = owner.narrow;
-    c.part.offset = t.first_row * row_bytes + byte;
-    c.part.n_bytes = nth < t.n_columns ? (int)(t.n_rows * row_bytes) - (int)byte : 0;
-    c.column = byte - row * row_bytes;
-    c.width = row_bytes;
-    c.byte = row * args->tile_pitch_bytes + left * unit + c.column;
-    return c;
+    narrow_vec v;
+    v.matrix = owner.narrow;
+    v.part.offset = t.first_row * row_bytes + byte;
+    v.part.n_bytes = nth < t.n_columns ? (int)(t.n_rows * row_bytes) - (int)byte : 0;
+    v.column = byte - row * row_bytes;
+    v.width = row_bytes;
+    v.byte = row * args->tile_pitch_bytes + left * unit + v.column;
+    return v;
 }
 
-DEVICE narrow_vec next_unit(narrow_vec c, uint32_t tile_pitch_bytes, int unit) {
-    c.column += (uint32_t)unit;
-    c.byte += (uint32_t)unit;
-    if (c.column == c.width) {
-        c.column = 0;
-        c.byte += tile_pitch_bytes - c.width;
+DEVICE narrow_vec next_unit(narrow_vec v, uint32_t tile_pitch_bytes, int unit) {
+    v.column += (uint32_t)unit;
+    v.byte += (uint32_t)unit;
+    if (v.column == v.width) {
+        v.column = 0;
+        v.byte += tile_pitch_bytes - v.width;
     }
-    return c;
+    return v;
 }
 
 DEVICE void tile_to_narrow(bytes matrix, narrow_vec at, LOCAL uint32_t *tile, uint32_t tile_pitch_bytes, int unit) {
-    vec c = zero_vec();
+    vec v = zero_vec();
     EACH_LANE(i, unit) {
         LOCAL unsigned char *p = in_tile(tile, at.byte);
-        c = with_lane(c, i, unit, unit == 4 ? *(LOCAL uint32_t *)p : unit == 2 ? *(LOCAL uint16_t *)p : *p);
+        v = with_lane(v, i, unit, unit == 4 ? *(LOCAL uint32_t *)p : unit == 2 ? *(LOCAL uint16_t *)p : *p);
         at = next_unit(at, tile_pitch_bytes, unit);
     }
-    store_part(matrix + at.part.offset, at.part.n_bytes, unit, c);
+    store_part(matrix + at.part.offset, at.part.n_bytes, unit, v);
 }
 
-DEVICE void narrow_to_tile(LOCAL uint32_t *tile, narrow_vec at, vec c, uint32_t tile_pitch_bytes, int unit) {
+DEVICE void narrow_to_tile(LOCAL uint32_t *tile, narrow_vec at, vec v, uint32_t tile_pitch_bytes, int unit) {
     EACH_LANE(i, unit) {
         LOCAL unsigned char *p = in_tile(tile, at.byte);
         if (unit == 4)
-            *(LOCAL uint32_t *)p = (uint32_t)get_lane(c, i, 4);
+            *(LOCAL uint32_t *)p = (uint32_t)get_lane(v, i, 4);
         else if (unit == 2)
-            *(LOCAL uint16_t *)p = (uint16_t)get_lane(c, i, 2);
+            *(LOCAL uint16_t *)p = (uint16_t)get_lane(v, i, 2);
         else
-            *p = (unsigned char)get_lane(c, i, 1);
+            *p = (unsigned char)get_lane(v, i, 1);
         at = next_unit(at, tile_pitch_bytes, unit);
     }
 }
@@ -166,10 +166,10 @@ KERNEL(interleave, gpu_interleave_args) {
         if (s.n_bytes <= 0)
             continue;
         LOCAL const uint32_t *words = tile_vec(tile, nth_vec(k));
-        const vec c = make_vec(words[0], words[1], words[2], words[3]);
+        const vec v = make_vec(words[0], words[1], words[2], words[3]);
         if (args->unit_bytes == 4)
-            store_part(wide + s.offset, s.n_bytes, 4, c);
+            store_part(wide + s.offset, s.n_bytes, 4, v);
         else
-            store_part(wide + s.offset, s.n_bytes, 1, c);
+            store_part(wide + s.offset, s.n_bytes, 1, v);
     }
 }

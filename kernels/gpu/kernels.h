@@ -8,12 +8,12 @@
  *     MEMORY(address)              a gpu_address as a pointer to bytes; only in a kernel's own body
  *     LOAD(type, p), STORE(type, p, value)    an aligned access to device memory
  *     UNROLL, NO_UNROLL            whether the loop that follows is unrolled
- *     vector                         16 aligned bytes, as the uint32_t members x, y, z and w
+ *     vec                          16 aligned bytes, as the uint32_t members x, y, z and w
  *     high_half_32 and _64, float_from_bits, bits_from_float, the same for double, float_from_half, half_from_float
  *     root_of_float, root_of_double           correctly rounded square roots
  *
  * It may define LARGE_KERNEL, for one that needs many registers, and GPU_SET to get only those kernels. C has no
- * templates, so a file with variants is included once for each. Only this file includes those below vec.h. */
+ * templates, so a file with variants is included once for each. Only this file includes the files of kernels. */
 #include "kernels/gpu/args.h"
 #include "kernels/gpu/vec.h"
 #include "kernels/scalar.h"
@@ -27,7 +27,7 @@
 #define KERNEL_64 LARGE_KERNEL
 
 #ifdef GPU_SET
-#define WANTED(set) (GPU_SET == GPU_SET_##set)
+#define WANTED(set) (GPU_SET == JOIN_EXPANDED(GPU_SET, set))
 #else
 #define WANTED(set) 1
 #endif
@@ -71,68 +71,50 @@ typedef int64_t offset_64;
 #include "kernels/gpu/reduce_keys.h"
 #endif
 
-#if WANTED(b8)
 #define TYPE b8
 #define ELEMENT SCALAR_BOOL
 #define SUM uint32_t
 #define ADD(a, b) ((a) | (b))
 #include "kernels/gpu/sums.h"
-#endif
 
 /* Wrapping addition is the same for signed and unsigned integers. */
-#if WANTED(x8)
 #define TYPE x8
 #define ELEMENT SCALAR_U8
 #define SUM uint32_t
 #include "kernels/gpu/sums.h"
-#endif
 
-#if WANTED(x16)
 #define TYPE x16
 #define ELEMENT SCALAR_U16
 #define SUM uint32_t
 #include "kernels/gpu/sums.h"
-#endif
 
-#if WANTED(x32)
 #define TYPE x32
 #define ELEMENT SCALAR_U32
 #define SUM uint32_t
 #include "kernels/gpu/sums.h"
-#endif
 
-#if WANTED(x64)
 #define TYPE x64
 #define ELEMENT SCALAR_U64
 #define SUM uint64_t
 #include "kernels/gpu/sums.h"
-#endif
 
-#if WANTED(f16)
 #define TYPE f16
 #define ELEMENT SCALAR_F16
 #define SUM float
 #include "kernels/gpu/sums.h"
-#endif
 
-#if WANTED(bf16)
 #define TYPE bf16
 #define ELEMENT SCALAR_BF16
 #define SUM float
 #include "kernels/gpu/sums.h"
-#endif
 
-#if WANTED(f32)
 #define TYPE f32
 #define ELEMENT SCALAR_F32
 #define SUM float
 #include "kernels/gpu/sums.h"
-#endif
 
-#if WANTED(f64)
 #define TYPE f64
 #define ELEMENT SCALAR_F64
 #define SUM double
 #include "kernels/gpu/sums.h"
-#endif
 /* NOLINTEND(readability-duplicate-include) */

@@ -8,14 +8,14 @@ DEVICE int is_whole_quad(bytes p, int n, int width) {
 }
 
 DEVICE void load_narrow_quad(uint64_t *quad, bytes p, int width) {
-    const vec c = load_unit(p, GPU_QUAD * width);
-    EACH_OF_QUAD(i) quad[i] = get_lane(c, i, width);
+    const vec v = load_unit(p, GPU_QUAD * width);
+    EACH_OF_QUAD(i) quad[i] = get_lane(v, i, width);
 }
 
 DEVICE void store_narrow_quad(bytes p, const uint64_t *quad, int width) {
-    vec c = zero_vec();
-    EACH_OF_QUAD(i) c = with_lane(c, i, width, quad[i]);
-    store_unit(p, GPU_QUAD * width, c);
+    vec v = zero_vec();
+    EACH_OF_QUAD(i) v = with_lane(v, i, width, quad[i]);
+    store_unit(p, GPU_QUAD * width, v);
 }
 
 /* The first n elements, which may be more than there are. The rest are zeros. */

@@ -1,6 +1,6 @@
-/* The reductions that are exact in any order: the maximum and minimum of any real type, and the mean of integers. It
- * goes as reduce.h does, by quads instead of vectors. Each element becomes a 64-bit *key*, of which the mean takes the
- * sum and the others the greatest. Both start from 0. */
+/* The reductions that are exact in any order: the maximum and minimum of any real type, and the mean of integers. The
+ * kernel works as that of reduce.h does, by quads instead of vectors. Each element becomes a 64-bit *key*, of which the
+ * mean takes the sum and the others the greatest. Both start from 0. */
 
 DEVICE uint64_t key_of(PARAM const gpu_reduce_args *args, uint64_t bits) {
     if (args->function == JOB_MEAN)

@@ -1,4 +1,4 @@
-/* The kernels that add the scalar_type ELEMENT, in the C type SUM. Their names end in TYPE. */
+/* The kernels that add the scalar_type ELEMENT, in the C type SUM. Their names end in TYPE, which is also their set. */
 #ifndef KERNELS_GPU_SUMS_H
 #define KERNELS_GPU_SUMS_H
 #define BYTES ((int)SCALAR_BYTES(ELEMENT))
@@ -14,18 +14,20 @@
 #define ENCODE_FROM_float(sum) scalar_narrow(ELEMENT, sum)
 #define ENCODE_FROM_double(sum) bits_from_double(sum)
 #endif
+
+#if WANTED(TYPE)
 #ifndef ADD
 #define ADD(a, b) ((a) + (b))
 #endif
 
-DEVICE void TYPED(add_vec)(SUM *sums, vec c) {
-    UNROLL for (int i = 0; i < LANES; i++) sums[i] = ADD(sums[i], DECODE(get_lane(c, i, BYTES)));
+DEVICE void TYPED(add_vec)(SUM *sums, vec v) {
+    UNROLL for (int i = 0; i < LANES; i++) sums[i] = ADD(sums[i], DECODE(get_lane(v, i, BYTES)));
 }
 
 DEVICE vec TYPED(encode_vec)(const SUM *sums) {
-    vec c = zero_vec();
-    UNROLL for (int i = 0; i < LANES; i++) c = with_lane(c, i, BYTES, ENCODE(sums[i]));
-    return c;
+    vec v = zero_vec();
+    UNROLL for (int i = 0; i < LANES; i++) v = with_lane(v, i, BYTES, ENCODE(sums[i]));
+    return v;
 }
 
 #include "kernels/gpu/add.h"
@@ -36,6 +38,7 @@ DEVICE vec TYPED(encode_vec)(const SUM *sums) {
 #define INDEX_BITS 64
 #include "kernels/gpu/reduce.h"
 #undef INDEX_BITS
+#endif
 
 #undef TYPE
 #undef ELEMENT

@@ -6,13 +6,13 @@
 /* A spare unit after every 32 spreads a column over the banks of shared memory. */
 DEVICE uint32_t padded_index(uint32_t unit) { return unit + unit / 32; }
 
-DEVICE void put_in_tile(LOCAL vec *tile, uint32_t unit, int width, vec c) {
+DEVICE void put_in_tile(LOCAL vec *tile, uint32_t unit, int width, vec v) {
     if (width == GPU_VEC_BYTES) {
-        tile[padded_index(unit)] = c;
+        tile[padded_index(unit)] = v;
     } else {
-        ((LOCAL uint32_t *)tile)[padded_index(unit)] = c.x;
+        ((LOCAL uint32_t *)tile)[padded_index(unit)] = v.x;
         if (width == 8)
-            ((LOCAL uint32_t *)tile)[padded_index(GPU_TRANSPOSE_UNITS + unit)] = c.y;
+            ((LOCAL uint32_t *)tile)[padded_index(GPU_TRANSPOSE_UNITS + unit)] = v.y;
     }
 }
 

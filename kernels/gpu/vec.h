@@ -14,32 +14,32 @@ typedef GLOBAL unsigned char *bytes;
 #define LOAD_ITEM(type, table, i) LOAD(type, (table) + (uint64_t)(i) * sizeof(type))
 
 DEVICE vec make_vec(uint32_t x, uint32_t y, uint32_t z, uint32_t w) {
-    vec c;
-    c.x = x, c.y = y, c.z = z, c.w = w;
-    return c;
+    vec v;
+    v.x = x, v.y = y, v.z = z, v.w = w;
+    return v;
 }
 
 DEVICE vec zero_vec(void) { return make_vec(0, 0, 0, 0); }
 
-DEVICE uint32_t get_word(vec c, int i) { return i == 0 ? c.x : i == 1 ? c.y : i == 2 ? c.z : c.w; }
+DEVICE uint32_t get_word(vec v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
 
 DEVICE uint32_t lane_mask(int width) { return 0xffffffffU >> (32 - 8 * width); }
 
-DEVICE uint64_t get_lane(vec c, int i, int width) {
+DEVICE uint64_t get_lane(vec v, int i, int width) {
     if (width == 8)
-        return (uint64_t)get_word(c, 2 * i + 1) << 32 | get_word(c, 2 * i);
-    return get_word(c, i * width / 4) >> (i * width % 4 * 8) & lane_mask(width);
+        return (uint64_t)get_word(v, 2 * i + 1) << 32 | get_word(v, 2 * i);
+    return get_word(v, i * width / 4) >> (i * width % 4 * 8) & lane_mask(width);
 }
 
 /* Sets a lane that was zero. */
-DEVICE vec with_lane(vec c, int i, int width, uint64_t value) {
+DEVICE vec with_lane(vec v, int i, int width, uint64_t value) {
     const uint32_t low = (uint32_t)value, high = (uint32_t)(value >> 32);
     if (width == 8)
-        return i == 0 ? make_vec(low, high, c.z, c.w) : make_vec(c.x, c.y, low, high);
+        return i == 0 ? make_vec(low, high, v.z, v.w) : make_vec(v.x, v.y, low, high);
     const int word = i * width / 4;
     const uint32_t bits = (low & lane_mask(width)) << (i * width % 4 * 8);
-    return make_vec(c.x | (word == 0 ? bits : 0), c.y | (word == 1 ? bits : 0), c.z | (word == 2 ? bits : 0),
-                    c.w | (word == 3 ? bits : 0));
+    return make_vec(v.x | (word == 0 ? bits : 0), v.y | (word == 1 ? bits : 0), v.z | (word == 2 ? bits : 0),
+                    v.w | (word == 3 ? bits : 0));
 }
 
 DEVICE uint64_t load_lane(bytes p, int width) {
@@ -64,11 +64,11 @@ DEVICE vec load_unit(bytes p, int width) {
     return width == GPU_VEC_BYTES ? LOAD(vec, p) : with_lane(zero_vec(), 0, width, load_lane(p, width));
 }
 
-DEVICE void store_unit(bytes p, int width, vec c) {
+DEVICE void store_unit(bytes p, int width, vec v) {
     if (width == GPU_VEC_BYTES)
-        STORE(vec, p, c);
+        STORE(vec, p, v);
     else
-        store_lane(p, width, get_lane(c, 0, width));
+        store_lane(p, width, get_lane(v, 0, width));
 }
 
 /* One element in every lane. A width of 0 reads nothing and gives zeros. */
@@ -94,9 +94,9 @@ typedef struct {
     int skew_bits;
 } skewed_vec;
 
-DEVICE skewed_vec not_skewed(vec c) {
+DEVICE skewed_vec not_skewed(vec v) {
     skewed_vec s;
-    s.words = c, s.last = 0, s.skew_bits = 0;
+    s.words = v, s.last = 0, s.skew_bits = 0;
     return s;
 }
 
@@ -123,22 +123,22 @@ DEVICE vec straighten(skewed_vec s) {
 DEVICE vec load_part(bytes p, int n_bytes, int width) {
     if (n_bytes >= GPU_VEC_BYTES)
         return misalignment(p, GPU_VEC_BYTES) == 0 ? LOAD(vec, p) : straighten(load_skewed(p, width));
-    vec c = zero_vec();
+    vec v = zero_vec();
     EACH_LANE(i, width) {
         if (i * width < SMALLER(n_bytes, GPU_VEC_BYTES - width))
-            c = with_lane(c, i, width, load_lane(p + i * width, width));
+            v = with_lane(v, i, width, load_lane(p + i * width, width));
     }
-    return c;
+    return v;
 }
 
-DEVICE void store_part(bytes p, int n_bytes, int width, vec c) {
+DEVICE void store_part(bytes p, int n_bytes, int width, vec v) {
     if (n_bytes >= GPU_VEC_BYTES && misalignment(p, GPU_VEC_BYTES) == 0) {
-        STORE(vec, p, c);
+        STORE(vec, p, v);
         return;
     }
     EACH_LANE(i, width) {
         if (i * width < n_bytes)
-            store_lane(p + i * width, width, get_lane(c, i, width));
+            store_lane(p + i * width, width, get_lane(v, i, width));
     }
 }
 

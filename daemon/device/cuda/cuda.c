@@ -253,16 +253,9 @@ static td_code wait_for_fence(gpu_stream *stream, int fence, td_status *st) {
 
 /* ---- Finding devices ---- */
 
-static gpu_backend *backend_new(CUdevice id) {
-    static const gpu_backend_methods methods = {open_device, allocate,       release,      close_device, stream_new,
-                                                stream_free, prepare,        upload,       download,     launch_kernel,
-                                                set_fence,   wait_for_fence, export_memory};
-    cuda_backend *c = malloc(sizeof *c);
-    if (!c)
-        return NULL;
-    *c = (cuda_backend){.backend = {&methods}, .device = id};
-    return &c->backend;
-}
+static const gpu_backend_methods methods = {open_device, allocate,       release,      close_device, stream_new,
+                                            stream_free, prepare,        upload,       download,     launch_kernel,
+                                            set_fence,   wait_for_fence, export_memory};
 
 enum { LEAST_CAPABILITY = 75 }; /* mk/gpu.mk builds for this compute capability and later ones. */
 
@@ -298,8 +291,10 @@ static td_code make_device(device **out, int ordinal, int version, const device_
     if (10 * major + minor < LEAST_CAPABILITY)
         return td_fail(st, TD_UNAVAILABLE, "%s has compute capability %d.%d, and tensord needs %d.%d", TD_QUOTED(name),
                        major, minor, LEAST_CAPABILITY / 10, LEAST_CAPABILITY % 10);
-    gpu_backend *backend = backend_new(id);
-    device *d = backend ? gpu_new(backend, size, options) : NULL;
+    cuda_backend *c = malloc(sizeof *c);
+    if (c)
+        *c = (cuda_backend){.backend = {&methods}, .device = id};
+    device *d = c ? gpu_new(&c->backend, size, options) : NULL;
     if (!d)
         return td_fail_memory(st, "a device");
     snprintf(d->name, sizeof d->name, "gpu:%d", ordinal);

@@ -230,8 +230,10 @@ static void sweep(gpu *g) {
     g->is_sweeping |= has_idle;
 }
 
-static void serve(gpu_worker *worker) {
+static void *serve(void *context) {
+    gpu_worker *worker = context;
     gpu *g = worker->gpu;
+    pthread_setname_np(pthread_self(), "tensord-gpu");
     uint64_t next_sweep_ns = 0;
     pthread_mutex_lock(&g->lock);
     while (!g->is_closing) {
@@ -257,16 +259,11 @@ static void serve(gpu_worker *worker) {
         }
     }
     pthread_mutex_unlock(&g->lock);
-}
 
-static void *worker_main(void *context) {
-    gpu_worker *worker = context;
-    pthread_setname_np(pthread_self(), "tensord-gpu");
-    serve(worker);
-    pthread_mutex_lock(&worker->gpu->driver_lock);
+    pthread_mutex_lock(&g->driver_lock);
     if (worker->queue.stream)
         gpu_queue_deinit(&worker->queue);
-    pthread_mutex_unlock(&worker->gpu->driver_lock);
+    pthread_mutex_unlock(&g->driver_lock);
     free(worker->tables);
     return NULL;
 }
@@ -310,7 +307,7 @@ static void free_buffer(buffer *freed) {
 }
 
 static int start_worker(gpu_worker *worker) {
-    const int error = worker->is_running ? 0 : pthread_create(&worker->thread, NULL, worker_main, worker);
+    const int error = worker->is_running ? 0 : pthread_create(&worker->thread, NULL, serve, worker);
     worker->is_running = error == 0;
     return error;
 }

@@ -16,47 +16,47 @@ typedef struct {
     int64_t n_rows, pitch; /* The pitch counts elements. */
 } matrices;
 
-static job_operand wide_of(const matrices *w, const job_piece *piece) { return w->into_wide ? piece->dst : piece->src; }
-static job_operand narrow_of(const matrices *w, const job_piece *piece) {
-    return w->into_wide ? piece->src : piece->dst;
+static job_operand wide_of(const matrices *m, const job_piece *piece) { return m->into_wide ? piece->dst : piece->src; }
+static job_operand narrow_of(const matrices *m, const job_piece *piece) {
+    return m->into_wide ? piece->src : piece->dst;
 }
-static int64_t wide_stride(const matrices *w, job_axis axis) {
-    return w->into_wide ? axis.dst_stride : axis.src_stride;
-}
-static int64_t narrow_stride(const matrices *w, job_axis axis) {
-    return w->into_wide ? axis.src_stride : axis.dst_stride;
+
+/* The axis as a copy into the wide matrix would have it. */
+static job_axis inward(const matrices *m, job_axis axis) {
+    return m->into_wide ? axis : (job_axis){axis.size, axis.src_stride, axis.dst_stride};
 }
 
 /* The elements in a row of the piece, or 0 if it is not some columns of the wide matrix. */
-static int64_t width_of(const matrices *w, const job_piece *piece) {
-    const job_axis row = piece->n_axes == 2 ? piece->axes[1] : (job_axis){1, 1, 1}, rows = piece->axes[0];
-    if (piece->n_axes > 2 || rows.size != w->n_rows || wide_stride(w, rows) != w->pitch || wide_stride(w, row) != 1)
+static int64_t width_of(const matrices *m, const job_piece *piece) {
+    const job_axis row = piece->n_axes == 2 ? inward(m, piece->axes[1]) : (job_axis){1, 1, 1};
+    const job_axis rows = inward(m, piece->axes[0]);
+    if (piece->n_axes > 2 || rows.size != m->n_rows || rows.dst_stride != m->pitch || row.dst_stride != 1)
         return 0;
-    const bool is_zeros = !narrow_of(w, piece).allocation;
-    return is_zeros || (narrow_stride(w, row) == 1 && narrow_stride(w, rows) == row.size) ? row.size : 0;
+    const bool is_zeros = !narrow_of(m, piece).allocation;
+    return is_zeros || (row.src_stride == 1 && rows.src_stride == row.size) ? row.size : 0;
 }
 
 /* Fills in all but the addresses. False if the pieces do not fill the wide matrix in order, or suit no tile. */
-static bool find_shape(gpu_interleave_args *args, const matrices *w) {
-    const job_copy *copy = w->copy;
-    const job_operand wide = wide_of(w, &copy->pieces[0]);
+static bool find_shape(gpu_interleave_args *args, const matrices *m) {
+    const job_copy *copy = m->copy;
+    const job_operand wide = wide_of(m, &copy->pieces[0]);
     uint64_t row_bytes = 0, least = UINT64_MAX, most = 0, bits = wide.offset_bytes | 4;
     for (const job_piece *piece = copy->pieces; piece < copy->pieces + copy->n_pieces; piece++) {
-        const uint64_t width = (uint64_t)width_of(w, piece) * copy->element_bytes;
-        const job_operand place = wide_of(w, piece);
+        const uint64_t width = (uint64_t)width_of(m, piece) * copy->element_bytes;
+        const job_operand place = wide_of(m, piece);
         if (width == 0 || place.allocation != wide.allocation || place.offset_bytes != wide.offset_bytes + row_bytes)
             return false;
         row_bytes += width;
         least = gpu_min(least, width);
         most = gpu_max(most, width);
-        bits |= width | (narrow_of(w, piece).allocation ? narrow_of(w, piece).offset_bytes : 0);
+        bits |= width | (narrow_of(m, piece).allocation ? narrow_of(m, piece).offset_bytes : 0);
     }
     const uint32_t unit = gpu_unit_dividing(bits);
     const bool has_strips = row_bytes > GPU_TILE_BYTES / ROW_GROUP;
-    if (!wide.allocation || row_bytes != (uint64_t)w->pitch * copy->element_bytes || least >= WIDE_ENOUGH_BYTES ||
+    if (!wide.allocation || row_bytes != (uint64_t)m->pitch * copy->element_bytes || least >= WIDE_ENOUGH_BYTES ||
         row_bytes / unit > GPU_MAX_COLUMNS || (has_strips && least != most))
         return false;
-    args->n_rows = (uint64_t)w->n_rows;
+    args->n_rows = (uint64_t)m->n_rows;
     args->unit_bytes = unit;
     args->n_columns = (uint32_t)(row_bytes / unit);
     args->strip_columns = has_strips ? (uint32_t)(GPU_TILE_ROW_BYTES / most * most / unit) : args->n_columns;
@@ -67,14 +67,14 @@ static bool find_shape(gpu_interleave_args *args, const matrices *w) {
 }
 
 /* Returns false if the matrices lie in more allocations than a launch can name. */
-static bool find_columns(gpu_column *columns, gpu_queue *q, const matrices *w, uint32_t unit) {
+static bool find_columns(gpu_column *columns, gpu_queue *q, const matrices *m, uint32_t unit) {
     uint32_t first = 0;
-    for (const job_piece *piece = w->copy->pieces; piece < w->copy->pieces + w->copy->n_pieces; piece++) {
+    for (const job_piece *piece = m->copy->pieces; piece < m->copy->pieces + m->copy->n_pieces; piece++) {
         if (!gpu_queue_has_room(q, 2)) /* The matrix and the table. */
             return false;
-        const job_operand narrow = narrow_of(w, piece);
+        const job_operand narrow = narrow_of(m, piece);
         const gpu_column column = {narrow.allocation ? gpu_queue_address(q, gpu_place_of(narrow)) : 0, first,
-                                   (uint32_t)((size_t)width_of(w, piece) * w->copy->element_bytes / unit)};
+                                   (uint32_t)((size_t)width_of(m, piece) * m->copy->element_bytes / unit)};
         while (first < column.first + column.width)
             columns[first++] = column;
     }
@@ -85,20 +85,20 @@ bool gpu_plan_interleave(gpu_queue *q, gpu_tables *tables, const job_copy *copy)
     if (copy->n_pieces < 2 || copy->pieces[0].axes[0].size < ROW_GROUP)
         return false;
     const job_axis rows = copy->pieces[0].axes[0];
-    matrices w = {.copy = copy, .n_rows = rows.size};
-    w.into_wide = !copy->pieces[0].src.allocation || rows.dst_stride > rows.src_stride;
-    w.pitch = wide_stride(&w, rows);
+    matrices m = {.copy = copy, .n_rows = rows.size};
+    m.into_wide = !copy->pieces[0].src.allocation || rows.dst_stride > rows.src_stride;
+    m.pitch = inward(&m, rows).dst_stride;
     gpu_interleave_args args = {0};
-    if (!find_shape(&args, &w))
+    if (!find_shape(&args, &m))
         return false;
-    args.wide = gpu_queue_address(q, gpu_place_of(wide_of(&w, &copy->pieces[0])));
-    if (!find_columns(tables->columns, q, &w, args.unit_bytes)) {
+    args.wide = gpu_queue_address(q, gpu_place_of(wide_of(&m, &copy->pieces[0])));
+    if (!find_columns(tables->columns, q, &m, args.unit_bytes)) {
         gpu_queue_abandon(q);
         return false;
     }
     args.column_table =
         gpu_pass_table(q, 0, args.columns, sizeof args.columns, tables->columns, args.n_columns * sizeof *args.columns);
-    gpu_queue_launch(q, w.into_wide ? GPU_KERNEL_interleave : GPU_KERNEL_deinterleave,
+    gpu_queue_launch(q, m.into_wide ? GPU_KERNEL_interleave : GPU_KERNEL_deinterleave,
                      gpu_ceil_div(args.n_rows, args.tile_rows) * args.n_strips, &args);
     return true;
 }

@@ -17,8 +17,7 @@ typedef struct extent {
         list bin_link;
         struct extent *next_cached;
     };
-    list idle_link; /* The heap's user lists free extents by this. One leaves the list when it is taken or merged away.
-                     */
+    list idle_link; /* In the page budget's idle list, which a free extent leaves when it is taken or merged away. */
 } extent;
 
 typedef struct heap {

@@ -68,8 +68,8 @@ bool host_submit(device *d, device_work *work);
 
 /* Stands for the connections to earlier daemons that have one of these marks. NULL if memory ran out. */
 client_memory *leases_inherit(host *h, byte_range marks);
-/* Gives the client a heap for this segment, which it keeps while its marks are locked there. NULL if memory ran out. */
-heap *leases_inherit_uploads(client_memory *c, const segment *s, uint64_t tenant);
+/* A heap for an upload segment, which no client gets while an earlier one may write it. NULL if memory ran out. */
+heap *leases_inherit_uploads(host *h, const segment *s, uint64_t tenant);
 td_code leases_inherit_pin(client_memory *c, buffer *b, journal_key key, td_status *st);
 /* Allocates a buffer. If memory is short, it first takes back what ended leases held. */
 td_code leases_allocate(buffer **out, host *h, heap *from, size_t size, td_status *st);

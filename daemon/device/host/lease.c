@@ -85,18 +85,19 @@ static size_t sweep_clients(host *h, size_t most_probes) {
     return n;
 }
 
-/* Goes round the quarantine in the same way, and returns how many probes it did not need. */
+/* Goes round the quarantine in the same way, and returns how many probes it has made. */
 static size_t sweep_quarantine(host *h, size_t most_probes) {
     list kept;
     list_init(&kept);
     const segment *locked_segment = NULL;
     byte_range locked = {0};
-    while (most_probes > 0 && !list_is_empty(&h->quarantine)) {
+    size_t n = 0;
+    while (n < most_probes && !list_is_empty(&h->quarantine)) {
         host_buffer *b = container_of(list_pop(&h->quarantine), host_buffer, link);
         byte_range bytes = bytes_of(b);
         /* One lock often covers a run of buffers. */
         if (b->extent->segment != locked_segment || bytes.end <= locked.start || bytes.start >= locked.end) {
-            most_probes--;
+            n++;
             if (!segment_find_lock(b->extent->segment, &bytes)) {
                 host_reclaim(h, b);
                 continue;
@@ -107,7 +108,7 @@ static size_t sweep_quarantine(host *h, size_t most_probes) {
         list_append(&kept, &b->link);
     }
     list_splice(&h->quarantine, &kept);
-    return most_probes;
+    return n;
 }
 
 void leases_sweep(host *h) {
@@ -117,7 +118,7 @@ void leases_sweep(host *h) {
     if (start_ns < h->rest_until_ns)
         return;
     size_t n_probes = sweep_clients(h, SIZE_MAX);
-    n_probes += SIZE_MAX - sweep_quarantine(h, SIZE_MAX);
+    n_probes += sweep_quarantine(h, SIZE_MAX);
     const uint64_t took_ns = uv_hrtime() - start_ns;
     if (took_ns > SLOW_NS && n_probes > PROBES_PER_TICK)
         h->rest_until_ns = start_ns + REST_FACTOR * took_ns;
@@ -340,7 +341,10 @@ client_memory *leases_inherit(host *h, byte_range marks) {
     return c;
 }
 
-heap *leases_inherit_uploads(client_memory *c, const segment *s, uint64_t tenant) {
+heap *leases_inherit_uploads(host *h, const segment *s, uint64_t tenant) {
+    client_memory *c = leases_inherit(h, (byte_range){TD_FIRST_CONNECTION_LOCK, h->first_mark});
+    if (!c)
+        return NULL;
     c->tenant = tenant;
     note_shared(c, s);
     return new_upload_heap(c);

@@ -171,7 +171,7 @@ static bool submit(device *d, device_work *work, const host_callback *callback) 
     r->callback = *callback;
     td_arena_init(&r->arena, r->storage, sizeof r->storage, SIZE_MAX);
     if (!plan_pages(r) || !plan_jobs(r)) {
-        r->n_cold = 0;
+        r->n_cold = 0; /* No page has become ready. */
         finish(r);
         (void)td_fail_memory(&work->status, "an op's plan");
         return true;

@@ -16,14 +16,6 @@
 
 /* ---- Segments ---- */
 
-/* Whoever had an upload segment may still be able to write it. */
-static heap *heap_for(host *h, const segment *s, segment_role role, uint64_t tenant) {
-    if (role != ROLE_UPLOADS)
-        return role == ROLE_SMALL ? &h->small_heap : &h->large_heap;
-    client_memory *earlier = leases_inherit(h, (byte_range){TD_FIRST_CONNECTION_LOCK, h->first_mark});
-    return earlier ? leases_inherit_uploads(earlier, s, tenant) : NULL;
-}
-
 /* A segment that is missing gets a stand-in with no heap, which keeps its number from being used again. */
 static td_code recover_segment(host *h, journal_reader *r, td_status *st) {
     const uint64_t id = journal_take(r, HOST_MAX_SEGMENTS), inode = journal_take(r, UINT64_MAX);
@@ -36,7 +28,8 @@ static td_code recover_segment(host *h, journal_reader *r, td_status *st) {
     if (fd >= 0)
         TD_TRY(segment_adopt(place, id, fd, st));
     if (*place && (*place)->inode == inode) {
-        heap *to = heap_for(h, *place, role, tenant);
+        heap *own = role == ROLE_SMALL ? &h->small_heap : &h->large_heap;
+        heap *to = role == ROLE_UPLOADS ? leases_inherit_uploads(h, *place, tenant) : own;
         if (!to)
             return td_fail_memory(st, "an upload heap");
         return heap_add_segment(to, *place, st);

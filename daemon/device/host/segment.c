@@ -119,8 +119,7 @@ void segment_charge_existing(segment *s) {
         segment_set(s, PAGE_CHARGED, segment_pages_covered(s, (size_t)start, (size_t)(end - start)), true);
 }
 
-/* Under RLIMIT_AS, segments must leave room for the daemon's own heap, or it could not even refuse a
- * request. */
+/* Under RLIMIT_AS, segments must leave room for the daemon's own heap, or it could not even refuse a request. */
 static bool leaves_address_space(size_t size_bytes) {
     enum { N_SPARE_MAPPINGS = 4 };
     const size_t mapping_bytes = td_rlimit_mapping_bytes();

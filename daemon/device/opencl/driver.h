@@ -1,8 +1,6 @@
-/* The OpenCL loader, which is itself loaded at run time, so that one binary runs with or without it. */
+/* The functions of the OpenCL loader. It is loaded at run time, so that one binary runs with or without it. */
 #ifndef DAEMON_DEVICE_OPENCL_DRIVER_H
 #define DAEMON_DEVICE_OPENCL_DRIVER_H
-
-#include "proto/status.h"
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl_ext.h>
@@ -20,12 +18,5 @@
 typedef struct {
     OPENCL_FUNCTIONS(OPENCL_POINTER)
 } opencl_driver;
-
-extern opencl_driver opencl; /* opencl_load fills this in. */
-
-td_code opencl_load(td_status *st);
-td_code opencl_check(cl_int error, const char *function, td_status *st);
-/* Calls a function that returns its error, and yields a td_code. */
-#define OPENCL(st, function, ...) opencl_check(opencl.function(__VA_ARGS__), #function, (st))
 
 #endif

@@ -1,12 +1,56 @@
 /* OpenCL devices, named "opencl:N". */
 #include "daemon/device/gpu/backend.h"
 #include "daemon/device/opencl/driver.h"
+#include "proto/library.h"
 #include "proto/text.h"
 
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* ---- The loader, and its errors ---- */
+
+/* clang-format off */
+#define NAMED_ERRORS(X)                                                                                                \
+    X(CL_DEVICE_NOT_FOUND) X(CL_DEVICE_NOT_AVAILABLE) X(CL_MEM_OBJECT_ALLOCATION_FAILURE) X(CL_OUT_OF_RESOURCES)       \
+    X(CL_OUT_OF_HOST_MEMORY) X(CL_BUILD_PROGRAM_FAILURE) X(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)               \
+    X(CL_INVALID_COMMAND_QUEUE) X(CL_INVALID_WORK_GROUP_SIZE) X(CL_INVALID_BUFFER_SIZE) X(CL_PLATFORM_NOT_FOUND_KHR)
+/* clang-format on */
+
+static opencl_driver opencl;
+
+static td_code opencl_load(td_status *st) {
+#define SYMBOL(name) {#name, &opencl.name},
+    static const td_symbol symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
+    return td_library_load("libOpenCL.so.1", "the OpenCL loader", symbols, sizeof symbols / sizeof *symbols, st);
+}
+
+static td_code opencl_check(cl_int error, const char *function, td_status *st) {
+    if (error == CL_SUCCESS)
+        return TD_OK;
+    /* A call that gives one of these errors has done nothing. A failed command shows when it is waited for. */
+    const bool is_full =
+        error == CL_MEM_OBJECT_ALLOCATION_FAILURE || error == CL_OUT_OF_RESOURCES || error == CL_OUT_OF_HOST_MEMORY;
+    /* A kernel's own limit on work-groups can be lower than its device's. */
+    const td_code code = is_full                               ? TD_RESOURCE_EXHAUSTED
+                         : error == CL_INVALID_WORK_GROUP_SIZE ? TD_UNIMPLEMENTED
+                                                               : TD_INTERNAL;
+#define NAMED(name) {name, #name},
+    static const struct {
+        cl_int error;
+        const char *name;
+    } names[] = {NAMED_ERRORS(NAMED)};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (names[i].error == error)
+            return td_fail(st, code, "%s gave %s", function, names[i].name);
+    return td_fail(st, code, "%s gave OpenCL error %d", function, error);
+}
+
+/* Calls a function that returns its error, and yields a td_code. */
+#define OPENCL(st, function, ...) opencl_check(opencl.function(__VA_ARGS__), #function, (st))
+
+/* ---- The context, programs and memory ---- */
 
 extern const char opencl_source[];
 
@@ -26,8 +70,6 @@ typedef struct {
     pthread_mutex_t build_lock;
     cl_program programs[GPU_N_SETS];
 } opencl_backend;
-
-/* ---- The context, programs and memory ---- */
 
 static opencl_backend *backend_of(gpu_backend *b) { return container_of(b, opencl_backend, backend); }
 
@@ -71,15 +113,6 @@ static td_code build(opencl_backend *c, int set, td_status *st) {
         error == CL_BUILD_PROGRAM_FAILURE ? fail_to_build(c, program, st) : opencl_check(error, "clBuildProgram", st);
     opencl.clReleaseProgram(program);
     return st->code = code == TD_INTERNAL ? TD_UNIMPLEMENTED : code; /* A failed build leaves the device usable. */
-}
-
-/* Builds the program of a set of kernels, unless it has been built. Any thread may call this. */
-static td_code find_program(cl_program *out, opencl_backend *c, int set, td_status *st) {
-    pthread_mutex_lock(&c->build_lock);
-    const td_code code = c->programs[set] ? TD_OK : build(c, set, st);
-    *out = c->programs[set];
-    pthread_mutex_unlock(&c->build_lock);
-    return code;
 }
 
 static td_code allocate(gpu_backend *b, gpu_memory *memory, td_status *st) {
@@ -184,14 +217,18 @@ static td_code stream_new(gpu_stream **out, gpu_backend *b, size_t pinned_bytes,
     return TD_OK;
 }
 
+/* The first stream to need a set of kernels builds its program. */
 static td_code prepare(gpu_stream *stream, int set, td_status *st) {
+    opencl_backend *c = backend_of(stream->backend);
+    pthread_mutex_lock(&c->build_lock);
+    const td_code code = c->programs[set] ? TD_OK : build(c, set, st);
+    pthread_mutex_unlock(&c->build_lock);
+    TD_TRY(code);
     cl_kernel *kernels = stream_of(stream)->kernels;
-    cl_program program;
-    TD_TRY(find_program(&program, backend_of(stream->backend), set, st));
     cl_int error = CL_SUCCESS;
     for (int i = 0; i < GPU_N_KERNELS && error == CL_SUCCESS; i++)
         if (gpu_kernels[i].set == set && !kernels[i])
-            kernels[i] = opencl.clCreateKernel(program, gpu_kernels[i].name, &error);
+            kernels[i] = opencl.clCreateKernel(c->programs[set], gpu_kernels[i].name, &error);
     return opencl_check(error, "clCreateKernel", st);
 }
 
@@ -211,19 +248,19 @@ static td_code count_event(opencl_stream *s, td_code code) {
     return code;
 }
 
-/* The stream has room for an event. */
+/* Enqueues a command, and keeps its event. */
 #define ENQUEUE(s, st, function, ...)                                                                                  \
-    count_event(s, OPENCL(st, function, (s)->queue, __VA_ARGS__, 0, NULL, &(s)->events[(s)->n_events]))
+    (make_room(s, st)                                                                                                  \
+         ? (st)->code                                                                                                  \
+         : count_event(s, OPENCL(st, function, (s)->queue, __VA_ARGS__, 0, NULL, &(s)->events[(s)->n_events])))
 
 static td_code upload(gpu_stream *stream, gpu_place to, const void *pinned, size_t size, td_status *st) {
     opencl_stream *s = stream_of(stream);
-    TD_TRY(make_room(s, st));
     return ENQUEUE(s, st, clEnqueueWriteBuffer, to.memory->object, false, to.offset, size, pinned);
 }
 
 static td_code download(gpu_stream *stream, void *pinned, gpu_place from, size_t size, td_status *st) {
     opencl_stream *s = stream_of(stream);
-    TD_TRY(make_room(s, st));
     TD_TRY(ENQUEUE(s, st, clEnqueueReadBuffer, from.memory->object, false, from.offset, size, pinned));
     opencl.clFlush(s->queue); /* This only starts the read early: the next fence flushes too. */
     return TD_OK;
@@ -237,7 +274,6 @@ static td_code launch_with(opencl_stream *s, const gpu_launch *launch, cl_mem ar
         TD_TRY(OPENCL(st, clSetKernelArg, kernel, 1 + slot, sizeof memory, &memory));
     }
     const size_t local = GPU_THREADS, global = local * launch->n_blocks;
-    TD_TRY(make_room(s, st));
     return ENQUEUE(s, st, clEnqueueNDRangeKernel, kernel, 1, NULL, &global, &local);
 }
 
@@ -270,16 +306,9 @@ static td_code wait_for_fence(gpu_stream *stream, int fence, td_status *st) {
 
 /* ---- Finding devices ---- */
 
-static gpu_backend *backend_new(const opencl_device *found) {
-    static const gpu_backend_methods methods = {open_device, allocate,       release, close_device, stream_new,
-                                                stream_free, prepare,        upload,  download,     launch_kernel,
-                                                set_fence,   wait_for_fence, NULL};
-    opencl_backend *c = malloc(sizeof *c);
-    if (!c)
-        return NULL;
-    *c = (opencl_backend){.backend = {&methods}, .device = *found, .build_lock = PTHREAD_MUTEX_INITIALIZER};
-    return &c->backend;
-}
+static const gpu_backend_methods methods = {open_device, allocate,       release, close_device, stream_new,
+                                            stream_free, prepare,        upload,  download,     launch_kernel,
+                                            set_fence,   wait_for_fence, NULL};
 
 enum { MAX_PLATFORMS = 16, MAX_DEVICES = 64, TEXT_BYTES = 1024 };
 
@@ -311,8 +340,10 @@ static td_code make_device(device **out, opencl_device found, const device_optio
     TD_TRY(ASK(found.id, CL_DEVICE_DOUBLE_FP_CONFIG, float64, st));
     found.has_float64 = float64 != 0 && !gpu_switch_is_on("no-float64");
     found.has_exact_division = float32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-    gpu_backend *backend = backend_new(&found);
-    device *d = backend ? gpu_new(backend, size, options) : NULL;
+    opencl_backend *c = malloc(sizeof *c);
+    if (c)
+        *c = (opencl_backend){.backend = {&methods}, .device = found, .build_lock = PTHREAD_MUTEX_INITIALIZER};
+    device *d = c ? gpu_new(&c->backend, size, options) : NULL;
     if (!d)
         return td_fail_memory(st, "a device");
     snprintf(d->description, sizeof d->description, "%.60s, %s, %.10s%s%s%s", TD_QUOTED(name), TD_SIZE_TEXT(size),
