@@ -1,7 +1,5 @@
-#include "client/cli/argument.h"
-
+/* Reads an op's arguments from words. */
 #include "client/cli/operand.h"
-#include "client/cli/suggestion.h"
 #include "client/formats/literal.h"
 
 #include <errno.h>

@@ -4,6 +4,7 @@
 
 #include "client/cli/flag.h"
 #include "client/lib/tensord.h"
+#include "proto/status.h"
 #include "proto/text.h"
 
 #include <string.h>
@@ -83,5 +84,19 @@ td_code output_flush(td_status *st);
 static inline int64_t invocation_number(const invocation *in, flag f, int64_t otherwise) {
     return in->flags[f] ? in->numbers[f] : otherwise;
 }
+
+/* ---- "Did you mean": the candidate that is nearest to a mistyped word ---- */
+
+/* Set `typed`, and leave the rest zero. */
+typedef struct {
+    const char *typed;
+    char best[160]; /* Escaped. Empty if nothing is near. */
+    size_t cost;
+} suggestion;
+
+/* The context is a suggestion. Of equally near candidates, the first wins. */
+void suggestion_consider(void *context, const char *candidate);
+/* Adds the best candidate to a failure's message, or else `advice` unless that is NULL. Returns the failure's code. */
+td_code suggestion_offer(const suggestion *s, const char *advice, td_status *st);
 
 #endif

@@ -1,5 +1,3 @@
-#include "client/cli/complete.h"
-
 #include "client/cli/line.h"
 #include "client/cli/operand.h"
 #include "client/cli/variable.h"

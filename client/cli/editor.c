@@ -1,6 +1,5 @@
-#include "client/cli/editor.h"
-
-#include "client/cli/complete.h"
+/* libedit is loaded only when an editor opens, so that no other command needs it or pays for it. */
+#include "client/cli/line.h"
 #include "client/cli/print/table.h"
 #include "proto/library.h"
 
@@ -132,17 +131,17 @@ static void remember(const char *text) {
         return;
     /* The file is read again each time, so that shells which run side by side keep each other's lines. */
     History *saved = *editor.history_path ? lib.history_init() : NULL;
-    char *line = strndup(text, strcspn(text, "\n"));
-    if (line)
-        lib.history(editor.past, &event, H_ENTER, line);
-    if (saved && line) {
+    char *typed = strndup(text, strcspn(text, "\n"));
+    if (typed)
+        lib.history(editor.past, &event, H_ENTER, typed);
+    if (saved && typed) {
         load_history(saved);
-        lib.history(saved, &event, H_ENTER, line);
+        lib.history(saved, &event, H_ENTER, typed);
         lib.history(saved, &event, H_SAVE, editor.history_path);
     }
     if (saved)
         lib.history_end(saved);
-    free(line);
+    free(typed);
 }
 
 /* ---- The editor ---- */

@@ -1,5 +1,4 @@
 #include "client/cli/cli.h"
-#include "client/cli/suggestion.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -2,7 +2,6 @@
 #include "client/cli/cli.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/terminal.h"
-#include "client/cli/suggestion.h"
 
 #include <errno.h>
 #include <stdio.h>

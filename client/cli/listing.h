@@ -5,6 +5,8 @@
 #include "client/cli/cli.h"
 #include "proto/frame.h"
 
+#include <stdio.h>
+
 /* All zeros is empty. Each listing is taken at most once. */
 typedef struct {
     bool in_transit; /* The caller sets this to get the references in transit in place of the names. */
@@ -40,5 +42,17 @@ static inline bool holder_is_client(const td_holder *h) { return strcmp(h->kind,
 static inline uint64_t latency_bound_ns(size_t bucket) { return UINT64_C(1000) << (bucket < 50 ? bucket : 50); }
 /* A time that at least this share of the op's calls stayed within. It is at most twice the least such time. */
 uint64_t latency_quantile_ns(const td_op *op, double share);
+
+/* ---- Printing, which stats, clients and top share ---- */
+
+/* These add members to the JSON object that is open. */
+void stats_json(const listing *s);
+void clients_json(const listing *s);
+
+/* Lists the largest clients, and then the other holders. `brief` leaves columns out, for a narrow screen. */
+td_code clients_print(const listing *s, size_t most_clients, bool brief, FILE *to, td_status *st);
+
+/* The listing has the statistics and the holders. */
+td_code prometheus_print(const listing *s, td_status *st);
 
 #endif

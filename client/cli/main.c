@@ -1,6 +1,6 @@
 /* tensorctl. */
 #include "client/cli/cli.h"
-#include "client/cli/complete.h"
+#include "client/cli/line.h"
 
 #include <fcntl.h>
 #include <locale.h>

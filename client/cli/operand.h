@@ -1,8 +1,9 @@
-/* What a command works on: a name, one of the shell's handles, a literal or a file. */
+/* What a command works on: a name, one of the shell's handles, a literal or a file, and the request that has it. */
 #ifndef CLI_OPERAND_H
 #define CLI_OPERAND_H
 
 #include "client/cli/cli.h"
+#include "client/lib/bindings.h"
 
 /* All zeros is an empty operand. An operand needs operand_deinit even after a failure. */
 typedef struct {
@@ -36,5 +37,27 @@ void operand_add(td_request *r, const char *parameter, const operand *o);
 /* Loads and adds, except that a literal travels with the request, and so goes to the device that the op is on. */
 td_code operand_add_source(td_request *r, const char *parameter, const invocation *in, const char *source,
                            td_dtype dtype, td_status *st);
+
+/* ---- An op's arguments, such as value=@x and axis=0. Each parameter's type says how its value is read ---- */
+
+/* Adds the words after the op's name to the request. */
+td_code argument_add_all(td_request *r, const invocation *in, const td_op *op, td_status *st);
+/* Returns the text that was given for a parameter, or NULL. */
+const char *argument_find(const invocation *in, const char *name);
+
+/* ---- Requests that may wait, or may consume something ---- */
+
+/* Adds the flag's number, or true for a switch, if the flag was given. */
+void request_add_flag(td_request *r, const char *parameter, const invocation *in, flag f);
+/* Takes the request, gives it the timeout unless that is TD_NO_WAIT, and waits for its outcome. What it has consumed
+ * still goes back unless td_operation_wait is called. The caller frees *op in any case. */
+td_code request_await(td_operation **op, td_request **r, const invocation *in, int64_t timeout_ms, td_handle **outputs,
+                      size_t n_outputs, td_status *st);
+/* As request_await, for a request that consumes nothing and has at most one output. `number` may be NULL. */
+td_code request_run(td_request **r, const invocation *in, int64_t timeout_ms, td_handle **output, uint64_t *number,
+                    td_status *st);
+
+static inline void cleanup_request(td_request **r) { td_request_free(*r); }
+static inline void cleanup_operation(td_operation **op) { td_operation_free(*op); }
 
 #endif

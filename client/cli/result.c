@@ -3,8 +3,7 @@
 #include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
-#include "client/cli/print/progress.h"
-#include "client/cli/request.h"
+#include "client/cli/print/terminal.h"
 #include "client/cli/variable.h"
 #include "client/formats/cleanup.h"
 

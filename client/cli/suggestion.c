@@ -1,5 +1,4 @@
-#include "client/cli/suggestion.h"
-
+#include "client/cli/cli.h"
 #include "proto/text.h"
 
 #include <ctype.h>

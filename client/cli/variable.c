@@ -1,7 +1,5 @@
 #include "client/cli/variable.h"
 
-#include "client/cli/suggestion.h"
-
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -4,7 +4,6 @@
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
 #include "client/formats/identify.h"
-#include "client/formats/json_object.h"
 #include "client/formats/path.h"
 #include "client/formats/safetensors.h"
 

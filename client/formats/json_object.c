@@ -1,7 +1,7 @@
-#include "client/formats/json_object.h"
-
+/* Keeps Jansson within bounds of memory, and from misreading a text when it runs out. */
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
+#include "client/formats/safetensors.h"
 
 #include <errno.h>
 

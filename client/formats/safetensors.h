@@ -51,4 +51,13 @@ td_code checkpoint_load_numbered(td_handle **out, loader *l, const char *path, t
 /* Chooses what to load from a folder: an index, a whole file, or if *is_numbered one of several shards. */
 td_code checkpoint_find(char name[NAME_MAX + 1], bool *is_numbered, const char *folder, td_status *st);
 
+/* ---- The JSON of a header or of a checkpoint's index, which Jansson parses ---- */
+
+/* safetensors' own limit on a header. */
+enum { OBJECT_MAX_BYTES = 100 * 1000 * 1000 };
+/* Refuses JSON that would take too much memory to parse. `what` names it for the message. */
+td_code object_check_size(const char *text, size_t length, const char *what, td_status *st);
+/* Refuses a key that is repeated. The text has a NUL after it, and `flags` are more of Jansson's. */
+td_code object_parse(json_t **out, const char *text, size_t length, size_t flags, const char *what, td_status *st);
+
 #endif

@@ -1,10 +1,9 @@
 /* The daemon's layout is little-endian and in C order. Numbers in C order are read straight into place, and Fortran
  * order and text go through a buffer. */
-#include "client/formats/stored.h"
-
 #include "client/formats/cleanup.h"
 #include "client/formats/element.h"
 #include "client/formats/fail.h"
+#include "client/formats/loader.h"
 #include "proto/shape.h"
 #include "proto/text.h"
 

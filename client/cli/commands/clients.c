@@ -1,5 +1,5 @@
 /* clients: who holds the memory. */
-#include "client/cli/commands/monitor.h"
+#include "client/cli/listing.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/table.h"
 

@@ -3,7 +3,6 @@
 #include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
-#include "client/cli/print/real.h"
 #include "client/cli/print/terminal.h"
 #include "client/cli/print/values.h"
 #include "client/cli/variable.h"

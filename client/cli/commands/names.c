@@ -3,7 +3,6 @@
 #include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
-#include "client/cli/request.h"
 #include "client/cli/result.h"
 #include "client/cli/variable.h"
 #include "proto/protocol.h"

@@ -1,12 +1,10 @@
 /* ops and op. The daemon's op table is all that tensorctl knows of any op. */
-#include "client/cli/argument.h"
 #include "client/cli/cli.h"
+#include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/table.h"
-#include "client/cli/request.h"
 #include "client/cli/result.h"
-#include "client/cli/suggestion.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>

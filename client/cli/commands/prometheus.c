@@ -1,5 +1,5 @@
 /* Statistics in Prometheus's text format, version 0.0.4. */
-#include "client/cli/commands/monitor.h"
+#include "client/cli/listing.h"
 
 #include <ctype.h>
 #include <inttypes.h>

@@ -1,5 +1,4 @@
 /* shell, and the commands that only it has. */
-#include "client/cli/editor.h"
 #include "client/cli/line.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"

@@ -1,9 +1,9 @@
 /* stats: the daemon's counters, its devices, and the calls of each op. */
-#include "client/cli/commands/monitor.h"
+#include "client/cli/cli.h"
+#include "client/cli/listing.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/table.h"
 #include "client/cli/result.h"
-#include "client/cli/suggestion.h"
 
 #include <inttypes.h>
 

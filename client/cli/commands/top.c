@@ -1,8 +1,7 @@
 /* top: memory, its holders, and the busiest ops, again and again. */
-#include "client/cli/commands/monitor.h"
+#include "client/cli/listing.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
-#include "client/cli/print/progress.h"
 #include "client/cli/print/terminal.h"
 
 #include <inttypes.h>

@@ -1,5 +1,6 @@
-#include "client/cli/print/real.h"
-
+/* A float gets the fewest digits that tell it from its dtype's other values. printf cannot do that, and the libraries
+ * that can know neither float16 and bfloat16 nor NumPy's columns. */
+#include "client/cli/print/values.h"
 #include "client/formats/element.h"
 
 #include <math.h>

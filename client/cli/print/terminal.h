@@ -1,6 +1,8 @@
-/* The terminal: styles, the width of text, Ctrl-C, and the whole screen. */
+/* The terminal: styles, the width of text, Ctrl-C, the whole screen, and progress bars. */
 #ifndef CLI_PRINT_TERMINAL_H
 #define CLI_PRINT_TERMINAL_H
+
+#include "client/formats/formats.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -44,5 +46,20 @@ void screen_show(char *text);
 enum { SCREEN_NO_KEY = -1 };
 /* Returns a key, or SCREEN_NO_KEY after the timeout or a signal, such as that of a new size. */
 int screen_await_key(int64_t timeout_ms);
+
+/* ---- A bar on standard error for a long load or save, if that is a terminal. It leaves no trace ---- */
+
+typedef struct {
+    const char *verb;
+    int64_t start_ms, drawn_ms;
+    bool is_drawn;
+} progress;
+
+/* With a NULL verb nothing is drawn, but the shell's Ctrl-C still ends the work. */
+formats_progress progress_init(progress *p, const char *verb);
+void progress_deinit(progress *p);
+
+/* Prints "[####    ]". */
+void print_bar(FILE *to, uint64_t part, uint64_t whole, size_t n_columns);
 
 #endif

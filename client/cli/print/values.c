@@ -1,7 +1,6 @@
 #include "client/cli/print/values.h"
 
 #include "client/cli/print/json.h"
-#include "client/cli/print/real.h"
 #include "client/cli/print/terminal.h"
 #include "client/formats/element.h"
 #include "client/lib/tensord.h"

@@ -1,4 +1,4 @@
-/* A tensor's elements as text. A float gets the fewest digits that tell it from its dtype's other values. */
+/* A tensor's elements as text. */
 #ifndef CLI_PRINT_VALUES_H
 #define CLI_PRINT_VALUES_H
 
@@ -17,5 +17,28 @@ void values_json_real(const char *key, td_dtype dtype, double value);
 enum { INTEGER_TEXT_BYTES = 24 };
 const char *values_format_integer(char out[INTEGER_TEXT_BYTES], element_integer value);
 #define INTEGER_TEXT(value) values_format_integer((char[INTEGER_TEXT_BYTES]){0}, (value))
+
+/* ---- Floats as NumPy prints them ---- */
+
+enum { REAL_TEXT_BYTES = 48 };
+
+/* One notation and width for the elements of an array. Set the first two fields, add the range of every element, and
+ * then measure every element. */
+typedef struct {
+    td_dtype dtype;
+    bool has_plus;
+
+    double least, most; /* Magnitudes that are finite and not zero. */
+    bool has_special, has_minus_infinity;
+    int n_before, n_after, n_exponent; /* Characters around the point, and the exponent's digits. */
+} real_column;
+
+void real_column_add_range(real_column *c, double value);
+void real_column_measure(real_column *c, double value);
+/* Padded to the column's width. */
+void real_column_format(char out[REAL_TEXT_BYTES], const real_column *c, double value);
+
+/* A value on its own, with all its digits: "1.0", "1e-05". A part of a complex number has no ".0". */
+void real_format(char out[REAL_TEXT_BYTES], td_dtype dtype, double value, bool is_part);
 
 #endif
