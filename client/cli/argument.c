@@ -1,5 +1,6 @@
 /* Reads an op's arguments from words. */
 #include "client/cli/operand.h"
+#include "client/formats/cleanup.h"
 #include "client/formats/literal.h"
 
 #include <errno.h>
@@ -66,13 +67,11 @@ static td_code add_shape(builder *b, const char *text, td_status *st) {
 }
 
 static td_code add_reference(builder *b, const char *text, size_t length, td_status *st) {
-    char *word = strndup(text, length);
+    FREED char *word = cleanup_alloc(length, 1);
     if (!word)
         return td_fail_memory(st, "a name");
     __attribute__((cleanup(operand_deinit))) operand value = {0};
-    const td_code code = operand_dereference(&value, b->in, word, st);
-    free(word);
-    TD_TRY(code);
+    TD_TRY(operand_dereference(&value, b->in, memcpy(word, text, length), st));
     if (value.info->kind == TD_KIND_ARRAY && !b->dtype)
         b->dtype = value.info->dtype;
     operand_add(b->request, b->parameter->name, &value);

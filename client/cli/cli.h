@@ -28,7 +28,7 @@ typedef struct {
 
 /* What a command expects a word to be, which completion needs to know. */
 typedef enum {
-    WORD_SAME, /* The same kind as the word before. */
+    WORD_NONE,
     WORD_OTHER,
     WORD_NAME,
     WORD_ARRAY,
@@ -41,16 +41,14 @@ typedef enum {
     WORD_SHELL,
 } word_kind;
 
-enum { COMMAND_MAX_KINDS = 3 };
-
 typedef struct command {
     const char *name; /* "ls", or in a group, "queue get". */
     const char *usage, *summary;
     const char *details;                  /* Whole lines for the command's help, or NULL. */
     const struct command *const *members; /* A group's commands, ending with NULL. */
     flag_set flags;                       /* The flags that it takes beyond COMMON_FLAGS. */
-    size_t min_words, max_words;
-    word_kind kinds[COMMAND_MAX_KINDS];
+    word_kind kinds[4];                   /* One for each word that it takes, and then WORD_NONE. */
+    bool last_is_optional, last_repeats;
     bool offline;     /* The command needs no connection. */
     bool passes_rest; /* All that follows its name is words, "--" included. */
     enum { ANYWHERE, ONLY_IN_SHELL, NOT_IN_SHELL } place;
@@ -66,6 +64,7 @@ extern const command command_root;
 
 /* The last word of the command's name. */
 const char *command_word(const command *c);
+size_t command_count_kinds(const command *c);
 bool command_is_offered(const command *c, bool in_shell);
 /* NULL if the group has no such member. */
 const command *command_find(const command *group, const char *word);
@@ -78,7 +77,7 @@ td_code invocation_parse(invocation *in, char **arguments, td_status *st);
 td_code invocation_run(invocation *in, char **arguments, td_status *st);
 /* Prints a failure. */
 void invocation_report(const invocation *in, const td_status *st);
-/* Writes out all that has been printed, JSON included, and fails if any of it was lost. */
+/* Ends the JSON document, writes out all that has been printed, and fails if any of it was lost. */
 td_code output_flush(td_status *st);
 
 static inline int64_t invocation_number(const invocation *in, flag f, int64_t otherwise) {

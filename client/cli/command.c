@@ -15,6 +15,13 @@ const command command_root = {
 
 const char *command_word(const command *c) { return strchr(c->name, ' ') ? strchr(c->name, ' ') + 1 : c->name; }
 
+size_t command_count_kinds(const command *c) {
+    size_t n = 0;
+    while (c->kinds[n] != WORD_NONE)
+        n++;
+    return n;
+}
+
 bool command_is_offered(const command *c, bool in_shell) {
     return c->place != (in_shell ? NOT_IN_SHELL : ONLY_IN_SHELL);
 }

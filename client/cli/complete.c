@@ -75,9 +75,9 @@ static void offer_device(void *c, const td_device *device) {
 }
 
 static void offer_handles(completion *c) {
-    for (const variable *h = c->in.variables ? c->in.variables->first : NULL; h; h = h->next) {
+    for (const variable *v = c->in.variables ? c->in.variables->first : NULL; v; v = v->next) {
         char word[96];
-        snprintf(word, sizeof word, starts_with(typed(c), "move(") ? "move(%s)" : "%s", h->word);
+        snprintf(word, sizeof word, starts_with(typed(c), "move(") ? "move(%s)" : "%s", v->word);
         offer(c, word);
     }
 }
@@ -160,17 +160,10 @@ static void offer_flags(completion *c) {
             offer(c, flag_rows[f].name);
 }
 
-static word_kind next_kind(const invocation *in) {
-    if (in->n_words >= in->command->max_words)
-        return WORD_OTHER;
-    size_t place = in->n_words < COMMAND_MAX_KINDS ? in->n_words : COMMAND_MAX_KINDS - 1;
-    while (place > 0 && in->command->kinds[place] == WORD_SAME)
-        place--;
-    return in->command->kinds[place];
-}
-
 static void offer_word(completion *c) {
-    const word_kind kind = next_kind(&c->in);
+    const command *chosen = c->in.command;
+    const size_t n = command_count_kinds(chosen);
+    const word_kind kind = chosen->kinds[c->in.n_words < n ? c->in.n_words : n - chosen->last_repeats];
     if (kind == WORD_NAME || kind == WORD_ARRAY || kind == WORD_QUEUE) {
         offer_handles(c);
         offer_names(c, kind == WORD_NAME ? TD_KIND_LOST : kind == WORD_ARRAY ? TD_KIND_ARRAY : TD_KIND_QUEUE);

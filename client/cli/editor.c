@@ -32,7 +32,7 @@ static struct {
 /* ---- Completion ---- */
 
 typedef struct {
-    size_t n;
+    size_t n, n_listed;
     char common[REST_BYTES]; /* The common start of what the candidates would add. */
     bool is_open;            /* The first candidate is not a whole word yet. */
     char *listed[MOST_LISTED];
@@ -51,28 +51,25 @@ static void note_candidate(void *context, const char *word, const char *rest) {
     while (n > 0 && ((rest[n] & 0xc0) == 0x80 || rest[n - 1] == '\\'))
         n--;
     c->common[n] = '\0';
-    if (c->n < MOST_LISTED)
-        c->listed[c->n] = strdup(word);
+    if (c->n_listed < MOST_LISTED && (c->listed[c->n_listed] = strdup(word)))
+        c->n_listed++;
     c->n++;
 }
 
-static int by_text(const void *a, const void *b) {
-    const char *x = *(char *const *)a, *y = *(char *const *)b;
-    return strcmp(x ? x : "", y ? y : "");
-}
+static int by_text(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
 
 static void list_candidates(candidates *c) {
-    const size_t n = c->n < MOST_LISTED ? c->n : MOST_LISTED;
+    const size_t n = c->n_listed;
     size_t width = 0;
     qsort(c->listed, n, sizeof *c->listed, by_text);
     for (size_t i = 0; i < n; i++)
-        width = c->listed[i] && text_width(c->listed[i]) > width ? text_width(c->listed[i]) : width;
+        width = text_width(c->listed[i]) > width ? text_width(c->listed[i]) : width;
     const size_t n_fitting = terminal_measure(stdout).n_columns / (width + 2);
     __attribute__((cleanup(table_deinit))) table t = {.n_columns = n_fitting < 1                   ? 1
                                                                    : n_fitting > TABLE_MAX_COLUMNS ? TABLE_MAX_COLUMNS
                                                                                                    : n_fitting};
     for (size_t i = 0; i < n || i % t.n_columns; i++)
-        table_add(&t, i < n && c->listed[i] ? c->listed[i] : "");
+        table_add(&t, i < n ? c->listed[i] : "");
     putchar('\n');
     (void)table_print(&t, stdout, NULL);
     if (c->n > n)
@@ -94,7 +91,7 @@ static unsigned char complete(EditLine *state, int key) {
         lib.el_insertstr(state, quote == '"' ? "\" " : quote ? "' " : " ");
     if (lists)
         list_candidates(&c);
-    for (size_t i = 0; i < MOST_LISTED; i++)
+    for (size_t i = 0; i < c.n_listed; i++)
         free(c.listed[i]);
     return c.n == 0 ? CC_ERROR : lists ? CC_REDISPLAY : CC_REFRESH;
 }

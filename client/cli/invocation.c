@@ -33,8 +33,8 @@ static td_code fail_unknown_command(const invocation *in, const char *word, td_s
 }
 
 static td_code fail_unknown_flag(const invocation *in, const char *word, td_status *st) {
-    char typed[64] = "";
-    strncat(typed, word, strcspn(word, "=") < sizeof typed ? strcspn(word, "=") : sizeof typed - 1);
+    char typed[64];
+    snprintf(typed, sizeof typed, "%.*s", (int)strcspn(word, "="), word);
     suggestion s = {.typed = typed};
     for (flag f = 0; f < N_FLAGS; f++)
         if (flag_is_in(f, in->command->flags | COMMON_FLAGS))
@@ -142,8 +142,10 @@ td_code invocation_parse(invocation *in, char **arguments, td_status *st) {
         return td_fail(st, CLI_USAGE, "%s works only %s 'tensorctl shell'", c->name,
                        in->variables ? "outside" : "inside");
     TD_TRY(check_flags(in, st));
+    const size_t n = command_count_kinds(c);
+    const bool has_its_words = in->n_words + c->last_is_optional >= n && (in->n_words <= n || c->last_repeats);
     /* A prefix stands in for the names. */
-    if (in->flags[FLAG_PREFIX] ? in->n_words > 0 : in->n_words < c->min_words || in->n_words > c->max_words)
+    if (in->flags[FLAG_PREFIX] ? in->n_words > 0 : !has_its_words)
         return td_fail(st, CLI_USAGE, "usage: %s%s%s%s; see '%shelp %s'", program, c->name, c->usage ? " " : "",
                        c->usage ? c->usage : "", program, c->name);
     return TD_OK;
@@ -152,7 +154,7 @@ td_code invocation_parse(invocation *in, char **arguments, td_status *st) {
 /* ---- Running ---- */
 
 td_code output_flush(td_status *st) {
-    json_flush();
+    json_end();
     if (fflush(stdout) != 0 || ferror(stdout))
         return td_fail(st, TD_UNKNOWN, "standard output: cannot write: %s", strerror(errno));
     return TD_OK;
@@ -165,21 +167,12 @@ void invocation_report(const invocation *in, const td_status *st) {
     json_discard();
     if (!in->json)
         return;
-    json_open(NULL, '{');
     json_open("error", '{');
     json_text("code", td_code_name(st->code == CLI_USAGE ? TD_INVALID_ARGUMENT : st->code));
     json_text("message", st->message);
     json_bool("outcome_unknown", st->outcome_unknown);
     json_close('}');
-    json_close('}');
-    json_flush();
-}
-
-static void print_version(const invocation *in) {
-    if (in->json)
-        json_object_of_text("version", td_version());
-    else
-        printf("tensorctl %s\n", td_version());
+    json_end();
 }
 
 static td_code run_connected(invocation *in, td_status *st) {
@@ -211,8 +204,10 @@ td_code invocation_run(invocation *in, char **arguments, td_status *st) {
     TD_TRY(invocation_parse(in, arguments, st));
     /* Help on one op comes from the daemon. */
     const bool asks_daemon = in->command == &command_op && in->n_words;
-    if (in->flags[FLAG_VERSION])
-        print_version(in);
+    if (in->flags[FLAG_VERSION] && in->json)
+        json_text("version", td_version());
+    else if (in->flags[FLAG_VERSION])
+        printf("tensorctl %s\n", td_version());
     else if (in->flags[FLAG_HELP] && !asks_daemon)
         command_print_help(in->command, in->variables);
     else if (in->command->members)

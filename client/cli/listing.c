@@ -16,15 +16,11 @@ static void *keep(listing *s, const void *bytes, size_t size) {
 static const char *keep_text(listing *s, const char *text) { return keep(s, text, strlen(text) + 1); }
 
 static void gather(listing *s, const void *item, size_t size) {
-    s->out_of_memory |= !td_stream_reserve(&s->gathered, size);
-    if (s->out_of_memory)
-        return;
-    memcpy(s->gathered.data + s->gathered.end, item, size);
-    s->gathered.end += size;
+    s->out_of_memory |= !td_stream_append(&s->gathered, item, size);
 }
 
 /* Makes an array of what has been gathered. `compare` may be NULL. */
-static const void *collect(size_t *n, listing *s, size_t size, int (*compare)(const void *, const void *)) {
+static void *collect(size_t *n, listing *s, size_t size, int (*compare)(const void *, const void *)) {
     void *items = keep(s, s->gathered.data, s->gathered.end);
     *n = s->out_of_memory ? 0 : s->gathered.end / size;
     s->gathered.end = 0;
@@ -110,9 +106,14 @@ static void gather_op(void *s, const td_op *op) {
     gather(s, &copy, sizeof copy);
 }
 
-td_code listing_fetch_statistics(listing *s, td_client *client, td_status *st) {
+td_code listing_fetch_counters(listing *s, td_client *client, td_status *st) {
     TD_TRY(td_stats(client, gather_counter, s, st));
     s->counters = collect(&s->n_counters, s, sizeof *s->counters, NULL);
+    return outcome(s, st);
+}
+
+td_code listing_fetch_statistics(listing *s, td_client *client, td_status *st) {
+    TD_TRY(listing_fetch_counters(s, client, st));
     TD_TRY(td_devices(client, gather_device, s, st));
     s->devices = collect(&s->n_devices, s, sizeof *s->devices, NULL);
     TD_TRY(td_ops(client, gather_op, s, st));
@@ -137,7 +138,11 @@ uint64_t latency_quantile_ns(const td_op *op, double share) {
 
 /* ---- Holders ---- */
 
-static void gather_holder(void *s, const td_holder *holder) {
+static bool is_client(const td_holder *h) { return strcmp(h->kind, "client") == 0; }
+
+static void gather_holder(void *context, const td_holder *holder) {
+    listing *s = context;
+    s->n_clients += is_client(holder);
     td_holder copy = *holder;
     copy.kind = keep_text(s, holder->kind);
     copy.label = keep_text(s, holder->label);
@@ -146,8 +151,8 @@ static void gather_holder(void *s, const td_holder *holder) {
 
 static int by_holdings(const void *a, const void *b) {
     const td_holder *x = a, *y = b;
-    if (holder_is_client(x) != holder_is_client(y))
-        return holder_is_client(x) ? -1 : 1;
+    if (is_client(x) != is_client(y))
+        return is_client(x) ? -1 : 1;
     return x->size_bytes != y->size_bytes ? ascending(y->size_bytes, x->size_bytes)
                                           : ascending((uint64_t)x->pid, (uint64_t)y->pid);
 }

@@ -13,9 +13,9 @@ typedef struct {
     const td_entry *names;
     const td_counter *counters;
     const td_device *devices;
-    const td_op *ops;         /* The ops that have been called, without their parameters. */
-    const td_holder *holders; /* Clients first, and of those the largest first. */
-    size_t n_names, n_counters, n_devices, n_ops, n_holders;
+    const td_op *ops;   /* The ops that have been called, without their parameters. */
+    td_holder *holders; /* Clients first, and of those the largest first. */
+    size_t n_names, n_counters, n_devices, n_ops, n_holders, n_clients;
 
     td_stream gathered;
     const char *pattern;
@@ -29,6 +29,7 @@ typedef enum { BY_NAME, BY_SIZE, BY_AGE } name_order;
 /* The pattern may be NULL. */
 td_code listing_fetch_names(listing *s, td_client *client, const char *prefix, const char *pattern, name_order order,
                             td_status *st);
+td_code listing_fetch_counters(listing *s, td_client *client, td_status *st);
 /* The counters, the devices and the ops. */
 td_code listing_fetch_statistics(listing *s, td_client *client, td_status *st);
 td_code listing_fetch_holders(listing *s, td_client *client, td_status *st);
@@ -36,7 +37,6 @@ void listing_deinit(listing *s);
 
 /* 0 if there is no such counter. */
 uint64_t counters_value(const td_counter *counters, size_t n, const char *name);
-static inline bool holder_is_client(const td_holder *h) { return strcmp(h->kind, "client") == 0; }
 
 /* The top of one of an op's buckets of latency, other than the last. */
 static inline uint64_t latency_bound_ns(size_t bucket) { return UINT64_C(1000) << (bucket < 50 ? bucket : 50); }
@@ -45,14 +45,14 @@ uint64_t latency_quantile_ns(const td_op *op, double share);
 
 /* ---- Printing, which stats, clients and top share ---- */
 
-/* These add members to the JSON object that is open. */
+/* These add members to the JSON document. */
 void stats_json(const listing *s);
 void clients_json(const listing *s);
 
 /* Lists the largest clients, and then the other holders. `brief` leaves columns out, for a narrow screen. */
 td_code clients_print(const listing *s, size_t most_clients, bool brief, FILE *to, td_status *st);
 
-/* The listing has the statistics and the holders. */
-td_code prometheus_print(const listing *s, td_status *st);
+/* The listing has the statistics and the holders. This reorders its clients. */
+void prometheus_print(listing *s);
 
 #endif

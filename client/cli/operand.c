@@ -97,9 +97,9 @@ static td_code get_name(operand *out, const invocation *in, const char *name, bo
 td_code operand_find(operand *out, const invocation *in, const char *word, bool waits, td_status *st) {
     if (!variable_is_meant(in, word))
         return get_name(out, in, word, waits, st);
-    variable *entry;
-    TD_TRY(variables_find(&entry, in->variables, word, st));
-    *out = (operand){.handle = entry->handle, .borrowed = true, .moved = *word != '%'};
+    variable *v;
+    TD_TRY(variables_find(&v, in->variables, word, st));
+    *out = (operand){.handle = v->handle, .borrowed = true, .moved = *word != '%'};
     return td_handle_info(&out->info, out->handle, st);
 }
 

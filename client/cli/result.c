@@ -37,7 +37,6 @@ static td_code save(const invocation *in, td_handle *handle, const char *label, 
     const bool is_output = strcmp(path, "-") == 0, is_on_screen = is_output && isatty(STDOUT_FILENO);
     if (is_on_screen && !(format && strcmp(format, "json") == 0))
         return td_fail(st, TD_INVALID_ARGUMENT, "standard output is a terminal, and only --format json is text");
-    TD_TRY(output_flush(st));
     __attribute__((cleanup(progress_deinit))) progress bar;
     const formats_save_options options = {.format = format,
                                           .key = label + variable_is_meant(in, label),
@@ -71,13 +70,10 @@ td_code result_of_request(td_request **r, const invocation *in, int64_t timeout_
 }
 
 void result_print_number(const invocation *in, const char *key, uint64_t number) {
-    if (in->json) {
-        json_open(NULL, '{');
+    if (in->json)
         json_number(key, number);
-        json_close('}');
-    } else {
+    else
         printf("%" PRIu64 "\n", number);
-    }
 }
 
 void result_print_nothing(const invocation *in) {

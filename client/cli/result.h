@@ -15,7 +15,7 @@ td_code result_keep(const invocation *in, td_handle **handle, const char *word, 
 td_code result_show(const invocation *in, td_handle *handle, const char *label, td_status *st);
 /* Runs a request with one output, and does with that what the flags say. If that fails, nothing is consumed. */
 td_code result_of_request(td_request **r, const invocation *in, int64_t timeout_ms, const char *label, td_status *st);
-/* Prints a JSON object with one member, or else the number alone. */
+/* Prints the number alone, or adds it to the JSON document. */
 void result_print_number(const invocation *in, const char *key, uint64_t number);
 /* For a command that has nothing to say: an empty object in JSON. */
 void result_print_nothing(const invocation *in);

@@ -73,8 +73,7 @@ td_code variables_set(variable_list *list, const char *word, td_handle **handle,
 td_code variables_release(variable_list *list, const char *word, td_status *st) {
     variable *v;
     TD_TRY(variables_find(&v, list, word, st));
-    v->moving = true;
-    variables_settle(list, true);
+    drop(place_of(list, v->word));
     return TD_OK;
 }
 

@@ -50,7 +50,7 @@ static bool is_json(const source *s) {
            starts_with(first, "NaN") || starts_with(first, "Infinity");
 }
 
-static file_format format_of(const source *s) {
+file_format identify_format(const source *s) {
     if (npy_matches(s->peeked, s->n_peeked))
         return FORMAT_NPY;
     if (starts_with(s->peeked, "PK\x03\x04") || starts_with(s->peeked, "PK\x05\x06"))
@@ -58,15 +58,9 @@ static file_format format_of(const source *s) {
     return is_safetensors(s) ? FORMAT_SAFETENSORS : is_json(s) ? FORMAT_JSON : FORMAT_OTHER;
 }
 
-td_code identify_format(file_format *out, source *from, td_status *st) {
-    TD_TRY(source_peek(from, st));
-    *out = format_of(from);
-    return TD_OK;
-}
-
 static const char *describe(const source *s) {
     static const uint8_t zeros[SOURCE_PEEK_BYTES];
-    const file_format format = format_of(s);
+    const file_format format = identify_format(s);
     if (format == FORMAT_NPY || format == FORMAT_SAFETENSORS)
         return names[format];
     if (s->n_peeked == 0)
@@ -94,7 +88,6 @@ td_code identify_refuse(const source *from, const char *expected, td_status *st)
 }
 
 td_code identify_require(source *from, file_format format, td_status *st) {
-    file_format found;
-    TD_TRY(identify_format(&found, from, st));
-    return found == format ? TD_OK : identify_refuse(from, names[format], st);
+    TD_TRY(source_peek(from, st));
+    return identify_format(from) == format ? TD_OK : identify_refuse(from, names[format], st);
 }

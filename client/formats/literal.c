@@ -3,8 +3,7 @@
 #include "client/formats/literal.h"
 
 #include "client/formats/element.h"
-#include "proto/status.h"
-#include "proto/text.h"
+#include "client/formats/fail.h"
 
 #include <errno.h>
 #include <fenv.h>
@@ -35,8 +34,8 @@ typedef struct {
 /* Fails with what was expected, and what is at `text` instead. */
 static td_code fail_expecting(const char *expected, const char *text, td_status *st) {
     if (!*text)
-        return td_fail(st, TD_INVALID_ARGUMENT, "expected %s, got the end of the text", expected);
-    return td_fail(st, TD_INVALID_ARGUMENT, "expected %s, got '%s'", expected, TD_ESCAPED(text, strnlen(text, 24)));
+        return fail_invalid(st, "expected %s, got the end of the text", expected);
+    return fail_invalid(st, "expected %s, got '%s'", expected, TD_ESCAPED(text, strnlen(text, 24)));
 }
 
 /* ---- Strings ---- */
@@ -180,11 +179,6 @@ static td_code scalar_parse(scalar *out, const char *text, td_status *st) {
     return TD_OK;
 }
 
-/* Whether the scalar is written as an integer that a double does not hold. */
-static bool scalar_is_rounded_integer(const scalar *s) {
-    return s->kind == SCALAR_INTEGER && fabs(s->real) >= 0x1p53 && !is_exact(s->start);
-}
-
 static bool store_number(char *to, const scalar *s, td_dtype dtype) {
     const td_dtype part = element_part(dtype);
     switch (element_class_of(dtype)) {
@@ -207,8 +201,8 @@ static td_code scalar_store(char **to, const scalar *s, td_dtype dtype, td_statu
         return parse_string(&(scalar){.start = s->start}, *to - s->length, st);
     }
     if (s->kind == SCALAR_STRING || !store_number(*to, s, dtype))
-        return td_fail(st, TD_INVALID_ARGUMENT, "%s does not fit in %s",
-                       TD_ESCAPED(s->start, (size_t)(s->end - s->start)), td_dtype_name(dtype));
+        return fail_invalid(st, "%s does not fit in %s", TD_ESCAPED(s->start, (size_t)(s->end - s->start)),
+                            td_dtype_name(dtype));
     *to += td_dtype_size(dtype);
     return TD_OK;
 }
@@ -238,8 +232,8 @@ static bool take(walk *w, char c) {
 }
 
 static td_code fail_ragged(const walk *w, const char *got, const char *expected, td_status *st) {
-    return td_fail(st, TD_INVALID_ARGUMENT, "the lists are ragged: row %s is %s, but those before it are %s",
-                   TD_SHAPE_TEXT(&w->index), got, expected);
+    return fail_invalid(st, "the lists are ragged: row %s is %s, but those before it are %s", TD_SHAPE_TEXT(&w->index),
+                        got, expected);
 }
 
 static td_code open_list(walk *w, td_status *st) {
@@ -269,8 +263,8 @@ static td_code parse_in_file(scalar *out, const walk *w, td_status *st) {
         return fail_expecting("a number without a leading zero or a thousands separator", w->at, st);
     /* JavaScript and pandas write null for NaN, but for infinities and missing values too. */
     if (strncmp(w->at, "null", 4) == 0)
-        return td_fail(st, TD_INVALID_ARGUMENT, "the value at %s is null; a tensor has none, so write NaN or a number",
-                       TD_SHAPE_TEXT(&w->index));
+        return fail_invalid(st, "the value at %s is null; a tensor has none, so write NaN or a number",
+                            TD_SHAPE_TEXT(&w->index));
     TD_TRY(scalar_parse(out, w->at, st));
     /* By \xNN the file's writer may have meant a character and not a byte, as Python's repr does. */
     return out->byte_escape ? fail_expecting("one of JSON's escapes", out->byte_escape, st) : TD_OK;
@@ -284,14 +278,15 @@ static td_code take_scalar(walk *w, td_status *st) {
     if (w->index.rank != w->shape.rank)
         return fail_ragged(w, "a single value", "lists", st);
     if (w->n_scalars && (s.kind == SCALAR_STRING) != (w->kind == SCALAR_STRING))
-        return td_fail(st, TD_INVALID_ARGUMENT, "strings and numbers are mixed, at %s", TD_SHAPE_TEXT(&w->index));
+        return fail_invalid(st, "strings and numbers are mixed, at %s", TD_SHAPE_TEXT(&w->index));
     w->kind = s.kind > w->kind ? s.kind : w->kind;
     w->n_scalars++;
     w->string_bytes += s.length;
     w->needs_uint64 |= s.is_integer && !s.integer.negative && s.integer.magnitude > INT64_MAX;
-    if (w->to && w->is_guessed && element_class_of(w->dtype) >= CLASS_REAL && scalar_is_rounded_integer(&s))
-        return td_fail(st, TD_INVALID_ARGUMENT, "the numbers fit no one dtype: %s would change %s; give a dtype",
-                       td_dtype_name(w->dtype), TD_ESCAPED(s.start, (size_t)(s.end - s.start)));
+    const bool is_long_integer = s.kind == SCALAR_INTEGER && fabs(s.real) >= 0x1p53;
+    if (w->to && w->is_guessed && element_class_of(w->dtype) >= CLASS_REAL && is_long_integer && !is_exact(s.start))
+        return fail_invalid(st, "the numbers fit no one dtype: %s would change %s; give a dtype",
+                            td_dtype_name(w->dtype), TD_ESCAPED(s.start, (size_t)(s.end - s.start)));
     if (w->to)
         TD_TRY(scalar_store(&w->to, &s, w->dtype, st));
     w->at = s.end;

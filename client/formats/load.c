@@ -14,17 +14,13 @@
 
 enum { MAX_JSON_BYTES = 1 << 30 };
 
-/* Gives the rest of the file, for the caller to free even after a failure. */
-static td_code read_text(char **out, source *from, td_status *st) {
-    size_t length;
-    TD_TRY(source_read_all(out, &length, from, MAX_JSON_BYTES, "JSON", st));
-    return td_text_check_file(*out, length, st);
-}
-
 static td_code load_json(td_handle **out, loader *l, source *from, const char *path, td_status *st) {
     FREED char *contents = NULL;
     const source start = *from;
-    td_code code = read_text(&contents, from, st);
+    size_t length;
+    td_code code = source_read_all(&contents, &length, from, MAX_JSON_BYTES, "JSON", st);
+    if (code == TD_OK)
+        code = td_text_check_file(contents, length, st);
     const char *text = code == TD_OK ? contents + td_text_bom_bytes(contents) : start.peeked;
     const char first = text[strspn(text, " \t\r\n")];
     if (code == TD_OK && first == '{')
@@ -39,10 +35,9 @@ static td_code load_json(td_handle **out, loader *l, source *from, const char *p
 
 static td_code load_file(td_handle **out, loader *l, const char *path, td_status *st) {
     __attribute__((cleanup(source_deinit))) source from;
-    file_format format;
     TD_TRY(source_init(&from, path, &l->meter, st));
-    TD_TRY(identify_format(&format, &from, st));
-    switch (format) {
+    TD_TRY(source_peek(&from, st));
+    switch (identify_format(&from)) {
     case FORMAT_NPY:
         return npy_load(out, l, &from, st);
     case FORMAT_NPZ:

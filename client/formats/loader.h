@@ -21,7 +21,7 @@ typedef struct {
 td_code stored_measure(size_t *file_bytes, size_t *least_bytes, const stored_tensor *t, td_status *st);
 /* Reads numbers, into the daemon's layout. */
 td_code stored_read_numbers(char *out, source *from, const stored_tensor *t, td_status *st);
-/* Reads strings into a draft, and gives up once they take more than most_bytes. */
+/* Reads strings into a draft, which may be set even after a failure. Gives up once they take more than most_bytes. */
 td_code stored_read_strings(td_draft **out, td_client *client, source *from, const stored_tensor *t,
                             uint64_t most_bytes, td_status *st);
 

@@ -12,7 +12,7 @@
 #define MAGIC "\x93NUMPY"
 #define DIGITS "0123456789"
 
-enum { MAGIC_BYTES = sizeof MAGIC - 1, ALIGNMENT = 64, MAX_HEADER_BYTES = 1 << 20 };
+enum { MAGIC_BYTES = sizeof MAGIC - 1, ALIGNMENT = 64, MAX_HEADER_BYTES = 1 << 20, BATCH_BYTES = 256 << 10 };
 
 static const struct {
     const char *code;
@@ -69,28 +69,28 @@ static const char *unsupported(const char *code) {
     return "is not one that tensord has";
 }
 
-static bool parse_text_code(stored_tensor *h, const char *code) {
+static bool parse_text_code(stored_tensor *t, const char *code) {
     const size_t n_digits = *code && strchr("USa", *code) ? strspn(code + 1, DIGITS) : 0;
     if (n_digits == 0 || n_digits > 9 || code[1 + n_digits])
         return false;
-    h->dtype = TD_STRING;
-    h->word_bytes = *code == 'U' ? 4 : 1;
-    h->item_bytes = h->word_bytes * strtoul(code + 1, NULL, 10);
+    t->dtype = TD_STRING;
+    t->word_bytes = *code == 'U' ? 4 : 1;
+    t->item_bytes = t->word_bytes * strtoul(code + 1, NULL, 10);
     return true;
 }
 
-static td_code parse_descr(stored_tensor *h, const char *descr, td_status *st) {
+static td_code parse_descr(stored_tensor *t, const char *descr, td_status *st) {
     const char *code = descr + (*descr && strchr("<>|=", *descr));
-    h->big_endian = *descr == '>';
-    if (parse_text_code(h, code))
+    t->big_endian = *descr == '>';
+    if (parse_text_code(t, code))
         return TD_OK;
-    h->dtype = td_dtype_from_name(descr);
+    t->dtype = td_dtype_from_name(descr);
     for (size_t i = 0; i < N_CODES; i++)
         if (strcmp(code, codes[i].code) == 0)
-            h->dtype = codes[i].dtype;
-    h->item_bytes = td_dtype_size(h->dtype);
-    h->word_bytes = td_dtype_size(element_part(h->dtype));
-    if (h->item_bytes == 0)
+            t->dtype = codes[i].dtype;
+    t->item_bytes = td_dtype_size(t->dtype);
+    t->word_bytes = td_dtype_size(element_part(t->dtype));
+    if (t->item_bytes == 0)
         return fail_invalid(st, "dtype '%s' %s", TD_QUOTED(descr), unsupported(code));
     return TD_OK;
 }
@@ -122,19 +122,19 @@ static td_code malformed(const char *expected, const char *at, td_status *st) {
     return fail_invalid(st, "the .npy header is malformed: expected %s, got '%s'", expected, TD_ESCAPED(at, length));
 }
 
-static td_code take_descr(stored_tensor *h, char **at, td_status *st) {
+static td_code take_descr(stored_tensor *t, char **at, td_status *st) {
     if (take(at, "[") || take(at, "("))
         return fail_invalid(st, "the dtype is structured (a record); save each field as its own array");
     const char *descr = take_string(at);
-    return descr ? parse_descr(h, descr, st) : malformed("a dtype", *at, st);
+    return descr ? parse_descr(t, descr, st) : malformed("a dtype", *at, st);
 }
 
-static td_code take_order(stored_tensor *h, char **at, td_status *st) {
-    h->fortran_order = take(at, "True");
-    return h->fortran_order || take(at, "False") ? TD_OK : malformed("True or False", *at, st);
+static td_code take_order(stored_tensor *t, char **at, td_status *st) {
+    t->fortran_order = take(at, "True");
+    return t->fortran_order || take(at, "False") ? TD_OK : malformed("True or False", *at, st);
 }
 
-static td_code take_shape(stored_tensor *h, char **at, td_status *st) {
+static td_code take_shape(stored_tensor *t, char **at, td_status *st) {
     if (!take(at, "("))
         return malformed("a shape", *at, st);
     for (bool more = true; !take(at, ")"); more = take(at, ",")) {
@@ -143,16 +143,16 @@ static td_code take_shape(stored_tensor *h, char **at, td_status *st) {
         const int64_t size = strtoll(*at, &end, 10);
         if (!more || end == *at || errno || size < 0)
             return malformed(more ? "a size from 0 to 2^63" : "',' or ')'", *at, st);
-        TD_TRY(td_shape_insert(&h->shape, h->shape.rank, size, st));
+        TD_TRY(td_shape_insert(&t->shape, t->shape.rank, size, st));
         *at = end + (*end == 'L'); /* Python 2's long. */
     }
     return TD_OK;
 }
 
-static td_code parse_dict(stored_tensor *h, char *at, td_status *st) {
+static td_code parse_dict(stored_tensor *t, char *at, td_status *st) {
     struct {
         const char *name;
-        td_code (*take)(stored_tensor *h, char **at, td_status *st);
+        td_code (*take)(stored_tensor *t, char **at, td_status *st);
         bool seen;
     } keys[] = {{"descr", take_descr, false}, {"fortran_order", take_order, false}, {"shape", take_shape, false}};
     const size_t n_keys = sizeof keys / sizeof *keys;
@@ -168,7 +168,7 @@ static td_code parse_dict(stored_tensor *h, char *at, td_status *st) {
         if (k == n_keys || keys[k].seen)
             return malformed("descr, fortran_order and shape, once each", name, st);
         keys[k].seen = true;
-        TD_TRY(keys[k].take(h, &at, st));
+        TD_TRY(keys[k].take(t, &at, st));
     }
     for (size_t k = 0; k < n_keys; k++)
         if (!keys[k].seen)
@@ -235,7 +235,8 @@ td_code npy_check_dtype(td_dtype dtype, td_status *st) {
                         element_class_of(dtype) == CLASS_REAL ? "; use .safetensors" : "");
 }
 
-td_code npy_header_write(sink *to, const stored_tensor *t, td_status *st) {
+/* The tensor is little-endian and in C order. */
+static td_code write_header(sink *to, const stored_tensor *t, td_status *st) {
     enum { PREFIX_BYTES = MAGIC_BYTES + 4 };
     char descr[32], text[128 + TD_SHAPE_TEXT_BYTES + ALIGNMENT] = MAGIC "\x01";
     TD_TRY(npy_check_dtype(t->dtype, st));
@@ -255,8 +256,6 @@ td_code npy_header_write(sink *to, const stored_tensor *t, td_status *st) {
     return sink_write(to, text, size, st);
 }
 
-enum { BATCH_BYTES = 256 << 10 };
-
 /* Returns the number of characters, or SIZE_MAX if the string is not UTF-8. Writes them unless `to` is NULL. */
 static size_t to_utf32(char *to, element_string s) {
     size_t count = 0;
@@ -271,9 +270,9 @@ static size_t to_utf32(char *to, element_string s) {
     return count;
 }
 
-static td_code measure_text(stored_tensor *h, const char *at, td_status *st) {
+static td_code measure_text(stored_tensor *t, const char *at, td_status *st) {
     size_t most_bytes = 1, most_characters = 1;
-    for (size_t i = 0, count = (size_t)td_shape_count(&h->shape); i < count; i++) {
+    for (size_t i = 0, count = (size_t)td_shape_count(&t->shape); i < count; i++) {
         const element_string s = element_next_string(&at);
         if (s.length && s.text[s.length - 1] == '\0')
             return fail_invalid(st, "string %zu ends in a NUL, which .npy would lose", i);
@@ -281,41 +280,41 @@ static td_code measure_text(stored_tensor *h, const char *at, td_status *st) {
         most_bytes = s.length > most_bytes ? s.length : most_bytes;
         most_characters = n_characters > most_characters ? n_characters : most_characters;
     }
-    h->word_bytes = most_characters == SIZE_MAX ? 1 : sizeof(uint32_t);
-    h->item_bytes = h->word_bytes == 1 ? most_bytes : most_characters * sizeof(uint32_t);
-    if (h->item_bytes > INT32_MAX)
+    t->word_bytes = most_characters == SIZE_MAX ? 1 : sizeof(uint32_t);
+    t->item_bytes = t->word_bytes == 1 ? most_bytes : most_characters * sizeof(uint32_t);
+    if (t->item_bytes > INT32_MAX)
         return fail_invalid(st, "a string of %s is too long for NumPy", TD_SIZE_TEXT(most_bytes));
     return TD_OK;
 }
 
-static td_code write_text(sink *to, const stored_tensor *h, const char *at, td_status *st) {
-    const size_t n_batched = BATCH_BYTES / h->item_bytes + 1;
-    FREED char *batch = cleanup_alloc(n_batched * h->item_bytes, 1);
+static td_code write_text(sink *to, const stored_tensor *t, const char *at, td_status *st) {
+    const size_t n_batched = BATCH_BYTES / t->item_bytes + 1;
+    FREED char *batch = cleanup_alloc(n_batched * t->item_bytes, 1);
     if (!batch)
         return td_fail_memory(st, "an array of text");
-    for (size_t n_left = (size_t)td_shape_count(&h->shape), n; n_left; n_left -= n) {
+    for (size_t n_left = (size_t)td_shape_count(&t->shape), n; n_left; n_left -= n) {
         n = n_left < n_batched ? n_left : n_batched;
-        memset(batch, 0, n * h->item_bytes);
+        memset(batch, 0, n * t->item_bytes);
         for (size_t i = 0; i < n; i++) {
             const element_string s = element_next_string(&at);
-            if (h->word_bytes == 1)
-                memcpy(batch + i * h->item_bytes, s.text, s.length);
+            if (t->word_bytes == 1)
+                memcpy(batch + i * t->item_bytes, s.text, s.length);
             else
-                to_utf32(batch + i * h->item_bytes, s);
+                to_utf32(batch + i * t->item_bytes, s);
         }
-        TD_TRY(sink_write(to, batch, n * h->item_bytes, st));
+        TD_TRY(sink_write(to, batch, n * t->item_bytes, st));
     }
     return TD_OK;
 }
 
 td_code npy_write(sink *to, const td_data *data, td_status *st) {
     const size_t item_bytes = td_dtype_size(data->dtype);
-    stored_tensor h = {.dtype = data->dtype, .item_bytes = item_bytes, .word_bytes = item_bytes};
-    TD_TRY(td_shape_init(&h.shape, data->shape, data->rank, st));
-    if (h.dtype == TD_STRING)
-        TD_TRY(measure_text(&h, data->bytes, st));
-    TD_TRY(npy_header_write(to, &h, st));
-    return h.dtype == TD_STRING ? write_text(to, &h, data->bytes, st)
+    stored_tensor t = {.dtype = data->dtype, .item_bytes = item_bytes, .word_bytes = item_bytes};
+    TD_TRY(td_shape_init(&t.shape, data->shape, data->rank, st));
+    if (t.dtype == TD_STRING)
+        TD_TRY(measure_text(&t, data->bytes, st));
+    TD_TRY(write_header(to, &t, st));
+    return t.dtype == TD_STRING ? write_text(to, &t, data->bytes, st)
                                 : sink_write(to, data->bytes, data->size_bytes, st);
 }
 

@@ -10,8 +10,6 @@ bool npy_matches(const char *start, size_t n);
 td_code npy_header_read(stored_tensor *out, source *from, td_status *st);
 /* Refuses a dtype that NumPy does not have. */
 td_code npy_check_dtype(td_dtype dtype, td_status *st);
-/* Writes the header of a tensor that is little-endian and in C order. */
-td_code npy_header_write(sink *to, const stored_tensor *t, td_status *st);
 td_code npy_write(sink *to, const td_data *data, td_status *st);
 
 td_code npy_load(td_handle **out, loader *l, source *from, td_status *st);

@@ -28,13 +28,6 @@ static bool is_clutter(const zip_entry *e) {
            (strncmp(e->name, "__MACOSX/", 9) == 0 && strncmp(base, "._", 2) == 0);
 }
 
-static td_code refuse_pytorch(const zip_directory *d, td_status *st) {
-    for (size_t i = 0; i < d->n_entries; i++)
-        if (path_ends_with(d->entries[i].name, "/data.pkl"))
-            return fail_invalid(st, "it is a PyTorch checkpoint: a pickle, which is never loaded; use safetensors");
-    return TD_OK;
-}
-
 /* As in NumPy, a member replaces an earlier one of the same name, which is how an archive is updated by appending. */
 static td_code add_array(array *arrays, json_t *indices, loader *l, const zip_entry *e, td_status *st) {
     const size_t length = strlen(e->name);
@@ -77,7 +70,9 @@ td_code npz_load(td_handle **out, loader *l, source *from, td_status *st) {
     /* The directory is at the end. UTF-32 and headers make an archive larger than its tensors. */
     TD_TRY(source_make_seekable(from, 4 * l->room_bytes + (64 << 20), st));
     TD_TRY(zip_directory_read(&d, from, st));
-    TD_TRY(refuse_pytorch(&d, st));
+    for (size_t i = 0; i < d.n_entries; i++)
+        if (path_ends_with(d.entries[i].name, "/data.pkl"))
+            return fail_invalid(st, "it is a PyTorch checkpoint: a pickle, which is never loaded; use safetensors");
     FREED array *arrays = cleanup_alloc(d.n_entries, sizeof *arrays);
     json_auto_t *indices = json_object();
     if (!arrays || !indices)
@@ -122,6 +117,7 @@ td_code npz_save(const saver *s, td_status *st) {
     __attribute__((cleanup(zip_directory_deinit))) zip_directory d = {0};
     for (size_t i = 0; i < s->contents.n_entries; i++)
         TD_TRY(fail_within(check_entry(entries[i], st), "tensor", entries[i]->name, st));
+    TD_TRY(zip_directory_init(&d, s->contents.n_entries, st));
     for (size_t i = 0; i < s->contents.n_entries; i++)
         TD_TRY(fail_within(write_entry(s, &d, entries[i], st), "tensor", entries[i]->name, st));
     return zip_write_directory(s->to, &d, st);

@@ -171,8 +171,7 @@ td_code safetensors_plan(loader_need *need, const loader *l, const safetensors_h
     return TD_OK;
 }
 
-/* Gives each item's index in the loader. */
-static td_code add_keys(size_t *indices, loader *l, const safetensors_header *h, td_status *st) {
+static td_code add_keys(loader *l, safetensors_header *h, td_status *st) {
     FREED size_t *by_place = cleanup_alloc(h->n_items, sizeof *by_place);
     if (!by_place)
         return td_fail_memory(st, "a bundle's keys");
@@ -180,15 +179,12 @@ static td_code add_keys(size_t *indices, loader *l, const safetensors_header *h,
         by_place[h->items[i].place] = i;
     for (const size_t *i = by_place; i < by_place + h->n_items; i++)
         if (!h->items[*i].skipped)
-            TD_TRY(loader_add_key(&indices[*i], l, h->items[*i].key, st));
+            TD_TRY(loader_add_key(&h->items[*i].index, l, h->items[*i].key, st));
     return TD_OK;
 }
 
-td_code safetensors_read(loader *l, source *from, const safetensors_header *h, td_status *st) {
-    FREED size_t *indices = cleanup_alloc(h->n_items, sizeof *indices);
-    if (!indices)
-        return td_fail_memory(st, "a bundle's keys");
-    TD_TRY(add_keys(indices, l, h, st));
+td_code safetensors_read(loader *l, source *from, safetensors_header *h, td_status *st) {
+    TD_TRY(add_keys(l, h, st));
     for (size_t i = 0, next = 0; i < h->n_items; i++) {
         const safetensors_item *item = &h->items[i];
         if (item->skipped) {
@@ -200,7 +196,7 @@ td_code safetensors_read(loader *l, source *from, const safetensors_header *h, t
                (next <= i || h->items[next].skipped || !loader_draft_bytes(l, &h->items[next].tensor)))
             next++;
         const stored_tensor *ahead = next < h->n_items ? &h->items[next].tensor : NULL;
-        const td_code code = loader_read(&l->tensors[indices[i]], l, from, &item->tensor, ahead, st);
+        const td_code code = loader_read(&l->tensors[item->index], l, from, &item->tensor, ahead, st);
         TD_TRY(fail_within(code, "tensor", item->key, st));
     }
     TD_TRY(source_peek(from, st));

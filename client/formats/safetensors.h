@@ -18,7 +18,7 @@ typedef struct {
     const char *key;
     stored_tensor tensor;
     uint64_t begin, end;
-    size_t place; /* In the header's order. */
+    size_t place, index; /* In the header's order, and in the loader. */
     bool skipped;
 } safetensors_item;
 
@@ -35,7 +35,7 @@ void safetensors_header_deinit(safetensors_header *h);
 
 /* The steps of a load, which leave out the items that are skipped. */
 td_code safetensors_plan(loader_need *need, const loader *l, const safetensors_header *h, td_status *st);
-td_code safetensors_read(loader *l, source *from, const safetensors_header *h, td_status *st);
+td_code safetensors_read(loader *l, source *from, safetensors_header *h, td_status *st);
 td_code safetensors_make_bundle(td_handle **out, loader *l, json_t *metadata, td_status *st);
 
 td_code safetensors_load(td_handle **out, loader *l, source *from, td_status *st);

@@ -84,25 +84,6 @@ static td_code create_beside(file_sink *s, const char *path, td_status *st) {
     return s->method == SINK_IN_PLACE || take_hidden_name(s) ? TD_OK : fail_errno(st, "write");
 }
 
-static td_code open_sink(file_sink *s, const char *path, td_status *st) {
-    struct stat old;
-    if (path && stat(path, &old) < 0)
-        return errno == ENOENT ? create_beside(s, path, st) : fail_errno(st, "write");
-    if (!path || !S_ISREG(old.st_mode)) {
-        s->fd = path ? open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY) : fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-        return s->fd >= 0 ? TD_OK : fail_errno(st, "write");
-    }
-    /* A rename would replace even a file that is write-protected. */
-    if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0)
-        return fail_errno(st, "write");
-    s->replaces = true;
-    TD_TRY(create_beside(s, path, st));
-    /* Only root can keep the owner. If the group cannot be kept either, the new one gets none of its rights. */
-    const bool same_group = fchown(s->fd, old.st_uid, old.st_gid) == 0 || fchown(s->fd, (uid_t)-1, old.st_gid) == 0;
-    fchmod(s->fd, old.st_mode & (same_group ? 0777 : 0707));
-    return TD_OK;
-}
-
 static td_code push_to_file(sink *to, const void *bytes, size_t n, td_status *st) {
     file_sink *s = (file_sink *)to;
     /* A file that is written in place is made only now, so that a writer's refusal leaves none. */
@@ -129,7 +110,22 @@ static td_code push_to_file(sink *to, const void *bytes, size_t n, td_status *st
 
 td_code file_sink_init(file_sink *s, const char *path, sink_method method, meter *m, td_status *st) {
     *s = (file_sink){.sink.push = push_to_file, .fd = -1, .meter = m, .method = method};
-    return open_sink(s, path, st);
+    struct stat old;
+    if (path && stat(path, &old) < 0)
+        return errno == ENOENT ? create_beside(s, path, st) : fail_errno(st, "write");
+    if (!path || !S_ISREG(old.st_mode)) {
+        s->fd = path ? open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY) : fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+        return s->fd >= 0 ? TD_OK : fail_errno(st, "write");
+    }
+    /* A rename would replace even a file that is write-protected. */
+    if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0)
+        return fail_errno(st, "write");
+    s->replaces = true;
+    TD_TRY(create_beside(s, path, st));
+    /* Only root can keep the owner. If the group cannot be kept either, the new one gets none of its rights. */
+    const bool same_group = fchown(s->fd, old.st_uid, old.st_gid) == 0 || fchown(s->fd, (uid_t)-1, old.st_gid) == 0;
+    fchmod(s->fd, old.st_mode & (same_group ? 0777 : 0707));
+    return TD_OK;
 }
 
 void file_sink_deinit(file_sink *s) {
@@ -147,13 +143,6 @@ static void sync_folder(const char *path) {
         fsync(fd);
         close(fd);
     }
-}
-
-/* A network's file system may report a failed write only here, and may not rename a file that is open. */
-static bool close_file(file_sink *s) {
-    const int fd = s->fd;
-    s->fd = -1;
-    return close(fd) == 0 || errno == EINTR;
 }
 
 static td_code fail_rename(const file_sink *s, td_status *st) {
@@ -177,7 +166,10 @@ td_code file_sink_commit(file_sink *s, td_status *st) {
         s->method == SINK_IN_PLACE || (s->method == SINK_UNNAMED && !s->replaces && take_name(s, s->path));
     if (!has_path && s->method == SINK_UNNAMED && !take_hidden_name(s))
         return is_unsupported(errno) ? TD_UNIMPLEMENTED : fail_errno(st, "write");
-    if (!close_file(s))
+    /* A network's file system may report a failed write only at the close, and may not rename a file that is open. */
+    const int fd = s->fd;
+    s->fd = -1;
+    if (close(fd) < 0 && errno != EINTR)
         return fail_errno(st, "write");
     if (!has_path && rename(s->temporary, s->path) < 0)
         return fail_rename(s, st);

@@ -204,7 +204,6 @@ td_code source_read(void *out, source *s, size_t n, const char *what, td_status 
 }
 
 td_code source_read_all(char **out, size_t *length, source *s, size_t most_bytes, const char *what, td_status *st) {
-    FREED char *bytes = NULL;
     const size_t known_bytes = s->left_bytes == SOURCE_UNKNOWN_BYTES ? 0 : s->left_bytes;
     size_t size_bytes = 0, capacity = 0, n_got;
     /* There is always room for a byte more than is expected, so a full buffer means that there may be more. */
@@ -212,16 +211,14 @@ td_code source_read_all(char **out, size_t *length, source *s, size_t most_bytes
         if (known_bytes > most_bytes || size_bytes > most_bytes)
             return fail_invalid(st, "expected at most %s of %s, got more", TD_SIZE_TEXT(most_bytes), what);
         capacity = 1 + (known_bytes ? known_bytes : least(2 * capacity + CHUNK_BYTES, most_bytes));
-        char *grown = realloc(bytes, capacity);
+        char *grown = realloc(*out, capacity);
         if (!grown)
             return td_fail_memory(st, what);
-        bytes = grown;
-        TD_TRY(read_up_to(&n_got, bytes + size_bytes, s, capacity - size_bytes, st));
+        *out = grown;
+        TD_TRY(read_up_to(&n_got, grown + size_bytes, s, capacity - size_bytes, st));
     }
-    bytes[size_bytes] = '\0';
+    (*out)[size_bytes] = '\0';
     *length = size_bytes;
-    *out = bytes;
-    bytes = NULL;
     return TD_OK;
 }
 

@@ -29,7 +29,7 @@ td_code source_peek(source *s, td_status *st);
 /* Fails if n more bytes are known not to be there. `what` names them for the message. */
 td_code source_expect(const source *s, uint64_t n, const char *what, td_status *st);
 td_code source_read(void *out, source *s, size_t n, const char *what, td_status *st);
-/* Reads all that is left, and puts a NUL after it. The caller frees *out. */
+/* Reads all that is left, and puts a NUL after it. *out starts as NULL, and the caller frees it even if this fails. */
 td_code source_read_all(char **out, size_t *length, source *s, size_t most_bytes, const char *what, td_status *st);
 
 /* Makes a pipe into a file by copying the rest of it to a temporary one, which may take most_bytes. */

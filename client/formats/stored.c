@@ -40,9 +40,6 @@ static td_shape squeeze(const td_shape *shape) {
     return squeezed;
 }
 
-/* Whether Fortran order differs from C order for this shape. */
-static bool order_matters(const td_shape *shape) { return td_shape_count(shape) > 0 && squeeze(shape).rank > 1; }
-
 /* The first and last axes, at one index of the others. Strides are in items. */
 typedef struct {
     size_t n_rows, n_columns, row_stride, column_stride;
@@ -71,7 +68,7 @@ static void transpose_any(char *restrict to, const char *restrict from, plane p,
         transpose(to, from, p, item_bytes);
 }
 
-/* to[i, j, ..., k] = from[k, ..., j, i], where `to` has this shape, for which the order matters. */
+/* to[i, j, ..., k] = from[k, ..., j, i], where `to` has this shape, with several long axes. */
 static void from_fortran(void *restrict to, const void *restrict from, const td_shape *shape, size_t item_bytes) {
     const td_shape s = squeeze(shape);
     const int last = s.rank - 1;
@@ -91,7 +88,10 @@ static void from_fortran(void *restrict to, const void *restrict from, const td_
 
 enum { BATCH_BYTES = 256 << 10 };
 
-static bool is_transposed(const stored_tensor *t) { return t->fortran_order && order_matters(&t->shape); }
+/* The two orders are the same unless several axes are longer than 1. */
+static bool is_transposed(const stored_tensor *t) {
+    return t->fortran_order && td_shape_count(&t->shape) > 0 && squeeze(&t->shape).rank > 1;
+}
 
 td_code stored_measure(size_t *file_bytes, size_t *least_bytes, const stored_tensor *t, td_status *st) {
     TD_TRY(td_shape_bytes(least_bytes, &t->shape, t->dtype == TD_STRING ? sizeof(uint32_t) : t->item_bytes, st));
@@ -140,6 +140,8 @@ typedef struct {
     char *bytes;
     size_t size_bytes, capacity;
 } packed;
+
+static void packed_deinit(packed *p) { free(p->bytes); }
 
 static td_code pack(packed *p, const char *text, size_t length, uint64_t most_bytes, td_status *st) {
     const size_t end = p->size_bytes + sizeof(uint32_t) + length;
@@ -192,24 +194,15 @@ static td_code copy_transposed(char *to, const char *from, const td_shape *shape
     return TD_OK;
 }
 
-static td_code fill_draft(td_draft **out, td_client *client, const packed *p, const stored_tensor *t, td_status *st) {
-    __attribute__((cleanup(cleanup_draft))) td_draft *draft = NULL;
-    TD_TRY(td_draft_new(&draft, client, p->size_bytes, st));
-    if (is_transposed(t))
-        TD_TRY(copy_transposed(td_draft_bytes(draft), p->bytes, &t->shape, st));
-    else if (p->bytes)
-        memcpy(td_draft_bytes(draft), p->bytes, p->size_bytes);
-    *out = draft;
-    draft = NULL;
-    return TD_OK;
-}
-
 td_code stored_read_strings(td_draft **out, td_client *client, source *from, const stored_tensor *t,
                             uint64_t most_bytes, td_status *st) {
-    packed p = {0};
-    td_code code = td_shape_count(&t->shape) ? pack_all(&p, from, t, most_bytes, st) : TD_OK;
-    if (code == TD_OK)
-        code = fill_draft(out, client, &p, t, st);
-    free(p.bytes);
-    return code;
+    __attribute__((cleanup(packed_deinit))) packed p = {0};
+    if (td_shape_count(&t->shape))
+        TD_TRY(pack_all(&p, from, t, most_bytes, st));
+    TD_TRY(td_draft_new(out, client, p.size_bytes, st));
+    if (p.bytes && is_transposed(t))
+        return copy_transposed(td_draft_bytes(*out), p.bytes, &t->shape, st);
+    if (p.bytes)
+        memcpy(td_draft_bytes(*out), p.bytes, p.size_bytes);
+    return TD_OK;
 }

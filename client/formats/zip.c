@@ -31,18 +31,9 @@ static td_code read_at(void *out, const source *archive, uint64_t offset, size_t
 
 /* ---- The directory ---- */
 
-td_code zip_directory_add(zip_directory *d, zip_entry entry, td_status *st) {
-    if (d->n_entries == d->capacity) {
-        zip_entry *grown = reallocarray(d->entries, 2 * d->capacity + 16, sizeof *grown);
-        if (!grown) {
-            free(entry.name);
-            return td_fail_memory(st, "an archive's directory");
-        }
-        d->entries = grown;
-        d->capacity = 2 * d->capacity + 16;
-    }
-    d->entries[d->n_entries++] = entry;
-    return TD_OK;
+td_code zip_directory_init(zip_directory *d, size_t most_entries, td_status *st) {
+    d->entries = cleanup_alloc(most_entries, sizeof *d->entries);
+    return d->entries ? TD_OK : td_fail_memory(st, "an archive's directory");
 }
 
 void zip_directory_deinit(zip_directory *d) {
@@ -156,6 +147,7 @@ td_code zip_directory_read(zip_directory *d, const source *archive, td_status *s
     if (!records)
         return td_fail_memory(st, "an archive's directory");
     TD_TRY(read_at(records, archive, end.directory_offset, end.directory_bytes, st));
+    TD_TRY(zip_directory_init(d, end.directory_bytes / sizeof(zip_central), st));
     uint64_t unclaimed_bytes = end.directory_offset;
     for (size_t at = 0, n; at < end.directory_bytes; at += n) {
         zip_central record = {0};
@@ -174,7 +166,7 @@ td_code zip_directory_read(zip_directory *d, const source *archive, td_status *s
         unclaimed_bytes -= e.packed_bytes;
         TD_TRY(check_local_header(archive, e.offset, name, c.name_bytes, st));
         TD_TRY(copy_name(&e.name, name, c.name_bytes, c.flags, st));
-        TD_TRY(zip_directory_add(d, e, st));
+        d->entries[d->n_entries++] = e;
     }
     /* Some writers let the count wrap or stop at 65535, rather than use zip64. */
     if ((uint16_t)d->n_entries != (uint16_t)end.n_entries && end.n_entries != UINT16_MAX)
@@ -320,7 +312,7 @@ td_code zip_write_member(sink *to, zip_directory *d, const char *name,
     const zip_entry e = {strdup(name), .crc = sum.crc, .size_bytes = sum.sink.size_bytes, .offset = to->size_bytes};
     if (!e.name)
         return td_fail_memory(st, "a member's name");
-    TD_TRY(zip_directory_add(d, e, st));
+    d->entries[d->n_entries++] = e;
     TD_TRY(write_header(to, &e, false, st));
     return write(to, data, st);
 }

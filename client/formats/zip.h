@@ -75,11 +75,10 @@ typedef struct {
 /* An archive's entries, in its order. Start with zeros. */
 typedef struct {
     zip_entry *entries;
-    size_t n_entries, capacity;
+    size_t n_entries;
 } zip_directory;
 
-/* Takes the entry's name, even on failure. */
-td_code zip_directory_add(zip_directory *d, zip_entry entry, td_status *st);
+td_code zip_directory_init(zip_directory *d, size_t most_entries, td_status *st);
 void zip_directory_deinit(zip_directory *d);
 
 /* ---- Reading. The archive is a seekable source that has only been peeked at ---- */

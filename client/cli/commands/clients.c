@@ -19,7 +19,7 @@ enum { N_OTHERS = sizeof others / sizeof *others };
 
 static const td_holder *find_other(const listing *s, const char *kind) {
     static const td_holder nobody;
-    for (size_t i = s->n_holders; i-- > 0;)
+    for (size_t i = s->n_clients; i < s->n_holders; i++)
         if (strcmp(s->holders[i].kind, kind) == 0)
             return &s->holders[i];
     return &nobody;
@@ -27,8 +27,8 @@ static const td_holder *find_other(const listing *s, const char *kind) {
 
 /* In another container, the daemon's numbers for processes and users are not ours. */
 static bool shares_numbers(const listing *s) {
-    for (const td_holder *h = s->holders; h < s->holders + s->n_holders; h++)
-        if (holder_is_client(h) && h->pid == getpid() && h->uid == geteuid())
+    for (const td_holder *h = s->holders; h < s->holders + s->n_clients; h++)
+        if (h->pid == getpid() && h->uid == geteuid())
             return true;
     return false;
 }
@@ -62,7 +62,7 @@ static void holdings_json(const td_holder *h) {
 void clients_json(const listing *s) {
     const bool is_local = shares_numbers(s);
     json_open("clients", '[');
-    for (const td_holder *h = s->holders; h < s->holders + s->n_holders && holder_is_client(h); h++) {
+    for (const td_holder *h = s->holders; h < s->holders + s->n_clients; h++) {
         json_open(NULL, '{');
         json_number("pid", (uint64_t)h->pid);
         json_number("uid", (uint64_t)h->uid);
@@ -119,7 +119,7 @@ td_code clients_print(const listing *s, size_t most_clients, bool brief, FILE *t
         table_with_headings(brief ? ">PID PROGRAM LABEL >HELD >UNNAMED >VIEWS"
                                   : ">PID USER PROGRAM LABEL >HELD >UNNAMED >VIEWS >DRAFTS >HANDLES >GPU >WAITS");
     const bool is_local = shares_numbers(s);
-    for (size_t i = 0; i < s->n_holders && i < most_clients && holder_is_client(&s->holders[i]); i++)
+    for (size_t i = 0; i < s->n_clients && i < most_clients; i++)
         add_holder(&t, &s->holders[i], NULL, is_local, brief);
     for (size_t i = 0; i < N_OTHERS; i++)
         if (find_other(s, others[i].kind)->size_bytes)
@@ -132,9 +132,7 @@ static td_code clients(const invocation *in, td_status *st) {
     TD_TRY(listing_fetch_holders(&s, in->client, st));
     if (!in->json)
         return clients_print(&s, SIZE_MAX, false, stdout, st);
-    json_open(NULL, '{');
     clients_json(&s);
-    json_close('}');
     return TD_OK;
 }
 

@@ -16,7 +16,7 @@ static td_code completion(const invocation *in, td_status *st) {
     if (!script)
         return td_fail(st, CLI_USAGE, "expected bash or zsh, got '%s'", TD_QUOTED(name));
     if (in->json)
-        json_object_of_text("script", script);
+        json_text("script", script);
     else
         fputs(script, stdout);
     return TD_OK;
@@ -28,8 +28,6 @@ const command command_completion = {
     .summary = "Print the script that completes commands, flags and names",
     .details = "A package installs it. Otherwise put this in ~/.bashrc, or its like in ~/.zshrc:\n\n"
                "  eval \"$(tensorctl completion bash)\"\n",
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_SHELL},
     .offline = true,
     .place = NOT_IN_SHELL,

@@ -123,7 +123,7 @@ static td_code run_array_stack(const invocation *in, td_status *st) {
     TD_TRY(operand_find_kind(&array, in, in->words[0], TD_KIND_ARRAY, st));
     TD_TRY(td_length(&size, &first, array.handle, st));
     const int64_t n = (int64_t)(size - first);
-    int64_t *indices = calloc((size_t)n + 1, sizeof *indices);
+    FREED int64_t *indices = cleanup_alloc((size_t)n, sizeof *indices);
     if (!indices)
         return td_fail_memory(st, "the indices");
     for (int64_t i = 0; i < n; i++)
@@ -131,7 +131,6 @@ static td_code run_array_stack(const invocation *in, td_status *st) {
     __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, "TensorArrayGatherV3");
     operand_add(r, "handle", &array);
     td_request_add_ints(r, "indices", indices, (size_t)n);
-    free(indices);
     return result_of_request(&r, in, TD_NO_WAIT, "value", st);
 }
 
@@ -141,8 +140,6 @@ static const command array_create = {
     .summary = "Make an array, unless one with the same options has the name",
     .details = "  tensorctl array create sums --dtype float32 --size 8 --aggregate\n",
     .flags = FLAG(DTYPE) | FLAG(SIZE) | FLAG(AGGREGATE) | FLAG(WRITERS) | FLAG(CLEAR_AFTER_READS) | FLAG(KEEP_LAST),
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_ARRAY},
     .run = run_array_create,
 };
@@ -153,8 +150,6 @@ static const command array_write = {
     .summary = "Store a tensor in a slot, or add it if the array aggregates",
     .details = "SOURCE is a file, a literal, - or @NAME, as for 'tensorctl put'.\n",
     .flags = FLAG(DEVICE) | FLAG(RANK) | FLAG(TIMEOUT),
-    .min_words = 3,
-    .max_words = 3,
     .kinds = {WORD_ARRAY, WORD_OTHER, WORD_SOURCE},
     .run = run_array_write,
 };
@@ -164,8 +159,6 @@ static const command array_append = {
     .usage = "NAME SOURCE",
     .summary = "Store a tensor in a new last slot, and print its index",
     .flags = FLAG(DEVICE) | FLAG(TIMEOUT),
-    .min_words = 2,
-    .max_words = 2,
     .kinds = {WORD_ARRAY, WORD_SOURCE},
     .run = run_array_append,
 };
@@ -176,8 +169,6 @@ static const command array_read = {
     .summary = "Print, save or publish a slot",
     .details = "With --timeout or --writes, it waits for the slot to be written.\n",
     .flags = RESULT_FLAGS | FLAG(WRITES) | FLAG(TIMEOUT),
-    .min_words = 2,
-    .max_words = 2,
     .kinds = {WORD_ARRAY, WORD_OTHER},
     .run = run_array_read,
 };
@@ -187,8 +178,6 @@ static const command array_stack = {
     .usage = "NAME",
     .summary = "Read all the live slots, stacked along a new first axis",
     .flags = RESULT_FLAGS,
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_ARRAY},
     .run = run_array_stack,
 };
@@ -197,8 +186,6 @@ static const command array_length = {
     .name = "array length",
     .usage = "NAME",
     .summary = "Print how many slots it has",
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_ARRAY},
     .run = container_length,
 };
@@ -207,8 +194,6 @@ static const command array_close = {
     .name = "array close",
     .usage = "NAME",
     .summary = "Free its slots, and make later reads and writes fail",
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_ARRAY},
     .run = container_close,
 };
@@ -254,8 +239,6 @@ static const command queue_create = {
     .usage = "NAME",
     .summary = "Make a queue, unless one with the same options has the name",
     .flags = FLAG(CAPACITY),
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_QUEUE},
     .run = run_queue_create,
 };
@@ -266,8 +249,6 @@ static const command queue_put = {
     .summary = "Add a tensor or a bundle, waiting while the queue is full",
     .details = "SOURCE is a file, a literal, - or @NAME, as for 'tensorctl put'.\n",
     .flags = FLAG(DTYPE) | FLAG(DEVICE) | FLAG(DROP_OLDEST) | FLAG(TIMEOUT),
-    .min_words = 2,
-    .max_words = 2,
     .kinds = {WORD_QUEUE, WORD_SOURCE},
     .run = run_queue_put,
 };
@@ -280,8 +261,6 @@ static const command queue_get = {
                "is 9 once the queue is closed and empty.\n\n"
                "  while tensorctl queue get jobs -o job.npy; do ./process job.npy; done\n",
     .flags = RESULT_FLAGS | FLAG(TIMEOUT),
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_QUEUE},
     .run = run_queue_get,
 };
@@ -290,8 +269,6 @@ static const command queue_length = {
     .name = "queue length",
     .usage = "NAME",
     .summary = "Print how many items it has",
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_QUEUE},
     .run = container_length,
 };
@@ -301,8 +278,6 @@ static const command queue_close = {
     .usage = "NAME",
     .summary = "End its puts, and its gets once it is empty",
     .details = "It keeps its name, so that a late consumer finds the end. rm deletes it.\n",
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_QUEUE},
     .run = container_close,
 };

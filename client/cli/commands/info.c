@@ -19,7 +19,7 @@
 
 /* ---- Statistics of the elements: of the magnitudes of complex numbers, and of the lengths of strings ---- */
 
-enum { SUMMARY_BINS = 10 };
+enum { SUMMARY_BINS = 10, BAR_COLUMNS = 40, BLOCK = 1024 };
 
 typedef struct {
     uint64_t n_finite, n_nan, n_infinite;
@@ -34,8 +34,6 @@ typedef struct {
     uint64_t counts[SUMMARY_BINS];
     bool bins_are_values;
 } summary;
-
-enum { BLOCK = 1024 };
 
 /* Gives the elements as doubles, a block at a time. */
 typedef struct {
@@ -89,7 +87,7 @@ static size_t read_block(reader *r) {
     return interrupt_is_pending() ? 0 : n;
 }
 
-/* Sums are long doubles, in which those of the largest floats do not overflow. */
+/* The sums are long doubles, so that even the largest floats do not overflow them. */
 static void find_range(summary *s, reader r) {
     long double sum = 0;
     double min = INFINITY, max = -INFINITY;
@@ -149,7 +147,10 @@ static void find_deviation_and_bins(summary *s, reader r) {
     s->deviation = (double)sqrtl(squares / s->n_finite);
 }
 
-static td_code summary_take(summary *out, const td_data *data, td_status *st) {
+static td_code summarize(summary *out, td_handle *tensor, td_status *st) {
+    __attribute__((cleanup(cleanup_view))) td_view *view = NULL;
+    TD_TRY(td_tensor_data(&view, tensor, st));
+    const td_data *data = td_view_data(view);
     td_shape shape;
     TD_TRY(values_check(&shape, data, st));
     const reader r = {.dtype = data->dtype, .at = data->bytes, .n_left = td_shape_count(&shape)};
@@ -164,14 +165,6 @@ static td_code summary_take(summary *out, const td_data *data, td_status *st) {
         return td_fail(st, TD_CANCELLED, "interrupted");
     *out = s;
     return TD_OK;
-}
-
-enum { BAR_COLUMNS = 40 };
-
-static td_code summarize(summary *out, td_handle *tensor, td_status *st) {
-    __attribute__((cleanup(cleanup_view))) td_view *view = NULL;
-    TD_TRY(td_tensor_data(&view, tensor, st));
-    return summary_take(out, td_view_data(view), st);
 }
 
 static td_code summarize_item(summary *out, td_handle *bundle, const char *key, td_status *st) {
@@ -232,7 +225,6 @@ static td_code bundle_json(td_handle *handle, td_status *st) {
 }
 
 static td_code print_json(const td_entry *entry, bool is_listed, td_handle *handle, td_status *st) {
-    json_open(NULL, '{');
     if (is_listed)
         describe_listed_json(entry);
     else
@@ -244,7 +236,6 @@ static td_code print_json(const td_entry *entry, bool is_listed, td_handle *hand
     } else if (entry->info->kind == TD_KIND_BUNDLE) {
         TD_TRY(bundle_json(handle, st));
     }
-    json_close('}');
     return TD_OK;
 }
 
@@ -364,11 +355,6 @@ static td_code print_text(const td_entry *entry, bool is_listed, td_handle *hand
     return info->kind == TD_KIND_BUNDLE ? print_bundle(handle, st) : TD_OK;
 }
 
-/* A name comes first among those that start with it. */
-static const td_entry *find_listed(const listing *s, const char *name) {
-    return s->n_names && strcmp(s->names->name, name) == 0 ? s->names : NULL;
-}
-
 static td_code info(const invocation *in, td_status *st) {
     const char *word = in->words[0], *key = in->flags[FLAG_KEY];
     __attribute__((cleanup(operand_deinit))) operand value = {0};
@@ -376,7 +362,8 @@ static td_code info(const invocation *in, td_status *st) {
     const td_code code = operand_find(&value, in, word, true, st);
     if ((code == TD_OK || code == TD_DATA_LOSS) && !key && !variable_is_meant(in, word))
         TD_TRY(listing_fetch_names(&s, in->client, word, NULL, BY_NAME, st));
-    const td_entry *listed = find_listed(&s, word);
+    /* A name comes first among those that start with it. */
+    const td_entry *listed = s.n_names && strcmp(s.names->name, word) == 0 ? s.names : NULL;
     if (listed && listed->info->kind == TD_KIND_LOST)
         return (in->json ? print_json : print_text)(listed, true, NULL, st);
     TD_TRY(code);
@@ -395,8 +382,6 @@ const command command_info = {
     .details = "The figures are of the finite elements: of the magnitudes of complex numbers,\n"
                "and of the lengths of strings in bytes. A bundle gets a row for each tensor.\n",
     .flags = FLAG(KEY) | FLAG(TIMEOUT),
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_NAME},
     .run = info,
 };

@@ -59,8 +59,6 @@ const command command_put = {
                "  tensorctl put x '[[1,2],[3,4]]' --dtype float32\n"
                "  tensorctl put gpt model.safetensors --ttl 2h\n",
     .flags = FLAG(KEY) | FLAG(DTYPE) | FLAG(DEVICE) | FLAG(TTL) | FLAG(IF_VERSION),
-    .min_words = 2,
-    .max_words = 2,
     .kinds = {WORD_NAME, WORD_SOURCE},
     .run = put,
 };
@@ -81,8 +79,6 @@ const command command_get = {
     .details = "It prints as NumPy would. With --timeout, it waits for the name to appear.\n\n"
                "  tensorctl get gpt --key wte.weight -o embedding.npy\n",
     .flags = PRINT_FLAGS | FLAG(KEY) | FLAG(NEWER_THAN) | FLAG(TIMEOUT),
-    .min_words = 1,
-    .max_words = 1,
     .kinds = {WORD_NAME},
     .run = get,
 };
@@ -103,7 +99,8 @@ static td_code remove_one(const invocation *in, const char *word, td_status *st)
     return variable_is_meant(in, word) ? variables_release(in->variables, word, st) : td_delete(in->client, word, st);
 }
 
-/* Like rm(1), it goes on after a failure. The first is the one reported, unless a later one may have deleted. */
+/* Like rm(1), this goes on after a failure. The first failure is the one reported, unless a later one may have deleted.
+ */
 static td_code remove_all(uint64_t *n_deleted, const invocation *in, td_status *st) {
     const char *failed = NULL;
     for (char **word = in->words; *word; word++) {
@@ -146,9 +143,8 @@ const command command_rm = {
     .details = "Processes that hold one of the tensors keep it; 'tensorctl clients' shows them.\n\n"
                "  tensorctl ls --transit -q | xargs -r tensorctl rm --transit -f\n",
     .flags = FLAG(PREFIX) | FLAG(FORCE) | FLAG(TRANSIT),
-    .min_words = 1,
-    .max_words = SIZE_MAX,
     .kinds = {WORD_NAME},
+    .last_repeats = true,
     .run = rm,
 };
 
@@ -172,7 +168,6 @@ static td_code print_table(const td_entry *entries, size_t n, bool in_transit, t
 }
 
 static void print_json(const td_entry *entries, size_t n) {
-    json_open(NULL, '{');
     json_open("entries", '[');
     for (const td_entry *e = entries; e < entries + n; e++) {
         json_open(NULL, '{');
@@ -180,7 +175,6 @@ static void print_json(const td_entry *entries, size_t n) {
         json_close('}');
     }
     json_close(']');
-    json_close('}');
 }
 
 static td_code ls(const invocation *in, td_status *st) {
@@ -210,7 +204,7 @@ const command command_ls = {
                "A reference is in transit from its sending until a process loads it.\n\n"
                "  tensorctl ls 'run-*/loss' --sort size\n",
     .flags = FLAG(SORT) | FLAG(QUIET) | FLAG(TRANSIT),
-    .max_words = 1,
     .kinds = {WORD_NAME},
+    .last_is_optional = true,
     .run = ls,
 };

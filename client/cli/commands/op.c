@@ -101,41 +101,32 @@ static td_code ops_print_help(const invocation *in, const td_op *op, td_status *
 
 /* tables[0] is for the daemon's own verbs, and tables[1] for the raw ops. */
 static void op_row(void *tables, const td_op *op) {
-    table_add_row((table *)tables + op->raw, (const char *[]){op->name, op->summary});
-}
-
-static td_code print_ops(td_client *client, table tables[2], td_status *st) {
-    TD_TRY(td_ops(client, op_row, tables, st));
-    puts("Ops, as in tf.raw_ops:");
-    TD_TRY(table_print(&tables[1], stdout, st));
-    puts("\nThe daemon's own verbs:");
-    return table_print(&tables[0], stdout, st);
+    table_add_row(((table **)tables)[op->raw], (const char *[]){op->name, op->summary});
 }
 
 static td_code ops(const invocation *in, td_status *st) {
     if (in->n_words)
         return ops_with(in, in->words[0], ops_print_help, st);
     if (in->json) {
-        json_open(NULL, '{');
         json_open("ops", '[');
         TD_TRY(td_ops(in->client, op_json, NULL, st));
         json_close(']');
-        json_close('}');
         return TD_OK;
     }
-    table tables[2] = {{.n_columns = 2, .indent = 2}, {.n_columns = 2, .indent = 2}};
-    const td_code code = print_ops(in->client, tables, st);
-    table_deinit(&tables[0]);
-    table_deinit(&tables[1]);
-    return code;
+    __attribute__((cleanup(table_deinit))) table verbs = {.n_columns = 2, .indent = 2}, raw = verbs;
+    TD_TRY(td_ops(in->client, op_row, (table *[]){&verbs, &raw}, st));
+    puts("Ops, as in tf.raw_ops:");
+    TD_TRY(table_print(&raw, stdout, st));
+    puts("\nThe daemon's own verbs:");
+    return table_print(&verbs, stdout, st);
 }
 
 const command command_ops = {
     .name = "ops",
     .usage = "[OP]",
     .summary = "List the daemon's ops, or show one's arguments",
-    .max_words = 1,
     .kinds = {WORD_OP},
+    .last_is_optional = true,
     .run = ops,
 };
 
@@ -201,23 +192,13 @@ static td_code outputs_init(outputs *o, const invocation *in, const td_op *op, t
     return check_names(in, o->names, n_names, st);
 }
 
-static td_code publish_outputs(const outputs *o, const invocation *in, td_status *st) {
-    const char *name = o->names;
-    for (size_t i = 0; i < o->n; i++, name = next_name(name))
-        TD_TRY(result_keep(in, &o->handles[i], name, st));
-    return TD_OK;
-}
-
 static td_code print_outputs(const outputs *o, const invocation *in, const td_op *op, td_status *st) {
     td_handle **handle = o->handles;
     for (size_t k = 0; k < op->n_outputs; k++) {
         const td_parameter *output = op->outputs[k];
         for (size_t i = 0, n = count_of(in, output); i < n; i++, handle++) {
             char label[96];
-            if (output->count)
-                snprintf(label, sizeof label, "%s[%zu]", output->name, i);
-            else
-                snprintf(label, sizeof label, "%s", output->name);
+            snprintf(label, sizeof label, output->count ? "%s[%zu]" : "%s", output->name, i);
             const td_info *info;
             TD_TRY(td_handle_info(&info, *handle, st));
             if (!in->json && o->n > 1 && info->kind == TD_KIND_TENSOR)
@@ -230,30 +211,20 @@ static td_code print_outputs(const outputs *o, const invocation *in, const td_op
 
 static td_code deliver(const outputs *o, uint64_t number, const invocation *in, const td_op *op, td_status *st) {
     if (in->json) {
-        json_open(NULL, '{');
         json_number("number", number);
         json_open("outputs", '[');
     } else if (o->n == 0 && !op->raw) {
         printf("%" PRIu64 "\n", number);
     }
-    TD_TRY(o->names ? publish_outputs(o, in, st) : print_outputs(o, in, op, st));
-    if (in->json) {
+    if (!o->names)
+        TD_TRY(print_outputs(o, in, op, st));
+    const char *name = o->names;
+    for (size_t i = 0; name && i < o->n; i++, name = next_name(name))
+        TD_TRY(result_keep(in, &o->handles[i], name, st));
+    if (in->json)
         json_close(']');
-        json_close('}');
-    }
     /* Outputs that are published or saved have arrived, even if printing their entries fails. */
     return o->names || in->flags[FLAG_OUTPUT] ? TD_OK : output_flush(st);
-}
-
-static td_code run_request(outputs *o, const invocation *in, const td_op *op, td_status *st) {
-    __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, op->name);
-    __attribute__((cleanup(cleanup_operation))) td_operation *operation = NULL;
-    TD_TRY(argument_add_all(r, in, op, st));
-    TD_TRY(outputs_init(o, in, op, st));
-    TD_TRY(request_await(&operation, &r, in, invocation_number(in, FLAG_TIMEOUT, TD_NO_WAIT), o->handles, o->n, st));
-    /* The result is taken last, so that an item which cannot be delivered goes back to its queue or slot. */
-    TD_TRY(deliver(o, td_operation_number(operation), in, op, st));
-    return td_operation_wait(operation, st);
 }
 
 /* These verbs answer with something other than outputs or a number. */
@@ -274,10 +245,15 @@ static td_code run(const invocation *in, const td_op *op, td_status *st) {
     TD_TRY(check_is_printable(op, st));
     if (in->flags[FLAG_TIMEOUT] && !op->waits)
         return td_fail(st, TD_INVALID_ARGUMENT, "%s never waits, so it does not take --timeout", op->name);
-    outputs o = {0};
-    const td_code code = run_request(&o, in, op, st);
-    outputs_deinit(&o);
-    return code;
+    __attribute__((cleanup(outputs_deinit))) outputs o = {0};
+    __attribute__((cleanup(cleanup_request))) td_request *r = td_request_new(in->client, op->name);
+    __attribute__((cleanup(cleanup_operation))) td_operation *operation = NULL;
+    TD_TRY(argument_add_all(r, in, op, st));
+    TD_TRY(outputs_init(&o, in, op, st));
+    TD_TRY(request_await(&operation, &r, in, invocation_number(in, FLAG_TIMEOUT, TD_NO_WAIT), o.handles, o.n, st));
+    /* The result is taken last, so that an item which cannot be delivered goes back to its queue or slot. */
+    TD_TRY(deliver(&o, td_operation_number(operation), in, op, st));
+    return td_operation_wait(operation, st);
 }
 
 static td_code op(const invocation *in, td_status *st) {
@@ -293,8 +269,8 @@ const command command_op = {
                "  tensorctl op Split value=@x axis=0 num_split=2 --as top,bottom\n"
                "  tensorctl op AddN inputs=@top,@bottom\n",
     .flags = RESULT_FLAGS | FLAG(DTYPE) | FLAG(TIMEOUT),
-    .min_words = 1,
-    .max_words = SIZE_MAX,
     .kinds = {WORD_OP, WORD_ARGUMENT},
+    .last_is_optional = true,
+    .last_repeats = true,
     .run = op,
 };

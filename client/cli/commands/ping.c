@@ -18,7 +18,7 @@ static td_code ping(const invocation *in, td_status *st) {
     (void)st;
     const char *address = td_client_address(in->client);
     if (in->json)
-        json_object_of_text("socket", address);
+        json_text("socket", address);
     else
         printf("tensord answers at %s\n", TD_QUOTED(address));
     return TD_OK;

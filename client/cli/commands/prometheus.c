@@ -114,27 +114,19 @@ static int by_label(const void *a, const void *b) {
 }
 
 /* By label rather than by process, which would make a new series for every run of a program. */
-static void print_sums(const char *metric, const char *help, const td_holder *clients, size_t n, bool only_unnamed) {
+static void print_sums(const char *metric, const char *help, const listing *s, bool only_unnamed) {
     print_help_and_type(metric, "gauge", help);
     uint64_t sum = 0;
-    for (size_t i = 0; i < n; i++) {
-        sum += only_unnamed ? clients[i].unnamed_bytes : clients[i].size_bytes;
-        if (i + 1 == n || by_label(&clients[i], &clients[i + 1]) != 0) {
-            print_sample(metric, "label", clients[i].label, sum);
+    for (const td_holder *h = s->holders, *end = h + s->n_clients; h < end; h++) {
+        sum += only_unnamed ? h->unnamed_bytes : h->size_bytes;
+        if (h + 1 == end || by_label(h, h + 1) != 0) {
+            print_sample(metric, "label", h->label, sum);
             sum = 0;
         }
     }
 }
 
-td_code prometheus_print(const listing *s, td_status *st) {
-    td_holder *clients = calloc(s->n_holders + 1, sizeof *clients);
-    if (!clients)
-        return td_fail_memory(st, "the clients");
-    size_t n = 0;
-    for (; n < s->n_holders && holder_is_client(&s->holders[n]); n++)
-        clients[n] = s->holders[n];
-    qsort(clients, n, sizeof *clients, by_label);
-
+void prometheus_print(listing *s) {
     for (size_t i = 0; i < s->n_counters; i++) {
         char metric[METRIC_BYTES];
         start_counter(metric, "", s->counters[i].name);
@@ -142,8 +134,7 @@ td_code prometheus_print(const listing *s, td_status *st) {
     }
     print_devices(s);
     print_ops(s);
-    print_sums("tensord_client_held_bytes", "Memory that each client keeps alive, summed by label.", clients, n, false);
-    print_sums("tensord_client_unnamed_bytes", "The part of that memory which no name holds.", clients, n, true);
-    free(clients);
-    return TD_OK;
+    qsort(s->holders, s->n_clients, sizeof *s->holders, by_label);
+    print_sums("tensord_client_held_bytes", "Memory that each client keeps alive, summed by label.", s, false);
+    print_sums("tensord_client_unnamed_bytes", "The part of that memory which no name holds.", s, true);
 }

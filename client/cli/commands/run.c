@@ -134,9 +134,8 @@ const command command_run = {
                "command's, or 125 if the daemon cannot start, 126 if the command cannot run\n"
                "and 127 if it is not found. 'tensord --help' lists the daemon's flags.\n\n"
                "  tensorctl run --memory 2G -- python train.py\n",
-    .min_words = 1,
-    .max_words = SIZE_MAX,
     .kinds = {WORD_FILE},
+    .last_repeats = true,
     .offline = true,
     .passes_rest = true,
     .place = NOT_IN_SHELL,

@@ -14,7 +14,7 @@
 enum { MAX_LINE_BYTES = 16 << 20 };
 
 typedef struct {
-    invocation *outer; /* Has the connection and the handles. */
+    invocation *outer; /* The shell's own, with the connection and the variables. */
     invocation line;   /* The command of the latest line. */
     FILE *input;
     td_stream text;
@@ -67,13 +67,6 @@ static td_code read_line(const char **out, shell *s, td_status *st) {
     return TD_OK;
 }
 
-static td_code fail_in_line(td_code code, const char *title, size_t number, td_status *st) {
-    const bool outcome_unknown = st->outcome_unknown;
-    td_status_set(st, code, "%s:%zu: %s", TD_QUOTED(title), number, st->message);
-    st->outcome_unknown = outcome_unknown;
-    return code;
-}
-
 static td_code run_script(shell *s, const char *title, td_status *st) {
     for (size_t number = 1; !s->has_ended; number++) {
         const char *text = NULL;
@@ -82,8 +75,12 @@ static td_code run_script(shell *s, const char *title, td_status *st) {
             break;
         if (code == TD_OK)
             code = run_line(s, text + (number == 1 ? td_text_bom_bytes(text) : 0), st);
-        if (code != TD_OK)
-            return fail_in_line(code, title, number, st);
+        if (code != TD_OK) {
+            const bool outcome_unknown = st->outcome_unknown;
+            td_status_set(st, code, "%s:%zu: %s", TD_QUOTED(title), number, st->message);
+            st->outcome_unknown = outcome_unknown;
+            return code;
+        }
     }
     return TD_OK;
 }
@@ -135,12 +132,12 @@ static void run_interactively(shell *s) {
 }
 
 static td_code run(const invocation *in, td_status *st) {
-    __attribute__((cleanup(variables_deinit))) variable_list handles = {0};
+    __attribute__((cleanup(variables_deinit))) variable_list variables = {0};
     invocation outer = *in;
     shell s = {.outer = &outer, .input = stdin};
     const bool has_file = in->n_words && strcmp(in->words[0], "-") != 0,
                is_interactive = !has_file && isatty(STDIN_FILENO);
-    outer.variables = &handles;
+    outer.variables = &variables;
     outer.input_is_script = !has_file && !is_interactive;
     td_code code = TD_OK;
     if (is_interactive)
@@ -161,30 +158,26 @@ const command command_shell = {
                "  put %a [[1, 2], [3, 4]]\n"
                "  op Snapshot input=move(%a) --as %b\n"
                "  stats buffers_forwarded\n",
-    .max_words = 1,
     .kinds = {WORD_FILE},
+    .last_is_optional = true,
     .place = NOT_IN_SHELL,
     .run = run,
 };
 
 static td_code list_handles(const invocation *in, td_status *st) {
     __attribute__((cleanup(table_deinit))) table t = table_with_headings("HANDLE KIND DTYPE SHAPE >SIZE DEVICE");
-    if (in->json) {
-        json_open(NULL, '{');
+    if (in->json)
         json_open("entries", '[');
-    }
-    for (const variable *h = in->variables->first; h; h = h->next) {
+    for (const variable *v = in->variables->first; v; v = v->next) {
         const td_info *info;
-        TD_TRY(td_handle_info(&info, h->handle, st));
+        TD_TRY(td_handle_info(&info, v->handle, st));
         if (in->json)
-            describe_entry(h->word, info, true);
+            describe_entry(v->word, info, true);
         else
-            describe_row(&t, h->word, info);
+            describe_row(&t, v->word, info);
     }
-    if (in->json) {
+    if (in->json)
         json_close(']');
-        json_close('}');
-    }
     return !in->json && in->variables->first ? table_print(&t, stdout, st) : TD_OK;
 }
 

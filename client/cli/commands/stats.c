@@ -78,46 +78,35 @@ static td_code print_text(const listing *s, td_status *st) {
     return table_print(&t, stdout, st);
 }
 
-typedef struct {
-    const invocation *in;
-    suggestion name;
-    bool found;
-} search;
-
-static void print_if_wanted(void *context, const td_counter *counter) {
-    search *s = context;
-    suggestion_consider(&s->name, counter->name);
-    if (strcmp(counter->name, s->name.typed) == 0) {
-        result_print_number(s->in, counter->name, counter->value);
-        s->found = true;
-    }
-}
-
-static td_code print_one(const invocation *in, td_status *st) {
+static td_code print_one(listing *s, const invocation *in, td_status *st) {
     if (in->flags[FLAG_PROMETHEUS])
         return td_fail(st, CLI_USAGE, "expected a counter or --prometheus, got both");
-    search s = {.in = in, .name.typed = in->words[0]};
-    TD_TRY(td_stats(in->client, print_if_wanted, &s, st));
-    if (s.found)
-        return TD_OK;
+    TD_TRY(listing_fetch_counters(s, in->client, st));
+    suggestion nearest = {.typed = in->words[0]};
+    for (const td_counter *c = s->counters; c < s->counters + s->n_counters; c++) {
+        if (strcmp(c->name, nearest.typed) == 0) {
+            result_print_number(in, c->name, c->value);
+            return TD_OK;
+        }
+        suggestion_consider(&nearest, c->name);
+    }
     td_status_set(st, TD_NOT_FOUND, "no counter is named '%s'", TD_QUOTED(in->words[0]));
-    return suggestion_offer(&s.name, "'tensorctl stats' lists them", st);
+    return suggestion_offer(&nearest, "'tensorctl stats' lists them", st);
 }
 
 static td_code stats(const invocation *in, td_status *st) {
-    if (in->n_words)
-        return print_one(in, st);
     __attribute__((cleanup(listing_deinit))) listing s = {0};
+    if (in->n_words)
+        return print_one(&s, in, st);
     TD_TRY(listing_fetch_statistics(&s, in->client, st));
     if (in->flags[FLAG_PROMETHEUS]) {
         TD_TRY(listing_fetch_holders(&s, in->client, st));
-        return prometheus_print(&s, st);
-    }
-    if (!in->json)
+        prometheus_print(&s);
+    } else if (in->json) {
+        stats_json(&s);
+    } else {
         return print_text(&s, st);
-    json_open(NULL, '{');
-    stats_json(&s);
-    json_close('}');
+    }
     return TD_OK;
 }
 
@@ -129,7 +118,7 @@ const command command_stats = {
                "waits. P50 and P99 are rounded up, by at most a factor of two.\n\n"
                "  tensorctl stats bytes_in_use\n",
     .flags = FLAG(PROMETHEUS),
-    .max_words = 1,
     .kinds = {WORD_COUNTER},
+    .last_is_optional = true,
     .run = stats,
 };

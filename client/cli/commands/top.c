@@ -145,11 +145,10 @@ static size_t allot_rows(size_t *n_left, size_t n_wanted, size_t divisor) {
 }
 
 static td_code print_frame(const monitor *m, terminal_size size, FILE *to, td_status *st) {
-    size_t n_clients = 0, n_fixed = print_summary(m, to);
-    for (const td_holder *h = m->now.holders; h < m->now.holders + m->now.n_holders; h++) {
-        n_clients += holder_is_client(h);
-        n_fixed += !holder_is_client(h) && h->size_bytes;
-    }
+    const size_t n_clients = m->now.n_clients;
+    size_t n_fixed = print_summary(m, to);
+    for (size_t i = n_clients; i < m->now.n_holders; i++)
+        n_fixed += m->now.holders[i].size_bytes > 0;
     size_t n_left = size.n_rows > n_fixed ? size.n_rows - n_fixed : 0;
     size_t n_ops = allot_rows(&n_left, m->now.n_ops, 3);
     size_t most_clients = allot_rows(&n_left, n_clients, m->now.n_names && n_left > 8 ? 2 : 1);
@@ -183,10 +182,8 @@ static td_code show(const monitor *m, td_status *st) {
     if (m->is_live)
         return show_live(m, st);
     if (m->in->json) {
-        json_open(NULL, '{');
         stats_json(&m->now);
         clients_json(&m->now);
-        json_close('}');
     } else {
         fputs(m->before_ms ? "\n" : "", stdout);
         TD_TRY(print_frame(m, (terminal_size){PLAIN_ROWS, WIDE_COLUMNS}, stdout, st));
@@ -199,7 +196,7 @@ static bool pause_between_updates(const monitor *m) {
     const int64_t ms = invocation_number(m->in, FLAG_INTERVAL, DEFAULT_INTERVAL_MS);
     if (!m->is_live && !interrupt_is_pending())
         nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
-    return !interrupt_is_pending() && (!m->is_live || screen_await_key(ms) != 'q') && !interrupt_is_pending();
+    return !interrupt_is_pending() && (!m->is_live || !screen_await_quit(ms)) && !interrupt_is_pending();
 }
 
 static td_code top(const invocation *in, td_status *st) {

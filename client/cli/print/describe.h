@@ -13,7 +13,7 @@ const char *describe_kind_in_prose(td_kind kind);
 void describe_row(table *t, const char *name, const td_info *info);
 /* One line, "x: float32 [2, 3], 24 B on cpu", or one object. */
 void describe_entry(const char *name, const td_info *info, bool json);
-/* These add members to the JSON object that is open. */
+/* These add members to the innermost JSON object. */
 void describe_json(const char *name, const td_info *info);
 void describe_listed_json(const td_entry *entry);
 void describe_metadata(const td_bundle *bundle, bool json, bool in_full);

@@ -13,7 +13,7 @@ static struct {
     bool needs_comma, printed;
 } document;
 
-void json_flush(void) {
+static void flush(void) {
     fwrite(document.pending, 1, document.n_pending, stdout);
     document.printed = document.depth > 0 && (document.printed || document.n_pending > 0);
     document.n_pending = 0;
@@ -30,7 +30,7 @@ void json_discard(void) {
 static void append(const char *text, size_t length) {
     for (size_t i = 0; i < length; i++) {
         if (document.n_pending == sizeof document.pending)
-            json_flush();
+            flush();
         document.pending[document.n_pending++] = text[i];
     }
 }
@@ -61,6 +61,10 @@ static void append_string(const char *bytes, size_t length) {
 }
 
 static void start_item(const char *key) {
+    if (key && document.depth == 0) {
+        append("{", 1);
+        document.depth++;
+    }
     if (document.needs_comma)
         append(", ", 2);
     if (key) {
@@ -82,6 +86,12 @@ void json_close(char bracket) {
     document.needs_comma = --document.depth > 0;
     if (document.depth == 0)
         append("\n", 1);
+}
+
+void json_end(void) {
+    if (document.depth > 0)
+        json_close('}');
+    flush();
 }
 
 void json_raw(const char *key, const char *text) {
@@ -109,12 +119,6 @@ void json_text(const char *key, const char *text) {
         json_bytes(key, text, strlen(text));
     else
         json_raw(key, "null");
-}
-
-void json_object_of_text(const char *key, const char *text) {
-    json_open(NULL, '{');
-    json_text(key, text);
-    json_close('}');
 }
 
 void json_bytes(const char *key, const char *bytes, size_t length) {

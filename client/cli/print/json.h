@@ -1,7 +1,7 @@
 /* The JSON document that a command prints. It is pure ASCII, so no name in it can disturb a terminal.
  *
- * The document's first mebibyte is held back, so that a failure can take its place. A key is NULL for an item of an
- * array. */
+ * The document is an object, which its first member opens. Its first mebibyte is held back, so that a failure can take
+ * its place. A key is NULL for an item of an array. */
 #ifndef CLI_PRINT_JSON_H
 #define CLI_PRINT_JSON_H
 
@@ -18,13 +18,11 @@ void json_number(const char *key, uint64_t value);
 void json_number_or_null(const char *key, uint64_t value, bool is_known);
 /* A NULL text is null. */
 void json_text(const char *key, const char *text);
-/* A whole document: an object with one member. */
-void json_object_of_text(const char *key, const char *text);
 /* A byte that is not UTF-8 becomes \udcNN, which Python's surrogateescape turns back. */
 void json_bytes(const char *key, const char *bytes, size_t length);
 
-/* Hands what is held to stdout. */
-void json_flush(void);
+/* Closes the document if it is open, and hands what is held to stdout. */
+void json_end(void);
 /* Drops what has been held back, and starts a new document on a new line. */
 void json_discard(void);
 

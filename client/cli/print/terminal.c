@@ -165,18 +165,16 @@ void screen_show(char *text) {
     fflush(stdout);
 }
 
-int screen_await_key(int64_t timeout_ms) {
+bool screen_await_quit(int64_t timeout_ms) {
     struct pollfd keyboard = {.fd = screen.has_keyboard ? STDIN_FILENO : -1, .events = POLLIN};
     unsigned char key;
     if (poll(&keyboard, 1, timeout_ms < INT_MAX ? (int)timeout_ms : INT_MAX) <= 0)
-        return SCREEN_NO_KEY;
+        return false;
     /* A terminal that has gone is as good as a request to quit. */
-    return read(STDIN_FILENO, &key, 1) == 1 ? key : 'q';
+    return read(STDIN_FILENO, &key, 1) != 1 || key == 'q';
 }
 
 /* ---- Progress ---- */
-
-#define ERASE_LINE "\r\033[K"
 
 /* Work that is both small and quick would only flicker. */
 enum { LARGE_BYTES = 32 << 20, SLOW_MS = 200, FRAME_MS = 100, TEXT_COLUMNS = 56, MOST_BAR_COLUMNS = 40 };
@@ -233,5 +231,5 @@ formats_progress progress_init(progress *p, const char *verb) {
 
 void progress_deinit(progress *p) {
     if (p->is_drawn)
-        fputs(ERASE_LINE, stderr);
+        fputs("\r\033[K", stderr); /* This erases the line. */
 }

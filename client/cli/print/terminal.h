@@ -42,10 +42,8 @@ void screen_enter(void);
 void screen_leave(void);
 /* Shows as much of the text as fits, and changes it. A line that starts with a form feed is a heading. */
 void screen_show(char *text);
-
-enum { SCREEN_NO_KEY = -1 };
-/* Returns a key, or SCREEN_NO_KEY after the timeout or a signal, such as that of a new size. */
-int screen_await_key(int64_t timeout_ms);
+/* Waits for a key, the timeout, or a signal such as that of a new size. Returns whether the key was q. */
+bool screen_await_quit(int64_t timeout_ms);
 
 /* ---- A bar on standard error for a long load or save, if that is a terminal. It leaves no trace ---- */
 

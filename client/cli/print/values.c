@@ -32,11 +32,6 @@ td_code values_check(td_shape *out, const td_data *data, td_status *st) {
     return td_shape_init(out, data->shape, data->rank, st);
 }
 
-static td_code cursor_init(cursor *c, const td_data *data, td_status *st) {
-    *c = (cursor){.data = data, .at = data->bytes};
-    return values_check(&c->shape, data, st);
-}
-
 static void pass_elements(cursor *c, int64_t n) {
     c->at += (size_t)n * td_dtype_size(c->data->dtype);
     for (; c->data->dtype == TD_STRING && n > 0; n--)
@@ -245,8 +240,8 @@ static void print_array(cursor *c) {
 }
 
 td_code values_print(const td_data *data, bool in_full, td_status *st) {
-    cursor c;
-    TD_TRY(cursor_init(&c, data, st));
+    cursor c = {.data = data, .at = data->bytes};
+    TD_TRY(values_check(&c.shape, data, st));
     c.shortened = !in_full && td_shape_count(&c.shape) > MAX_WHOLE_ELEMENTS;
     if (data->size_bytes == 0)
         fputs("[]", stdout);
@@ -281,8 +276,8 @@ static void json_element(const char *key, const cursor *c) {
         json_bool(key, *c->at);
     } else if (part != dtype) {
         json_open(key, '[');
-        values_json_real(NULL, part, element_get_real(part, c->at));
-        values_json_real(NULL, part, element_get_real(part, c->at + td_dtype_size(part)));
+        values_json_real(NULL, part, part_of(c, 0));
+        values_json_real(NULL, part, part_of(c, 1));
         json_close(']');
     } else if (element_class_of(dtype) == CLASS_REAL) {
         values_json_real(key, dtype, element_get_real(dtype, c->at));
@@ -292,8 +287,8 @@ static void json_element(const char *key, const cursor *c) {
 }
 
 td_code values_json(const char *key, const td_data *data, td_status *st) {
-    cursor c;
-    TD_TRY(cursor_init(&c, data, st));
+    cursor c = {.data = data, .at = data->bytes};
+    TD_TRY(values_check(&c.shape, data, st));
     /* The first empty axis is walked as if its lists were the elements. */
     for (int axis = 0; axis < c.shape.rank; axis++)
         if (c.shape.dims[axis] == 0)

@@ -50,6 +50,11 @@ def test_json_of_several_mebibytes(ctl):
     assert outputs(ctl, "Fill dims=[1000,1000] value=7") == {"output": [[7] * 1000] * 1000}
 
 
+def test_failure_to_save_replaces_the_json(ctl):
+    output, _ = ctl.run("op", "Identity", "input=1", "-o", "missing/x.npy", "--json", status=3)
+    assert json.loads(output)["error"]["code"] == "NOT_FOUND"
+
+
 def test_named_array_lasts_between_commands(ctl):
     ctl("op", "TensorArrayV3", "size=2", "dtype=int8", "element_shape=[null, 1]", "--as", "array")
     assert ctl("get", "array") == "array: TensorArray of int8, size 2\n"
