@@ -1,7 +1,6 @@
 #include "client/cli/line.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define BLANKS " \t\r\n"
 

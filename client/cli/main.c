@@ -1,5 +1,4 @@
 /* tensorctl. */
-#include "client/cli/cli.h"
 #include "client/cli/line.h"
 
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 #include "client/cli/operand.h"
 
-#include "client/cli/cli.h"
+#include "client/cli/listing.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/terminal.h"
 #include "client/cli/variable.h"
@@ -59,19 +59,15 @@ td_code name_check(const char *name, td_status *st) {
     return TD_OK;
 }
 
-static void keep_n_names(void *out, const td_counter *counter) {
-    if (strcmp(counter->name, "names") == 0)
-        *(uint64_t *)out = counter->value;
-}
-
 static void consider_entry(void *context, const td_entry *entry) { suggestion_consider(context, entry->name); }
 
 td_code name_suggest(td_client *client, const char *name, td_status *st) {
     /* A script that probes for names must not have a large store listed each time. */
     enum { MOST_NAMES = 10000 };
-    uint64_t n_names = UINT64_MAX;
+    __attribute__((cleanup(listing_deinit))) listing store = {0};
     suggestion s = {.typed = name};
-    if (st->code == TD_NOT_FOUND && td_stats(client, keep_n_names, &n_names, NULL) == TD_OK && n_names <= MOST_NAMES)
+    if (st->code == TD_NOT_FOUND && listing_fetch_counters(&store, client, NULL) == TD_OK &&
+        counters_value(store.counters, store.n_counters, "names") <= MOST_NAMES)
         (void)td_list(client, NULL, consider_entry, &s, NULL);
     return suggestion_offer(&s, NULL, st);
 }

@@ -77,8 +77,6 @@ void result_print_number(const invocation *in, const char *key, uint64_t number)
 }
 
 void result_print_nothing(const invocation *in) {
-    if (in->json) {
+    if (in->json)
         json_open(NULL, '{');
-        json_close('}');
-    }
 }

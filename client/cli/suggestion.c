@@ -1,8 +1,6 @@
 #include "client/cli/cli.h"
-#include "proto/text.h"
 
 #include <ctype.h>
-#include <string.h>
 
 enum { MOST_EDITS = 3 };
 

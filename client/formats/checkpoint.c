@@ -1,11 +1,10 @@
 /* Every shard's header is checked before any data is read. Only one shard is open at a time, since there may be more of
  * them than a process has descriptors. */
-
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
-#include "client/formats/identify.h"
 #include "client/formats/path.h"
 #include "client/formats/safetensors.h"
+#include "client/formats/source.h"
 
 #include <dirent.h>
 #include <errno.h>

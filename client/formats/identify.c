@@ -1,7 +1,6 @@
-#include "client/formats/identify.h"
-
 #include "client/formats/fail.h"
 #include "client/formats/npy.h"
+#include "client/formats/source.h"
 
 #define BLANKS " \t\r\n"
 #define PICKLE "a pickle, which is never loaded"

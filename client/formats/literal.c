@@ -12,7 +12,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* Each kind of number can stand for those before it. */
 typedef enum { SCALAR_BOOL, SCALAR_INTEGER, SCALAR_REAL, SCALAR_COMPLEX, SCALAR_STRING } scalar_kind;

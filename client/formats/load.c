@@ -1,11 +1,11 @@
 /* A reader may leave a handle in its output even when it fails. */
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
-#include "client/formats/identify.h"
 #include "client/formats/lists.h"
 #include "client/formats/npy.h"
 #include "client/formats/path.h"
 #include "client/formats/safetensors.h"
+#include "client/formats/source.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

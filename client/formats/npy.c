@@ -4,7 +4,6 @@
 #include "client/formats/cleanup.h"
 #include "client/formats/element.h"
 #include "client/formats/fail.h"
-#include "proto/text.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,9 +1,9 @@
 /* A member's key is its name without ".npy". Names are not paths here, but are to whoever unpacks the file. */
 #include "client/formats/cleanup.h"
 #include "client/formats/fail.h"
-#include "client/formats/identify.h"
 #include "client/formats/npy.h"
 #include "client/formats/path.h"
+#include "client/formats/source.h"
 #include "client/formats/zip.h"
 #include "proto/protocol.h"
 

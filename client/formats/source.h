@@ -38,4 +38,15 @@ td_code source_make_seekable(source *s, uint64_t most_bytes, td_status *st);
 td_code source_read_at(void *out, const source *s, uint64_t offset, size_t n, td_status *st);
 void source_skip(source *s, uint64_t n);
 
+/* ---- Telling a file's format from its first bytes ---- */
+
+typedef enum { FORMAT_NPY, FORMAT_NPZ, FORMAT_SAFETENSORS, FORMAT_JSON, FORMAT_OTHER } file_format;
+
+/* The source must have been peeked at, for this and for identify_refuse. */
+file_format identify_format(const source *s);
+/* Fails with "expected EXPECTED, got " and what the file is. */
+td_code identify_refuse(const source *from, const char *expected, td_status *st);
+/* Peeks, and refuses a file of any other format. */
+td_code identify_require(source *from, file_format format, td_status *st);
+
 #endif

@@ -5,9 +5,6 @@
 #include "client/formats/fail.h"
 #include "client/formats/loader.h"
 #include "proto/shape.h"
-#include "proto/text.h"
-
-#include <string.h>
 
 /* ---- Byte order and Fortran order ---- */
 

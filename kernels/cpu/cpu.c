@@ -1,7 +1,5 @@
 #include "kernels/cpu/plan.h"
 
-static const cpu_kernels plain = {&cpu_move_c, cpu_sum_c, cpu_apply_c, cpu_cast_c};
-
 #ifdef __x86_64__
 #include <cpuid.h>
 
@@ -11,17 +9,8 @@ unsigned cpu_features(void) {
     /* The builtin also checks that the operating system saves the wide registers. */
     return f16c && __builtin_cpu_supports("avx2") ? CPU_AVX2 : 0;
 }
-
-static cpu_kernels kernels_for(unsigned features) {
-    return features & CPU_AVX2 ? (cpu_kernels){&cpu_move_avx2, cpu_sum_avx2, cpu_apply_avx2, cpu_cast_avx2} : plain;
-}
 #else
 unsigned cpu_features(void) { return 0; }
-
-static cpu_kernels kernels_for(unsigned features) {
-    (void)features;
-    return plain;
-}
 #endif
 
 enum { MIN_CHUNK_BYTES = 64, DEFAULT_STREAM_BYTES = 16 << 20 };
@@ -51,7 +40,11 @@ cpu_plan *cpu_plan_init(void *storage, const job *j, const cpu_options *options)
     cpu_plan *plan = storage;
     plan->job = j;
     plan->planner = planner_for(j);
-    plan->kernels = kernels_for(options->features);
+    plan->kernels = (cpu_kernels){&cpu_move_c, cpu_sum_c, cpu_apply_c, cpu_cast_c};
+#ifdef __x86_64__
+    if (options->features & CPU_AVX2)
+        plan->kernels = (cpu_kernels){&cpu_move_avx2, cpu_sum_avx2, cpu_apply_avx2, cpu_cast_avx2};
+#endif
     plan->chunk_bytes = cpu_max(options->chunk_bytes, MIN_CHUNK_BYTES);
     plan->stream_bytes = options->stream_bytes ? options->stream_bytes : DEFAULT_STREAM_BYTES;
     plan->scratch_bytes = 0;

@@ -103,7 +103,7 @@ static void add_holder(table *t, const td_holder *h, const char *title, bool is_
         table_add_format(t, title ? "-" : "%" PRId64, h->uid);
     table_add(t, program ? program : "-");
     table_add_clipped(t, label, brief ? LABEL_COLUMNS : SIZE_MAX);
-    table_add_size(t, h->size_bytes);
+    table_add(t, TD_SIZE_TEXT(h->size_bytes));
     add_bytes(t, h->unnamed_bytes);
     add_bytes(t, h->view_bytes);
     if (brief)

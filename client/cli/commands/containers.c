@@ -1,5 +1,4 @@
 /* array and queue, and their commands. The first word of each is the container's name or handle. */
-#include "client/cli/cli.h"
 #include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/result.h"
@@ -8,7 +7,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 static td_kind kind_of(const invocation *in) {
     return in->command->kinds[0] == WORD_QUEUE ? TD_KIND_QUEUE : TD_KIND_ARRAY;

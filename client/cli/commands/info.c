@@ -8,10 +8,8 @@
 #include "client/cli/variable.h"
 #include "client/formats/cleanup.h"
 #include "client/formats/element.h"
-#include "client/lib/tensord.h"
 #include "proto/half.h"
 #include "proto/shape.h"
-#include "proto/status.h"
 
 #include <complex.h>
 #include <inttypes.h>

@@ -1,5 +1,4 @@
 /* ops and op. The daemon's op table is all that tensorctl knows of any op. */
-#include "client/cli/cli.h"
 #include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
@@ -11,7 +10,6 @@
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* ---- ops ---- */
 

@@ -21,17 +21,6 @@ static void find_own_folder(char out[PATH_MAX]) {
         *strrchr(out, '/') = '\0';
 }
 
-/* The daemon beside this program is the one that was built with it. */
-static td_code start_daemon(td_client **out, const char *const *flags, const char *folder, td_status *st) {
-    char program[PATH_MAX + sizeof "/tensord"];
-    snprintf(program, sizeof program, "%s/tensord", folder);
-    const td_spawn_options options = {.size = sizeof options,
-                                      .program = *folder && access(program, X_OK) == 0 ? program : NULL,
-                                      .flags = flags,
-                                      .label = "tensorctl run"};
-    return td_spawn(out, &options, st);
-}
-
 /* With this program's folder last in its path, the command finds tensorctl even in a build tree. */
 static td_code set_environment(const char *address, const char *folder, td_status *st) {
     char *path = NULL;
@@ -116,10 +105,16 @@ static td_code run(const invocation *in, td_status *st) {
 
     /* If SIGCHLD were ignored, the kernel would discard the command's status. */
     signal(SIGCHLD, SIG_DFL);
-    char folder[PATH_MAX];
-    td_client *client = NULL;
+    char folder[PATH_MAX], program[PATH_MAX + sizeof "/tensord"];
     find_own_folder(folder);
-    const td_code code = start_daemon(&client, flags, folder, st);
+    /* The daemon beside this program is the one that was built with it. */
+    snprintf(program, sizeof program, "%s/tensord", folder);
+    const td_spawn_options options = {.size = sizeof options,
+                                      .program = *folder && access(program, X_OK) == 0 ? program : NULL,
+                                      .flags = flags,
+                                      .label = "tensorctl run"};
+    td_client *client = NULL;
+    const td_code code = td_spawn(&client, &options, st);
     free(flags);
     if (code != TD_OK || set_environment(td_client_address(client), folder, st) != TD_OK)
         fail(in, client, EXIT_NO_DAEMON, st);

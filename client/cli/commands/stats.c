@@ -1,5 +1,4 @@
 /* stats: the daemon's counters, its devices, and the calls of each op. */
-#include "client/cli/cli.h"
 #include "client/cli/listing.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/table.h"

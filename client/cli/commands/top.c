@@ -1,11 +1,10 @@
 /* top: memory, its holders, and the busiest ops, again and again. */
 #include "client/cli/listing.h"
 #include "client/cli/print/describe.h"
-#include "client/cli/print/json.h"
 #include "client/cli/print/terminal.h"
+#include "client/formats/cleanup.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <time.h>
 
 enum { DEFAULT_INTERVAL_MS = 1000, BAR_COLUMNS = 30, WIDE_COLUMNS = 120, PLAIN_ROWS = 40, NAME_COLUMNS = 36 };
@@ -77,7 +76,7 @@ static td_code print_names(const monitor *m, size_t n, FILE *to, td_status *st) 
     for (const td_entry *e = m->now.names; e < m->now.names + n; e++) {
         table_add_clipped(&t, e->name, NAME_COLUMNS);
         table_add(&t, describe_kind(e->info->kind));
-        table_add_size(&t, e->info->size_bytes);
+        table_add(&t, TD_SIZE_TEXT(e->info->size_bytes));
         table_add_duration(&t, e->age_ms);
     }
     start_table(m, to);
@@ -117,7 +116,7 @@ static size_t find_activity(activity *out, const monitor *m) {
 }
 
 static td_code print_ops(const monitor *m, size_t most, FILE *to, td_status *st) {
-    activity *ops = calloc(m->now.n_ops + 1, sizeof *ops);
+    FREED activity *ops = cleanup_alloc(m->now.n_ops, sizeof *ops);
     if (!ops)
         return td_fail_memory(st, "the ops");
     const size_t n = find_activity(ops, m);
@@ -132,7 +131,6 @@ static td_code print_ops(const monitor *m, size_t most, FILE *to, td_status *st)
         table_add_format(&t, "%" PRIu64, a->op->n_calls);
         table_add_format(&t, "%" PRIu64, a->op->n_failures);
     }
-    free(ops);
     start_table(m, to);
     return table_print(&t, to, st);
 }

@@ -47,7 +47,7 @@ void describe_row(table *t, const char *name, const td_info *info) {
     table_add(t, describe_kind(info->kind));
     table_add(t, dtype_name(info->dtype));
     table_add(t, info->kind == TD_KIND_LOST ? "-" : format_shape(shape, info));
-    table_add_size(t, info->size_bytes);
+    table_add(t, TD_SIZE_TEXT(info->size_bytes));
     table_add(t, device_name(info) ? info->device : "-");
 }
 

@@ -45,8 +45,6 @@ void table_add_format(table *t, const char *format, ...) {
     table_add(t, text);
 }
 
-void table_add_size(table *t, uint64_t bytes) { table_add(t, TD_SIZE_TEXT(bytes)); }
-
 void table_add_duration(table *t, uint64_t ms) {
     const uint64_t s = ms / 1000, m = s / 60, h = m / 60;
     if (m == 0)

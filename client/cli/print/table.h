@@ -28,7 +28,6 @@ void table_add(table *t, const char *text);
 void table_add_clipped(table *t, const char *text, size_t n_columns);
 /* The text may have up to 95 bytes. */
 void table_add_format(table *t, const char *format, ...) __attribute__((format(printf, 2, 3)));
-void table_add_size(table *t, uint64_t bytes);
 void table_add_duration(table *t, uint64_t ms);
 void table_add_latency(table *t, uint64_t ns);
 void table_add_row(table *t, const char *const *cells);

@@ -2,9 +2,6 @@
 
 #include "client/cli/print/json.h"
 #include "client/cli/print/terminal.h"
-#include "client/formats/element.h"
-#include "client/lib/tensord.h"
-#include "proto/shape.h"
 #include "proto/text.h"
 
 #include <inttypes.h>

@@ -17,6 +17,9 @@ typedef union {
     gpu_address sources[GPU_MAX_SOURCES];
 } gpu_tables;
 
+_Static_assert(sizeof(gpu_tables) <= GPU_TABLE_BYTES, "any table fits on the device");
+_Static_assert(GPU_MAX_AXES > JOB_MAX_AXES, "a copy adds an axis for the bytes of an element");
+
 /* There is one for each kind of job, in gpu.c's table. */
 typedef struct {
     /* Queues the job's launches. The `base` of each allocation points to its gpu_place. */
@@ -41,9 +44,13 @@ typedef struct {
 } gpu_sum_kernels;
 
 const gpu_sum_kernels *gpu_sum_kernels_of(td_dtype dtype);
-gpu_divider gpu_divider_of(uint64_t size);
-/* Copies a table into a launch's arguments and returns 0, or if it does not fit, uploads it and returns its address. */
-gpu_address gpu_pass_table(gpu_queue *q, int table, void *in_args, size_t room_bytes, const void *items, size_t size);
+
+static inline gpu_divider gpu_divider_of(uint64_t size) {
+    const uint32_t shift = size == 1 ? 0 : 64 - (uint32_t)__builtin_clzll(size - 1);
+    const unsigned __int128 excess = ((unsigned __int128)1 << shift) - size;
+    const uint64_t fraction = (uint64_t)((excess << 64) / size);
+    return (gpu_divider){size, fraction + 1, (uint32_t)(fraction >> 32) + 1, shift};
+}
 
 static inline gpu_place gpu_place_at(gpu_place place, size_t offset) {
     return (gpu_place){place.memory, place.offset + offset};

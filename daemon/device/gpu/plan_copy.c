@@ -131,8 +131,8 @@ static void add_piece(batch *b, gpu_queue *q, gpu_tables *tables, const job_piec
 static void launch(const batch *b, gpu_queue *q, const gpu_tables *tables) {
     gpu_copy_args args = {.n_pieces = b->n_pieces, .take_turns = !b->is_uneven};
     args.piece_table =
-        gpu_pass_table(q, 0, args.pieces, sizeof args.pieces, tables->pieces, b->n_pieces * sizeof *args.pieces);
-    args.axis_table = gpu_pass_table(q, 1, args.axes, sizeof args.axes, tables->axes, b->n_axes * sizeof *args.axes);
+        gpu_queue_table(q, 0, args.pieces, sizeof args.pieces, tables->pieces, b->n_pieces * sizeof *args.pieces);
+    args.axis_table = gpu_queue_table(q, 1, args.axes, sizeof args.axes, tables->axes, b->n_axes * sizeof *args.axes);
     gpu_queue_launch(q, gpu_is_wide(q, b->reach) ? GPU_KERNEL_copy_64 : GPU_KERNEL_copy_32, b->n_blocks, &args);
 }
 
@@ -159,13 +159,14 @@ static void plan_gather(gpu_queue *q, gpu_tables *tables, const job *j) {
     const uint64_t most = GPU_TABLE_BYTES / sizeof *gather->indices;
     for (uint64_t first = 0; first < n_indices; first += most) {
         const uint64_t n = gpu_min(most, n_indices - first);
-        gpu_gather_args args = {.dst = gpu_queue_address(q, gpu_place_at(gpu_place_of(gather->dst), first * row_bytes)),
-                                .src = gpu_queue_address(q, gpu_place_of(gather->src)),
-                                .indices = gpu_queue_table(q, 0, gather->indices + first, n * sizeof *gather->indices),
-                                .row_bytes = row_bytes,
-                                .dst_batch_bytes = n_indices * row_bytes,
-                                .src_batch_bytes = n_rows * row_bytes,
-                                .n_indices = gpu_divider_of(n)};
+        gpu_gather_args args = {
+            .dst = gpu_queue_address(q, gpu_place_at(gpu_place_of(gather->dst), first * row_bytes)),
+            .src = gpu_queue_address(q, gpu_place_of(gather->src)),
+            .indices = gpu_queue_table(q, 0, NULL, 0, gather->indices + first, n * sizeof *gather->indices),
+            .row_bytes = row_bytes,
+            .dst_batch_bytes = n_indices * row_bytes,
+            .src_batch_bytes = n_rows * row_bytes,
+            .n_indices = gpu_divider_of(n)};
         args.unit_bytes = gpu_unit_dividing(args.dst | args.src | row_bytes);
         args.row_units = gpu_divider_of(row_bytes / args.unit_bytes);
         args.n_units = n_batches * n * args.row_units.size;

@@ -3,6 +3,22 @@
 
 #include <assert.h>
 
+const gpu_sum_kernels *gpu_sum_kernels_of(td_dtype dtype) {
+#define ROW(element, type)                                                                                             \
+    [SCALAR_##element] = {                                                                                             \
+        GPU_SET_##type,                                                                                                \
+        GPU_KERNEL_add_##type,                                                                                         \
+        GPU_KERNEL_reduce_##type##_32,                                                                                 \
+        GPU_KERNEL_reduce_##type##_64                                                                                  \
+    }
+    static const gpu_sum_kernels by_type[SCALAR_C128 + 1] = {
+        ROW(BOOL, b8), ROW(U8, x8),   ROW(I8, x8),   ROW(U16, x16),   ROW(I16, x16), ROW(U32, x32), ROW(I32, x32),
+        ROW(U64, x64), ROW(I64, x64), ROW(F16, f16), ROW(BF16, bf16), ROW(F32, f32), ROW(F64, f64)};
+    const gpu_sum_kernels *kernels = &by_type[job_type_of(dtype)];
+    assert(kernels->set != GPU_SET_move);
+    return kernels;
+}
+
 /* Adds as many sources as one launch can take, from `next` on, over a range of bytes. Returns where it stopped. */
 static size_t launch_add(gpu_queue *q, gpu_tables *tables, const job_map *map, size_t next, size_t start, size_t size) {
     const gpu_address carry = gpu_queue_address(q, gpu_queue_partials(q));
@@ -16,7 +32,7 @@ static size_t launch_add(gpu_queue *q, gpu_tables *tables, const job_map *map, s
     args.aligned = all % GPU_VEC_BYTES == 0;
     args.carry_out = next < map->n_srcs ? carry : 0;
     args.src_table =
-        gpu_pass_table(q, 0, args.srcs, sizeof args.srcs, tables->sources, args.n_srcs * sizeof *args.srcs);
+        gpu_queue_table(q, 0, args.srcs, sizeof args.srcs, tables->sources, args.n_srcs * sizeof *args.srcs);
     gpu_queue_launch(q, gpu_sum_kernels_of(map->dtype)->add, gpu_ceil_div(size, GPU_ADD_BLOCK_BYTES), &args);
     return next;
 }

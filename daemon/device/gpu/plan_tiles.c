@@ -96,8 +96,8 @@ bool gpu_plan_interleave(gpu_queue *q, gpu_tables *tables, const job_copy *copy)
         gpu_queue_abandon(q);
         return false;
     }
-    args.column_table =
-        gpu_pass_table(q, 0, args.columns, sizeof args.columns, tables->columns, args.n_columns * sizeof *args.columns);
+    args.column_table = gpu_queue_table(q, 0, args.columns, sizeof args.columns, tables->columns,
+                                        args.n_columns * sizeof *args.columns);
     gpu_queue_launch(q, m.into_wide ? GPU_KERNEL_interleave : GPU_KERNEL_deinterleave,
                      gpu_ceil_div(args.n_rows, args.tile_rows) * args.n_strips, &args);
     return true;

@@ -128,7 +128,11 @@ gpu_address gpu_queue_address(gpu_queue *q, gpu_place place) {
     return (gpu_address)(slot + 1) << GPU_SLOT_SHIFT | place.offset;
 }
 
-gpu_address gpu_queue_table(gpu_queue *q, int table, const void *host, size_t size) {
+gpu_address gpu_queue_table(gpu_queue *q, int table, void *in_args, size_t room_bytes, const void *host, size_t size) {
+    if (size <= room_bytes) {
+        memcpy(in_args, host, size);
+        return 0;
+    }
     assert(table < GPU_N_TABLES && size <= GPU_TABLE_BYTES);
     const gpu_place place = {&q->scratch, (size_t)table * GPU_TABLE_BYTES};
     gpu_queue_upload(q, place, host, size);

@@ -45,7 +45,8 @@ td_code gpu_queue_finish(gpu_queue *q, td_status *st);
 bool gpu_queue_has_room(const gpu_queue *q, size_t n);
 /* These give addresses that hold for the next launch. Each may count as an allocation, but scratch counts only once. */
 gpu_address gpu_queue_address(gpu_queue *q, gpu_place place);
-gpu_address gpu_queue_table(gpu_queue *q, int table, const void *host, size_t size);
+/* Uploads a table that is not empty. One that fits its room in the launch's arguments goes there, and this gives 0. */
+gpu_address gpu_queue_table(gpu_queue *q, int table, void *in_args, size_t room_bytes, const void *host, size_t size);
 /* Where launches leave sums for each other. */
 gpu_place gpu_queue_partials(const gpu_queue *q);
 

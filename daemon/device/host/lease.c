@@ -281,15 +281,6 @@ td_code client_memory_share(int *fd, size_t *size_bytes, client_memory *c, uint6
     return TD_OK;
 }
 
-static td_code new_pin(pin **out, client_memory *c, buffer *b, td_status *st) {
-    pin *p = bookkeeping_malloc(sizeof *p);
-    if (!p)
-        return td_fail_memory(st, "a lease");
-    *p = (pin){.client_memory = c, .buffer = b};
-    *out = p;
-    return TD_OK;
-}
-
 void pin_honour_leases(pin *p) { host_buffer_of(p->buffer)->viewed = true; }
 
 void pin_hold(pin *p) {
@@ -300,11 +291,14 @@ void pin_hold(pin *p) {
 }
 
 td_code client_memory_pin_for_restart(pin **out, client_memory *c, buffer *b, td_status *st) {
-    TD_TRY(new_pin(out, c, b, st));
+    pin *p = bookkeeping_malloc(sizeof *p);
+    if (!p)
+        return td_fail_memory(st, "a lease");
+    *p = (pin){.client_memory = c, .buffer = b};
+    *out = p;
     if (journal_is_on()) {
         journal_begin();
-        JOURNAL_PUT(&(*out)->saved, JOURNAL_PIN, (uint64_t)(c->marks.start - TD_FIRST_CONNECTION_LOCK),
-                    host_save_buffer(b));
+        JOURNAL_PUT(&p->saved, JOURNAL_PIN, (uint64_t)(c->marks.start - TD_FIRST_CONNECTION_LOCK), host_save_buffer(b));
         journal_end();
     }
     return TD_OK;
@@ -352,9 +346,8 @@ heap *leases_inherit_uploads(host *h, const segment *s, uint64_t tenant) {
 
 td_code leases_inherit_pin(client_memory *c, buffer *b, journal_key key, td_status *st) {
     pin *p;
-    TD_TRY(new_pin(&p, c, b, st));
-    pin_hold(p);
-    p->saved = key;
+    TD_TRY(client_memory_pin(&p, c, b, st));
+    p->saved = key; /* The journal is paused, so the pin has no new record. */
     note_shared(c, host_buffer_of(b)->extent->segment);
     return TD_OK;
 }

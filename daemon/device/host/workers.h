@@ -10,6 +10,7 @@
 
 #include "daemon/base/mailbox.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 
 enum { TASK_MAX_SHARES = 16 };
@@ -41,5 +42,7 @@ void workers_submit(workers *w, task *t);
 
 /* The serial loop that a task must equal. It does not post t->done. */
 void task_run_here(task *t);
+/* Moves this thread, unpinned, to an allowed core that is not in `taken`, if there is one. Returns its core. */
+int core_avoid(const cpu_set_t *taken);
 
 #endif

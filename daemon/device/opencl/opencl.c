@@ -18,13 +18,7 @@
     X(CL_INVALID_COMMAND_QUEUE) X(CL_INVALID_WORK_GROUP_SIZE) X(CL_INVALID_BUFFER_SIZE) X(CL_PLATFORM_NOT_FOUND_KHR)
 /* clang-format on */
 
-static opencl_driver opencl;
-
-static td_code opencl_load(td_status *st) {
-#define SYMBOL(name) {#name, &opencl.name},
-    static const td_symbol symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
-    return td_library_load("libOpenCL.so.1", "the OpenCL loader", symbols, sizeof symbols / sizeof *symbols, st);
-}
+static opencl_driver opencl; /* list_platforms fills this in. */
 
 static td_code opencl_check(cl_int error, const char *function, td_status *st) {
     if (error == CL_SUCCESS)
@@ -355,7 +349,9 @@ static td_code make_device(device **out, opencl_device found, const device_optio
 }
 
 static td_code list_platforms(cl_platform_id *platforms, uint32_t *n, td_status *st) {
-    TD_TRY(opencl_load(st));
+#define SYMBOL(name) {#name, &opencl.name},
+    static const td_symbol symbols[] = {OPENCL_FUNCTIONS(SYMBOL)};
+    TD_TRY(td_library_load("libOpenCL.so.1", "the OpenCL loader", symbols, sizeof symbols / sizeof *symbols, st));
     const cl_int error = opencl.clGetPlatformIDs(MAX_PLATFORMS, platforms, n);
     if (error == CL_PLATFORM_NOT_FOUND_KHR)
         return td_fail(st, TD_UNAVAILABLE, "no OpenCL driver is installed");

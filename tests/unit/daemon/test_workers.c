@@ -1,5 +1,4 @@
 #include "daemon/base/waiter.h"
-#include "daemon/device/host/core.h"
 #include "daemon/device/host/workers.h"
 #include "tests/unit/cmocka.h"
 
