@@ -138,7 +138,7 @@ static td_code read_document(json_t **out, source *from, td_status *st) {
 
 td_code safetensors_header_read(safetensors_header *h, source *from, td_status *st) {
     TD_TRY(read_document(&h->document, from, st));
-    if (!(h->items = calloc(json_object_size(h->document) + 1, sizeof *h->items)))
+    if (!(h->items = cleanup_alloc(json_object_size(h->document), sizeof *h->items)))
         return td_fail_memory(st, "a header");
     const char *key;
     json_t *value;

@@ -138,8 +138,6 @@ typedef struct {
     size_t size_bytes, capacity;
 } packed;
 
-static void packed_deinit(packed *p) { free(p->bytes); }
-
 static td_code pack(packed *p, const char *text, size_t length, uint64_t most_bytes, td_status *st) {
     const size_t end = p->size_bytes + sizeof(uint32_t) + length;
     if (end > most_bytes)
@@ -193,13 +191,14 @@ static td_code copy_transposed(char *to, const char *from, const td_shape *shape
 
 td_code stored_read_strings(td_draft **out, td_client *client, source *from, const stored_tensor *t,
                             uint64_t most_bytes, td_status *st) {
-    __attribute__((cleanup(packed_deinit))) packed p = {0};
-    if (td_shape_count(&t->shape))
-        TD_TRY(pack_all(&p, from, t, most_bytes, st));
-    TD_TRY(td_draft_new(out, client, p.size_bytes, st));
-    if (p.bytes && is_transposed(t))
-        return copy_transposed(td_draft_bytes(*out), p.bytes, &t->shape, st);
-    if (p.bytes)
+    packed p = {0};
+    td_code code = td_shape_count(&t->shape) ? pack_all(&p, from, t, most_bytes, st) : TD_OK;
+    if (code == TD_OK)
+        code = td_draft_new(out, client, p.size_bytes, st);
+    if (code == TD_OK && p.bytes && is_transposed(t))
+        code = copy_transposed(td_draft_bytes(*out), p.bytes, &t->shape, st);
+    else if (code == TD_OK && p.bytes)
         memcpy(td_draft_bytes(*out), p.bytes, p.size_bytes);
-    return TD_OK;
+    free(p.bytes);
+    return code;
 }

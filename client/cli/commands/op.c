@@ -4,12 +4,12 @@
 #include "client/cli/print/json.h"
 #include "client/cli/print/table.h"
 #include "client/cli/result.h"
+#include "client/formats/cleanup.h"
 #include "proto/protocol.h"
 
 #include <inttypes.h>
 #include <search.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 /* ---- ops ---- */
 
@@ -174,12 +174,13 @@ static td_code check_names(const invocation *in, const char *name, size_t n, td_
 static td_code outputs_init(outputs *o, const invocation *in, const td_op *op, td_status *st) {
     for (size_t i = 0; i < op->n_outputs; i++)
         o->n += count_of(in, op->outputs[i]);
-    o->handles = calloc(o->n + 1, sizeof *o->handles);
-    o->names = in->flags[FLAG_AS] ? strdup(in->flags[FLAG_AS]) : NULL;
-    if (!o->handles || (in->flags[FLAG_AS] && !o->names))
+    const char *as = in->flags[FLAG_AS];
+    o->handles = cleanup_alloc(o->n, sizeof *o->handles);
+    o->names = as ? cleanup_alloc(strlen(as), 1) : NULL;
+    if (!o->handles || (as && !o->names))
         return td_fail_memory(st, "the outputs");
     size_t n_names = 0;
-    for (char *rest = o->names; strsep(&rest, ",");)
+    for (char *rest = as ? memcpy(o->names, as, strlen(as)) : NULL; strsep(&rest, ",");)
         n_names++;
     const bool count_is_in_doubt = o->n == 0 && op->n_outputs > 0;
     if (o->names && n_names != o->n && !count_is_in_doubt)

@@ -5,6 +5,8 @@
 #include "daemon/device/gpu/queue.h"
 #include "kernels/job.h"
 
+#include <assert.h>
+
 enum { GPU_MAX_PIECES = 4096, GPU_MAX_COLUMNS = 16384, GPU_MAX_SOURCES = 4096 }; /* In one launch. */
 
 /* Where a launch's tables are put together. */
@@ -46,6 +48,7 @@ typedef struct {
 const gpu_sum_kernels *gpu_sum_kernels_of(td_dtype dtype);
 
 static inline gpu_divider gpu_divider_of(uint64_t size) {
+    assert(size > 0);
     const uint32_t shift = size == 1 ? 0 : 64 - (uint32_t)__builtin_clzll(size - 1);
     const unsigned __int128 excess = ((unsigned __int128)1 << shift) - size;
     const uint64_t fraction = (uint64_t)((excess << 64) / size);

@@ -1,8 +1,6 @@
 /* Maps. A plain sum has kernels for each type, and every other map shares the two apply kernels. */
 #include "daemon/device/gpu/plan.h"
 
-#include <assert.h>
-
 const gpu_sum_kernels *gpu_sum_kernels_of(td_dtype dtype) {
 #define ROW(element, type)                                                                                             \
     [SCALAR_##element] = {                                                                                             \

@@ -2,8 +2,6 @@
  * gives the same bits each time. */
 #include "daemon/device/gpu/plan.h"
 
-#include <assert.h>
-
 enum {
     WARP = 32,
     /* Several rounds of blocks on the largest GPUs, so that the last, partial round costs little. */
