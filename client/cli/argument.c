@@ -3,7 +3,6 @@
 #include "client/formats/cleanup.h"
 #include "client/formats/literal.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -18,15 +17,6 @@ static bool has_type(const td_parameter *p, const char *type) { return strcmp(p-
 
 static td_code refuse(const char *expected, const char *text, td_status *st) {
     return td_fail(st, TD_INVALID_ARGUMENT, "expected %s, got '%s'", expected, TD_QUOTED(text));
-}
-
-static bool take_int(int64_t *out, const char **at) {
-    char *end;
-    errno = 0;
-    *out = strtoll(*at, &end, 10);
-    const bool taken = end != *at && errno == 0;
-    *at = end;
-    return taken;
 }
 
 static bool take(const char **at, const char *token) {
@@ -55,7 +45,7 @@ static td_code add_shape(builder *b, const char *text, td_status *st) {
     bool good = take(&at, "[");
     for (bool more = true; good && !take(&at, "]"); more = take(&at, ",")) {
         int64_t size = TD_UNKNOWN_SIZE;
-        good = more && (take(&at, "null") || take(&at, "none") || take(&at, "?") || take_int(&size, &at));
+        good = more && (take(&at, "null") || take(&at, "none") || take(&at, "?") || take_integer(&size, &at));
         TD_TRY(td_shape_insert(&shape, shape.rank, size, st));
     }
     if (!good || *at)

@@ -54,6 +54,7 @@ const char *flag_attached_value(const char *word);
 td_code flag_convert(int64_t *out, flag f, const char *value, td_status *st);
 
 /* The readers of values, which an op's arguments share. */
+bool take_integer(int64_t *out, const char **at);
 td_code parse_integer(int64_t *out, const char *text, td_status *st);
 td_code parse_dtype(int64_t *out, const char *text, td_status *st);
 void dtypes_visit(void (*visit)(void *context, const char *name), void *context);

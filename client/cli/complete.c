@@ -1,6 +1,5 @@
 #include "client/cli/line.h"
 #include "client/cli/operand.h"
-#include "client/cli/variable.h"
 
 #include <ctype.h>
 #include <dirent.h>

@@ -25,7 +25,6 @@ static struct {
     EditLine *state;
     History *past;
     const invocation *shell;
-    const char *prompt;
     char history_path[PATH_MAX]; /* Empty if the user has no home folder. */
 } editor;
 
@@ -145,7 +144,7 @@ static void remember(const char *text) {
 
 static const char *give_prompt(EditLine *state) {
     (void)state;
-    return editor.prompt;
+    return PROMPT;
 }
 
 static td_code load_library(td_status *st) {
@@ -158,10 +157,9 @@ static td_code load_library(td_status *st) {
     return td_library_load("libedit.so.2", "libedit", symbols, n, st);
 }
 
-td_code editor_open(const invocation *shell, const char *prompt, td_status *st) {
+td_code editor_open(const invocation *shell, td_status *st) {
     TD_TRY(load_library(st));
     editor.shell = shell;
-    editor.prompt = prompt;
     editor.past = lib.history_init();
     editor.state = lib.el_init("tensorctl", stdin, stdout, stderr);
     if (!editor.past || !editor.state) {

@@ -42,11 +42,18 @@ const char *flag_attached_value(const char *word) {
     return *end ? end + (*end == '=') : NULL;
 }
 
-td_code parse_integer(int64_t *out, const char *text, td_status *st) {
+bool take_integer(int64_t *out, const char **at) {
     char *end;
     errno = 0;
-    *out = strtoll(text, &end, 10);
-    if (end == text || *end || errno)
+    *out = strtoll(*at, &end, 10);
+    const bool taken = end != *at && errno == 0;
+    *at = end;
+    return taken;
+}
+
+td_code parse_integer(int64_t *out, const char *text, td_status *st) {
+    const char *at = text;
+    if (!take_integer(out, &at) || *at)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a 64-bit integer, got '%s'", TD_QUOTED(text));
     return TD_OK;
 }

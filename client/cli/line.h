@@ -33,8 +33,10 @@ void complete_for_other_shell(const char *text);
 
 /* ---- Reading lines at a terminal, with editing, history and completion. There is one editor at a time ---- */
 
+#define PROMPT "tensord> "
+
 /* Completion uses the shell's connection and handles. */
-td_code editor_open(const invocation *shell, const char *prompt, td_status *st);
+td_code editor_open(const invocation *shell, td_status *st);
 /* NULL at the end of input, and after a signal. The line lasts until the next call. */
 const char *editor_read(void);
 void editor_close(void);

@@ -3,7 +3,6 @@
 #include "client/cli/listing.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/terminal.h"
-#include "client/cli/variable.h"
 #include "client/formats/literal.h"
 #include "proto/protocol.h"
 

@@ -4,7 +4,6 @@
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/terminal.h"
-#include "client/cli/variable.h"
 #include "client/formats/cleanup.h"
 
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "client/cli/variable.h"
+#include "client/cli/operand.h"
 
 #include <ctype.h>
 #include <stdio.h>

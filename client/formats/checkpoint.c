@@ -101,7 +101,7 @@ static td_code load_shards(td_handle **out, checkpoint *c, td_status *st) {
     TD_TRY(visit_shards(c, names, n, false, st));
     TD_TRY(loader_expect(c->loader, &c->need, st));
     TD_TRY(visit_shards(c, names, n, true, st));
-    return safetensors_make_bundle(out, c->loader, c->metadata, st);
+    return loader_make_bundle(out, c->loader, c->metadata, st);
 }
 
 static td_code add_shard(checkpoint *c, const char *name, td_status *st) {

@@ -7,27 +7,17 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
 
 /* ---- Loading ---- */
 
-static td_code name_the_line(td_code code, const char *text, const char *at, td_status *st) {
-    if (code == TD_INVALID_ARGUMENT && st)
-        td_status_set(st, code, "%sline %zu: %s", *at ? "" : "the file is truncated at ", td_text_line_of(text, at),
-                      st->message);
-    return code;
-}
-
 td_code lists_load(td_handle **out, loader *l, const char *text, td_status *st) {
     literal value = {.dtype = l->options.dtype};
-    literal_source file = {.text = text, .meter = &l->meter};
     const size_t length = strlen(text);
     TD_TRY(meter_start(&l->meter, length, st));
-    td_code code = literal_measure(&value, &file, st);
-    TD_TRY(name_the_line(code, text, file.stop, st));
+    TD_TRY(literal_measure(&value, text, &l->meter, st));
 
     loader_need need = {.file_bytes = length};
     *(value.dtype == TD_STRING ? &need.string_bytes : &need.device_bytes) = value.size_bytes;
@@ -35,8 +25,7 @@ td_code lists_load(td_handle **out, loader *l, const char *text, td_status *st) 
     TD_TRY(loader_expect(l, &need, st));
     TD_TRY(td_draft_new(&draft, l->client, value.size_bytes, st));
     value.bytes = td_draft_bytes(draft);
-    code = literal_fill(&value, &file, st);
-    TD_TRY(name_the_line(code, text, file.stop, st));
+    TD_TRY(literal_fill(&value, text, &l->meter, st));
     return loader_commit(out, l, &draft, value.dtype, &value.shape, st);
 }
 

@@ -314,6 +314,15 @@ static td_code walk_text(walk *w, td_status *st) {
     }
 }
 
+static td_code walk_naming_line(walk *w, td_status *st) {
+    const char *text = w->at;
+    const td_code code = walk_text(w, st);
+    if (w->meter && code == TD_INVALID_ARGUMENT && st)
+        td_status_set(st, code, "%sline %zu: %s", *w->at ? "" : "the file is truncated at ",
+                      td_text_line_of(text, w->at), st->message);
+    return code;
+}
+
 static td_dtype natural_dtype(const walk *w) {
     static const td_dtype dtypes[] = {[SCALAR_BOOL] = TD_BOOL,
                                       [SCALAR_INTEGER] = TD_INT64,
@@ -325,11 +334,9 @@ static td_dtype natural_dtype(const walk *w) {
     return w->kind == SCALAR_INTEGER && w->needs_uint64 ? TD_UINT64 : dtypes[w->kind];
 }
 
-td_code literal_measure(literal *l, literal_source *from, td_status *st) {
-    walk w = {.at = from->text, .dtype = l->dtype, .meter = from->meter};
-    const td_code code = walk_text(&w, st);
-    from->stop = w.at;
-    TD_TRY(code);
+td_code literal_measure(literal *l, const char *text, meter *m, td_status *st) {
+    walk w = {.at = text, .dtype = l->dtype, .meter = m};
+    TD_TRY(walk_naming_line(&w, st));
     l->is_guessed = !w.dtype;
     l->dtype = w.dtype ? w.dtype : natural_dtype(&w);
     l->shape = w.shape;
@@ -338,21 +345,18 @@ td_code literal_measure(literal *l, literal_source *from, td_status *st) {
     return TD_OK;
 }
 
-td_code literal_fill(const literal *l, literal_source *from, td_status *st) {
-    walk w = {.at = from->text, .dtype = l->dtype, .is_guessed = l->is_guessed, .to = l->bytes, .meter = from->meter};
-    const td_code code = walk_text(&w, st);
-    from->stop = w.at;
-    return code;
+td_code literal_fill(const literal *l, const char *text, meter *m, td_status *st) {
+    walk w = {.at = text, .dtype = l->dtype, .is_guessed = l->is_guessed, .to = l->bytes, .meter = m};
+    return walk_naming_line(&w, st);
 }
 
 td_code literal_parse(literal *out, const char *text, td_dtype dtype, td_status *st) {
     literal l = {.dtype = dtype};
-    literal_source from = {.text = text};
-    TD_TRY(literal_measure(&l, &from, st));
+    TD_TRY(literal_measure(&l, text, NULL, st));
     l.bytes = malloc(l.size_bytes + 1);
     if (!l.bytes)
         return td_fail_memory(st, "a literal");
-    const td_code code = literal_fill(&l, &from, st);
+    const td_code code = literal_fill(&l, text, NULL, st);
     if (code == TD_OK)
         *out = l;
     else

@@ -19,18 +19,13 @@ typedef struct {
 td_code literal_parse(literal *out, const char *text, td_dtype dtype, td_status *st);
 void literal_deinit(literal *l);
 
-/* The same in two steps, so that a file's elements can go straight into shared memory. In a file, a number may have no
- * leading zero, as the second half of 1,000 has, and a string may have no \xNN. */
-typedef struct {
-    const char *text;
-    meter *meter;     /* NULL unless the text is a file's. */
-    const char *stop; /* Where a step ended, or found a fault. */
-} literal_source;
-
-/* Fills in all but `bytes`. The dtype is the caller's, unless that is TD_DTYPE_NONE. */
-td_code literal_measure(literal *l, literal_source *from, td_status *st);
+/* The same in two steps, so that a file's elements can go straight into shared memory. Only a file has a meter. There a
+ * failure names its line, a number may have no leading zero, as the second half of 1,000 has, and a string no \xNN.
+ *
+ * The first step fills in all but `bytes`. The dtype is the caller's, unless that is TD_DTYPE_NONE. */
+td_code literal_measure(literal *l, const char *text, meter *m, td_status *st);
 /* Writes the elements to `bytes`, which is the caller's. */
-td_code literal_fill(const literal *l, literal_source *from, td_status *st);
+td_code literal_fill(const literal *l, const char *text, meter *m, td_status *st);
 
 static inline td_data literal_data(const literal *l) {
     return (td_data){l->dtype, (size_t)l->shape.rank, l->shape.dims, l->bytes, l->size_bytes};

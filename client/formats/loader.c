@@ -201,7 +201,13 @@ td_code loader_add_key(size_t *out, loader *l, const char *key, td_status *st) {
     return TD_OK;
 }
 
-td_code loader_make_bundle(td_handle **out, loader *l, const td_pair *metadata, size_t n_metadata, td_status *st) {
-    return td_bundle_new(out, l->client, (const char *const *)l->keys, l->tensors, l->n_tensors, metadata, n_metadata,
-                         st);
+td_code loader_make_bundle(td_handle **out, loader *l, json_t *metadata, td_status *st) {
+    FREED td_pair *pairs = cleanup_alloc(json_object_size(metadata), sizeof *pairs);
+    if (!pairs)
+        return td_fail_memory(st, "metadata");
+    size_t n = 0;
+    const char *key;
+    const json_t *value;
+    json_object_foreach(metadata, key, value) { pairs[n++] = (td_pair){key, json_string_value(value)}; }
+    return td_bundle_new(out, l->client, (const char *const *)l->keys, l->tensors, l->n_tensors, pairs, n, st);
 }

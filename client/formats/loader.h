@@ -7,6 +7,8 @@
 #include "client/lib/bindings.h"
 #include "proto/shape.h"
 
+#include <jansson.h>
+
 /* ---- A tensor as a file has it ---- */
 
 typedef struct {
@@ -68,6 +70,7 @@ td_code loader_commit(td_handle **out, loader *l, td_draft **draft, td_dtype dty
 
 /* Adds a place to the bundle, and gives its index in `tensors`. */
 td_code loader_add_key(size_t *out, loader *l, const char *key, td_status *st);
-td_code loader_make_bundle(td_handle **out, loader *l, const td_pair *metadata, size_t n_metadata, td_status *st);
+/* The metadata is an object of strings, or NULL. */
+td_code loader_make_bundle(td_handle **out, loader *l, json_t *metadata, td_status *st);
 
 #endif

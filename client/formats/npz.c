@@ -7,7 +7,6 @@
 #include "client/formats/zip.h"
 #include "proto/protocol.h"
 
-#include <jansson.h>
 #include <stdio.h>
 
 #define SUFFIX ".npy"
@@ -89,7 +88,7 @@ td_code npz_load(td_handle **out, loader *l, source *from, td_status *st) {
         const td_code code = read_array(&l->tensors[a - arrays], l, a, a[1].entry ? a + 1 : NULL, from, st);
         TD_TRY(fail_within(code, "member", a->entry->name, st));
     }
-    return loader_make_bundle(out, l, NULL, 0, st);
+    return loader_make_bundle(out, l, NULL, st);
 }
 
 /* ---- Saving ---- */

@@ -203,17 +203,6 @@ td_code safetensors_read(loader *l, source *from, safetensors_header *h, td_stat
     return from->n_peeked ? fail_invalid(st, "the file is longer than its header says") : TD_OK;
 }
 
-td_code safetensors_make_bundle(td_handle **out, loader *l, json_t *metadata, td_status *st) {
-    FREED td_pair *pairs = cleanup_alloc(json_object_size(metadata), sizeof *pairs);
-    if (!pairs)
-        return td_fail_memory(st, "metadata");
-    size_t n = 0;
-    const char *key;
-    const json_t *value;
-    json_object_foreach(metadata, key, value) { pairs[n++] = (td_pair){key, json_string_value(value)}; }
-    return loader_make_bundle(out, l, pairs, n, st);
-}
-
 td_code safetensors_load(td_handle **out, loader *l, source *from, td_status *st) {
     __attribute__((cleanup(safetensors_header_deinit))) safetensors_header h = {0};
     loader_need need = {0};
@@ -221,7 +210,7 @@ td_code safetensors_load(td_handle **out, loader *l, source *from, td_status *st
     TD_TRY(safetensors_plan(&need, l, &h, st));
     TD_TRY(loader_expect(l, &need, st));
     TD_TRY(safetensors_read(l, from, &h, st));
-    return safetensors_make_bundle(out, l, h.metadata, st);
+    return loader_make_bundle(out, l, h.metadata, st);
 }
 
 /* ---- Saving. The widest elements come first, which aligns every tensor for readers that map the file ---- */

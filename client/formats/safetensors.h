@@ -6,7 +6,6 @@
 #include "client/formats/loader.h"
 #include "client/formats/saver.h"
 
-#include <jansson.h>
 #include <limits.h>
 
 #define SAFETENSORS_METADATA "__metadata__"
@@ -36,7 +35,6 @@ void safetensors_header_deinit(safetensors_header *h);
 /* The steps of a load, which leave out the items that are skipped. */
 td_code safetensors_plan(loader_need *need, const loader *l, const safetensors_header *h, td_status *st);
 td_code safetensors_read(loader *l, source *from, safetensors_header *h, td_status *st);
-td_code safetensors_make_bundle(td_handle **out, loader *l, json_t *metadata, td_status *st);
 
 td_code safetensors_load(td_handle **out, loader *l, source *from, td_status *st);
 td_code safetensors_save(const saver *s, td_status *st);

@@ -1,8 +1,7 @@
 /* The helpers that return false have set errno. */
-#include "client/formats/sink.h"
-
 #include "client/formats/fail.h"
 #include "client/formats/path.h"
+#include "client/formats/saver.h"
 
 #include <errno.h>
 #include <fcntl.h>

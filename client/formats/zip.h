@@ -5,7 +5,7 @@
 #ifndef FORMATS_ZIP_H
 #define FORMATS_ZIP_H
 
-#include "client/formats/sink.h"
+#include "client/formats/saver.h"
 #include "client/formats/source.h"
 
 #include <zlib.h>

@@ -2,7 +2,6 @@
 #include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/result.h"
-#include "client/cli/variable.h"
 #include "client/formats/cleanup.h"
 
 #include <inttypes.h>

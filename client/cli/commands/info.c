@@ -5,7 +5,6 @@
 #include "client/cli/print/json.h"
 #include "client/cli/print/terminal.h"
 #include "client/cli/print/values.h"
-#include "client/cli/variable.h"
 #include "client/formats/cleanup.h"
 #include "client/formats/element.h"
 #include "proto/half.h"

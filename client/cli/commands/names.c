@@ -4,7 +4,6 @@
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
 #include "client/cli/result.h"
-#include "client/cli/variable.h"
 #include "proto/protocol.h"
 
 #include <ctype.h>

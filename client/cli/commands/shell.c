@@ -1,14 +1,12 @@
 /* shell, and the commands that only it has. */
 #include "client/cli/line.h"
+#include "client/cli/operand.h"
 #include "client/cli/print/describe.h"
 #include "client/cli/print/json.h"
 #include "client/cli/print/terminal.h"
-#include "client/cli/variable.h"
 
 #include <errno.h>
 #include <unistd.h>
-
-#define PROMPT "tensord> "
 
 /* Enough for any literal that belongs on a line, and soon reached in a file that is no script. */
 enum { MAX_LINE_BYTES = 16 << 20 };
@@ -105,8 +103,7 @@ static const char *prompt_plainly(shell *s) {
 
 static void run_interactively(shell *s) {
     td_status st;
-    const bool has_screen = isatty(STDOUT_FILENO),
-               has_editor = has_screen && editor_open(s->outer, PROMPT, &st) == TD_OK;
+    const bool has_screen = isatty(STDOUT_FILENO), has_editor = has_screen && editor_open(s->outer, &st) == TD_OK;
     if (has_screen && !has_editor)
         fprintf(stderr, "tensorctl: no history or completion: %s\n", st.message);
     fprintf(stderr, "Connected to %s. Try 'help'; Tab completes, and Ctrl-D leaves.\n",

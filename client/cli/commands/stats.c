@@ -11,38 +11,32 @@ static void counters_json(const td_counter *counters, size_t n) {
         json_number(counters[i].name, counters[i].value);
 }
 
-static void device_json(const td_device *device) {
-    json_open(NULL, '{');
-    json_text("name", device->name);
-    json_bool("available", device->available);
-    json_text("description", device->description);
-    json_open("counters", '{');
-    counters_json(device->counters, device->n_counters);
-    json_close('}');
-    json_close('}');
-}
-
-static void op_json(const td_op *op) {
-    json_open(NULL, '{');
-    json_text("name", op->name);
-    json_number("calls", op->n_calls);
-    json_number("failures", op->n_failures);
-    json_number("total_ns", op->total_ns);
-    json_number("p50_ns", latency_quantile_ns(op, 0.5));
-    json_number("p99_ns", latency_quantile_ns(op, 0.99));
-    json_number("max_ns", op->max_ns);
-    json_close('}');
-}
-
 void stats_json(const listing *s) {
     counters_json(s->counters, s->n_counters);
     json_open("devices", '[');
-    for (size_t i = 0; i < s->n_devices; i++)
-        device_json(&s->devices[i]);
+    for (const td_device *device = s->devices; device < s->devices + s->n_devices; device++) {
+        json_open(NULL, '{');
+        json_text("name", device->name);
+        json_bool("available", device->available);
+        json_text("description", device->description);
+        json_open("counters", '{');
+        counters_json(device->counters, device->n_counters);
+        json_close('}');
+        json_close('}');
+    }
     json_close(']');
     json_open("ops", '[');
-    for (size_t i = 0; i < s->n_ops; i++)
-        op_json(&s->ops[i]);
+    for (const td_op *op = s->ops; op < s->ops + s->n_ops; op++) {
+        json_open(NULL, '{');
+        json_text("name", op->name);
+        json_number("calls", op->n_calls);
+        json_number("failures", op->n_failures);
+        json_number("total_ns", op->total_ns);
+        json_number("p50_ns", latency_quantile_ns(op, 0.5));
+        json_number("p99_ns", latency_quantile_ns(op, 0.99));
+        json_number("max_ns", op->max_ns);
+        json_close('}');
+    }
     json_close(']');
 }
 

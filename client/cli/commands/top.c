@@ -162,17 +162,16 @@ static td_code print_frame(const monitor *m, terminal_size size, FILE *to, td_st
 }
 
 static td_code show_live(const monitor *m, td_status *st) {
-    char *text = NULL;
+    FREED char *text = NULL;
     size_t length;
     FILE *frame = open_memstream(&text, &length);
     if (!frame)
         return td_fail_memory(st, "the display");
-    td_code code = print_frame(m, terminal_measure(stdout), frame, st);
+    const td_code code = print_frame(m, terminal_measure(stdout), frame, st);
     if (fclose(frame) != 0)
-        code = td_fail_memory(st, "the display");
+        return td_fail_memory(st, "the display");
     if (code == TD_OK)
         screen_show(text);
-    free(text);
     return code;
 }
 

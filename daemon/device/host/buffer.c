@@ -173,8 +173,10 @@ td_code host_take_extent(extent **out, host *h, heap *from, size_t size, td_stat
 
 host_buffer *host_buffer_new(host *h, extent *e, size_t size) {
     host_buffer *b = td_free_list_take(&free_buffers, sizeof *b);
-    if (!b)
+    if (!b) {
+        pages_release(&h->pages, e);
         return NULL;
+    }
     const page_range pages = segment_pages_touched(e->segment, e->offset, e->size);
     *b = (host_buffer){.buffer.memory = {e->segment->base + e->offset, size},
                        .extent = e,

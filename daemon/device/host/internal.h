@@ -56,7 +56,8 @@ static inline host *host_of(device *d) { return container_of(d, host, device); }
 static inline host_buffer *host_buffer_of(const buffer *b) { return container_of(b, host_buffer, buffer); }
 
 td_code host_take_extent(extent **out, host *h, heap *from, size_t size, td_status *st);
-/* A buffer, with no reference yet, of the first `size` bytes of an extent. NULL if memory ran out. */
+/* A buffer, with no reference yet, of the first `size` bytes of an extent. NULL, with the extent released, if
+ * memory ran out. */
 host_buffer *host_buffer_new(host *h, extent *e, size_t size);
 /* Frees a buffer that nothing refers to or leases. */
 void host_reclaim(host *h, host_buffer *b);

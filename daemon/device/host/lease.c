@@ -136,10 +136,8 @@ td_code leases_allocate(buffer **out, host *h, heap *from, size_t size, td_statu
         TD_TRY(host_take_extent(&e, h, from, size, st));
     }
     host_buffer *b = host_buffer_new(h, e, size);
-    if (!b) {
-        pages_release(&h->pages, e);
+    if (!b)
         return td_fail_memory(st, "a buffer");
-    }
     *out = &b->buffer;
     return TD_OK;
 }

@@ -93,11 +93,8 @@ static td_code recover_buffer(host *h, extent **rest, const placement *p, void *
     if (gap)
         pages_release(&h->pages, gap);
     host_buffer *b = e ? host_buffer_new(h, e, p->size) : NULL;
-    if (!b) {
-        if (e)
-            pages_release(&h->pages, e);
+    if (!b)
         return td_fail_memory(st, "a buffer");
-    }
     segment_set(e->segment, PAGE_CHARGED, segment_pages_touched(e->segment, e->offset, e->size), true);
     b->buffer.device = &h->device;
     b->buffer.refs = 1;
