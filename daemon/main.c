@@ -1,19 +1,20 @@
-/* tensord: starts the service and its server, reloads their settings, and stops them. */
+/* tensord: starts the service and its server, reloads their settings, stops them, and tells the service manager. */
 #include "daemon/base/bookkeeping.h"
 #include "daemon/base/machine.h"
 #include "daemon/base/owner.h"
 #include "daemon/base/supervisor.h"
-#include "daemon/server/heartbeat.h"
+#include "daemon/server/server.h"
 #include "proto/protocol.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, NOTE_BYTES = 64 + sizeof(td_status) };
 static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
 enum { N_SIGNALS = sizeof signals / sizeof *signals };
 
@@ -24,7 +25,9 @@ typedef struct {
     uv_loop_t loop;
     service service;
     server server;
-    heartbeat heartbeat;
+    uv_timer_t heartbeat;
+    char note[NOTE_BYTES];         /* What the last reload adds to the status. */
+    char status[128 + NOTE_BYTES]; /* As the service manager last heard it. */
     owner owner;
     uv_signal_t signals[N_SIGNALS];
     bool stopping;
@@ -46,6 +49,39 @@ static void remark_on(const config *c) {
                     TD_SIZE_TEXT(c->memory_bytes), TD_SIZE_TEXT(most_bytes));
 }
 
+/* ---- The service manager hears that the loop is turning, and a line of status ---- */
+
+static const char *plural(size_t n) { return n == 1 ? "" : "s"; }
+
+/* The status goes out if it has changed, or if there are other assignments to send before it. */
+static void send_status(program *p, const char *assignments) {
+    const device *host = p->service.devices.host;
+    const size_t n_names = table_count(&p->service.registry.names.entries), n_connections = p->server.n_connections;
+    char status[sizeof p->status];
+    snprintf(status, sizeof status, "%zu name%s, %zu connection%s, %s of %s in use%s%s", n_names, plural(n_names),
+             n_connections, plural(n_connections), TD_SIZE_TEXT(host->in_use_bytes), TD_SIZE_TEXT(host->limit_bytes),
+             *p->note ? "; " : "", p->note);
+    if (*assignments || strcmp(status, p->status) != 0)
+        supervisor_notify("%sSTATUS=%s", assignments, status);
+    memcpy(p->status, status, sizeof status);
+}
+
+static void beat(uv_timer_t *timer) {
+    if (supervisor_watchdog_ms())
+        supervisor_notify("WATCHDOG=1");
+    send_status(container_of(timer, program, heartbeat), "");
+}
+
+static void start_heartbeat(program *p) {
+    enum { STATUS_INTERVAL_MS = 2000, BEATS_PER_WATCHDOG = 4 };
+    const uint64_t beat_ms = (supervisor_watchdog_ms() + BEATS_PER_WATCHDOG - 1) / BEATS_PER_WATCHDOG;
+    const uint64_t interval_ms = beat_ms && beat_ms < STATUS_INTERVAL_MS ? beat_ms : STATUS_INTERVAL_MS;
+    uv_timer_init(&p->loop, &p->heartbeat);
+    if (supervisor_is_listening())
+        uv_timer_start(&p->heartbeat, beat, interval_ms, interval_ms);
+    send_status(p, "READY=1\n");
+}
+
 /* ---- Reloading ---- */
 
 /* A failure changes nothing. */
@@ -63,22 +99,23 @@ static td_code change_settings(config_changes *changes, program *p, td_status *s
 }
 
 static void reload(program *p) {
-    heartbeat_begin_reload();
+    /* Type=notify-reload wants the time, which libuv reads from the same clock. */
+    supervisor_notify("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, uv_hrtime() / 1000);
     td_status st;
     config_changes changes;
-    char note[HEARTBEAT_NOTE_BYTES] = "";
+    p->note[0] = '\0';
     if (change_settings(&changes, p, &st) != TD_OK) {
-        snprintf(note, sizeof note, "the reload failed, and the old settings stay: %s", st.message);
-        log_error("%s", note);
+        snprintf(p->note, sizeof p->note, "the reload failed, and the old settings stay: %s", st.message);
+        log_error("%s", p->note);
     } else {
         remark_on(&p->config);
         if (*changes.deferred) {
-            snprintf(note, sizeof note, "a restart is needed to change %s", changes.deferred);
-            log_warning("%s", note);
+            snprintf(p->note, sizeof p->note, "a restart is needed to change %s", changes.deferred);
+            log_warning("%s", p->note);
         }
         log_info("reloaded, and changed %s", *changes.applied ? changes.applied : "nothing");
     }
-    heartbeat_end_reload(&p->heartbeat, note);
+    send_status(p, "READY=1\n");
 }
 
 /* ---- Stopping ---- */
@@ -99,7 +136,8 @@ static void stop(program *p, const char *reason) {
         return;
     p->stopping = true;
     log_info("stopping: %s", reason);
-    heartbeat_stop(&p->heartbeat);
+    supervisor_notify("STOPPING=1\nSTATUS=");
+    uv_close((uv_handle_t *)&p->heartbeat, NULL);
     server_stop(&p->server, stopped);
     if (p->config.owner_pid) {
         owner_close(&p->owner);
@@ -173,7 +211,7 @@ static int run(program *p) {
         log_info("listening on %s, with %s for tensors", ESCAPED(text_of(p->server.listener.address.sun_path)),
                  TD_SIZE_TEXT(p->config.memory_bytes));
         report_start(&p->config, "ready");
-        heartbeat_start(&p->heartbeat, &p->server);
+        start_heartbeat(p);
     } else {
         exit_code = fail(&p->config, st.message, EXIT_FAILURE);
     }

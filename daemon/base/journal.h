@@ -34,7 +34,7 @@ typedef enum {
     JOURNAL_N_KINDS
 } journal_kind;
 
-/* Both leave the journal paused. The journal borrows the descriptor until journal_close. */
+/* journal_create and journal_load leave the journal paused. The journal borrows the descriptor until journal_close. */
 td_code journal_create(int *fd, td_status *st);
 /* TD_DATA_LOSS if the file is damaged, and TD_FAILED_PRECONDITION if it is too new. The file is not changed. */
 td_code journal_load(int fd, td_status *st);

@@ -122,9 +122,3 @@ td_code keyfile_read(const char *path, keyfile_visitor *visit, void *context, td
     free(text);
     return code;
 }
-
-/* The syntax has no escapes, so a value with blanks gets the kind of quote that it lacks. */
-void keyfile_print_value(FILE *to, const char *value) {
-    const char *quote = !strpbrk(value, BLANKS) ? "" : !strchr(value, '"') ? "\"" : !strchr(value, '\'') ? "'" : "";
-    fprintf(to, "%s%s%s", quote, value, quote);
-}

@@ -4,8 +4,6 @@
 
 #include "proto/status.h"
 
-#include <stdio.h>
-
 typedef struct {
     const char *key; /* In lower case, with - for _, and with no dashes in front. */
     const char *value;
@@ -16,7 +14,5 @@ typedef td_code keyfile_visitor(void *context, const keyfile_entry *entry, td_st
 
 /* Stops at the first failure, whose message gets the file and the line. TD_NOT_FOUND means that there is no file. */
 td_code keyfile_read(const char *path, keyfile_visitor *visit, void *context, td_status *st);
-/* Prints a value, with quotes if it needs them. */
-void keyfile_print_value(FILE *to, const char *value);
 
 #endif

@@ -167,6 +167,12 @@ static void print_size(FILE *to, size_t count) {
     fprintf(to, "%zu%s", count, units[unit]);
 }
 
+/* The file's syntax has no escapes, so a value with blanks gets the kind of quote that it lacks. */
+static void print_text(FILE *to, const char *value) {
+    const char *quote = !strpbrk(value, " \t") ? "" : !strchr(value, '"') ? "\"" : !strchr(value, '\'') ? "'" : "";
+    fprintf(to, "%s%s%s", quote, value, quote);
+}
+
 static void print_ids(FILE *to, const id_list *ids) {
     for (size_t i = 0; i < ids->n; i++)
         fprintf(to, "%s%u", i ? ", " : "", ids->ids[i]);
@@ -192,6 +198,6 @@ void setting_print(FILE *to, setting_type type, const void *value) {
         print_ids(to, value);
         break;
     default:
-        keyfile_print_value(to, TD_QUOTED(value));
+        print_text(to, TD_QUOTED(value));
     }
 }

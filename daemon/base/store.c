@@ -11,7 +11,7 @@
 enum { NAME_BYTES = 32 };
 static const char journal_name[] = "journal", segment_prefix[] = "segment";
 
-static struct {
+static struct store {
     int journal_fd;
     bool was_lost;
     supervisor_file *files; /* Those that have been taken have -1. */
@@ -36,34 +36,17 @@ static const char *name_segment(char name[NAME_BYTES], uint64_t id) {
 
 int store_take_segment(uint64_t id) { return take(name_segment((char[NAME_BYTES]){0}, id)); }
 
-static bool is_segment(const supervisor_file *f) {
-    return f->fd >= 0 && text_starts_with(text_of(f->name), text_of(segment_prefix));
-}
-
-static bool has_segments(void) {
-    for (size_t i = 0; i < store.n_files; i++)
-        if (is_segment(&store.files[i]))
-            return true;
-    return false;
-}
-
 /* Discarded segments are never written again, so the views that clients have of them stay as they are. */
-void store_discard_rest(void) {
+bool store_discard_rest(void) {
+    bool has_discarded = false;
     for (supervisor_file *f = store.files; f < store.files + store.n_files; f++) {
-        if (is_segment(f)) {
+        if (f->fd >= 0 && text_starts_with(text_of(f->name), text_of(segment_prefix))) {
             supervisor_forget(f->name);
             close(take(f->name));
+            has_discarded = true;
         }
     }
-}
-
-static td_code load(td_status *st) {
-    store.journal_fd = take(journal_name);
-    if (store.journal_fd >= 0)
-        return journal_load(store.journal_fd, st);
-    if (has_segments())
-        return td_fail(st, TD_DATA_LOSS, "the descriptor store has segments, but no restart journal");
-    return TD_NOT_FOUND;
+    return has_discarded;
 }
 
 td_code store_open(td_status *st) {
@@ -77,7 +60,10 @@ td_code store_open(td_status *st) {
         store.files[i] = stored[i];
     store.n_files = n;
 
-    const td_code code = load(st);
+    store.journal_fd = take(journal_name);
+    td_code code = store.journal_fd >= 0 ? journal_load(store.journal_fd, st) : TD_NOT_FOUND;
+    if (code == TD_NOT_FOUND && store_discard_rest())
+        code = td_fail(st, TD_DATA_LOSS, "the descriptor store has segments, but no restart journal");
     if (code == TD_DATA_LOSS) {
         log_error("%s. The tensors that it listed are lost", st->message);
         store.was_lost = true;
@@ -109,8 +95,5 @@ void store_close(void) {
     if (store.journal_fd >= 0)
         close(store.journal_fd);
     free(store.files);
-    store.files = NULL;
-    store.n_files = 0;
-    store.was_lost = false;
-    store.journal_fd = -1;
+    store = (struct store){.journal_fd = -1};
 }

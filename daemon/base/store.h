@@ -11,8 +11,8 @@ td_code store_open(td_status *st);
 bool store_was_lost(void);
 /* The caller owns the descriptor, or gets -1 if the store lacks it. */
 int store_take_segment(uint64_t id);
-/* Discards the segments that nobody has taken. */
-void store_discard_rest(void);
+/* Discards the segments that nobody has taken, and returns whether there were any. */
+bool store_discard_rest(void);
 /* Takes the place of a segment with this id that has been taken. Does nothing without a journal. */
 td_code store_add_segment(int fd, uint64_t id, td_status *st);
 void store_close(void);

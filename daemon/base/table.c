@@ -19,7 +19,6 @@ static inline unsigned hash(const void *key, size_t key_bytes) {
 unsigned table_hash(const void *key, size_t key_bytes) { return hash(key, key_bytes); }
 
 bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) {
-
     HASH_ADD_KEYPTR_BYHASHVALUE(hh, t->first, key, (unsigned)key_bytes, table_hash(key, key_bytes), entry);
     return entry->hh.tbl != NULL;
 }
@@ -36,14 +35,14 @@ void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_b
     return NULL;
 }
 
-table_entry *table_find(const table *t, const void *key, size_t key_bytes) {
+void *table_find(const table *t, const void *key, size_t key_bytes) {
     const unsigned value = table_hash(key, key_bytes);
     table_entry *found;
     HASH_FIND_BYHASHVALUE(hh, t->first, key, key_bytes, value, found);
     return found;
 }
 
-table_entry *table_find_number(const table *t, uint64_t key) {
+void *table_find_number(const table *t, uint64_t key) {
     table_entry *found;
     HASH_FIND_BYHASHVALUE(hh, t->first, &key, sizeof key, hash(&key, sizeof key), found);
     return found;

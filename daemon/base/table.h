@@ -1,4 +1,5 @@
-/* An intrusive hash table with keys of bytes, kept in order of insertion. All zeros is an empty table. */
+/* An intrusive hash table with keys of bytes, kept in order of insertion. All zeros is an empty table.
+ * A struct that starts with its `table_entry entry` is found and walked as itself. */
 #ifndef DAEMON_BASE_TABLE_H
 #define DAEMON_BASE_TABLE_H
 
@@ -22,17 +23,20 @@ bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes);
 /* Adds a new struct that starts with its entry, for the caller to fill in and to pass to bookkeeping_free. A copy of
  * the key lies just past those bytes. NULL if memory ran out. */
 void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_bytes);
-table_entry *table_find(const table *t, const void *key, size_t key_bytes);
+void *table_find(const table *t, const void *key, size_t key_bytes);
 /* As table_find, but quicker. */
-table_entry *table_find_number(const table *t, uint64_t key);
+void *table_find_number(const table *t, uint64_t key);
 void table_remove(table *t, table_entry *entry);
-static inline table_entry *table_next(const table_entry *entry) { return entry->hh.next; }
+static inline void *table_next(const table_entry *entry) { return entry->hh.next; }
 size_t table_count(const table *t);
 unsigned table_hash(const void *key, size_t key_bytes);
 
-/* The body may remove `entry`, and no other. */
-#define table_for_each(entry, t)                                                                                       \
-    for (table_entry * (entry) = (t)->first, *entry##_next = NULL; (entry) && (entry##_next = (entry)->hh.next, true); \
-         (entry) = entry##_next)
+/* table_for_each(type, item, t), or without a type for the entries. The body may remove `item`, and no other. */
+#define table_for_each(...) TABLE_WALK_OF(__VA_ARGS__, TABLE_WALK_STRUCTS, TABLE_WALK_ENTRIES, )(__VA_ARGS__)
+#define TABLE_WALK_OF(first, second, third, walk, ...) walk
+#define TABLE_WALK_ENTRIES(item, t) TABLE_WALK_STRUCTS(table_entry, item, t)
+#define TABLE_WALK_STRUCTS(type, item, t)                                                                              \
+    for (__typeof__(type) *(item) = (void *)(t)->first, *item##_next = NULL;                                           \
+         (item) && (item##_next = table_next((void *)(item)), true); (item) = item##_next)
 
 #endif

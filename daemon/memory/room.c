@@ -1,6 +1,8 @@
 #include "daemon/memory/room.h"
 
-#include "proto/text.h"
+#include "daemon/registry/handle.h"
+
+#include <stdatomic.h>
 
 enum {
     /* A release that frees nothing can still let a sum be made in place, and only looking again finds that out. */
@@ -10,45 +12,73 @@ enum {
     REST_FACTOR = 4,
     PAUSE_MS = 500, /* Clients allow a reply one second past its request's timeout. */
     LEAST_PAUSED_BYTES = 4096,
+    PREFETCH_MS = 1000,
 };
 
 static bool fits(const device *d, size_t size_bytes) {
     return size_bytes <= d->limit_bytes && d->in_use_bytes <= d->limit_bytes - size_bytes;
 }
 
-/* ---- The ways to make room. Each returns whether it has work that the request must run ---- */
-
-static bool revoke_prefetched(room *r, device *d) {
-    if (d == r->devices->host)
-        prefetch_revoke(&r->prefetched);
-    return false;
+static room_queue *find_queue(room *r, const device *d) {
+    for (room_queue *q = r->queues; q < r->queues + r->n_queues; q++)
+        if (q->device == d)
+            return q;
+    return NULL;
 }
 
-static bool probe_leases(room *r, device *d) {
-    if (d == r->devices->host)
+/* ---- Prefetched drafts, and the ways to make room ---- */
+
+bool room_can_prefetch(room *r, size_t size_bytes) {
+    enum { MAX_DRAFTS = 256, SHARE_OF_BUDGET = 8 };
+    const device *host = r->devices->host;
+    const room_queue *q = find_queue(r, host);
+    size_t n = 0, total_bytes = size_bytes;
+    list_for_each(node, &r->prefetched) {
+        n++;
+        total_bytes += container_of(node, mapped_range, prefetch.link)->tensor->size_bytes;
+    }
+    return (!q || list_is_empty(&q->requests)) && n < MAX_DRAFTS &&
+           total_bytes <= host->limit_bytes / SHARE_OF_BUDGET &&
+           host->in_use_bytes + host->promised_bytes + size_bytes <= host->limit_bytes / 2;
+}
+
+void room_revoke_prefetched(room *r) {
+    for (list *node; (node = list_pop(&r->prefetched));) {
+        mapped_range *draft = container_of(node, mapped_range, prefetch.link);
+        handle *h = LIST_FIRST(&draft->object.handles);
+        if (draft_take_back(draft) && h)
+            handle_unlist(draft->prefetch.handles, h);
+    }
+}
+
+static void on_expiry(uv_timer_t *timer) { room_revoke_prefetched(container_of(timer, room, prefetch_expiry)); }
+
+void room_add_prefetched(room *r, mapped_range *draft, uint64_t token, table *handles) {
+    atomic_store(draft_first_word(draft), token);
+    draft->prefetch.token = token;
+    draft->prefetch.handles = handles;
+    list_append(&r->prefetched, &draft->prefetch.link);
+    if (!uv_is_active((uv_handle_t *)&r->prefetch_expiry))
+        uv_timer_start(&r->prefetch_expiry, on_expiry, PREFETCH_MS, 0);
+}
+
+void room_reclaim(room *r, device *d, size_t needed_bytes) {
+    if (d == r->devices->host && !fits(d, needed_bytes))
+        room_revoke_prefetched(r);
+    if (d == r->devices->host && !fits(d, needed_bytes))
         (void)host_get_statistics(d); /* That takes back the memory of the leases that have ended. */
-    return false;
-}
-
-static bool compact(room *r, device *d) { return compaction_may_help(&r->compaction, d); }
-
-bool room_make(room *r, device *d, size_t needed_bytes) {
-    static bool (*const cheapest_first[])(room * r, device * d) = {revoke_prefetched, probe_leases, compact};
-    for (size_t i = 0; i < sizeof cheapest_first / sizeof *cheapest_first && !fits(d, needed_bytes); i++)
-        if (cheapest_first[i](r, d))
-            return true;
-    return false;
 }
 
 /* The host calls this from inside an allocation, and then probes its leases and tries once more. */
-static void on_shortage(void *context) { prefetch_revoke(&((room *)context)->prefetched); }
+static void on_shortage(void *context) { room_revoke_prefetched(context); }
 
 void room_init(room *r, devices *set) {
     *r = (room){.devices = set};
     list_init(&r->waiters);
     uv_prepare_init(set->loop, &r->watch);
     uv_timer_init(set->loop, &r->tick);
-    prefetch_init(&r->prefetched, set->loop);
+    list_init(&r->prefetched);
+    uv_timer_init(set->loop, &r->prefetch_expiry);
     compaction_init(&r->compaction);
     host_on_shortage(set->host, on_shortage, r);
 }
@@ -56,7 +86,7 @@ void room_init(room *r, devices *set) {
 void room_close(room *r) {
     uv_close((uv_handle_t *)&r->watch, NULL);
     uv_close((uv_handle_t *)&r->tick, NULL);
-    prefetch_close(&r->prefetched);
+    uv_close((uv_handle_t *)&r->prefetch_expiry, NULL);
 }
 
 /* ---- Waking ---- */
@@ -98,32 +128,14 @@ static void start_watching(room *r) {
 
 /* ---- Queues and reservations ---- */
 
-static room_queue *find_queue(room *r, const device *d) {
-    for (room_queue *q = r->queues; q < r->queues + r->n_queues; q++)
-        if (q->device == d)
-            return q;
-    return NULL;
-}
-
 static bool is_in_use(const room_queue *q) { return q && (!list_is_empty(&q->requests) || q->reservation.client); }
 
-bool room_has_waiters(room *r, const device *d) {
-    const room_queue *q = find_queue(r, d);
-    return q && !list_is_empty(&q->requests);
-}
-
-static void begin_reservation(room *r, room_queue *q, const room_client *client, room_request *owner,
-                              size_t kept_bytes) {
-    q->reservation.client = client->id;
-    q->reservation.waiter = owner;
-    q->reservation.kept_bytes = kept_bytes;
-    q->reservation.least_use_bytes = q->device->in_use_bytes;
-    q->reservation.progress_ms = uv_now(r->devices->loop);
+static void begin_reservation(room *r, room_queue *q, uint64_t client, room_request *owner, size_t kept_bytes) {
+    q->reservation = (struct reservation){client, owner, kept_bytes, q->device->in_use_bytes, uv_now(r->devices->loop)};
 }
 
 static void end_reservation(room *r, room_queue *q) {
-    q->reservation.client = 0;
-    q->reservation.waiter = NULL;
+    q->reservation = (struct reservation){0};
     q->round = ++r->last_round;
     wake_all(r);
 }
@@ -215,7 +227,7 @@ static room_answer apply_rule(room *r, room_queue *q, room_request *request, con
     if (oldest == request)
         oldest = NULL;
     if (oldest && !q->reservation.client && oldest->overtaken_bytes >= oldest->needed_bytes && now_ms >= q->rest_end_ms)
-        begin_reservation(r, q, oldest->client, oldest, oldest->needed_bytes);
+        begin_reservation(r, q, oldest->client->id, oldest, oldest->needed_bytes);
 
     room_answer answer = ROOM_GO;
     if (is_next_draft) {
@@ -243,7 +255,7 @@ room_answer room_ask(room *r, room_request *request, room_need need, td_status *
         needed_bytes = request->least_needed_bytes;
     if (needed_bytes > d->limit_bytes)
         return ROOM_GO;
-    (void)room_make(r, d, needed_bytes);
+    room_reclaim(r, d, needed_bytes);
     room_answer answer = ROOM_GO;
     if (!fits(d, needed_bytes)) {
         if (!need.has_timeout)
@@ -267,7 +279,7 @@ void room_await_pages(room *r, room_request *request, device *d) { join_queue(r,
 void room_keep_for_bundle(room *r, room_request *request, size_t rest_bytes) {
     room_queue *q = request->queue;
     if (q && rest_bytes && (!q->reservation.client || q->reservation.waiter == request))
-        begin_reservation(r, q, request->client, NULL, rest_bytes);
+        begin_reservation(r, q, request->client->id, NULL, rest_bytes);
 }
 
 void room_leave(room *r, room_request *request, const device *full, size_t size_bytes) {

@@ -22,7 +22,7 @@
 
 #include "daemon/device/devices.h"
 #include "daemon/memory/compaction.h"
-#include "daemon/memory/prefetch.h"
+#include "daemon/objects/mapped_range.h"
 
 /* A connection, as the rule sees it. */
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
     struct room_queue *queue; /* Set from the request's first wait until it ends. */
     list link;
     size_t needed_bytes, overtaken_bytes;
-    size_t least_needed_bytes; /* From room_need_more. */
+    size_t least_needed_bytes; /* Where a try is costly, the request makes none until this much is free. */
     uint64_t stall_ms, pause_end_ms;
 } room_request;
 
@@ -47,7 +47,7 @@ typedef struct room_queue {
     list requests;
     uint64_t round;       /* A new number when a reservation ends, and when a first waiter comes. */
     uint64_t rest_end_ms; /* No reservation begins before this. */
-    struct {
+    struct reservation {
         uint64_t client;      /* 0 while nobody has a reservation. */
         room_request *waiter; /* NULL in a reservation for the rest of a bundle. */
         size_t kept_bytes, least_use_bytes;
@@ -57,7 +57,8 @@ typedef struct room_queue {
 
 typedef struct {
     devices *devices;
-    prefetched prefetched;
+    list prefetched;            /* Drafts, until their clients claim them. */
+    uv_timer_t prefetch_expiry; /* Runs only while there may be such drafts. */
     compaction compaction;
     room_queue queues[1 + DEVICES_N_KINDS * DEVICES_MAX_PER_KIND]; /* Of the devices that anyone has waited for. */
     size_t n_queues;
@@ -87,23 +88,24 @@ typedef enum { ROOM_GO, ROOM_WAIT, ROOM_PAUSE, ROOM_REFUSE } room_answer;
 /* Applies the rule. After ROOM_GO the allocation itself may still fail. After any other answer *st says why, and a
  * request that waits or pauses joins r->waiters, and asks again when it is woken. */
 room_answer room_ask(room *r, room_request *request, room_need need, td_status *st);
-/* For a request that is about to join r->waiters because the device has refused a buffer that its budget had room for.
- */
+/* For a request that will join r->waiters because the device has refused a buffer that its budget had room for. */
 void room_await_pages(room *r, room_request *request, device *d);
-/* Keeps such a request from trying again until more of the device is free than now, where a try is costly. */
-static inline void room_need_more(room_request *request, const device *d) {
-    request->least_needed_bytes = d->in_use_bytes < d->limit_bytes ? d->limit_bytes - d->in_use_bytes + 1 : 0;
-}
 /* The request has got the first draft of a bundle, whose other drafts take rest_bytes. */
 void room_keep_for_bundle(room *r, room_request *request, size_t rest_bytes);
 /* The request is ending. If it has failed for lack of room, `full` is the device that had none for size_bytes. */
 void room_leave(room *r, room_request *request, const device *full, size_t size_bytes);
 /* False if nobody has ever waited, so that a request which cannot wait need not ask. */
 static inline bool room_has_been_short(const room *r) { return r->n_queues > 0; }
-bool room_has_waiters(room *r, const device *d);
+/* Tries the ways to make room that take no work, cheapest first, until this much fits. Compaction comes after them. */
+void room_reclaim(room *r, device *d, size_t needed_bytes);
 
-/* Tries the ways to make room until this much fits. Returns true if it takes a compaction, which the request must run.
- */
-bool room_make(room *r, device *d, size_t needed_bytes);
+/* ---- Prefetched drafts are given out ahead of need, so that an upload takes no round trip. Until its client claims
+ * one, the daemon can take it back, so it never costs anyone else room. docs/protocol.md has the rules ---- */
+
+bool room_can_prefetch(room *r, size_t size_bytes);
+/* Writes the token at the start of a draft that has its pages. Its client claims it by removing the token. */
+void room_add_prefetched(room *r, mapped_range *draft, uint64_t token, table *handles);
+/* Takes back every unclaimed draft. Whoever finds memory short, or reports its use, calls this first. */
+void room_revoke_prefetched(room *r);
 
 #endif

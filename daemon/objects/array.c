@@ -11,6 +11,16 @@ tensor *array_any_part(const array *a, const array_slot *slot) {
     return NULL;
 }
 
+void array_visit_slot(const array *a, const array_slot *slot, object_visitor *visitor, void *context) {
+    if (slot->value)
+        visitor(&slot->value->object, context);
+    if (slot->wide_sum)
+        visitor(&slot->wide_sum->object, context);
+    for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
+        if (slot->parts[rank])
+            visitor(&slot->parts[rank]->object, context);
+}
+
 static void drop_parts(const array *a, array_slot *slot) {
     const tensor *part = array_any_part(a, slot);
     if (part)
@@ -68,10 +78,9 @@ static void close_array(array *a) {
     a->first = a->size = a->capacity = 0;
     a->last_blank = tensor_unref(a->last_blank);
     a->closed = true;
-    table_for_each(entry, &a->gradients) {
-        array_gradient *g = container_of(entry, array_gradient, entry);
+    table_for_each(array_gradient, g, &a->gradients) {
         journal_drop(&g->saved);
-        table_remove(&a->gradients, entry);
+        table_remove(&a->gradients, &g->entry);
         object_unref(&g->array->object);
         bookkeeping_free(g);
     }
@@ -114,11 +123,7 @@ td_code array_new(array **out, const array_options *options, td_status *st) {
                  .grows = options->dynamic_size,
                  .split_size = -1};
     lock_init(&a->lock);
-    const td_code code = array_reserve(a, options->size - 1, st);
-    if (code != TD_OK) {
-        bookkeeping_free(a);
-        return code;
-    }
+    TD_TRY(object_unref_on_failure(&a->object, array_reserve(a, options->size - 1, st)));
     a->size = options->size;
     *out = a;
     return TD_OK;
@@ -170,17 +175,12 @@ td_code array_new_gradient(array **out, const array *forward, const td_shape *pr
     a->size = forward->size;
     a->device = forward->device;
     a->split_size = forward->split_size;
-    const td_code code = copy_shapes(a, forward, prefix, st);
-    if (code == TD_OK)
-        *out = a;
-    else
-        destroy(&a->object);
-    return code;
+    *out = a;
+    return object_unref_on_failure(&a->object, copy_shapes(a, forward, prefix, st));
 }
 
 array_gradient *array_find_gradient(const array *forward, text source) {
-    const table_entry *entry = table_find(&forward->gradients, source.bytes, source.length);
-    return entry ? container_of(entry, array_gradient, entry) : NULL;
+    return table_find(&forward->gradients, source.bytes, source.length);
 }
 
 td_code array_add_gradient(array *forward, text source, array *gradient, td_status *st) {
@@ -320,17 +320,17 @@ static bool settle(object *o, const change *read, bool keep) {
     return false;
 }
 
+static void hold(object *o, void *context) {
+    (void)context;
+    object_ref(o);
+}
+
 void array_restore_slot(array *a, int64_t index, const array_slot *saved) {
     array_slot *slot = array_slot_at(a, index);
     *slot = *saved;
     slot->is_open = false;
-    if (slot->value)
-        tensor_ref(slot->value);
-    slot->wide_sum = NULL;
-    set_wide_sum(a, slot, saved->wide_sum);
-    for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
-        if (slot->parts[rank])
-            tensor_ref(slot->parts[rank]);
+    a->n_wide_sums += slot->wide_sum != NULL;
+    array_visit_slot(a, slot, hold, NULL);
     const tensor *part = array_any_part(a, slot);
     if (part)
         part->device->promised_bytes += (a->options.writers - slot->n_writes) * part->size_bytes;
@@ -349,18 +349,10 @@ static object_description describe(const object *o) {
 
 static void visit(const object *o, object_visitor *visitor, void *context) {
     const array *a = array_of(o);
-    for (int64_t i = a->first; i < a->size; i++) {
-        const array_slot *slot = array_slot_at(a, i);
-        if (slot->value)
-            visitor(&slot->value->object, context);
-        if (slot->wide_sum)
-            visitor(&slot->wide_sum->object, context);
-        for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++)
-            if (slot->parts[rank])
-                visitor(&slot->parts[rank]->object, context);
-    }
-    table_for_each(entry, &a->gradients) {
-        visitor(&container_of(entry, array_gradient, entry)->array->object, context);
+    for (int64_t i = a->first; i < a->size; i++)
+        array_visit_slot(a, array_slot_at(a, i), visitor, context);
+    table_for_each(array_gradient, g, &a->gradients) {
+        visitor(&g->array->object, context);
     }
 }
 

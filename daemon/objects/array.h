@@ -114,6 +114,7 @@ typedef struct {
 
 /* ---- Between array.c and array_saved.c ---- */
 
+void array_visit_slot(const array *a, const array_slot *slot, object_visitor *visitor, void *context);
 td_code array_add_gradient(array *forward, text source, array *gradient, td_status *st);
 /* Takes a reference to each tensor of the saved slot, and takes its list of parts. */
 void array_restore_slot(array *a, int64_t index, const array_slot *saved);

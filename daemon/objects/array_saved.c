@@ -19,9 +19,9 @@ enum {
     SAVED_ON_HOST = 1 << 8,
 };
 
-static void save_tensor(tensor *t) {
-    if (t)
-        object_save(&t->object);
+static void save_held(object *o, void *context) {
+    (void)context;
+    object_save(o);
 }
 
 static void save_array_state(array *a) {
@@ -57,11 +57,7 @@ static void save_slot(array *a, int64_t index) {
     array_slot *slot = array_slot_at(a, index);
     if (!slot->value && !slot->n_writes && !slot->n_reads && !slot->saved)
         return;
-    const uint32_t n_ranks = slot->parts ? a->options.writers : 0;
-    save_tensor(slot->value);
-    save_tensor(slot->wide_sum);
-    for (uint32_t rank = 0; rank < n_ranks; rank++)
-        save_tensor(slot->parts[rank]);
+    array_visit_slot(a, slot, save_held, NULL);
     journal_start(JOURNAL_SLOT);
     journal_add(a->object.saved);
     journal_add((uint64_t)index);
@@ -69,7 +65,7 @@ static void save_slot(array *a, int64_t index) {
     journal_add(slot->n_writes);
     journal_add(slot->n_reads - slot->n_provisional);
     journal_add(slot->is_open);
-    for (uint32_t rank = 0; rank < n_ranks; rank++) {
+    for (uint32_t rank = 0; slot->parts && rank < a->options.writers; rank++) {
         if (slot->parts[rank]) {
             journal_add(rank);
             journal_add(slot->parts[rank]->object.saved);
@@ -102,8 +98,8 @@ void array_save(object *o) {
     array *a = array_of(o);
     journal_begin();
     save_slots(a);
-    table_for_each(entry, &a->gradients) {
-        save_gradient(a, container_of(entry, array_gradient, entry));
+    table_for_each(array_gradient, g, &a->gradients) {
+        save_gradient(a, g);
     }
     journal_end();
 }

@@ -16,9 +16,9 @@ static void remove_entry(bundle *b, bundle_entry *e) {
 
 static void keep_first(bundle *b, table *entries, size_t n_kept) {
     size_t i = 0;
-    table_for_each(entry, entries) {
+    table_for_each(bundle_entry, e, entries) {
         if (i++ >= n_kept)
-            remove_entry(b, container_of(entry, bundle_entry, entry));
+            remove_entry(b, e);
     }
 }
 
@@ -63,16 +63,15 @@ td_code bundle_add(bundle *b, text key, tensor *t, text value, td_status *st) {
 }
 
 td_code bundle_append(bundle *b, text key, text more, td_status *st) {
-    table_entry *found = table_find(&b->metadata, key.bytes, key.length);
+    bundle_entry *found = table_find(&b->metadata, key.bytes, key.length);
     if (!found)
         return bundle_add(b, key, NULL, more, st);
     TD_TRY(bookkeeping_check(more.length, st));
-    return extend_value(b, container_of(found, bundle_entry, entry), more, st);
+    return extend_value(b, found, more, st);
 }
 
 static td_code add_all(bundle *to, const table *entries, td_status *st) {
-    table_for_each(entry, entries) {
-        const bundle_entry *e = bundle_entry_of(entry);
+    table_for_each(bundle_entry, e, entries) {
         TD_TRY(bundle_add(to, e->key, e->tensor, e->value, st));
     }
     return TD_OK;
@@ -92,8 +91,8 @@ td_code bundle_new(bundle **out, const bundle *base, td_status *st) {
 }
 
 tensor *bundle_find(const bundle *b, text key) {
-    const table_entry *entry = table_find(&b->items, key.bytes, key.length);
-    return entry ? bundle_entry_of(entry)->tensor : NULL;
+    const bundle_entry *e = table_find(&b->items, key.bytes, key.length);
+    return e ? e->tensor : NULL;
 }
 
 static object_description describe(const object *o) {
@@ -102,16 +101,15 @@ static object_description describe(const object *o) {
 }
 
 static void visit(const object *o, object_visitor *visitor, void *context) {
-    table_for_each(entry, &bundle_of(o)->items) {
-        visitor(&bundle_entry_of(entry)->tensor->object, context);
+    table_for_each(bundle_entry, e, &bundle_of(o)->items) {
+        visitor(&e->tensor->object, context);
     }
 }
 
 /* ---- The journal. A bundle's record has, for each entry, its key and then a tensor, or 0 and a text ---- */
 
 static void add_entries(const table *entries) {
-    table_for_each(entry, entries) {
-        const bundle_entry *e = bundle_entry_of(entry);
+    table_for_each(bundle_entry, e, entries) {
         journal_add_text(e->key);
         journal_add(e->tensor ? e->tensor->object.saved : 0);
         if (!e->tensor)
@@ -121,8 +119,8 @@ static void add_entries(const table *entries) {
 
 static void save(object *o) {
     const bundle *b = bundle_of(o);
-    table_for_each(entry, &b->items) {
-        object_save(&bundle_entry_of(entry)->tensor->object);
+    table_for_each(bundle_entry, e, &b->items) {
+        object_save(&e->tensor->object);
     }
     journal_start(JOURNAL_BUNDLE);
     add_entries(&b->items);
@@ -134,9 +132,8 @@ static size_t journal_bytes(const object *o) {
     enum { PAIR_BYTES = 8 };
     const bundle *b = bundle_of(o);
     size_t size_bytes = b->metadata_bytes + PAIR_BYTES * table_count(&b->metadata);
-    table_for_each(entry, &b->items) {
-        size_bytes +=
-            bundle_entry_of(entry)->key.length + tensor_journal_bytes(bundle_entry_of(entry)->tensor->shape.rank);
+    table_for_each(bundle_entry, e, &b->items) {
+        size_bytes += e->key.length + tensor_journal_bytes(e->tensor->shape.rank);
     }
     return size_bytes;
 }

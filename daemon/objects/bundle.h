@@ -20,7 +20,6 @@ typedef struct {
 } bundle;
 
 static inline bundle *bundle_of(const object *o) { return object_as(o, KIND(BUNDLE)); }
-static inline const bundle_entry *bundle_entry_of(const table_entry *e) { return container_of(e, bundle_entry, entry); }
 
 /* The bundle starts as a copy of `base`, or with NULL empty. Its maker adds to it before anyone else sees it. */
 td_code bundle_new(bundle **out, const bundle *base, td_status *st);

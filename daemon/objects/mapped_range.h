@@ -8,8 +8,7 @@
 
 typedef struct {
     object object;
-    tensor *tensor; /* A draft has a tensor of its own, which gets its dtype and shape from the literal that names the
-                       draft. */
+    tensor *tensor; /* A draft's is its own, and gets its dtype and shape from the literal that names the draft. */
     pin *pin;       /* A draft's pin is loose while its connection lasts, or the draft could not be forwarded. */
     size_t promised_bytes; /* The room promised to the rest of the sum that a draft will begin. */
     bool is_written;       /* A literal has named the draft, so its client and any forked child are done with it. */
@@ -18,19 +17,19 @@ typedef struct {
         list link;
         table *handles; /* Those of the draft's client. */
     } prefetch;
+    buffer *on_gpu; /* What a view of a GPU maps. A compaction may since have given the tensor another buffer. */
+    const bool *is_closing; /* For such a view: whether its connection, which outlives it, has ended. */
 } mapped_range;
 
 static inline mapped_range *mapped_range_of(const object *o) { return object_as(o, KIND(DRAFT) | KIND(VIEW)); }
-/* A view of a GPU's memory has these methods too. */
-object_description mapped_range_describe(const object *o);
-void mapped_range_visit(const object *o, object_visitor *visitor, void *context);
 
-/* The draft is in the client_memory's own segments, if there is one. The caller lists its buffer as fresh. */
-td_code draft_new(mapped_range **out, size_t size_bytes, device *host, client_memory *l, td_status *st);
-td_code view_new(mapped_range **out, tensor *t, client_memory *l, td_status *st);
+/* The draft is in the client's own segments, unless `shared` is NULL. The caller lists its buffer as fresh. */
+td_code draft_new(mapped_range **out, size_t size_bytes, device *host, client_memory *shared, td_status *st);
+/* `shared` is NULL for a view of a GPU's memory, which takes no pin. */
+td_code view_new(mapped_range **out, tensor *t, client_memory *shared, td_status *st);
 
-/* Writes the token at the start of a draft that has its pages, and adds the draft to the list until it ends. */
-void draft_prefetch(mapped_range *w, uint64_t token, list *prefetched, table *handles);
+/* Where a prefetched draft has its token. */
+static inline _Atomic uint64_t *draft_first_word(const mapped_range *w) { return w->tensor->buffer->memory.base; }
 /* Returns whether this has removed the token before the client did. If so, the client will never write the draft. */
 bool draft_take_back(mapped_range *w);
 

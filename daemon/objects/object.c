@@ -13,7 +13,7 @@ typedef struct {
 void (*object_on_saved)(object *o), (*object_on_destroy)(object *o);
 
 void object_destroy(object *o) {
-    if (!o->weak_names && !o->saved) {
+    if (LIST_EMPTY(&o->weak_names) && !o->saved) {
         o->methods->destroy(o);
         return;
     }

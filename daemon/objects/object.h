@@ -18,7 +18,7 @@ typedef struct object {
     journal_key saved; /* Set from when the object is first shared until it goes, or is about to be overwritten. */
     size_t refs;
     const struct object_methods *methods;
-    struct name_entry *weak_names;
+    LIST_HEAD(, name_entry) weak_names;
     LIST_HEAD(, handle) handles; /* Those that a connection lists. They are saved when the object is. */
     uint64_t maker;              /* The origin of the connection that made the object. */
     uint64_t usage_stamp;        /* Of the last count of memory that walked the object. */
@@ -119,6 +119,13 @@ static inline object *object_unref(object *o) {
     if (o && --o->refs == 0)
         object_destroy(o);
     return NULL;
+}
+
+/* For the last step of making an object. Returns the code. */
+static inline td_code object_unref_on_failure(object *o, td_code code) {
+    if (code != TD_OK)
+        object_unref(o);
+    return code;
 }
 
 /* For messages: "a tensor". */

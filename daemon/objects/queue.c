@@ -95,9 +95,8 @@ static void take(queue *q, uint64_t consumer) {
         wait_queue_wake_all(&q->getters);
     else if (q->length > 0)
         wait_queue_wake_one(&q->getters); /* That getter takes the next item, or starts the turn's timeout. */
-    else
-        waiters_wake(
-            &q->getters.wake_all); /* Those that waited for their turn now wait for an item, and can time out. */
+    else /* Getters that waited for their turn now wait for an item, and can time out. */
+        waiters_wake(&q->getters.wake_all);
 }
 
 static bool settle(object *o, const change *read, bool keep) {

@@ -3,7 +3,7 @@
  *
  * An item that is taken provisionally may come back, to its old place. A consumer that had meanwhile taken a later one
  * would see the two out of order. So consumers take turns: while one has unacknowledged items, the others wait, though
- * only for QUEUE_PATIENCE_MS, since that consumer may have been stopped. */
+ * only for QUEUE_TURN_MS, since that consumer may have been stopped. */
 #ifndef DAEMON_OBJECTS_QUEUE_H
 #define DAEMON_OBJECTS_QUEUE_H
 

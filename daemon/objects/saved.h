@@ -17,6 +17,8 @@ void save_shape(const td_shape *shape);
 /* Both lists are by key. Each object is held until the end, and then those that nothing else has taken up go. */
 struct recovery {
     device *host;
+    struct registry *registry; /* These two are for the records that are not objects. */
+    struct detached_sessions *detached;
     object **objects;
     /* NULL for a record that is to be dropped. A buffer's entry is a reference to that buffer. */
     void **made;

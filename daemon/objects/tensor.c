@@ -68,16 +68,12 @@ td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *
 td_code tensor_new_view(tensor **out, const tensor *of, int64_t first, const td_shape *shape, td_status *st) {
     tensor *t;
     TD_TRY(tensor_new(&t, of->dtype, shape, of->device, st));
-    if (t->size_bytes) {
-        t->buffer = buffer_ref(of->buffer);
-        t->offset_bytes = of->offset_bytes + (size_t)first * tensor_element_bytes(of->dtype);
-    }
-    if (t->buffer && slices_add(t, st) != TD_OK) {
-        tensor_unref(t);
-        return TD_RESOURCE_EXHAUSTED;
-    }
     *out = t;
-    return TD_OK;
+    if (!t->size_bytes || !of->buffer)
+        return TD_OK;
+    t->buffer = buffer_ref(of->buffer);
+    t->offset_bytes = of->offset_bytes + (size_t)first * tensor_element_bytes(of->dtype);
+    return object_unref_on_failure(&t->object, slices_add(t, st));
 }
 
 size_t string_wire_bytes(string_cell cell) {
@@ -103,8 +99,7 @@ bool tensor_can_forward(const tensor *t) {
     return t->object.refs == 1 && t->buffer && !tensor_is_small_part(t) && buffer_is_exclusive(t->buffer);
 }
 
-/* ---- The journal. A tensor's record is: dtype, shape, buffer or 0, offset, and for strings their bytes' offset ----
- */
+/* ---- The journal. A tensor's record is: dtype, shape, buffer or 0, offset, and any strings' offset ---- */
 
 static void save(object *o) {
     const tensor *t = tensor_of(o);

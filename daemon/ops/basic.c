@@ -68,14 +68,10 @@ td_code op_zeros_like(op_context *c, td_status *st) {
 
 td_code op_fill(op_context *c, td_status *st) {
     const tensor *value = arg_tensor(c, "value");
-    indices dims;
     td_shape shape;
-    size_t count;
-    TD_TRY(arg_indices(&dims, c, "dims", INDICES_SCALAR | INDICES_VECTOR | INDICES_32_OR_64, st));
+    TD_TRY(arg_sizes(&shape, c, "dims", INDICES_SCALAR | INDICES_VECTOR | INDICES_32_OR_64, st));
     if (value->shape.rank > 1 || td_shape_count(&value->shape) != 1)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected value to be a scalar, got shape %s",
                        TD_SHAPE_TEXT(&value->shape));
-    TD_TRY(td_shape_init(&shape, dims.values, dims.n, st));
-    TD_TRY(td_shape_bytes(&count, &shape, 1, st));
-    return op_return_copy(c, 0, value, 0, &(job_axis){(int64_t)count, 1, 0}, 1, &shape, st);
+    return op_return_copy(c, 0, value, 0, &(job_axis){td_shape_count(&shape), 1, 0}, 1, &shape, st);
 }

@@ -1,6 +1,4 @@
-/* The ops of kernels/functions.def, and BroadcastTo. The result takes over an input of its size, at that input's last
- * use.
- */
+/* The ops of kernels/functions.def, and BroadcastTo. A result takes over an input of its size, at its last use. */
 #include "daemon/ops/sum.h"
 
 #include <string.h>
@@ -35,16 +33,12 @@ static void broadcast_axes(job_axis *axes, const td_shape *from, const td_shape 
 
 td_code op_broadcast_to(op_context *c, td_status *st) {
     tensor *t = arg_tensor(c, "input");
-    indices sizes;
     td_shape shape, both;
-    size_t count;
-    TD_TRY(arg_indices(&sizes, c, "shape", INDICES_VECTOR | INDICES_32_OR_64, st));
-    TD_TRY(td_shape_init(&shape, sizes.values, sizes.n, st));
-    TD_TRY(td_shape_bytes(&count, &shape, 1, st));
+    TD_TRY(arg_sizes(&shape, c, "shape", INDICES_VECTOR | INDICES_32_OR_64, st));
     if (!broadcast_shapes(&both, &t->shape, &shape) || !td_shape_equal(&both, &shape))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a shape that %s broadcasts to, got %s",
                        TD_SHAPE_TEXT(&t->shape), TD_SHAPE_TEXT(&shape));
-    if ((int64_t)count == td_shape_count(&t->shape))
+    if (td_shape_count(&shape) == td_shape_count(&t->shape))
         return op_return_as(c, t, &shape, st);
     job_axis axes[TD_MAX_RANK];
     broadcast_axes(axes, &t->shape, &shape, 1);
@@ -56,8 +50,6 @@ td_code op_broadcast_to(op_context *c, td_status *st) {
 /* Each element of t is n_parts of the map's. */
 static td_code broadcast_source(job_broadcast *out, op_context *c, const tensor *t, const td_shape *shape,
                                 int64_t n_parts, td_status *st) {
-    if (td_shape_count(&t->shape) == td_shape_count(shape))
-        return TD_OK;
     job_axis *axes = TRY_ALLOC(c->plan, (size_t)shape->rank + 1, job_axis, st);
     broadcast_axes(axes, &t->shape, shape, n_parts);
     axes[shape->rank] = (job_axis){n_parts, 1, 1};
@@ -81,8 +73,9 @@ static td_code plan_map(op_context *c, job_function function, const td_shape *sh
     for (size_t i = 0; i < c->n_inputs && size_bytes; i++) {
         tensor *t = input_tensor(&c->inputs[i]);
         srcs[i] = plan_operand(t, 0);
-        TD_TRY(broadcast_source(&j.map.broadcasts[i], c, t, shape, n_parts, st));
-        if (!result && t->size_bytes == size_bytes && input_can_forward(&c->inputs[i]))
+        if (t->size_bytes != size_bytes)
+            TD_TRY(broadcast_source(&j.map.broadcasts[i], c, t, shape, n_parts, st));
+        else if (!result && input_can_forward(&c->inputs[i]))
             result = plan_forward(c->plan, t);
     }
     if (!result)

@@ -67,11 +67,9 @@ td_code op_add_n(op_context *c, td_status *st) {
     for (size_t i = 0; i < terms->n_inputs; i++) {
         srcs[i] = plan_operand(input_tensor(&terms->inputs[i]), 0);
         if (!sum && input_can_forward(&terms->inputs[i]))
-            sum = input_tensor(&terms->inputs[i]);
+            sum = plan_forward(c->plan, input_tensor(&terms->inputs[i]));
     }
-    if (sum)
-        plan_forward(c->plan, sum);
-    else
+    if (!sum)
         TD_TRY(plan_tensor(&sum, c->plan, first->dtype, &first->shape, st));
     TD_TRY(sum_plan_add(c, sum, srcs, terms->n_inputs, st));
     return op_return(c, 0, sum);

@@ -52,13 +52,10 @@ td_code op_find(const op **out, text name, td_status *st) {
     return td_fail(st, TD_NOT_FOUND, "expected the name of an op, got '%s'; tensorctl ops lists them", ESCAPED(name));
 }
 
-op_stats *op_stats_of(const op *o) {
-    static op_stats all[OP_N_ROWS];
-    return &all[o - op_table];
-}
+op_stats op_table_stats[OP_N_ROWS];
 
 void op_stats_add(const op *o, uint64_t took_ns, bool failed) {
-    op_stats *t = op_stats_of(o);
+    op_stats *t = &op_table_stats[o - op_table];
     const int bucket = took_ns <= 1000 ? 0 : 64 - __builtin_clzll((took_ns - 1) / 1000);
     t->buckets[bucket < OP_STATS_BUCKETS ? bucket : OP_STATS_BUCKETS - 1]++;
     t->n_calls++;

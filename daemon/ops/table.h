@@ -32,7 +32,7 @@ typedef struct {
     uint64_t buckets[OP_STATS_BUCKETS];
 } op_stats;
 
-op_stats *op_stats_of(const op *o);
+extern op_stats op_table_stats[OP_N_ROWS];
 void op_stats_add(const op *o, uint64_t took_ns, bool failed);
 
 #endif

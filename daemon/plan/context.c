@@ -147,7 +147,6 @@ static td_code read_indices(const int64_t **out, op_context *c, const input *in,
 td_code arg_indices(indices *out, op_context *c, const char *name, unsigned accepted, td_status *st) {
     argument *a = &c->arguments[op_find_parameter(c->row, text_of(name))];
     if (!a->inputs) {
-
         const size_t n = a->is_list ? a->integers.n : 1;
         TD_TRY(check_index_shape(name, &(td_shape){a->is_list, {(int64_t)n}}, accepted, st));
         *out = (indices){a->is_list ? a->integers.values : &a->integer, n, TD_DTYPE_NONE};
@@ -168,6 +167,13 @@ td_code arg_index(int64_t *out, op_context *c, const char *name, unsigned accept
     TD_TRY(arg_indices(&one, c, name, accepted | INDICES_SCALAR | INDICES_SINGLE, st));
     *out = one.values[0];
     return TD_OK;
+}
+
+td_code arg_sizes(td_shape *out, op_context *c, const char *name, unsigned accepted, td_status *st) {
+    indices sizes;
+    TD_TRY(arg_indices(&sizes, c, name, accepted, st));
+    TD_TRY(td_shape_init(out, sizes.values, sizes.n, st));
+    return td_shape_bytes(&(size_t){0}, out, 1, st);
 }
 
 td_code axis_resolve(int *out, int64_t axis, int rank, td_status *st) {

@@ -159,6 +159,8 @@ typedef struct {
 td_code arg_indices(indices *out, op_context *c, const char *name, unsigned accepted, td_status *st);
 /* One index, where a scalar is always accepted. */
 td_code arg_index(int64_t *out, op_context *c, const char *name, unsigned accepted, td_status *st);
+/* Indices that are the sizes of a shape, which this checks. */
+td_code arg_sizes(td_shape *out, op_context *c, const char *name, unsigned accepted, td_status *st);
 /* Turns an axis in [-rank, rank) into one in [0, rank). */
 td_code axis_resolve(int *out, int64_t axis, int rank, td_status *st);
 

@@ -47,12 +47,8 @@ static td_code append(plan *p, plan_list *to, const void *item, size_t item_byte
 }
 
 td_code plan_keep(plan *p, object *o, td_status *st) {
-    td_code code = o->kind == OBJECT_VIEW ? TD_OK : bookkeeping_check(0, st);
-    if (code == TD_OK)
-        code = append(p, &p->kept, &o, sizeof o, st);
-    if (code != TD_OK)
-        object_unref(o);
-    return code;
+    const td_code code = o->kind == OBJECT_VIEW ? TD_OK : bookkeeping_check(0, st);
+    return object_unref_on_failure(o, code == TD_OK ? append(p, &p->kept, &o, sizeof o, st) : code);
 }
 
 static void use_gpu(plan *p, device *gpu) {
@@ -79,7 +75,7 @@ td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_stat
 /* ---- Tensors ---- */
 
 tensor *plan_forward(plan *p, tensor *t) {
-    if (t->object.weak_names || t->object.saved) {
+    if (!LIST_EMPTY(&t->object.weak_names) || t->object.saved) {
         object **later = plan_append(p, &p->to_withdraw, sizeof *later);
         if (later)
             *later = &t->object;

@@ -92,4 +92,15 @@ td_code plan_job(plan *p, const job *j, td_status *st);
 /* Adds code for the host to run after the round's jobs. */
 td_code plan_callback(plan *p, host_callback callback, td_status *st);
 
+/* ---- In strings.c, which lays strings out as objects/tensor.h describes ---- */
+
+/* A tensor from strings as they are on the wire. The run copies the strings, and only then checks them. */
+td_code strings_plan_literal(tensor **out, plan *p, const td_shape *shape, const void *bytes, size_t size_bytes,
+                             td_status *st);
+
+/* Jobs copy only cells, where NULL is an empty string. Two more rounds give the loose strings their own bytes. */
+typedef struct strings_packing strings_packing;
+td_code strings_plan_measuring(strings_packing **out, plan *p, td_status *st);
+td_code strings_plan_packing(strings_packing *measured, plan *p, td_status *st);
+
 #endif

@@ -1,4 +1,4 @@
-#include "daemon/plan/strings.h"
+#include "daemon/plan/plan.h"
 
 #include <string.h>
 

@@ -1,6 +1,5 @@
 #include "daemon/registry/handle.h"
 
-#include "daemon/base/bookkeeping.h"
 #include "proto/free_list.h"
 
 TD_LISTED_FREE_LIST(free_handles)
@@ -16,11 +15,6 @@ td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st)
     bookkeeping_charge(sizeof *h);
     *out = h;
     return TD_OK;
-}
-
-handle *handle_find(const table *handles, uint64_t number) {
-    table_entry *entry = table_find_number(handles, number);
-    return entry ? container_of(entry, handle, entry) : NULL;
 }
 
 void handle_set(handle *h, object *o, const saved_client *owner) {

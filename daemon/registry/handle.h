@@ -34,7 +34,7 @@ static inline td_code handles_check_room(size_t n_held, size_t n, td_status *st)
 
 /* The caller gets a reference besides the table's. */
 td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st);
-handle *handle_find(const table *handles, uint64_t number);
+static inline handle *handle_find(const table *handles, uint64_t number) { return table_find_number(handles, number); }
 /* Takes the reference. */
 void handle_set(handle *h, object *o, const saved_client *owner);
 /* Does nothing unless the handle's object is saved. The record is: session, origin, pid, uid, number, value. */

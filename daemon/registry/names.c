@@ -15,17 +15,12 @@ void names_init(names *n, uv_loop_t *loop, void (*on_expiry)(names *n, text name
                  .on_expiry = on_expiry};
 }
 
-static name_entry *find(const names *n, text name) {
-    table_entry *entry = table_find(&n->entries, name.bytes, name.length);
-    return entry ? container_of(entry, name_entry, entry) : NULL;
-}
-
-const name_entry *names_find(const names *n, text name) { return find(n, name); }
+name_entry *names_find(const names *n, text name) { return table_find(&n->entries, name.bytes, name.length); }
 
 const name_entry *names_find_weak(const names *n, const object *o) {
-    const name_entry *e = o->weak_names;
+    const name_entry *e = LIST_FIRST(&o->weak_names);
     while (e && e->owner != n)
-        e = e->next_weak;
+        e = LIST_NEXT(e, weak_link);
     return e;
 }
 
@@ -46,8 +41,7 @@ static bool is_listed(const name_entry *e, text prefix) {
 }
 
 static int compare(const void *left, const void *right) {
-    const text a = name_as_listed(*(const name_entry *const *)left),
-               b = name_as_listed(*(const name_entry *const *)right);
+    const text a = name_as_listed(*(name_entry *const *)left), b = name_as_listed(*(name_entry *const *)right);
     const int order = memcmp(a.bytes, b.bytes, a.length < b.length ? a.length : b.length);
     return order ? order : (a.length > b.length) - (a.length < b.length);
 }
@@ -58,8 +52,7 @@ td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text 
     if (!found)
         return td_fail_memory(st, "a list of names");
     size_t n_found = 0;
-    table_for_each(entry, &n->entries) {
-        const name_entry *e = container_of(entry, name_entry, entry);
+    table_for_each(name_entry, e, &n->entries) {
         if (is_listed(e, prefix) && (!value || e->object == value))
             found[n_found++] = e;
     }
@@ -75,9 +68,7 @@ static object *detach(name_entry *e) {
         e->owner->n_strong--;
         return e->object;
     }
-    *e->weak_link = e->next_weak;
-    if (e->next_weak)
-        e->next_weak->weak_link = e->weak_link;
+    LIST_REMOVE(e, weak_link);
     return NULL;
 }
 
@@ -85,25 +76,13 @@ static void attach(name_entry *e, object *value, bool weak) {
     e->object = weak ? value : object_ref(value);
     e->weak = weak;
     e->owner->n_strong += !weak;
-    if (weak) {
-        e->next_weak = value->weak_names;
-        if (e->next_weak)
-            e->next_weak->weak_link = &e->next_weak;
-        e->weak_link = &value->weak_names;
-        value->weak_names = e;
-    }
+    if (weak)
+        LIST_INSERT_HEAD(&value->weak_names, e, weak_link);
 }
 
 static void expire(void *entry) {
     const name_entry *e = entry;
     e->owner->on_expiry(e->owner, e->name);
-}
-
-static name_entry *add_entry(names *n, text name) {
-    name_entry *e = table_add_new(&n->entries, sizeof *e, name.bytes, name.length);
-    if (e)
-        *e = (name_entry){e->entry, .owner = n, .name = {(char *)(e + 1), name.length}};
-    return e;
 }
 
 static void delete_entry(names *n, name_entry *e) {
@@ -136,11 +115,13 @@ void name_save(name_entry *e) {
 }
 
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st) {
-    name_entry *e = find(n, name);
-    if (!e)
+    name_entry *e = names_find(n, name);
+    if (!e) {
         TD_TRY(bookkeeping_check(name.length, st));
-    if (!e && !(e = add_entry(n, name)))
-        return td_fail_memory(st, "a name");
+        if (!(e = table_add_new(&n->entries, sizeof *e, name.bytes, name.length)))
+            return td_fail_memory(st, "a name");
+        *e = (name_entry){e->entry, .owner = n, .name = {(char *)(e + 1), name.length}};
+    }
     countdown *expiry = NULL;
     const td_code code = ttl_ms ? countdown_new(&expiry, n->loop, ttl_ms, expire, e, st) : TD_OK;
     if (code != TD_OK) {
@@ -164,7 +145,7 @@ td_code names_restore(names *n, const name_entry *saved, td_status *st) {
     const uint64_t now_ms = names_now_ms();
     const uint64_t ttl_ms = saved->expires_ms > now_ms ? saved->expires_ms - now_ms : saved->expires_ms > 0;
     TD_TRY(names_set(n, saved->name, saved->object, saved->weak, ttl_ms, st));
-    name_entry *e = find(n, saved->name);
+    name_entry *e = names_find(n, saved->name);
     e->version = saved->version;
     e->published_ms = saved->published_ms;
     e->expires_ms = saved->expires_ms;
@@ -173,8 +154,8 @@ td_code names_restore(names *n, const name_entry *saved, td_status *st) {
 }
 
 void names_forget(object *o) {
-    for (name_entry *e = o->weak_names, *next; e; e = next) {
-        next = e->next_weak;
+    for (name_entry *e = LIST_FIRST(&o->weak_names), *next; e; e = next) {
+        next = LIST_NEXT(e, weak_link);
         delete_entry(e->owner, e);
     }
 }
@@ -182,31 +163,31 @@ void names_forget(object *o) {
 /* Weak names go first, since deleting a ticket can delete its stem, which may be the next entry. */
 void names_deinit(names *n) {
     for (int strong = 0; strong <= 1; strong++) {
-        table_for_each(entry, &n->entries) {
-            if (strong || container_of(entry, name_entry, entry)->weak)
-                delete_entry(n, container_of(entry, name_entry, entry));
+        table_for_each(name_entry, e, &n->entries) {
+            if (strong || e->weak)
+                delete_entry(n, e);
         }
     }
 }
 
 size_t names_delete(names *n, text name) {
-    name_entry *e = find(n, name);
+    name_entry *e = names_find(n, name);
     if (!e)
         return 0;
     delete_entry(n, e);
     return 1;
 }
 
-static name_entry *first_listed(table_entry *from, text prefix) {
-    while (from && !is_listed(container_of(from, name_entry, entry), prefix))
-        from = table_next(from);
-    return from ? container_of(from, name_entry, entry) : NULL;
+static name_entry *first_listed(name_entry *e, text prefix) {
+    while (e && !is_listed(e, prefix))
+        e = table_next(&e->entry);
+    return e;
 }
 
 /* Deleting a ticket can delete stems, so the next entry to delete is found first. That entry is never a stem. */
 size_t names_delete_prefix(names *n, text prefix) {
     size_t n_deleted = 0;
-    for (name_entry *e = first_listed(n->entries.first, prefix), *next; e; e = next, n_deleted++) {
+    for (name_entry *e = first_listed((void *)n->entries.first, prefix), *next; e; e = next, n_deleted++) {
         next = first_listed(table_next(&e->entry), prefix);
         delete_entry(n, e);
     }

@@ -20,8 +20,8 @@ typedef struct name_entry {
     uint64_t published_ms, expires_ms; /* These are by names_now_ms, and 0 is never. */
     countdown *expiry;
     journal_key saved;
-    bool weak;                                 /* The entry holds no reference. */
-    struct name_entry *next_weak, **weak_link; /* weak_link is what points to this entry. */
+    bool weak; /* The entry holds no reference. */
+    LIST_ENTRY(name_entry) weak_link;
 } name_entry;
 
 struct names {
@@ -40,7 +40,7 @@ static inline uint64_t names_now_ms(void) { return uv_hrtime() / 1000000; }
 
 void names_init(names *n, uv_loop_t *loop, void (*on_expiry)(names *n, text name));
 void names_deinit(names *n);
-const name_entry *names_find(const names *n, text name);
+name_entry *names_find(const names *n, text name);
 /* One of the object's weak names in this table, or NULL. */
 const name_entry *names_find_weak(const names *n, const object *o);
 /* The two parts of a ticket, which is "STEM-ID". */

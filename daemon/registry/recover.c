@@ -1,18 +1,8 @@
-/* Rebuilding the registry from the journal. Records are read kind by kind, so that what one refers to already exists.
- */
+/* Rebuilding the registry from the journal, kind by kind, so that what a record refers to already exists. */
 #include "daemon/objects/saved.h"
 #include "daemon/registry/registry.h"
 
 #include <stdlib.h>
-
-typedef struct {
-    recovery recovery;
-    registry *registry;
-    recovery_handles_fn *handles_of;
-    void *context;
-} registry_recovery;
-
-static registry_recovery *whole(recovery *v) { return container_of(v, registry_recovery, recovery); }
 
 static td_code recover_lost(recovery *v, journal_reader *r, td_status *st) {
     TD_TRY(journal_check(r, true, st));
@@ -20,7 +10,7 @@ static td_code recover_lost(recovery *v, journal_reader *r, td_status *st) {
 }
 
 static td_code recover_versions(recovery *v, journal_reader *r, td_status *st) {
-    names *n = &whole(v)->registry->names;
+    names *n = &v->registry->names;
     const uint64_t limit = journal_take(r, INT64_MAX / 2);
     n->last_version = limit > n->last_version ? limit : n->last_version;
     n->saved_limit = r->key;
@@ -30,7 +20,7 @@ static td_code recover_versions(recovery *v, journal_reader *r, td_status *st) {
 
 static td_code recover_name(recovery *v, journal_reader *r, td_status *st) {
     const uint64_t flags = journal_take(r, SAVED_WEAK | SAVED_HIDDEN);
-    names *n = flags & SAVED_HIDDEN ? &whole(v)->registry->tickets : &whole(v)->registry->names;
+    names *n = flags & SAVED_HIDDEN ? &v->registry->tickets : &v->registry->names;
     name_entry e = {.name = journal_take_text(r), .weak = flags & SAVED_WEAK, .saved = r->key};
     e.object = recovery_take_object(v, r, VALUE_KINDS | CONTAINER_KINDS);
     e.version = journal_take(r, INT64_MAX);
@@ -52,7 +42,7 @@ static td_code recover_handle(recovery *v, journal_reader *r, td_status *st) {
     object *value = recovery_take_object(v, r, VALUE_KINDS | CONTAINER_KINDS);
     TD_TRY(journal_check(r, true, st));
     table *handles;
-    TD_TRY(whole(v)->handles_of(&handles, whole(v)->context, &client, st));
+    TD_TRY(detached_handles_of(&handles, v->detached, &client, st));
     handle *h = handle_find(handles, number);
     /* Two connections have claimed one session. Neither may get the other's object. */
     if (h) {
@@ -99,11 +89,10 @@ static void let_go(recovery *v, size_t key_limit) {
     journal_end();
 }
 
-td_code registry_recover(registry *r, device *host, recovery_handles_fn *handles_of, void *context, td_status *st) {
+td_code registry_recover(registry *r, device *host, detached_sessions *detached, td_status *st) {
     const size_t key_limit = journal_key_limit();
-    registry_recovery all = {
-        {host, calloc(key_limit, sizeof(object *)), calloc(key_limit, sizeof(void *))}, r, handles_of, context};
-    recovery *v = &all.recovery;
+    recovery *v =
+        &(recovery){host, r, detached, calloc(key_limit, sizeof(object *)), calloc(key_limit, sizeof(void *))};
     if (!v->objects || !v->made) {
         free(v->objects);
         free(v->made);

@@ -1,18 +1,18 @@
 #include "daemon/registry/registry.h"
 
 static void drop_records(object *o) {
-    for (name_entry *e = o->weak_names; e; e = e->next_weak)
+    journal_begin();
+    for (name_entry *e = LIST_FIRST(&o->weak_names); e; e = LIST_NEXT(e, weak_link))
         journal_drop(&e->saved);
     for (handle *h = LIST_FIRST(&o->handles); h; h = LIST_NEXT(h, link))
         journal_drop(&h->saved);
     journal_drop(&o->saved);
+    journal_end();
 }
 
 void registry_withdraw(object *o) {
     o->withdrawn = true;
-    journal_begin();
     drop_records(o);
-    journal_end();
 }
 
 void registry_forget(object *o) {
@@ -29,7 +29,7 @@ void registry_reinstate(object *o) {
         return;
     journal_begin();
     object_save(o);
-    for (name_entry *e = o->weak_names; e; e = e->next_weak)
+    for (name_entry *e = LIST_FIRST(&o->weak_names); e; e = LIST_NEXT(e, weak_link))
         name_save(e);
     journal_end();
 }

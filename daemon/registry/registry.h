@@ -2,10 +2,10 @@
 #ifndef DAEMON_REGISTRY_REGISTRY_H
 #define DAEMON_REGISTRY_REGISTRY_H
 
-#include "daemon/registry/handle.h"
+#include "daemon/registry/detached.h"
 #include "daemon/registry/names.h"
 
-typedef struct {
+typedef struct registry {
     names names;
     /* A ticket is "STEM-ID". That name holds its object until it is imported or expires. The stem is the object's weak
      * name, which answers from then on. The id of a ticket that ends with a tree of processes starts with the tree. */
@@ -31,9 +31,7 @@ void registry_withdraw(object *o);
 void registry_forget(object *o);
 void registry_reinstate(object *o);
 
-/* Gives the table for a client's handles, or fails. */
-typedef td_code recovery_handles_fn(table **out, void *context, const saved_client *of, td_status *st);
 /* Brings back all that the paused journal has, and turns it on. After a failure it stays paused, and unchanged. */
-td_code registry_recover(registry *r, device *host, recovery_handles_fn *handles_of, void *context, td_status *st);
+td_code registry_recover(registry *r, device *host, detached_sessions *detached, td_status *st);
 
 #endif

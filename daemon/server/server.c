@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 
 enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100 };
@@ -59,8 +58,8 @@ static void take_turns(uv_check_t *check) {
     if (s->on_stopped && list_is_empty(&s->connections) && !devices_are_searching(&s->service->devices)) {
         uv_close((uv_handle_t *)&s->turns, NULL);
         uv_close((uv_handle_t *)&s->no_sleep, NULL);
-        trimmer_close(&s->trimmer);
-        peers_deinit(&s->peers);
+        uv_close((uv_handle_t *)&s->trimmer.watch, NULL);
+        uv_close((uv_handle_t *)&s->trimmer.timer, NULL);
         s->on_stopped(s);
     }
 }
@@ -71,23 +70,6 @@ static void resume_accepting(uv_timer_t *timer) {
     uv_poll_start(&container_of(timer, server, accept_pause)->accepting, UV_READABLE, accept_some);
 }
 
-static void admit(server *s, int fd) {
-    td_status st;
-    session_peer peer;
-    session *opened;
-    credentials *who = NULL;
-    const bool is_known = peers_identify(&who, &peer, s->service->config, fd, &st) == TD_OK;
-    if (is_known && connection_open(&opened, s, fd, peer, &st) == TD_OK) {
-        peers_remember(&s->peers, who, opened);
-        return;
-    }
-    free(who);
-    if (is_known)
-        connection_hear_out(s, fd, peer);
-    log_warning("refused a connection: %s", st.message);
-    connection_refuse(fd, &st);
-}
-
 static void accept_some(uv_poll_t *poll, int status, int events) {
     (void)status;
     (void)events;
@@ -95,7 +77,7 @@ static void accept_some(uv_poll_t *poll, int status, int events) {
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         const int fd = accept4(s->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
-            admit(s, fd);
+            connection_accept(s, fd);
         } else if (errno == EAGAIN) {
             return;
         } else if (errno != EINTR && errno != ECONNABORTED) {
@@ -136,7 +118,13 @@ td_code server_prepare_reload(server *s, const config *next, td_status *st) {
 
 void server_reload(server *s) {
     set_max_connections(s);
-    peers_review(&s->peers, s->service);
+    list_for_each(node, &s->service->sessions) {
+        session *client = container_of(node, session, service_link);
+        const bool read_only = peer_is_read_only(&client->peer, s->service->config);
+        if (read_only != client->peer.read_only)
+            log_debug("%s may now %s", client->title, read_only ? "only read" : "write");
+        session_set_read_only(client, read_only);
+    }
     warn_of_socket_settings(s);
 }
 

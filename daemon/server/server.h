@@ -3,13 +3,21 @@
 #define DAEMON_SERVER_SERVER_H
 
 #include "daemon/server/listener.h"
-#include "daemon/server/peers.h"
-#include "daemon/server/trimmer.h"
+#include "daemon/session/session.h"
 #include "proto/spin.h"
+
+typedef struct {
+    bool is_busy; /* The server sets this whenever it serves. */
+    uv_prepare_t watch;
+    uv_timer_t timer;
+    size_t last_bytes;        /* The bookkeeping at the last look. */
+    size_t period_peak_bytes; /* Its peak in the timer's period. */
+    size_t peak_bytes;        /* Its peak since the last trim. */
+    uint64_t rest_until_ns;
+} trimmer;
 
 typedef struct server {
     service *service;
-    peers peers;
     listener listener;
     uv_poll_t accepting;
     uv_timer_t accept_pause;
@@ -44,5 +52,16 @@ static inline void server_schedule(server *s, list *due_link) {
         list_append(&s->due, due_link);
     server_stay_awake(s);
 }
+
+/* ---- In peers.c ---- */
+
+/* *out starts as zeros. The caller releases it, after a failure too. */
+td_code peer_identify(session_peer *out, const config *rules, int fd, td_status *st);
+bool peer_is_read_only(const session_peer *peer, const config *rules);
+void peer_release(const session_peer *peer);
+
+/* ---- In trimmer.c ---- */
+
+void trimmer_start(trimmer *t, uv_loop_t *loop);
 
 #endif

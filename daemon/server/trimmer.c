@@ -1,8 +1,6 @@
-#include "daemon/server/trimmer.h"
-
-#include "daemon/base/bookkeeping.h"
-#include "daemon/base/journal.h"
-#include "daemon/base/list.h"
+/* Gives the daemon's freed heap back to the system, once the daemon is idle or holds far less than it did. After that
+ * the trimmer sleeps until something happens. */
+#include "daemon/server/server.h"
 #include "proto/free_list.h"
 
 #include <malloc.h>
@@ -50,13 +48,7 @@ static void before_poll(uv_prepare_t *watch) {
 }
 
 void trimmer_start(trimmer *t, uv_loop_t *loop) {
-    *t = (trimmer){0};
     uv_timer_init(loop, &t->timer);
     uv_prepare_init(loop, &t->watch);
     uv_prepare_start(&t->watch, before_poll);
-}
-
-void trimmer_close(trimmer *t) {
-    uv_close((uv_handle_t *)&t->watch, NULL);
-    uv_close((uv_handle_t *)&t->timer, NULL);
 }

@@ -1,6 +1,5 @@
 /* Fills a call's op context from the arguments on the wire. */
 #include "daemon/objects/mapped_range.h"
-#include "daemon/plan/strings.h"
 #include "daemon/session/steps.h"
 
 #include <inttypes.h>
@@ -100,12 +99,12 @@ static td_code add_text(texts *to, call *c, text t, td_status *st) {
     return TD_OK;
 }
 
-static td_code match(call *c, const Tensord__Argument *wire, td_status *st) {
+static td_code match(argument **out, call *c, const Tensord__Argument *wire, td_status *st) {
     const size_t i = op_find_parameter(c->op.row, text_from(wire->name));
     if (i == c->op.row->n_parameters)
         return fail_unknown(c->op.row, text_from(wire->name), st);
     const op_parameter *p = &c->op.row->parameters[i];
-    argument *a = &c->op.arguments[i];
+    argument *a = *out = &c->op.arguments[i];
     TD_TRY(check_form(p, wire, st));
     if (a->is_given && !is_list(p))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected one value for %s, got several", p->name.bytes);
@@ -153,8 +152,9 @@ static td_code take_input(call *c, input *in, const Tensord__Argument *wire, td_
 
 td_code bind_arguments(call *c, td_status *st) {
     const Tensord__Request *r = c->request;
+    argument **matched = TRY_ALLOC(&c->plan, r->n_arguments, argument *, st);
     for (size_t i = 0; i < r->n_arguments; i++)
-        TD_TRY(match(c, r->arguments[i], st));
+        TD_TRY(match(&matched[i], c, r->arguments[i], st));
 
     c->op.inputs = TRY_ALLOC(&c->plan, r->n_arguments, input, st);
     c->sources = TRY_ALLOC(&c->plan, r->n_arguments, input_source, st);
@@ -169,12 +169,9 @@ td_code bind_arguments(call *c, td_status *st) {
             c->op.inputs[c->op.n_inputs++] = (input){.parameter = p};
         }
     }
-    for (size_t i = 0; i < r->n_arguments; i++) {
-        if (is_input(r->arguments[i])) {
-            argument *a = &c->op.arguments[op_find_parameter(c->op.row, text_from(r->arguments[i]->name))];
-            TD_TRY(take_input(c, &a->inputs[a->n_inputs++], r->arguments[i], st));
-        }
-    }
+    for (size_t i = 0; i < r->n_arguments; i++)
+        if (is_input(r->arguments[i]))
+            TD_TRY(take_input(c, &matched[i]->inputs[matched[i]->n_inputs++], r->arguments[i], st));
     if (c->op.row->flags & (OP_WAITS | OP_WAITS_FOR_ROOM) && arg_int(&c->op, "timeout_ms", 0) < -1)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected timeout_ms to be 0 or more, or -1 for ever, got %" PRId64,
                        arg_int(&c->op, "timeout_ms", 0));

@@ -99,8 +99,8 @@ td_code call_prepare_naming(call *c, object *o, td_status *st) {
     if (!o->methods->lock || o->saved || !journal_is_on())
         return TD_OK;
     if (o->kind == OBJECT_ARRAY) {
-        table_for_each(entry, &array_of(o)->gradients) {
-            TD_TRY(save_between_requests(c, &container_of(entry, array_gradient, entry)->array->object, st));
+        table_for_each(array_gradient, g, &array_of(o)->gradients) {
+            TD_TRY(save_between_requests(c, &g->array->object, st));
         }
     }
     return save_between_requests(c, o, st);
@@ -108,9 +108,11 @@ td_code call_prepare_naming(call *c, object *o, td_status *st) {
 
 /* ---- Devices ---- */
 
-/* Plans one hop of a journey. From one GPU to another, a tensor goes through the host. */
-static td_code plan_hop(call *c, input *in, device *to, td_status *st) {
+/* Each round plans one hop. From one GPU to another, a tensor goes through the host. */
+td_code call_bring(call *c, input *in, device *to, td_status *st) {
     const tensor *t = input_tensor(in);
+    if (t->device == to)
+        return TD_OK;
     if (t->dtype == TD_STRING)
         return td_fail(st, TD_INVALID_ARGUMENT, "strings stay on cpu, so they cannot go to %s", to->name);
     device *next = t->device == c->plan.host ? to : c->plan.host;
@@ -123,10 +125,6 @@ static td_code plan_hop(call *c, input *in, device *to, td_status *st) {
     return OP_AGAIN;
 }
 
-td_code call_bring(call *c, input *in, device *to, td_status *st) {
-    return input_tensor(in)->device == to ? TD_OK : plan_hop(c, in, to, st);
-}
-
 static bool is_operand(const input *in) { return in->parameter->type != PARAMETER_INDICES; }
 
 static bool must_travel(const input *in, const device *to) {
@@ -137,7 +135,7 @@ td_code call_place_literals(call *c, device *to, td_status *st) {
     td_code code = TD_OK;
     for (input *in = c->op.inputs; in < c->op.inputs + c->op.n_inputs && (code == TD_OK || code == OP_AGAIN); in++)
         if (must_travel(in, to))
-            code = plan_hop(c, in, to, st);
+            code = call_bring(c, in, to, st);
     return code;
 }
 

@@ -91,8 +91,7 @@ struct call {
 static inline input_source *call_source(const call *c, const input *in) { return &c->sources[in - c->op.inputs]; }
 /* The input that is the container which the op works on, or NULL. */
 const input *call_target(const call *c);
-/* Whether the call, once it has stepped aside, holds up its connection's later requests on the same container or name.
- */
+/* Whether the call, once it has stepped aside, holds up later requests on the same container or name. */
 static inline bool call_holds_up_others(const call *c) {
     return (c->op.row->flags & (OP_MUTATES | OP_READS)) == OP_MUTATES && !c->request->independent;
 }

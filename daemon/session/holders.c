@@ -2,10 +2,50 @@
 
 #include <stdio.h>
 
+usage usage_start(const device *d) {
+    static uint64_t n_taken;
+    return (usage){d, ++n_taken, UINT64_MAX};
+}
+
+usage usage_without(const usage *earlier) {
+    usage c = usage_start(earlier->device);
+    c.ignored_stamp = earlier->stamp;
+    return c;
+}
+
+/* Containers have stamps too, or a container with many holders would be walked for each. */
+static bool is_new(const usage *c, uint64_t *stamp) {
+    if (*stamp == c->stamp || *stamp == c->ignored_stamp)
+        return false;
+    *stamp = c->stamp;
+    return true;
+}
+
+typedef struct {
+    const usage *count;
+    size_t bytes;
+} total;
+
+static void add(object *o, void *context) {
+    total *sum = context;
+    const usage *c = sum->count;
+    buffer *b = o->kind == OBJECT_TENSOR ? tensor_of(o)->buffer : NULL;
+    if (b && (!c->device || b->device == c->device) && is_new(c, &b->usage_stamp))
+        sum->bytes += b->memory.size;
+    if (o->methods->visit && is_new(c, &o->usage_stamp))
+        o->methods->visit(o, add, sum);
+}
+
+size_t usage_count(const usage *c, object *o) {
+    total sum = {c, 0};
+    add(o, &sum);
+    return sum.bytes;
+}
+
 size_t holders_count_handles(const usage *c, const table *handles, unsigned kinds) {
     size_t bytes = 0;
-    table_for_each(entry, handles) {
-        object *o = container_of(entry, handle, entry)->object;
+    table_for_each(handle, h, handles) {
+        object *o = h->object;
         bytes += o && object_is(o, kinds) ? usage_count(c, o) : 0;
     }
     return bytes;
@@ -13,16 +53,15 @@ size_t holders_count_handles(const usage *c, const table *handles, unsigned kind
 
 size_t holders_count_names(const usage *c, const service *s) {
     size_t bytes = 0;
-    table_for_each(entry, &s->registry.names.entries) {
-        bytes += usage_count(c, container_of(entry, name_entry, entry)->object);
+    table_for_each(name_entry, e, &s->registry.names.entries) {
+        bytes += usage_count(c, e->object);
     }
     return bytes;
 }
 
 size_t holders_count_tickets(const usage *c, const service *s) {
     size_t bytes = 0;
-    table_for_each(entry, &s->registry.tickets.entries) {
-        const name_entry *e = container_of(entry, name_entry, entry);
+    table_for_each(name_entry, e, &s->registry.tickets.entries) {
         bytes += e->weak ? 0 : usage_count(c, e->object);
     }
     return bytes;
@@ -30,8 +69,8 @@ size_t holders_count_tickets(const usage *c, const service *s) {
 
 size_t holders_count_detached(const usage *c, const service *s) {
     size_t bytes = 0;
-    table_for_each(entry, &s->detached.by_session) {
-        bytes += holders_count_handles(c, &container_of(entry, detached_session, entry)->handles, ANY_KIND);
+    table_for_each(detached_session, a, &s->detached.by_session) {
+        bytes += holders_count_handles(c, &a->handles, ANY_KIND);
     }
     return bytes;
 }
@@ -59,8 +98,7 @@ static char *rank(holder largest[N_HOLDERS], size_t bytes) {
 static void find_largest(holder largest[N_HOLDERS], const service *s, const device *d) {
     const usage count = usage_start(d);
     char *who;
-    table_for_each(entry, &s->registry.names.entries) {
-        const name_entry *e = container_of(entry, name_entry, entry);
+    table_for_each(name_entry, e, &s->registry.names.entries) {
         if ((who = rank(largest, usage_count(&count, e->object))))
             snprintf(who, HOLDER_BYTES, "'%s'", td_text_escape((char[80]){0}, 80, e->name.bytes, e->name.length));
     }
@@ -77,25 +115,21 @@ static void find_largest(holder largest[N_HOLDERS], const service *s, const devi
         snprintf(who, HOLDER_BYTES, "views in closed clients and forked children");
 }
 
-static void find_holders(holders_note *note, const service *s, const device *d) {
+void holders_name_largest(const service *s, const device *d, td_status *st) {
     /* A count walks the whole store. Clients that retry on a large one must not keep the loop at it. */
     enum { SLOW_NS = 1000000, REST_FACTOR = 20 };
+    static holder largest[N_HOLDERS];
+    static const device *counted;
+    static uint64_t fresh_until_ns;
     const uint64_t start = uv_hrtime();
-    if (note->counted == d && start < note->fresh_until_ns)
-        return;
-    holder largest[N_HOLDERS] = {0};
-    find_largest(largest, s, d);
-    size_t length = 0;
-    note->text[0] = '\0';
-    for (size_t i = 0; i < N_HOLDERS && largest[i].bytes && length < sizeof note->text; i++)
-        length += (size_t)snprintf(note->text + length, sizeof note->text - length, "%s%s (%s)",
-                                   i ? ", " : "; largest holders: ", largest[i].who, TD_SIZE_TEXT(largest[i].bytes));
-    const uint64_t took = uv_hrtime() - start;
-    note->counted = d;
-    note->fresh_until_ns = took > SLOW_NS ? start + REST_FACTOR * took : 0;
-}
-
-void holders_name_largest(service *s, const device *d, td_status *st) {
-    find_holders(&s->largest_holders, s, d);
-    td_status_set(st, st->code, "%s%s", st->message, s->largest_holders.text);
+    if (counted != d || start >= fresh_until_ns) {
+        memset(largest, 0, sizeof largest);
+        find_largest(largest, s, d);
+        const uint64_t took = uv_hrtime() - start;
+        counted = d;
+        fresh_until_ns = took > SLOW_NS ? start + REST_FACTOR * took : 0;
+    }
+    for (size_t i = 0; i < N_HOLDERS && largest[i].bytes; i++)
+        td_status_set(st, st->code, "%s%s%s (%s)", st->message, i ? ", " : "; largest holders: ", largest[i].who,
+                      TD_SIZE_TEXT(largest[i].bytes));
 }

@@ -1,9 +1,20 @@
-/* Who keeps a device's memory alive. */
+/* Who keeps a device's memory alive. Each buffer counts once in a count, for the first holder that is asked. */
 #ifndef DAEMON_SESSION_HOLDERS_H
 #define DAEMON_SESSION_HOLDERS_H
 
-#include "daemon/memory/usage.h"
 #include "daemon/session/session.h"
+
+typedef struct {
+    const device *device;
+    uint64_t stamp, ignored_stamp;
+} usage;
+
+/* Starts a count of one device, or with NULL of every device. */
+usage usage_start(const device *d);
+/* Starts a count that leaves out what an earlier one has met. Only such counts may have been taken since that one. */
+usage usage_without(const usage *earlier);
+/* The size of the buffers that the object keeps alive, and that this count has not met yet. */
+size_t usage_count(const usage *c, object *o);
 
 #define ANY_KIND (~0U)
 
@@ -14,6 +25,6 @@ size_t holders_count_tickets(const usage *c, const service *s);
 size_t holders_count_detached(const usage *c, const service *s);
 
 /* Adds the device's largest holders to a message. */
-void holders_name_largest(service *s, const device *d, td_status *st);
+void holders_name_largest(const service *s, const device *d, td_status *st);
 
 #endif

@@ -1,7 +1,7 @@
 /* Describing a call's outcome to its client. */
-#include "daemon/memory/usage.h"
 #include "daemon/objects/bundle.h"
 #include "daemon/objects/mapped_range.h"
+#include "daemon/session/holders.h"
 #include "daemon/session/steps.h"
 #include "proto/protocol.h"
 
@@ -90,10 +90,10 @@ static bool add_view(const call *c) {
 typedef struct {
     const call *call;
     size_t output, name, holder;
-    const table_entry *item, *pair; /* The output's next entries, if it is a bundle. */
-    size_t value_bytes;             /* How much of that pair's value has been sent. */
-    size_t fetch_bytes;             /* How much data the rest of the reply may carry. */
-    size_t data_bytes;              /* How much data this frame has. */
+    const bundle_entry *item, *pair; /* The output's next entries, if it is a bundle. */
+    size_t value_bytes;              /* How much of that pair's value has been sent. */
+    size_t fetch_bytes;              /* How much data the rest of the reply may carry. */
+    size_t data_bytes;               /* How much data this frame has. */
 } cursor;
 
 static ProtobufCBinaryData data_of(text t) { return (ProtobufCBinaryData){t.length, (uint8_t *)t.bytes}; }
@@ -140,8 +140,8 @@ static void describe_name(Tensord__Entry *out, const name_entry *e) {
 static Tensord__Entry *next_entry(description *d, cursor *at) {
     d->entry = (Tensord__Entry)TENSORD__ENTRY__INIT;
     if (at->item) {
-        const bundle_entry *e = bundle_entry_of(at->item);
-        at->item = table_next(at->item);
+        const bundle_entry *e = at->item;
+        at->item = table_next(&e->entry);
         d->entry.name = data_of(e->key);
         d->entry.value = describe(d, at->call, &e->tensor->object, 0);
         add_data(d->entry.value, at, &e->tensor->object);
@@ -158,7 +158,7 @@ static bool has_entry(const cursor *at) { return at->item || at->name < at->call
 
 /* A value is cut only if no frame could hold it. */
 static text next_piece(const cursor *at) {
-    const text value = bundle_entry_of(at->pair)->value;
+    const text value = at->pair->value;
     const size_t left = value.length - at->value_bytes;
     return (text){value.bytes + at->value_bytes, left < TD_MAX_PIECE_BYTES ? left : TD_MAX_PIECE_BYTES};
 }
@@ -168,7 +168,7 @@ static bool pair_fits(const cursor *at) {
 }
 
 static Tensord__Pair *next_pair(description *d, cursor *at) {
-    const bundle_entry *e = bundle_entry_of(at->pair);
+    const bundle_entry *e = at->pair;
     d->pair = (Tensord__Pair)TENSORD__PAIR__INIT;
     d->pair.key = data_of(e->key);
     d->pair.value = data_of(next_piece(at));
@@ -176,7 +176,7 @@ static Tensord__Pair *next_pair(description *d, cursor *at) {
     at->value_bytes += d->pair.value.len;
     d->pair.rest_bytes = (uint32_t)(e->value.length - at->value_bytes);
     if (!d->pair.rest_bytes) {
-        at->pair = table_next(at->pair);
+        at->pair = table_next(&e->entry);
         at->value_bytes = 0;
     }
     return &d->pair;
@@ -219,8 +219,8 @@ void reply_send(call *c) {
     cursor at = {c, .fetch_bytes =
                         c->request->fetch_bytes < TD_MAX_PIECE_BYTES ? c->request->fetch_bytes : TD_MAX_PIECE_BYTES};
     if (c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents) {
-        at.item = bundle_of(c->op.outputs[0])->items.first;
-        at.pair = bundle_of(c->op.outputs[0])->metadata.first;
+        at.item = (void *)bundle_of(c->op.outputs[0])->items.first;
+        at.pair = (void *)bundle_of(c->op.outputs[0])->metadata.first;
     }
     do {
         description *d = batch;

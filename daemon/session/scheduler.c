@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-/* A connection's parked calls may take PARKED_BYTES for each waiter that it may have, and at least the second. */
+/* A connection's parked calls may take PARKED_BYTES for each waiter that it may have, or LEAST_PARKED_BYTES. */
 enum { PARKED_BYTES = 8 << 10, LEAST_PARKED_BYTES = 64 << 20 };
 /* A client that only gives up its handles sends Hello and Resume, and does not wait for their answers. */
 enum { N_LEAVING_REQUESTS = 2 };
@@ -76,9 +76,7 @@ static td_code fail_deadline(call *c) {
                    arg_int(&c->op, "timeout_ms", 0), c->status.message);
 }
 
-/* A request that has been woken gets its last look, and so does one that may have been passed over: in a wait queue,
- * or for room.
- */
+/* A request that has been woken gets its last look, as does one that a wait queue or the room may have passed. */
 static void expire(void *context) {
     call *c = context;
     c->turn.expired = true;
@@ -292,8 +290,7 @@ bool scheduler_can_take(const session *s, const td_stream *frames) {
 
 td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
     preview(s, frames);
-    /* The sole waiter may not have been woken for something that is there, and a later request must not get that first.
-     */
+    /* The sole waiter may have been left asleep beside an item, which a later request must not get first. */
     if (s->sole_waiter) {
         s->sole_waiter->turn.has_company = true;
         wake_now(s->sole_waiter);
@@ -360,8 +357,7 @@ void scheduler_close_session(session *s) {
 
 void scheduler_end_session(session *s) {
     session_undo_provisional(s);
-    table_for_each(entry, &s->handles) {
-        handle *h = container_of(entry, handle, entry);
+    table_for_each(handle, h, &s->handles) {
         if (s->client_memory && h->object->kind == OBJECT_DRAFT)
             pin_hold(mapped_range_of(h->object)->pin);
         handle_unlist(&s->handles, h);

@@ -8,7 +8,7 @@ static td_code recover(service *s, td_status *st) {
     TD_TRY(store_open(st));
     if (!journal_is_paused())
         return TD_OK;
-    TD_TRY(registry_recover(&s->registry, s->devices.host, detached_handles_of, &s->detached, st));
+    TD_TRY(registry_recover(&s->registry, s->devices.host, &s->detached, st));
     detached_watch(&s->detached);
     trees_recover(&s->trees);
     host_set_limit(s->devices.host, s->config->memory_bytes);
@@ -54,7 +54,6 @@ bool service_drain(service *s) {
 void service_close(service *s) {
     journal_pause(true);
     room_close(&s->room);
-
     detached_close(&s->detached);
     trees_close(&s->trees);
     registry_deinit(&s->registry);

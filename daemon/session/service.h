@@ -4,25 +4,13 @@
 
 #include "daemon/memory/room.h"
 #include "daemon/registry/registry.h"
-#include "daemon/session/detached.h"
-
 #include "daemon/session/trees.h"
-
-/* The largest holders of a full device, while that count is too fresh to repeat. All zeros is none. */
-typedef struct {
-    const device *counted;
-    uint64_t fresh_until_ns;
-    char text[320];
-} holders_note;
 
 typedef struct service {
     const config *config;
     devices devices;
     registry registry;
     room room;
-
-    holders_note largest_holders;
-
     list sessions;
     detached_sessions detached;
     trees trees;

@@ -7,7 +7,7 @@
 void session_init(session *s, service *owner, const transport_methods *transport, verb_fn *const *verbs,
                   session_peer peer) {
     *s = (session){.transport = transport, .verbs = verbs, .service = owner, .peer = peer, .id = ++owner->last_session};
-    s->origin = s->room.id = s->id;
+    s->room.id = s->id;
     session_save_as(s, s->id, s->id);
     session_set_label(s, text_of(""));
     list_init(&s->parked);
@@ -36,8 +36,8 @@ void session_save_as(session *s, uint64_t id, uint64_t origin) {
         return;
     s->saved_as = (saved_client){id, origin, s->peer.pid, s->peer.uid};
     journal_begin();
-    table_for_each(entry, &s->handles) {
-        handle_save(container_of(entry, handle, entry));
+    table_for_each(handle, h, &s->handles) {
+        handle_save(h);
     }
     journal_end();
 }
@@ -64,12 +64,6 @@ td_code session_check_room_for_handles(const session *s, size_t n, size_t n_stor
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "a connection may have %zu handles (--max-handles); release some",
                        most);
     return n > n_stored ? handles_check_room(n_held, n - n_stored, st) : TD_OK;
-}
-
-td_code session_check_shared_memory(const session *s, td_status *st) {
-    if (!s->client_memory)
-        return td_fail(st, TD_FAILED_PRECONDITION, "this connection did not ask for shared_memory in Hello");
-    return TD_OK;
 }
 
 bool session_uses_id(const session *s, uint64_t request_id) {
@@ -108,8 +102,7 @@ td_code session_add_provisional(session *s, uint64_t request_id, const change *c
     return TD_OK;
 }
 
-static void settle(session *s, table_entry *entry, bool keep) {
-    provisional_reply *r = container_of(entry, provisional_reply, entry);
+static void settle(session *s, provisional_reply *r, bool keep) {
     const change what = {.kind = r->target ? CHANGE_READ : CHANGE_END_TICKET,
                          .name = {(char *)(r->indices + r->n_indices), r->ticket_bytes},
                          .target = r->target,
@@ -117,19 +110,19 @@ static void settle(session *s, table_entry *entry, bool keep) {
                          .n_indices = r->n_indices,
                          .item = r->item};
     s->yields |= registry_settle(&s->service->registry, &what, keep);
-    table_remove(&s->unacknowledged, entry);
+    table_remove(&s->unacknowledged, &r->entry);
     object_unref(r->target);
     bookkeeping_free(r);
 }
 
 void session_settle(session *s, uint64_t request_id, bool keep) {
-    table_entry *entry = table_find(&s->unacknowledged, &request_id, sizeof request_id);
-    if (entry)
-        settle(s, entry, keep);
+    provisional_reply *r = table_find(&s->unacknowledged, &request_id, sizeof request_id);
+    if (r)
+        settle(s, r, keep);
 }
 
 void session_undo_provisional(session *s) {
-    table_for_each(entry, &s->unacknowledged) {
-        settle(s, entry, false);
+    table_for_each(provisional_reply, r, &s->unacknowledged) {
+        settle(s, r, false);
     }
 }

@@ -15,10 +15,17 @@ typedef struct call call;
  * client can see, and is called again from the top after it has waited. */
 typedef td_code verb_fn(call *c, td_status *st);
 
+/* The groups are kept so that a reload can judge open connections. A forked child shares its parent's. */
+typedef struct {
+    size_t refs, n;
+    gid_t ids[];
+} peer_groups;
+
 typedef struct {
     pid_t pid; /* 0 if the daemon cannot see the process. A forked child has its parent's until it first writes. */
     uid_t uid;
     bool read_only;
+    peer_groups *groups; /* NULL if they are unknown. */
 } session_peer;
 
 /* What a session needs from its transport. Each file in daemon/server/transports has one of these tables. */
@@ -42,12 +49,10 @@ struct session {
     session_peer peer;
     uint64_t id;
     saved_client saved_as; /* What a later daemon will know the session by. */
-    uint64_t origin;       /* The id of the connection that this one descends from by forks, or else its own. */
     char title[88];        /* For messages: "process 12 (label)". */
     char label[128];       /* As the client gave it, as far as it fits. */
     uint64_t n_requests;
-    uint64_t now_ns; /* When the connection's turn began or a request last ended. Reading the clock takes 5% of a small
-                        op. */
+    uint64_t now_ns; /* When the turn began or a request last ended. Reading the clock takes 5% of a small op. */
     bool greeted, closing;
     bool may_hold_sums; /* False if the connection surely holds no aggregating array, which saves a scan. */
     bool yields;        /* The connection has just let other consumers go on, who should come before its next read. */
@@ -71,16 +76,14 @@ void session_init(session *s, service *owner, const transport_methods *transport
 void session_set_label(session *s, text label);
 void session_set_read_only(session *s, bool read_only);
 void session_save_as(session *s, uint64_t id, uint64_t origin);
-/* Makes the session the successor of an earlier daemon's, which is NULL if nothing is left of it. */
 bool session_may_take_over(const session *s, const detached_session *earlier);
+/* Makes the session the successor of an earlier daemon's, which is NULL if nothing is left of it. */
 void session_take_over(session *s, uint64_t id, detached_session *earlier);
 /* Takes the reference. */
 void session_set_handle(session *s, handle *h, object *o);
 
-static inline bool session_is_busy(const session *s) { return s->active != NULL; }
 /* Checks the limits for n more handles, of which n_stored only change hands. */
 td_code session_check_room_for_handles(const session *s, size_t n, size_t n_stored, td_status *st);
-td_code session_check_shared_memory(const session *s, td_status *st);
 bool session_uses_id(const session *s, uint64_t request_id);
 
 /* Remembers what a change consumes. This comes just before the change is committed, which then cannot fail. */

@@ -1,6 +1,5 @@
 #include "daemon/session/steps.h"
 
-#include "daemon/plan/strings.h"
 #include "daemon/session/holders.h"
 #include "proto/free_list.h"
 #include "proto/protocol.h"
@@ -104,7 +103,8 @@ static td_code commit(call *c, td_status *st) {
         TD_TRY(session_add_provisional(c->session, c->request->id, &c->change, st));
         c->reply.message.provisional = true;
     }
-    TD_TRY(registry_commit(&c->service->registry, &c->change, &c->reply.message.number, st));
+    if (c->change.kind != CHANGE_NONE)
+        TD_TRY(registry_commit(&c->service->registry, &c->change, &c->reply.message.number, st));
     c->service->buffers_forwarded += c->plan.n_forwarded;
     return TD_OK;
 }
@@ -336,7 +336,10 @@ static bool turn_to_compacting(call *c, td_code code) {
         return true;
     }
     const bool lacks_room = code == TD_RESOURCE_EXHAUSTED || (code == CALL_WAITS && c->turn.waiting != WAIT_BLOCKING);
-    if (!lacks_room || !c->plan.full || c->progress.compacted || !room_make(&c->service->room, c->plan.full, SIZE_MAX))
+    if (!lacks_room || !c->plan.full || c->progress.compacted)
+        return false;
+    room_reclaim(&c->service->room, c->plan.full, SIZE_MAX);
+    if (!compaction_may_help(&c->service->room.compaction, c->plan.full))
         return false;
     c->progress.compacted = c->plan.full;
     c->turn.awaited = NULL; /* The timeout must not end the call while it runs. */
@@ -352,7 +355,8 @@ static td_code wait_if_scattered(call *c, td_status *st) {
     start_over(c);
     c->plan.full = full;
     c->progress.step = stage_inputs;
-    room_need_more(&c->room, full);
+    c->room.least_needed_bytes =
+        full->in_use_bytes < full->limit_bytes ? full->limit_bytes - full->in_use_bytes + 1 : 0;
     return full->in_use_bytes ? call_wait_for_pages(c, full, st) : st->code;
 }
 

@@ -118,12 +118,8 @@ static td_code return_gradient(call *c, const td_shape *prefix, td_status *st) {
 td_code verb_array_grad(call *c, td_status *st) { return return_gradient(c, &(td_shape){0}, st); }
 
 td_code verb_array_grad_with_shape(call *c, td_status *st) {
-    indices dims;
     td_shape prefix;
-    size_t count;
-    TD_TRY(arg_indices(&dims, &c->op, "shape_to_prepend", INDICES_ANY_RANK | INDICES_INT32, st));
-    TD_TRY(td_shape_init(&prefix, dims.values, dims.n, st));
-    TD_TRY(td_shape_bytes(&count, &prefix, 1, st));
+    TD_TRY(arg_sizes(&prefix, &c->op, "shape_to_prepend", INDICES_ANY_RANK | INDICES_INT32, st));
     return return_gradient(c, &prefix, st);
 }
 

@@ -13,14 +13,7 @@ typedef struct {
     array_writes *out;  /* Its values start as what comes. Planning turns them into what the slots will hold. */
     tensor *scratch;    /* Where terms are converted to float32, once some write has needed that. */
     const input *whole; /* The input, if that is written whole, or else NULL. */
-
 } writes;
-
-/* The slot's terms: what it holds, which may be nothing, or its ranked parts. */
-static size_t terms_of(tensor *const **out, const array *a, const array_slot *slot) {
-    *out = slot->parts ? slot->parts : &slot->value;
-    return slot->parts ? a->options.writers : 1;
-}
 
 /* Nobody can read the slot meanwhile, because of the lock. The journal counts as a holder: a crash in the middle of an
  * add must not spoil the earlier ones. */
@@ -172,8 +165,8 @@ static td_code await_room_for_sum(call *c, const input *value, int64_t index, td
     if (!arg_has(&c->op, "timeout_ms") || !a->options.aggregate || !slot || slot->n_reads || slot->n_writes == 0 ||
         (a->options.writers && slot->n_writes + 1 != a->options.writers))
         return TD_OK;
-    tensor *const *terms;
-    const size_t n = terms_of(&terms, a, slot);
+    tensor *const *terms = slot->parts ? slot->parts : &slot->value;
+    const size_t n = slot->parts ? a->options.writers : 1;
     const size_t term_bytes = input_tensor(value)->size_bytes;
     const size_t needed_bytes =
         (find_unshared(terms, n, value) ? 0 : term_bytes) + array_widening_bytes(a, slot, term_bytes);

@@ -1,7 +1,5 @@
 /* Making bundles, and taking tensors from them. */
 #include "daemon/objects/bundle.h"
-#include "daemon/base/bookkeeping.h"
-
 #include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
 
@@ -52,11 +50,10 @@ static td_code add_metadata(bundle *b, call *c, td_status *st) {
 
 static bool can_extend(const input *base) {
     const object *o = base->object;
-    return base->is_last_use && o->refs == 1 && !o->weak_names && !o->saved;
+    return base->is_last_use && o->refs == 1 && LIST_EMPTY(&o->weak_names) && !o->saved;
 }
 
-/* Copying the base at each step would make a large bundle quadratic. Once extending has succeeded, so must the request.
- */
+/* Copying the base at each step would be quadratic. Once extending has succeeded, so must the request. */
 static td_code extend(bundle *b, call *c, td_status *st) {
     const size_t n_items = table_count(&b->items), n_pairs = table_count(&b->metadata);
     if (add_items(b, c, st) == TD_OK && add_metadata(b, c, st) == TD_OK)

@@ -54,11 +54,10 @@ td_code verb_fork(call *c, td_status *st) {
     TD_TRY(handles_check_room(0, table_count(&parent->handles), st));
     TD_TRY(parent->transport->check_room_for_descriptor(parent, st));
     TD_TRY(parent->transport->open_child(&child, &c->reply.descriptor, parent, st));
-    child->origin = parent->origin;
     session_save_as(child, child->id, parent->saved_as.origin);
     c->reply.message.number = child->id;
-    table_for_each(entry, &parent->handles) {
-        TD_TRY(copy_handle(child, container_of(entry, handle, entry), st));
+    table_for_each(handle, h, &parent->handles) {
+        TD_TRY(copy_handle(child, h, st));
     }
     return TD_OK;
 }

@@ -5,8 +5,6 @@
 #include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
 
-#include <inttypes.h>
-
 /* Sets *out to n initialised messages, as the array of pointers that protobuf-c wants. The messages are contiguous. */
 static td_code new_messages(void *out, call *c, const ProtobufCMessageDescriptor *type, size_t n, td_status *st) {
     void **pointers = TRY_ALLOC(&c->plan, n, void *, st);
@@ -52,7 +50,7 @@ static td_code list_counters(Tensord__Counter ***out, size_t *n_out, call *c, co
 td_code verb_stats(call *c, td_status *st) {
     service *daemon = c->service;
     device *host = daemon->devices.host;
-    prefetch_revoke(&daemon->room.prefetched);
+    room_revoke_prefetched(&daemon->room);
     const host_statistics memory = host_get_statistics(host);
     size_t n_connections = 0, n_handles = 0, n_waiters = 0;
     list_for_each(node, &daemon->sessions) {
@@ -123,7 +121,7 @@ td_code verb_list_devices(call *c, td_status *st) {
     if (searching)
         return call_block(c, searching);
     TD_TRY(new_messages(&c->reply.message.devices, c, &tensord__device__descriptor, most, st));
-    prefetch_revoke(&c->service->room.prefetched);
+    room_revoke_prefetched(&c->service->room);
     TD_TRY(add_device(c, set->host, st));
     for (device_kind *kind = set->kinds; kind < set->kinds + DEVICES_N_KINDS; kind++) {
         for (size_t i = 0; i < kind->n_found; i++)
@@ -155,15 +153,6 @@ static td_code list_parameters(Tensord__Parameter ***out, call *c, const op_para
     return TD_OK;
 }
 
-static void list_stats(Tensord__Op *listed, op_stats *t) {
-    listed->n_calls = t->n_calls;
-    listed->n_failures = t->n_failures;
-    listed->total_ns = t->total_ns;
-    listed->max_ns = t->max_ns;
-    listed->latencies = t->buckets;
-    listed->n_latencies = t->n_calls ? OP_STATS_BUCKETS : 0;
-}
-
 td_code verb_list_ops(call *c, td_status *st) {
     TD_TRY(new_messages(&c->reply.message.ops, c, &tensord__op__descriptor, OP_N_ROWS, st));
     for (const op *o = op_table; o < op_table + OP_N_ROWS; o++) {
@@ -175,7 +164,13 @@ td_code verb_list_ops(call *c, td_status *st) {
         listed->mutates = (o->flags & OP_MUTATES) != 0;
         listed->waits = (o->flags & (OP_WAITS | OP_WAITS_FOR_ROOM)) != 0;
         listed->raw = (o->flags & OP_TENSORFLOW) != 0;
-        list_stats(listed, op_stats_of(o));
+        op_stats *t = &op_table_stats[o - op_table];
+        listed->n_calls = t->n_calls;
+        listed->n_failures = t->n_failures;
+        listed->total_ns = t->total_ns;
+        listed->max_ns = t->max_ns;
+        listed->latencies = t->buckets;
+        listed->n_latencies = t->n_calls ? OP_STATS_BUCKETS : 0;
     }
     return TD_OK;
 }
@@ -233,7 +228,7 @@ static void find_unnamed(Tensord__Holder *h, const service *daemon) {
 
 td_code verb_list_holders(call *c, td_status *st) {
     service *daemon = c->service;
-    prefetch_revoke(&daemon->room.prefetched);
+    room_revoke_prefetched(&daemon->room);
     size_t n = N_OTHERS + 1;
     list_for_each(node, &daemon->sessions) {
         n++;

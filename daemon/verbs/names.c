@@ -90,8 +90,7 @@ td_code verb_list(call *c, td_status *st) {
 /* A ticket is dropped by its id, which is too little to import it by. A whole ticket will do too. */
 static td_code drop_ticket(call *c, text id, td_status *st) {
     id = ticket_id(id);
-    table_for_each(entry, &c->service->registry.tickets.entries) {
-        const name_entry *e = container_of(entry, name_entry, entry);
+    table_for_each(name_entry, e, &c->service->registry.tickets.entries) {
         if (!e->weak && text_equal(ticket_id(e->name), id)) {
             c->change = (change){CHANGE_END_TICKETS, .name = id};
             return TD_OK;

@@ -13,8 +13,7 @@ td_code verb_open_queue(call *c, td_status *st) {
     object *existing;
     TD_TRY(arg_int_within(&capacity, &c->op, "capacity", 1, INT32_MAX, DEFAULT_CAPACITY, st));
     TD_TRY(named_find(&existing, c, OBJECT_QUEUE, st));
-    /* Even a closed queue is opened: a consumer that comes late must find the end, not a new queue that nobody fills.
-     */
+    /* Even a closed queue is opened: a late consumer must find the end, not a new queue that nobody fills. */
     if (existing) {
         c->op.outputs[0] = existing;
         if (arg_has(&c->op, "capacity"))

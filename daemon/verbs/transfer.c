@@ -1,5 +1,5 @@
 /* The verbs that move data: between a client and the daemon, and between devices. */
-#include "daemon/memory/sums.h"
+#include "daemon/objects/array.h"
 #include "daemon/verbs/verbs.h"
 #include "proto/protocol.h"
 
@@ -57,13 +57,24 @@ td_code verb_fetch(call *c, td_status *st) {
     return call_return_new(c, &view->object, st);
 }
 
-static td_code allocate_ahead(call *c, size_t size_bytes, td_status *st) {
-    TD_TRY(session_check_shared_memory(c->session, st));
+static td_code check_shared_memory(const session *s, td_status *st) {
+    if (!s->client_memory)
+        return td_fail(st, TD_FAILED_PRECONDITION, "this connection did not ask for shared_memory in Hello");
+    return TD_OK;
+}
+
+/* Prefetching takes two passes, since the token can be written only once the draft has its pages. */
+static td_code plan_prefetch(call *c, size_t size_bytes, td_status *st) {
+    const uint64_t token = c->reply.message.number;
+    if (token) {
+        room_add_prefetched(&c->service->room, mapped_range_of(c->op.outputs[0]), token, &c->session->handles);
+        return TD_OK;
+    }
+    TD_TRY(check_shared_memory(c->session, st));
     if (size_bytes < sizeof(uint64_t) || size_bytes > TD_MAX_PREFETCH_BYTES)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected from %zu to %d bytes ahead of need, got %zu",
                        sizeof(uint64_t), TD_MAX_PREFETCH_BYTES, size_bytes);
-    if (room_has_waiters(&c->service->room, c->plan.host) ||
-        !prefetch_can_spare(&c->service->room.prefetched, c->plan.host, size_bytes))
+    if (!room_can_prefetch(&c->service->room, size_bytes))
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "there is no memory to spare ahead of need");
     mapped_range *draft;
     TD_TRY(draft_new(&draft, size_bytes, c->plan.host, c->session->client_memory, st));
@@ -75,13 +86,64 @@ static td_code allocate_ahead(call *c, size_t size_bytes, td_status *st) {
     return OP_AGAIN;
 }
 
-/* Prefetching takes two passes, since the token can be written only once the draft has its pages. */
-static td_code plan_prefetch(call *c, size_t size_bytes, td_status *st) {
-    if (!c->reply.message.number)
-        return allocate_ahead(c, size_bytes, st);
-    prefetch_add(&c->service->room.prefetched, mapped_range_of(c->op.outputs[0]), c->reply.message.number,
-                 &c->session->handles);
-    return TD_OK;
+/* ---- Finishing a sum frees memory, so a writer that waits for room must not take what a begun sum still needs.
+ * docs/daemon.md has the rules. Each need here is within the host's budget ---- */
+
+/* The room that beginning a sum promises to the rest of it: all the other parts, or else one term at a time. */
+static size_t promise_of(const array *a, size_t term_bytes) {
+    if (a->options.writers)
+        return (a->options.writers - 1) * term_bytes;
+    const size_t add_bytes = array_finishing_bytes(a, term_bytes);
+    return a->options.aggregate && add_bytes > a->promised_bytes ? add_bytes - a->promised_bytes : 0;
+}
+
+static size_t left_after(const room_need *need) {
+    return need->device->limit_bytes - need->size_bytes - need->spare_bytes;
+}
+
+/* A margin that the whole budget could not hold is not waited for. */
+static void leave_free(room_need *need, size_t size_bytes) {
+    need->spare_bytes += size_bytes < left_after(need) ? size_bytes : left_after(need);
+}
+
+/* For a draft that is for this slot. Returns the room that the draft is to promise to the sum that it begins. */
+static size_t leave_room_for_term(room_need *need, const array *a, int64_t index) {
+    const device *host = need->device;
+    const array_slot *slot = array_find_slot(a, index);
+    need->adds_to_sum = a->options.aggregate && slot && slot->n_writes;
+    if (need->adds_to_sum) {
+        const size_t own_bytes = array_widening_bytes(a, slot, need->size_bytes);
+        /* What is promised is for the earliest float32 sum. A later one would keep it until it had been read too. */
+        const bool is_later = !slot->wide_sum && a->n_wide_sums && host->promised_bytes + own_bytes <= left_after(need);
+        leave_free(need, (is_later ? host->promised_bytes : 0) + own_bytes);
+        return is_later ? own_bytes : 0;
+    }
+    const size_t wanted_bytes = !a->device || a->device == host ? promise_of(a, need->size_bytes) : 0;
+    const size_t promise_bytes = wanted_bytes <= left_after(need) ? wanted_bytes : 0;
+    leave_free(need, host->promised_bytes + promise_bytes);
+    return promise_bytes;
+}
+
+static bool has_aggregating_array(const table *handles) {
+    table_for_each(handle, h, handles) {
+        const object *o = h->object;
+        if (o && o->kind == OBJECT_ARRAY && array_of(o)->options.aggregate && !array_of(o)->closed)
+            return true;
+    }
+    return false;
+}
+
+/* For a draft whose use is unknown. */
+static void leave_room_for_put(room_need *need, session *s) {
+    const device *host = need->device;
+    const bool is_tight = host->in_use_bytes + need->size_bytes + host->promised_bytes > left_after(need);
+    if (is_tight && s->may_hold_sums)
+        s->may_hold_sums = has_aggregating_array(&s->handles);
+    /* The draft may be the very term that was promised room. But adding it while it is still held takes a buffer. */
+    if (is_tight && s->may_hold_sums)
+        leave_free(need, need->size_bytes <= left_after(need) ? need->size_bytes : 0);
+    else
+        leave_free(need, host->promised_bytes);
 }
 
 /* *promise_bytes is the room that the draft is to hold for the sum that it begins. */
@@ -89,12 +151,12 @@ static td_code ask_for_draft(size_t *promise_bytes, call *c, room_need need, td_
     const input *target = arg_input(&c->op, "handle");
     const size_t own_spare_bytes = need.spare_bytes;
     if (target)
-        *promise_bytes = sums_leave_room_for_term(&need, array_of(target->object), arg_int(&c->op, "index", -1));
+        *promise_bytes = leave_room_for_term(&need, array_of(target->object), arg_int(&c->op, "index", -1));
     if (!arg_has(&c->op, "timeout_ms")) { /* Only a writer that can wait leaves room for sums. */
         *promise_bytes = 0;
         need.spare_bytes = own_spare_bytes;
     } else if (!target) {
-        sums_leave_room_for_put(&need, &c->session->handles, &c->session->may_hold_sums);
+        leave_room_for_put(&need, c->session);
     }
     return call_ask_for_room(c, need, st);
 }
@@ -142,7 +204,7 @@ td_code verb_fill_draft(call *c, td_status *st) {
 
 td_code verb_map_segment(call *c, td_status *st) {
     session *s = c->session;
-    TD_TRY(session_check_shared_memory(s, st));
+    TD_TRY(check_shared_memory(s, st));
     size_t size_bytes;
     TD_TRY(s->transport->check_room_for_descriptor(s, st));
     TD_TRY(client_memory_share(&c->reply.descriptor, &size_bytes, s->client_memory,

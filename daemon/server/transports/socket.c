@@ -130,7 +130,8 @@ static void append_last_reply(td_stream *out, td_status *why) {
     td_frame_append(out, &reply.base, NULL);
 }
 
-void connection_hear_out(server *s, int fd, session_peer peer) {
+/* Hears a client that there is no room for. If it has come only to give up its handles, that still takes effect. */
+static void hear_out(server *s, int fd, session_peer peer) {
     if (!detached_include(&s->service->detached, peer.pid))
         return;
     /* The bytes follow the connection at once. A client that sends none may hold the loop only once a second. */
@@ -236,28 +237,18 @@ static void end_session(connection *c) {
     c->server->n_connections--;
 }
 
-static bool has_hung_up(const connection *c) {
-    struct pollfd peer = {.fd = c->fd};
-    return poll(&peer, 1, 0) > 0 && peer.revents & POLLHUP;
-}
-
 void connection_end(list *link, td_status *why) {
     connection *c = container_of(link, connection, link);
     if (c->fd < 0)
         return;
-    const bool has_gone = has_hung_up(c);
+    struct pollfd peer = {.fd = c->fd};
+    const bool has_gone = poll(&peer, 1, 0) > 0 && peer.revents & POLLHUP;
     append_last_reply(&c->out, why);
     flush(c);
     end(c);
     /* A stop leaves handles in the journal for their clients to resume, which this client never will. */
-    if (has_gone && !session_is_busy(&c->session))
+    if (has_gone && !c->session.active)
         end_session(c);
-}
-
-static void destroy(connection *c) {
-    list_remove(&c->link);
-    list_remove(&c->due_link);
-    free(c);
 }
 
 /* ---- Turns ---- */
@@ -291,7 +282,7 @@ static void serve(connection *c) {
     flush(c);
     const bool has_work = scheduler_can_take(&c->session, &c->in);
     const bool unsent = td_stream_length(&c->out) > 0;
-    if (c->broken || (c->at_end && !has_work && !unsent && !session_is_busy(&c->session))) {
+    if (c->broken || (c->at_end && !has_work && !unsent && !c->session.active)) {
         end(c);
         return;
     }
@@ -310,13 +301,17 @@ void connection_take_turn(list *due_link) {
         serve(c);
     c->in_turn = false;
     charge_unsent(c);
-    if (c->fd >= 0 || session_is_busy(&c->session))
+    if (c->fd >= 0 || c->session.active)
         return;
     /* What the client held goes at once, so that the next request of another client finds it gone. */
     if (!c->session_gone)
         end_session(c);
-    if (c->poll_closed)
-        destroy(c);
+    if (c->poll_closed) {
+        list_remove(&c->link);
+        list_remove(&c->due_link);
+        peer_release(&c->session.peer);
+        free(c);
+    }
 }
 
 static td_code open_child(session **out, int *descriptor, session *parent, td_status *st) {
@@ -350,10 +345,25 @@ td_code connection_open(session **out, server *s, int fd, session_peer peer, td_
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "cannot watch a connection: %s", uv_strerror(error));
     }
     session_init(&c->session, s->service, &transport, verb_table, peer);
+    if (peer.groups)
+        peer.groups->refs++;
     list_init(&c->due_link);
     list_append(&s->connections, &c->link);
     s->n_connections++;
     uv_poll_start(&c->poll, c->events, on_events);
     *out = &c->session;
     return TD_OK;
+}
+
+void connection_accept(server *s, int fd) {
+    td_status st;
+    session_peer peer = {0};
+    const bool is_known = peer_identify(&peer, s->service->config, fd, &st) == TD_OK;
+    if (!is_known || connection_open(&(session *){0}, s, fd, peer, &st) != TD_OK) {
+        if (is_known)
+            hear_out(s, fd, peer);
+        log_warning("refused a connection: %s", st.message);
+        connection_refuse(fd, &st);
+    }
+    peer_release(&peer);
 }

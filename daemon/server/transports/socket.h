@@ -8,8 +8,8 @@
 
 /* Takes the descriptor on success. */
 td_code connection_open(session **out, server *s, int fd, session_peer peer, td_status *st);
-/* Hears a client that there is no room for. If it has come only to give up its handles, that still takes effect. */
-void connection_hear_out(server *s, int fd, session_peer peer);
+/* Takes a descriptor from the listener, and opens its connection or refuses it. */
+void connection_accept(server *s, int fd);
 /* Says why, and closes the descriptor. */
 void connection_refuse(int fd, td_status *why);
 

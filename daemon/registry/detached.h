@@ -1,11 +1,12 @@
 /* A detached session is that of an earlier daemon's client, which has not come back yet. It keeps the handles that the
  * journal had for it, until the client resumes them, gives them up, or ends. */
-#ifndef DAEMON_SESSION_DETACHED_H
-#define DAEMON_SESSION_DETACHED_H
+#ifndef DAEMON_REGISTRY_DETACHED_H
+#define DAEMON_REGISTRY_DETACHED_H
 
-#include "daemon/registry/registry.h"
+#include "daemon/base/countdown.h"
+#include "daemon/registry/handle.h"
 
-typedef struct {
+typedef struct detached_sessions {
     table by_session;
     uv_loop_t *loop;
     uint64_t timeout_ms; /* For a client whose process cannot be watched. */
@@ -22,8 +23,8 @@ typedef struct {
     countdown *timeout;
 } detached_session;
 
-/* The context is the detached_sessions. */
-recovery_handles_fn detached_handles_of;
+/* Gives the table for a client's handles, and makes its session if it has none. */
+td_code detached_handles_of(table **out, detached_sessions *all, const saved_client *of, td_status *st);
 /* Starts to watch the clients, after the recovery. A session whose process has ended goes at once. */
 void detached_watch(detached_sessions *all);
 detached_session *detached_find(const detached_sessions *all, uint64_t session);

@@ -1,28 +1,23 @@
-#include "daemon/session/detached.h"
-
-#include "daemon/base/bookkeeping.h"
+#include "daemon/registry/detached.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 detached_session *detached_find(const detached_sessions *all, uint64_t session) {
-    table_entry *entry = table_find(&all->by_session, &session, sizeof session);
-    return entry ? container_of(entry, detached_session, entry) : NULL;
+    return table_find(&all->by_session, &session, sizeof session);
 }
 
 bool detached_include(const detached_sessions *all, pid_t pid) {
-    table_for_each(entry, &all->by_session) {
-        if (container_of(entry, detached_session, entry)->client.pid == pid)
+    table_for_each(detached_session, a, &all->by_session) {
+        if (a->client.pid == pid)
             return true;
     }
     return false;
 }
 
-td_code detached_handles_of(table **out, void *context, const saved_client *of, td_status *st) {
-    detached_sessions *all = context;
+td_code detached_handles_of(table **out, detached_sessions *all, const saved_client *of, td_status *st) {
     detached_session *a = detached_find(all, of->session);
     if (!a) {
         if (!(a = table_add_new(&all->by_session, sizeof *a, &of->session, sizeof of->session)))
@@ -38,8 +33,8 @@ static void free_detached(uv_handle_t *poll) {
 }
 
 void detached_end(detached_session *a) {
-    table_for_each(entry, &a->handles) {
-        handle_unlist(&a->handles, container_of(entry, handle, entry));
+    table_for_each(handle, h, &a->handles) {
+        handle_unlist(&a->handles, h);
     }
     table_remove(&a->owner->by_session, &a->entry);
     countdown_free(a->timeout);
@@ -76,14 +71,14 @@ static bool watch(detached_session *a) {
 }
 
 void detached_watch(detached_sessions *all) {
-    table_for_each(entry, &all->by_session) {
-        if (!watch(container_of(entry, detached_session, entry)))
-            detached_end(container_of(entry, detached_session, entry));
+    table_for_each(detached_session, a, &all->by_session) {
+        if (!watch(a))
+            detached_end(a);
     }
 }
 
 void detached_close(detached_sessions *all) {
-    table_for_each(entry, &all->by_session) {
-        detached_end(container_of(entry, detached_session, entry));
+    table_for_each(detached_session, a, &all->by_session) {
+        detached_end(a);
     }
 }
