@@ -157,25 +157,20 @@ static void on_owner_exit(owner *o) { stop(container_of(o, program, owner), "its
 
 /* ---- Starting ---- */
 
-static td_code start_serving(program *p, td_status *st) {
-    if (p->config.owner_pid)
-        TD_TRY(
-            owner_watch(&p->owner, &p->loop, (pid_t)p->config.owner_pid, (int)p->config.ready_fd, on_owner_exit, st));
-    const td_code code = server_start(&p->server, &p->service, supervisor_socket(), st);
-    if (code != TD_OK && p->config.owner_pid)
-        owner_close(&p->owner);
-    return code;
-}
-
 static td_code start_service(program *p, td_status *st) {
-    /* A private daemon may have inherited the variables of the service that spawned it. */
-    if (!p->config.owner_pid)
+    const pid_t owner_pid = (pid_t)p->config.owner_pid;
+    if (!owner_pid) /* A private daemon may have inherited the variables of the service that spawned it. */
         TD_TRY(supervisor_init(st));
     TD_TRY(service_init(&p->service, &p->loop, &p->config, st));
-    const td_code code = start_serving(p, st);
-    if (code != TD_OK)
-        service_close(&p->service);
-    return code;
+    if (!owner_pid ||
+        owner_watch(&p->owner, &p->loop, owner_pid, (int)p->config.ready_fd, on_owner_exit, st) == TD_OK) {
+        if (server_start(&p->server, &p->service, supervisor_socket(), st) == TD_OK)
+            return TD_OK;
+        if (owner_pid)
+            owner_close(&p->owner);
+    }
+    service_close(&p->service);
+    return st->code;
 }
 
 /* Signals are caught from the first, so that none can cut recovery short or leave the socket behind. */

@@ -1,5 +1,5 @@
 /* The daemon's bookkeeping: whatever clients can pile up on its heap, which --memory does not count. It has one limit.
- * A charge never fails, so whoever can make many checks first. For the loop thread. */
+ * A charge never fails, so code that can make many charges checks first. For the loop thread. */
 #ifndef DAEMON_BASE_BOOKKEEPING_H
 #define DAEMON_BASE_BOOKKEEPING_H
 

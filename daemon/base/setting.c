@@ -1,6 +1,5 @@
 #include "daemon/base/setting.h"
 
-#include "daemon/base/keyfile.h"
 #include "daemon/base/machine.h"
 #include "proto/protocol.h"
 #include "proto/text.h"

@@ -68,15 +68,12 @@ static inline void wait_queue_join(wait_queue *q, list *kind, waiter *w) {
     list_append(later, &w->link);
 }
 
-/* Wakes the longest waiter of `wake_one`. */
-static inline void wait_queue_wake_one(wait_queue *q) { waiters_wake_first(&q->wake_one); }
-
 /* For a change that one waiter can use. */
 static inline void wait_queue_notify(wait_queue *q) {
     const uint64_t first_place = list_is_empty(&q->wake_one) ? 0 : wait_queue_place(q->wake_one.next);
     while (!list_is_empty(&q->wake_all) && wait_queue_place(q->wake_all.next) < first_place)
         waiters_wake_first(&q->wake_all);
-    wait_queue_wake_one(q);
+    waiters_wake_first(&q->wake_one);
     waiters_wake(&q->wake_all);
 }
 

@@ -4,32 +4,32 @@
 
 #include <stdatomic.h>
 
-bool draft_take_back(mapped_range *w) {
-    uint64_t token = w->prefetch.token;
-    w->prefetch.token = 0;
-    list_remove(&w->prefetch.link);
+bool draft_take_back(mapped_range *m) {
+    uint64_t token = m->prefetch.token;
+    m->prefetch.token = 0;
+    list_remove(&m->prefetch.link);
     if (!token)
         return false;
-    if (atomic_load(draft_first_word(w)) == token && atomic_compare_exchange_strong(draft_first_word(w), &token, 0))
+    if (atomic_load(draft_first_word(m)) == token && atomic_compare_exchange_strong(draft_first_word(m), &token, 0))
         return true;
-    w->tensor->device->buffers_allocated++;
+    m->tensor->device->buffers_allocated++;
     return false;
 }
 
 static void destroy(object *o) {
-    mapped_range *w = mapped_range_of(o);
-    draft_take_back(w);
-    if (w->pin && !w->is_written)
-        pin_honour_leases(w->pin);
-    if (w->pin)
-        pin_release(w->pin);
-    if (w->promised_bytes)
-        w->tensor->device->promised_bytes -= w->promised_bytes;
-    if (w->on_gpu)
-        w->on_gpu->has_escaped |= *w->is_closing;
-    buffer_unref(w->on_gpu);
-    tensor_unref(w->tensor);
-    bookkeeping_free(w);
+    mapped_range *m = mapped_range_of(o);
+    draft_take_back(m);
+    if (m->pin && !m->is_written)
+        pin_honour_leases(m->pin);
+    if (m->pin)
+        pin_release(m->pin);
+    if (m->promised_bytes)
+        m->tensor->device->promised_bytes -= m->promised_bytes;
+    if (m->on_gpu)
+        m->on_gpu->has_escaped |= *m->is_closing;
+    buffer_unref(m->on_gpu);
+    tensor_unref(m->tensor);
+    bookkeeping_free(m);
 }
 
 static object_description describe(const object *o) {
@@ -44,22 +44,22 @@ const object_methods draft_methods = {destroy, describe, .visit = visit};
 const object_methods view_methods = {destroy, describe, .visit = visit};
 
 static td_code range_new(mapped_range **out, object_kind kind, td_status *st) {
-    mapped_range *w = bookkeeping_malloc(sizeof *w);
-    if (!w)
+    mapped_range *m = bookkeeping_malloc(sizeof *m);
+    if (!m)
         return td_fail_memory(st, object_kind_name(kind));
-    *w = (mapped_range){.object = OBJECT(kind, kind == OBJECT_DRAFT ? &draft_methods : &view_methods)};
-    list_init(&w->prefetch.link);
-    *out = w;
+    *m = (mapped_range){.object = OBJECT(kind, kind == OBJECT_DRAFT ? &draft_methods : &view_methods)};
+    list_init(&m->prefetch.link);
+    *out = m;
     return TD_OK;
 }
 
-static td_code allocate(mapped_range *w, size_t size_bytes, device *host, client_memory *shared, td_status *st) {
-    TD_TRY(tensor_new(&w->tensor, TD_UINT8, &(td_shape){1, {(int64_t)size_bytes}}, host, st));
-    buffer **b = &w->tensor->buffer;
+static td_code allocate(mapped_range *m, size_t size_bytes, device *host, client_memory *shared, td_status *st) {
+    TD_TRY(tensor_new(&m->tensor, TD_UINT8, &(td_shape){1, {(int64_t)size_bytes}}, host, st));
+    buffer **b = &m->tensor->buffer;
     if (!shared)
         return buffer_new(b, host, size_bytes, st);
     TD_TRY(client_memory_allocate(b, shared, size_bytes, st));
-    return client_memory_pin_for_restart(&w->pin, shared, *b, st);
+    return client_memory_pin_for_restart(&m->pin, shared, *b, st);
 }
 
 td_code draft_new(mapped_range **out, size_t size_bytes, device *host, client_memory *shared, td_status *st) {

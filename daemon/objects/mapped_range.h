@@ -29,8 +29,8 @@ td_code draft_new(mapped_range **out, size_t size_bytes, device *host, client_me
 td_code view_new(mapped_range **out, tensor *t, client_memory *shared, td_status *st);
 
 /* Where a prefetched draft has its token. */
-static inline _Atomic uint64_t *draft_first_word(const mapped_range *w) { return w->tensor->buffer->memory.base; }
+static inline _Atomic uint64_t *draft_first_word(const mapped_range *m) { return m->tensor->buffer->memory.base; }
 /* Returns whether this has removed the token before the client did. If so, the client will never write the draft. */
-bool draft_take_back(mapped_range *w);
+bool draft_take_back(mapped_range *m);
 
 #endif

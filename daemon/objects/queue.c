@@ -94,7 +94,7 @@ static void take(queue *q, uint64_t consumer) {
     if (queue_is_drained(q))
         wait_queue_wake_all(&q->getters);
     else if (q->length > 0)
-        wait_queue_wake_one(&q->getters); /* That getter takes the next item, or starts the turn's timeout. */
+        waiters_wake_first(&q->getters.wake_one); /* That getter takes the next item, or starts the turn's timeout. */
     else /* Getters that waited for their turn now wait for an item, and can time out. */
         waiters_wake(&q->getters.wake_all);
 }

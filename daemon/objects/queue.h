@@ -8,7 +8,6 @@
 #define DAEMON_OBJECTS_QUEUE_H
 
 #include "daemon/base/countdown.h"
-#include "daemon/base/waiter.h"
 #include "daemon/objects/object.h"
 
 enum { QUEUE_TURN_MS = 500 };

@@ -29,7 +29,7 @@ td_code detached_handles_of(table **out, detached_sessions *all, const saved_cli
 void detached_watch(detached_sessions *all);
 detached_session *detached_find(const detached_sessions *all, uint64_t session);
 bool detached_include(const detached_sessions *all, pid_t pid);
-void detached_end(detached_session *a);
+void detached_end(detached_session *s);
 /* The loop must run again. */
 void detached_close(detached_sessions *all);
 

@@ -160,13 +160,10 @@ void names_forget(object *o) {
     }
 }
 
-/* Weak names go first, since deleting a ticket can delete its stem, which may be the next entry. */
 void names_deinit(names *n) {
-    for (int strong = 0; strong <= 1; strong++) {
-        table_for_each(name_entry, e, &n->entries) {
-            if (strong || e->weak)
-                delete_entry(n, e);
-        }
+    names_delete_prefix(n, text_of(""));
+    table_for_each(name_entry, stem, &n->entries) {
+        delete_entry(n, stem);
     }
 }
 

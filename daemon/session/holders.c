@@ -4,7 +4,7 @@
 
 usage usage_start(const device *d) {
     static uint64_t n_taken;
-    return (usage){d, ++n_taken, UINT64_MAX};
+    return (usage){d, ++n_taken, UINT64_MAX, 0};
 }
 
 usage usage_without(const usage *earlier) {
@@ -21,25 +21,19 @@ static bool is_new(const usage *c, uint64_t *stamp) {
     return true;
 }
 
-typedef struct {
-    const usage *count;
-    size_t bytes;
-} total;
-
 static void add(object *o, void *context) {
-    total *sum = context;
-    const usage *c = sum->count;
+    usage *c = context;
     buffer *b = o->kind == OBJECT_TENSOR ? tensor_of(o)->buffer : NULL;
     if (b && (!c->device || b->device == c->device) && is_new(c, &b->usage_stamp))
-        sum->bytes += b->memory.size;
+        c->found_bytes += b->memory.size;
     if (o->methods->visit && is_new(c, &o->usage_stamp))
-        o->methods->visit(o, add, sum);
+        o->methods->visit(o, add, c);
 }
 
 size_t usage_count(const usage *c, object *o) {
-    total sum = {c, 0};
-    add(o, &sum);
-    return sum.bytes;
+    usage walk = *c;
+    add(o, &walk);
+    return walk.found_bytes;
 }
 
 size_t holders_count_handles(const usage *c, const table *handles, unsigned kinds) {
@@ -69,8 +63,8 @@ size_t holders_count_tickets(const usage *c, const service *s) {
 
 size_t holders_count_detached(const usage *c, const service *s) {
     size_t bytes = 0;
-    table_for_each(detached_session, a, &s->detached.by_session) {
-        bytes += holders_count_handles(c, &a->handles, ANY_KIND);
+    table_for_each(detached_session, earlier, &s->detached.by_session) {
+        bytes += holders_count_handles(c, &earlier->handles, ANY_KIND);
     }
     return bytes;
 }

@@ -7,6 +7,7 @@
 typedef struct {
     const device *device;
     uint64_t stamp, ignored_stamp;
+    size_t found_bytes; /* Only during usage_count. */
 } usage;
 
 /* Starts a count of one device, or with NULL of every device. */

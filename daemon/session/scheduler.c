@@ -29,7 +29,7 @@ static void end(call *c) {
     if (s->sole_waiter == c)
         s->sole_waiter = NULL;
     if (c->turn.was_sole_waiter && c->status.code != TD_OK)
-        wait_queue_wake_one(c->turn.queue);
+        waiters_wake_first(&c->turn.queue->wake_one);
     call_conclude(c);
     waiters_wake(&c->turn.followers);
     call_free(c);

@@ -56,7 +56,7 @@ struct session {
     bool greeted, closing;
     bool may_hold_sums; /* False if the connection surely holds no aggregating array, which saves a scan. */
     bool yields;        /* The connection has just let other consumers go on, who should come before its next read. */
-    client_memory *client_memory; /* NULL without shared memory. */
+    client_memory *client_memory; /* NULL unless Hello asked for shared memory. */
     room_client room;
     table handles, unacknowledged;
 

@@ -1,7 +1,6 @@
 /* The verbs that let a client map a GPU's memory. The driver keeps that memory for as long as any process has it
  * mapped, and the device never reuses it. So all that could change a view is forwarding, which the view's references
  * prevent. The view's reference to the buffer also keeps a compaction from refunding that. */
-#include "daemon/base/bookkeeping.h"
 #include "daemon/objects/mapped_range.h"
 #include "daemon/verbs/verbs.h"
 

@@ -3,7 +3,6 @@
 #include "daemon/base/bookkeeping.h"
 #include "daemon/session/holders.h"
 #include "daemon/verbs/verbs.h"
-#include "proto/protocol.h"
 
 /* Sets *out to n initialised messages, as the array of pointers that protobuf-c wants. The messages are contiguous. */
 static td_code new_messages(void *out, call *c, const ProtobufCMessageDescriptor *type, size_t n, td_status *st) {
