@@ -83,7 +83,8 @@ static td_code plan_map(op_context *c, job_function function, const td_shape *sh
     j.map.dst = plan_operand(result, 0);
     if (size_bytes)
         TD_TRY(plan_job(c->plan, &j, st));
-    return op_return_as(c, result, shape, st);
+    /* An input that is taken over has all the elements, but may lack leading axes of size 1. */
+    return result->shape.rank == shape->rank ? op_return(c, 0, result) : op_return_as(c, result, shape, st);
 }
 
 static td_dtype unsigned_like(td_dtype dtype) {

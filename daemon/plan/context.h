@@ -72,13 +72,13 @@ typedef struct {
 
 struct op_context {
     const op *row;
-    argument arguments[OP_MAX_PARAMETERS]; /* In the order of the row's parameters. */
-    input *inputs;                         /* Those of all the arguments, in that order. */
+    input *inputs; /* Those of all the arguments, in their order. */
     size_t n_inputs;
     object **outputs; /* The op sets these, and takes no reference for them. */
     size_t n_outputs;
     plan *plan;
     const void *earlier_round; /* What the op keeps for itself when it returns OP_AGAIN. It starts as NULL. */
+    argument arguments[OP_MAX_PARAMETERS]; /* In the order of the row's parameters. */
 };
 
 static inline td_code op_return(op_context *c, size_t output, tensor *t) {

@@ -128,7 +128,7 @@ td_code call_bring(call *c, input *in, device *to, td_status *st) {
 static bool is_operand(const input *in) { return in->parameter->type != PARAMETER_INDICES; }
 
 static bool must_travel(const input *in, const device *to) {
-    return is_operand(in) && in->is_literal && input_tensor(in)->dtype != TD_STRING && input_tensor(in)->device != to;
+    return in->is_literal && is_operand(in) && input_tensor(in)->dtype != TD_STRING && input_tensor(in)->device != to;
 }
 
 td_code call_place_literals(call *c, device *to, td_status *st) {
@@ -149,8 +149,10 @@ static device *device_of(const call *c, const input *in) {
 
 td_code call_place(call *c, td_status *st) {
     const input *first = NULL;
+    bool has_literal = false;
     device *chosen = c->service->devices.preferred;
     for (const input *in = c->op.inputs; in < c->op.inputs + c->op.n_inputs; in++) {
+        has_literal |= in->is_literal;
         device *d = is_operand(in) ? device_of(c, in) : NULL;
         if (d && first && d != chosen)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected inputs on one device, got %s on %s and %s on %s",
@@ -161,5 +163,5 @@ td_code call_place(call *c, td_status *st) {
         }
     }
     c->plan.device = chosen;
-    return call_place_literals(c, chosen, st);
+    return has_literal ? call_place_literals(c, chosen, st) : TD_OK;
 }

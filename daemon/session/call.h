@@ -74,14 +74,14 @@ struct call {
     input_source *sources;   /* One for each of op.inputs. */
     handle **output_handles; /* One for each of op.outputs. */
 
-    op_context op;
     change change; /* What a verb asks to commit. */
-    call_reply reply;
     call_progress progress;
     call_turn turn;
     room_request room;
 
-    /* The members from here on are not zeroed for each request, since they are large. */
+    /* From op.arguments on, the members are large, so each request sets only as much of them as it needs. */
+    op_context op;
+    call_reply reply;
     plan plan;
     td_status status;
     td_arena arena;

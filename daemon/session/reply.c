@@ -89,7 +89,7 @@ static bool add_view(const call *c) {
 /* A reply, as far as it has been sent. */
 typedef struct {
     const call *call;
-    size_t output, name, holder;
+    size_t output, name;
     const bundle_entry *item, *pair; /* The output's next entries, if it is a bundle. */
     size_t value_bytes;              /* How much of that pair's value has been sent. */
     size_t fetch_bytes;              /* How much data the rest of the reply may carry. */
@@ -210,12 +210,13 @@ void reply_send(call *c) {
     Tensord__Value *outputs[BATCH];
     Tensord__Entry *entries[BATCH];
     Tensord__Pair *pairs[BATCH];
-    Tensord__Reply reply = c->reply.message;
-    reply.id = c->request->id;
-    reply.outputs = outputs;
-    reply.entries = entries;
-    reply.metadata = pairs;
-    reply.n_descriptors = c->reply.descriptor >= 0;
+    Tensord__Reply *reply = &c->reply.message;
+    size_t n_holders = reply->n_holders; /* That are yet to be sent. */
+    reply->id = c->request->id;
+    reply->outputs = outputs;
+    reply->entries = entries;
+    reply->metadata = pairs;
+    reply->n_descriptors = c->reply.descriptor >= 0;
     cursor at = {c, .fetch_bytes =
                         c->request->fetch_bytes < TD_MAX_PIECE_BYTES ? c->request->fetch_bytes : TD_MAX_PIECE_BYTES};
     if (c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents) {
@@ -225,18 +226,18 @@ void reply_send(call *c) {
     do {
         description *d = batch;
         at.data_bytes = 0;
-        for (reply.n_outputs = 0; d < batch + BATCH && at.output < c->op.n_outputs; d++)
-            outputs[reply.n_outputs++] = next_output(d, &at);
-        for (reply.n_entries = 0; d < batch + BATCH && has_entry(&at); d++)
-            entries[reply.n_entries++] = next_entry(d, &at);
-        for (reply.n_metadata = 0; d < batch + BATCH && pair_fits(&at); d++)
-            pairs[reply.n_metadata++] = next_pair(d, &at);
-        reply.n_holders =
-            c->reply.message.n_holders - at.holder < BATCH ? c->reply.message.n_holders - at.holder : BATCH;
-        reply.holders = reply.n_holders ? c->reply.message.holders + at.holder : NULL;
-        at.holder += reply.n_holders;
-        reply.more = at.output < c->op.n_outputs || has_entry(&at) || at.pair || at.holder < c->reply.message.n_holders;
-        c->session->transport->send(c->session, &reply, c->reply.descriptor);
+        for (reply->n_outputs = 0; d < batch + BATCH && at.output < c->op.n_outputs; d++)
+            outputs[reply->n_outputs++] = next_output(d, &at);
+        for (reply->n_entries = 0; d < batch + BATCH && has_entry(&at); d++)
+            entries[reply->n_entries++] = next_entry(d, &at);
+        for (reply->n_metadata = 0; d < batch + BATCH && pair_fits(&at); d++)
+            pairs[reply->n_metadata++] = next_pair(d, &at);
+        reply->n_holders = n_holders < BATCH ? n_holders : BATCH;
+        n_holders -= reply->n_holders;
+        reply->more = at.output < c->op.n_outputs || has_entry(&at) || at.pair || n_holders;
+        c->session->transport->send(c->session, reply, c->reply.descriptor);
         c->reply.descriptor = -1;
-    } while (reply.more);
+        if (n_holders)
+            reply->holders += BATCH;
+    } while (reply->more);
 }

@@ -232,6 +232,7 @@ static td_code bind_request(call *c, td_status *st) {
     if (r->id == 0 || session_uses_id(c->session, r->id))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a request id that is not 0 or in use, got %" PRIu64, r->id);
     TD_TRY(op_find(&c->op.row, (text){(const char *)r->op.data, r->op.len}, st));
+    memset(c->op.arguments, 0, c->op.row->n_parameters * sizeof *c->op.arguments);
     if (c->session->greeted == (c->op.row == &op_table[OP_ROW_Hello]))
         return td_fail(st, TD_FAILED_PRECONDITION, "expected Hello as a connection's first request, and only then");
     if (c->turn.is_retracted)
@@ -248,11 +249,10 @@ call *call_new(session *s, void (*on_done)(plan *p)) {
     call *c = td_free_list_take(&free_calls, sizeof *c);
     if (!c && !(c = td_malloc_retrying(sizeof *c))) /* Without a call, only the connection can fail. */
         return NULL;
-    memset(c, 0, offsetof(call, plan));
+    memset(c, 0, offsetof(call, op.arguments));
     c->session = s;
     c->service = s->service;
-    c->reply.message = (Tensord__Reply)TENSORD__REPLY__INIT;
-    c->reply.descriptor = -1;
+    c->reply = (call_reply){TENSORD__REPLY__INIT, .descriptor = -1};
     c->op.plan = &c->plan;
     c->room.client = &s->room;
     list_init(&c->progress.reader_link);
@@ -407,7 +407,8 @@ void call_conclude(call *c) {
         explain_failure(c);
         compaction_abandon(&c->service->room.compaction, &c->plan);
     }
-    room_leave(&c->service->room, &c->room, succeeded ? NULL : c->plan.full, c->plan.refused_bytes);
+    if (room_has_been_short(&c->service->room))
+        room_leave(&c->service->room, &c->room, succeeded ? NULL : c->plan.full, c->plan.refused_bytes);
     reinstate_withdrawn(c);
     object *failure = !succeeded && c->op.n_outputs ? failure_new(&c->status) : NULL;
     for (size_t i = 0; i < c->op.n_outputs; i++) {
