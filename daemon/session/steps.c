@@ -352,8 +352,10 @@ static td_code wait_if_scattered(call *c, td_status *st) {
     device *full = c->plan.full;
     if (st->code != TD_RESOURCE_EXHAUSTED || !full || !call_waits_for_room(c))
         return st->code;
+    const size_t refused_bytes = c->plan.refused_bytes;
     start_over(c);
     c->plan.full = full;
+    c->plan.refused_bytes = refused_bytes;
     c->progress.step = stage_inputs;
     c->room.least_needed_bytes =
         full->in_use_bytes < full->limit_bytes ? full->limit_bytes - full->in_use_bytes + 1 : 0;

@@ -153,9 +153,9 @@ def test_a_consumer_that_allocates_before_it_frees_is_neither_refused_nor_deadlo
     waiter.expect(large)
 
 
-def overtake_until_held_back(wire):
+def overtake_until_held_back(wire, op="Allocate", **arguments):
     for _ in range(10_000):
-        request = wire.send("Allocate", 3, size_bytes=ITEM, **FOREVER)
+        request = wire.send(op, 3, **(arguments or {"size_bytes": ITEM}), **FOREVER)
         if is_aside(wire, request):
             return request
         wire.send(fields={"release": [3]})
@@ -187,3 +187,38 @@ def test_no_draft_is_prefetched_while_a_writer_waits(dial):
     wire.call("Allocate", 2, size_bytes=4096, ahead=True)
     start_waiting(dial(), size_bytes=7 * MIB // 2)
     wire.refuses("RESOURCE_EXHAUSTED", "ahead of need", "Allocate", 3, size_bytes=4096, ahead=True)
+
+
+@pytest.fixture
+def scattered(start_daemon, dial, tmp_path):
+    """A GPU that is a quarter full, with a tensor in each of its two blocks: its address, and their holder."""
+    gpu = start_daemon("--gpu-memory", "4M", env=Emulator(tmp_path).env()).address
+    holder = dial(gpu)
+    for number in range(11, 19):
+        holder.call("Put", number, value=literal("uint8", [2 * ITEM], bytes(2 * ITEM)), device="gpu:0")
+    holder.call("Stats", fields={"release": range(12, 18)})
+    return gpu, holder
+
+
+def with_a_block_to_put(wire):
+    wire.call("Fill", 2, dims=[2 * MIB], value=literal("uint8", [], b"\0"))
+    return wire
+
+
+def test_a_writer_waits_while_a_gpus_free_memory_is_scattered(scattered, dial):
+    gpu, holder = scattered
+    wire = with_a_block_to_put(dial(gpu))
+    wire.refuses("RESOURCE_EXHAUSTED", "scattered", "Put", 3, value=handle(2), device="gpu:0")
+    large = start_waiting(wire, "Put", value=handle(2), device="gpu:0")
+    holder.call("Stats", fields={"release": [11]})
+    wire.expect(large)
+
+
+def test_a_writer_that_found_memory_scattered_is_not_refused_smaller_results(scattered, dial):
+    gpu, holder = scattered
+    waiter, wire = with_a_block_to_put(dial(gpu)), with_a_block_to_put(dial(gpu))
+    wire.call("Put", 4, value=literal("uint8", [1], b"\1"), device="gpu:0")
+    start_waiting(waiter, "Put", value=handle(2), device="gpu:0")
+    wire.refuses("DEADLINE_EXCEEDED", "scattered", "Put", 3, value=handle(2), device="gpu:0", timeout_ms=0)
+    overtake_until_held_back(holder, "Put", value=BYTES, device="gpu:0")
+    wire.call("AddV2", 5, x=handle(4), y=handle(4))
