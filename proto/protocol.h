@@ -16,6 +16,7 @@ enum {
     TD_MAX_NAME_BYTES = 1024,
     TD_MAX_PIECE_BYTES = 512 << 10,   /* Of tensor data or metadata in one frame. */
     TD_MAX_METADATA_BYTES = 16 << 20, /* Of a bundle's keys and values together. */
+    TD_PREVIEW_BYTES = 512 << 10,     /* How far the daemon reads ahead of a request, to find its retraction. */
     TD_MAX_PREFETCH_BYTES = 4 << 20,  /* Of a prefetched draft. Filling a larger one dwarfs a round trip. */
 };
 

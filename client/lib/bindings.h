@@ -7,15 +7,15 @@
 
 /* ---- Interrupting ---- */
 
-/* Makes every blocking call in this process ask `is_interrupted` 20 times a second, on the waiting thread and with no
- * lock held. A call that hears true is cancelled. Set this while no call is in progress. */
+/* Makes every wait for an operation, a handle or a connection ask `is_interrupted` 20 times a second, on the waiting
+ * thread and with no lock held. A call that hears true is cancelled. Set this while no call is in progress. */
 void td_set_interrupt_check(bool (*is_interrupted)(void));
 
 /* ---- Operations: a request, with all that it takes to carry the request through ----
  *
  * An operation sets shared memory aside for large data, waits for room, cuts a bundle into frames, starts again if a
- * restart loses what it had uploaded, and gives up on a daemon that is stopped. Every blocking call is one. It belongs
- * to one thread at a time until it has been sent ahead. As with a request, building it never fails. */
+ * restart loses what it had uploaded, and gives up on a daemon that is stopped. It belongs to one thread at a time
+ * until it has been pipelined. As with a request, building it never fails. */
 
 typedef struct td_operation td_operation;
 
@@ -25,6 +25,7 @@ typedef struct {
     td_data data;
     bool (*fill)(void *context, void *bytes, size_t size_bytes);
     void *context;
+    td_handle *tensor; /* For an item of a bundle that is in the daemon already. The other members are then unused. */
 } td_source;
 
 typedef struct {
@@ -44,8 +45,8 @@ td_operation *td_operation_new_draft(td_client *client, size_t size_bytes, int64
 
 /* Adds a tensor to the request's arguments. Returns false if the source is no longer needed. */
 bool td_operation_add_data(td_operation *op, const char *name, const td_source *source);
-/* The item is `tensor` if `source` is NULL. The key, like the metadata, is borrowed until the operation is freed. */
-void td_operation_add_item(td_operation *op, td_span key, td_handle *tensor, const td_source *source);
+/* A key, like the metadata, is borrowed until the operation is freed. */
+void td_operation_add_item(td_operation *op, td_span key, const td_source *source);
 void td_operation_add_metadata(td_operation *op, td_span key, td_span value);
 /* Takes a second request, which has no outputs and gets the operation's one output as its "value". */
 void td_operation_follow_with(td_operation *op, td_request *request);
@@ -58,7 +59,7 @@ td_code td_operation_wait(td_operation *op, td_status *st);
 td_code td_operation_wait_provisionally(td_operation *op, td_status *st);
 /* Blocks only until the last request has been queued. The outputs can then be taken, and carry any later error.
  * From here on nothing is uploaded again, and an interrupt ends a wait but not the operation. */
-td_code td_operation_send_ahead(td_operation *op, td_status *st);
+td_code td_operation_pipeline(td_operation *op, td_status *st);
 
 typedef enum { TD_OPERATION_WAITS, TD_OPERATION_MUST_COPY, TD_OPERATION_HAS_ENDED } td_progress;
 
@@ -76,12 +77,13 @@ enum { TD_MAX_COMPLETIONS = 256 };
  * TD_MAX_COMPLETIONS means that any may have. The addresses are only for comparing, since some may have been freed. */
 size_t td_take_completions(uintptr_t addresses[TD_MAX_COMPLETIONS], td_client *client);
 
-/* Ends the operation with TD_CANCELLED, and puts back what it consumed. A write that has been sent is retracted
- * instead. It succeeds if it had landed, and its outcome is unknown if the daemon says nothing within half a second.
- * An operation that was sent ahead is cancelled as by td_request_cancel. */
+/* Ends the operation with TD_CANCELLED, and puts back what it consumed. A write or a move that has been sent is
+ * retracted instead. It succeeds if the daemon had begun it, and its outcome is unknown if the daemon says nothing for
+ * half a second. An operation that has been pipelined is cancelled as by td_request_cancel. */
 void td_operation_cancel(td_operation *op);
 
-/* These three are for an operation that has succeeded. Outputs and drafts can be taken once. */
+/* These three are for an operation that has succeeded. Outputs and drafts can be taken once. A request that was
+ * cancelled may run all the same, so its outputs can be taken too. They are NULL if it was never submitted. */
 void td_operation_take_outputs(td_handle **outputs, td_operation *op);
 td_draft *td_operation_take_draft(td_operation *op);
 uint64_t td_operation_number(const td_operation *op);

@@ -31,11 +31,8 @@ static inline void *table_next(const table_entry *entry) { return entry->hh.next
 size_t table_count(const table *t);
 unsigned table_hash(const void *key, size_t key_bytes);
 
-/* table_for_each(type, item, t), or without a type for the entries. The body may remove `item`, and no other. */
-#define table_for_each(...) TABLE_WALK_OF(__VA_ARGS__, TABLE_WALK_STRUCTS, TABLE_WALK_ENTRIES, )(__VA_ARGS__)
-#define TABLE_WALK_OF(first, second, third, walk, ...) walk
-#define TABLE_WALK_ENTRIES(item, t) TABLE_WALK_STRUCTS(table_entry, item, t)
-#define TABLE_WALK_STRUCTS(type, item, t)                                                                              \
+/* The body may remove `item`, and no other. */
+#define table_for_each(type, item, t)                                                                                  \
     for (__typeof__(type) *(item) = (void *)(t)->first, *item##_next = NULL;                                           \
          (item) && (item##_next = table_next((void *)(item)), true); (item) = item##_next)
 

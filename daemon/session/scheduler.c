@@ -256,8 +256,22 @@ static td_code unpack(const Tensord__Request **out, td_stream *frames, td_arena 
     return TD_OK;
 }
 
-/* A daemon that was stopped or busy finds a write and its retraction side by side, so it looks ahead for those. */
-static void preview(session *s, const td_stream *frames) {
+/* Work that has begun cannot be stopped, so the client is told to go on waiting for it. */
+static void retract(session *s, uint64_t id) {
+    const bool is_active = s->active && s->active->request->id == id;
+    if (is_active && s->active->progress.running) {
+        Tensord__Reply under_way = TENSORD__REPLY__INIT;
+        under_way.id = id;
+        under_way.more = true;
+        s->transport->send(s, &under_way, -1);
+    } else if (is_active) {
+        cancel(s->active);
+    } else if (!cancel_parked(s, id)) {
+        (void)td_stream_append(&s->retracted, &id, sizeof id);
+    }
+}
+
+void scheduler_preview(session *s, const td_stream *frames) {
     enum { CANCEL_FIELD = 9 };
     td_stream rest = {.data = frames->data, .start = frames->start + s->previewed_bytes, .end = frames->end};
     for (uint32_t length; td_frame_is_ready(&rest); rest.start += sizeof length + length) {
@@ -270,8 +284,8 @@ static void preview(session *s, const td_stream *frames) {
         const Tensord__Request *r;
         td_arena_init(&arena, NULL, 0, TD_MAX_UNPACKED_BYTES);
         td_stream notice = rest;
-        if (unpack(&r, &notice, &arena, NULL) == TD_OK && r->retract && r->n_cancel && !cancel_parked(s, *r->cancel))
-            (void)td_stream_append(&s->retracted, r->cancel, sizeof *r->cancel);
+        if (unpack(&r, &notice, &arena, NULL) == TD_OK && r->retract && r->n_cancel)
+            retract(s, *r->cancel);
         td_arena_deinit(&arena);
     }
     s->previewed_bytes = rest.start - frames->start;
@@ -289,7 +303,6 @@ bool scheduler_can_take(const session *s, const td_stream *frames) {
 }
 
 td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
-    preview(s, frames);
     /* The sole waiter may have been left asleep beside an item, which a later request must not get first. */
     if (s->sole_waiter) {
         s->sole_waiter->turn.has_company = true;

@@ -7,6 +7,9 @@
 
 /* Takes the active request further, if it can go. */
 void scheduler_continue(session *s);
+/* Acts on the retractions among the frames that have just come. A daemon that was stopped or busy finds a write and its
+ * retraction side by side, and must not take them in order. */
+void scheduler_preview(session *s, const td_stream *frames);
 bool scheduler_can_take(const session *s, const td_stream *frames);
 /* Takes up a request that has been woken, or else the stream's next frame. A failure must end the connection. */
 td_code scheduler_take(session *s, td_stream *frames, td_status *st);

@@ -1,5 +1,6 @@
 """What a user sees of a GPU: listing, placement, forwarding and the budget."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 from gpu.rig import counters, pocl_env, run
 from support import BUILD, MIB, PATIENCE_S, counted, fails, missing, wait_for_stats, wait_until
+from tensord import aio
 
 pytestmark = pytest.mark.timeout(300)
 SMALL = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -208,3 +210,28 @@ def test_a_device_without_float64_says_so_and_still_moves_it(start_daemon):
     with fails("UNIMPLEMENTED", "opencl:0: this device has no arithmetic for float64"):
         client.raw_ops.AddN(inputs=[x, x])
     np.testing.assert_array_equal(client.raw_ops.Tile(input=x, multiples=[1, 2]).numpy(), np.tile(SMALL, 2))
+
+
+def test_a_write_that_is_under_way_outlasts_its_timeout_and_its_cancellation(start_cuda, emulator):
+    """The device stands still for longer than a client waits for a daemon that is silent."""
+    daemon = start_cuda()
+    client = daemon.connect()
+    sums, term = client.tensor_array("float32", name="sums", aggregate=True), client.put(SMALL, name="term")
+    sums.write(0, term)
+
+    async def write_and_cancel(wait_until_held):
+        async with aio.connect(daemon.address) as own:
+            write = asyncio.create_task((await own.get("sums")).write(0, await own.get("term")))
+            await asyncio.to_thread(wait_until_held)
+            write.cancel()
+            return await write
+
+    for write in (lambda _: sums.write(0, term, timeout=0), lambda held: asyncio.run(write_and_cancel(held))):
+        with ThreadPoolExecutor(1) as pool, emulator.held() as wait_until_held:
+            writing = pool.submit(write, wait_until_held)
+            wait_until_held()
+            with pytest.raises(TimeoutError):
+                writing.result(1.5)
+            assert not writing.done()
+        assert writing.result(PATIENCE_S) is None
+    assert np.array_equal(sums.read(0).numpy(), 3 * SMALL)

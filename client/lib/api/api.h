@@ -1,4 +1,4 @@
-/* What the functions of tensord.h and bindings.h share. Only this layer takes a client's lock, or blocks. */
+/* What the functions of tensord.h and bindings.h share. Only this layer takes a client's lock, or chooses to wait. */
 #ifndef TD_API_H
 #define TD_API_H
 
@@ -35,8 +35,6 @@ void td_forks_remove(td_client *c);
 
 /* `outputs` and `number` are written only on success, and may be NULL. */
 td_code td_operation_run(td_operation *op, td_handle **outputs, uint64_t *number, td_status *st);
-/* Runs a verb that has no outputs, and gives the reply's number. */
-td_code td_request_run_for_number(td_request *r, uint64_t *number, td_status *st);
 /* Runs a verb that has no outputs, and then shows each frame of its reply to `read`, without the lock. */
 td_code td_request_read(td_request *r, td_code (*read)(void *context, const Tensord__Reply *reply, td_status *st),
                         void *context, td_status *st);

@@ -26,11 +26,11 @@ static void destroy(td_client *c) {
     td_failure_unref(c->forks.loss);
     td_failure_unref(c->session.outage);
     free(c->requests.buckets);
-    td_free_list_deinit(&c->spare_requests);
-    td_free_list_deinit(&c->spare_arguments);
+    td_free_list_deinit(&c->free_requests);
+    td_free_list_deinit(&c->free_arguments);
     td_free_list_deinit(&c->free_handles);
-    td_free_list_deinit(&c->spare_descriptions);
-    td_free_list_deinit(&c->spare_operations);
+    td_free_list_deinit(&c->free_descriptions);
+    td_free_list_deinit(&c->free_operations);
     free(c->label);
     pthread_cond_destroy(&c->changed);
     pthread_mutex_destroy(&c->lock);

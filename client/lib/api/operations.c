@@ -1,12 +1,9 @@
 /* Building operations, and driving them: by blocking, or a step at a time. */
 #include "client/lib/api/api.h"
 
-static td_operation *spoil(td_operation *op, const char *what) {
-    td_status st;
-    (void)td_fail_memory(&st, what);
+static void spoil(td_operation *op) {
     if (op && !op->failure)
-        op->failure = td_failure_from(&st);
-    return op;
+        op->failure = td_failure_new(TD_RESOURCE_EXHAUSTED, "out of memory for a request");
 }
 
 td_operation *td_operation_new(td_request *request, size_t n_outputs, int64_t room_ms) {
@@ -28,8 +25,9 @@ td_operation *td_operation_new_bundle(td_client *client, int64_t room_ms) {
 td_operation *td_operation_new_draft(td_client *client, size_t size_bytes, int64_t room_ms) {
     TD_LOCK(client);
     td_operation *op = td_operation_make(client, NULL, 0, room_ms);
-    td_input *in = op ? td_upload_add(op, &(td_source){.data.size_bytes = size_bytes}, size_bytes > 0) : NULL;
-    return in && size_bytes == 0 && td_draft_make(&in->draft, client, NULL, NULL) != TD_OK ? spoil(op, "a draft") : op;
+    if (op)
+        td_upload_add(op, &(td_source){.data.size_bytes = size_bytes}, true);
+    return op;
 }
 
 bool td_operation_add_data(td_operation *op, const char *name, const td_source *source) {
@@ -45,40 +43,31 @@ bool td_operation_add_data(td_operation *op, const char *name, const td_source *
     return true;
 }
 
-void td_operation_add_item(td_operation *op, td_span key, td_handle *tensor, const td_source *source) {
-    if (!op || (!source && !td_request_admits(op->first, "values", tensor)))
+void td_operation_add_item(td_operation *op, td_span key, const td_source *source) {
+    if (!op || (source->tensor && !td_request_admits(op->first, "values", source->tensor)))
         return;
-    const bool needs_draft =
-        source && td_upload_is_needed(op, source, source->data.size_bytes <= op->client->inline_bytes);
-    td_input *in = td_upload_add(op, source ? source : &(td_source){0}, needs_draft);
+    const bool fits_inline = source->data.size_bytes <= op->client->inline_bytes;
+    td_input *in = td_upload_add(op, source, td_upload_is_needed(op, source, fits_inline));
     if (in)
         in->key = key;
-    if (in && !source) {
+    if (in && source->tensor) {
         TD_LOCK(op->client);
-        in->tensor = tensor;
-        tensor->refs++;
+        source->tensor->refs++;
     }
 }
 
 void td_operation_add_metadata(td_operation *op, td_span key, td_span value) {
-    const td_span pair[] = {key, value};
-    if (!op || !td_stream_reserve(&op->metadata, sizeof pair)) {
-        spoil(op, "a bundle's metadata");
-        return;
-    }
-    memcpy(op->metadata.data + op->metadata.end, pair, sizeof pair);
-    op->metadata.end += sizeof pair;
+    if (op && !td_stream_append(&op->metadata, (td_span[]){key, value}, sizeof(td_span[2])))
+        spoil(op);
 }
 
 void td_operation_follow_with(td_operation *op, td_request *request) {
     if (op && request) {
         op->second = request;
         op->value = td_request_add_unbound(request, "value", false);
-    } else if (request) {
-        TD_LOCK(request->client);
-        td_request_abandon(request);
     } else {
-        spoil(op, "a request");
+        td_request_free(request);
+        spoil(op);
     }
 }
 
@@ -89,7 +78,7 @@ void td_operation_keep_order(td_operation *op) {
 
 /* ---- Driving ---- */
 
-/* The lock is let go meanwhile. */
+/* Fills the drafts, and lets go of the client's lock while it does. */
 static void copy(td_operation *op) {
     pthread_mutex_unlock(&op->client->lock);
     const bool is_copied = td_upload_copy(op, td_interrupt_check);
@@ -114,17 +103,22 @@ static td_code await_step(td_operation *op, td_status *st) {
     return TD_OK;
 }
 
+static void interrupt(td_operation *op) {
+    op->is_interrupted = true;
+    td_operation_stop(op);
+}
+
 static td_code drive(td_operation *op, bool acknowledges, td_status *st) {
-    const bool was_sent_ahead = op->is_sent_ahead;
+    const bool was_detached = op->is_detached;
     for (td_progress progress; (progress = td_operation_step(op, acknowledges)) != TD_OPERATION_HAS_ENDED;) {
-        if (op->is_sent_ahead && !was_sent_ahead)
+        if (op->is_detached && !was_detached)
             return TD_OK;
         if (progress == TD_OPERATION_MUST_COPY)
             copy(op);
-        else if (op->is_sent_ahead)
+        else if (op->is_detached)
             TD_TRY(await_step(op, st));
         else if (await_step(op, NULL) != TD_OK)
-            td_operation_stop(op);
+            interrupt(op);
     }
     return td_failure_report(op->failure, st);
 }
@@ -139,9 +133,9 @@ static td_code lock_and_drive(td_operation *op, bool acknowledges, td_status *st
 td_code td_operation_wait(td_operation *op, td_status *st) { return lock_and_drive(op, true, st); }
 td_code td_operation_wait_provisionally(td_operation *op, td_status *st) { return lock_and_drive(op, false, st); }
 
-td_code td_operation_send_ahead(td_operation *op, td_status *st) {
+td_code td_operation_pipeline(td_operation *op, td_status *st) {
     if (op)
-        op->sends_ahead = op->keeps_order = true;
+        op->is_pipelined = op->keeps_order = true;
     return td_operation_wait(op, st);
 }
 
@@ -228,10 +222,6 @@ td_code td_request_run(td_request *r, td_handle **outputs, size_t n_outputs, td_
         return td_fail_memory(st, "a request");
     TD_LOCK(r->client);
     return run(td_operation_make(r->client, r, n_outputs, TD_NO_WAIT), outputs, NULL, st);
-}
-
-td_code td_request_run_for_number(td_request *r, uint64_t *number, td_status *st) {
-    return td_operation_run(td_operation_new(r, 0, TD_NO_WAIT), NULL, number, st);
 }
 
 td_code td_request_read(td_request *r, td_code (*read)(void *context, const Tensord__Reply *reply, td_status *st),

@@ -19,6 +19,10 @@ static td_code run_waiting(td_handle **out, td_request *r, int64_t timeout_ms, t
     return td_request_run(r, out, out != NULL, st);
 }
 
+static td_code run_for_number(td_request *r, uint64_t *number, td_status *st) {
+    return td_operation_run(td_operation_new(r, 0, TD_NO_WAIT), NULL, number, st);
+}
+
 /* ---- Writing ---- */
 
 /* Runs a request whose "value" is the data. As in options, a timeout of 0 means not to wait for room. */
@@ -68,9 +72,12 @@ td_code td_bundle_new(td_handle **out, td_client *client, const char *const *key
     for (size_t i = 0; i < n_metadata; i++)
         if (!metadata[i].key || !metadata[i].value)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected a key and a value in metadata[%zu], got NULL", i);
+    for (size_t i = 0; i < n_tensors; i++)
+        if (!tensors[i])
+            return td_fail(st, TD_INVALID_ARGUMENT, "argument 'values' is a NULL handle");
     td_operation *op = td_operation_new_bundle(client, TD_NO_WAIT);
     for (size_t i = 0; i < n_tensors; i++)
-        td_operation_add_item(op, span_of(keys[i]), tensors[i], NULL);
+        td_operation_add_item(op, span_of(keys[i]), &(td_source){.tensor = tensors[i]});
     for (size_t i = 0; i < n_metadata; i++)
         td_operation_add_metadata(op, span_of(metadata[i].key), span_of(metadata[i].value));
     return td_operation_run(op, out, NULL, st);
@@ -88,7 +95,7 @@ td_code td_publish(uint64_t *version, td_handle *handle, const char *name, const
     if (known.conditional || known.if_version)
         td_request_add_int(r, "if_version", (int64_t)known.if_version);
     add_unless_zero(r, "ttl_ms", known.ttl_ms);
-    return td_request_run_for_number(r, version, st);
+    return run_for_number(r, version, st);
 }
 
 td_code td_get_newer(td_handle **out, td_client *client, const char *name, uint64_t version, int64_t timeout_ms,
@@ -112,7 +119,7 @@ td_code td_delete(td_client *client, const char *name, td_status *st) {
 td_code td_delete_prefix(uint64_t *n_deleted, td_client *client, const char *prefix, td_status *st) {
     td_request *r = td_request_new(client, "Delete");
     td_request_add_string(r, "prefix", prefix);
-    return td_request_run_for_number(r, n_deleted, st);
+    return run_for_number(r, n_deleted, st);
 }
 
 td_code td_import(td_handle **out, td_client *client, const char *ticket, td_status *st) {
@@ -131,7 +138,7 @@ td_code td_length(uint64_t *out, uint64_t *first_index, td_handle *handle, td_st
     td_request *r = request_on(handle, "Length", "value");
     if (first_index)
         td_request_set_hook(r, keep_first_index, first_index);
-    return td_request_run_for_number(r, out, st);
+    return run_for_number(r, out, st);
 }
 
 /* ---- Queues ---- */
@@ -156,7 +163,7 @@ td_code td_queue_put_dropping(uint64_t *n_dropped, td_handle *queue, td_handle *
     td_request *r = request_on(queue, "QueuePut", "queue");
     td_request_add_handle(r, "value", item);
     td_request_add_int(r, "drop_oldest", true);
-    return td_request_run_for_number(r, n_dropped, st);
+    return run_for_number(r, n_dropped, st);
 }
 
 td_code td_queue_get(td_handle **out, td_handle *queue, int64_t timeout_ms, td_status *st) {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SPARE_BYTES = 256 };
+enum { BLOCK_BYTES = 256 };
 
 /* Users size their reads by the shape, so it must agree with the bytes. */
 static td_code check_value(const Tensord__Value *value, td_status *st) {
@@ -42,15 +42,15 @@ td_info td_info_of(const Tensord__Value *value) {
                      .version = value->version};
 }
 
-td_code td_description_new(td_description **out, td_free_list *spares, const Tensord__Value *value, td_status *st) {
+td_code td_description_new(td_description **out, td_free_list *free_list, const Tensord__Value *value, td_status *st) {
     TD_TRY(check_value(value, st));
     const bool has_data = value->content_case == TENSORD__VALUE__CONTENT_DATA && value->data.len == value->size_bytes;
     const size_t shape_bytes = value->n_shape * sizeof *value->shape, data_bytes = has_data ? value->data.len : 0;
     const td_info info = td_info_of(value);
     const size_t device_bytes = strlen(info.device) + 1;
     const size_t size_bytes = sizeof(td_description) + shape_bytes + device_bytes + data_bytes;
-    td_free_list *home = size_bytes <= SPARE_BYTES ? spares : NULL;
-    td_description *d = home ? td_free_list_take(home, SPARE_BYTES) : malloc(size_bytes);
+    td_free_list *home = size_bytes <= BLOCK_BYTES ? free_list : NULL;
+    td_description *d = home ? td_free_list_take(home, BLOCK_BYTES) : malloc(size_bytes);
     if (!d)
         return td_fail_memory(st, "a handle");
 

@@ -25,7 +25,7 @@ static inline bool td_description_is_mapped(const td_description *d) {
 /* Borrows from the value. */
 td_info td_info_of(const Tensord__Value *value);
 /* Fails if the value contradicts itself. The free list, which may be NULL, must outlast the description. */
-td_code td_description_new(td_description **out, td_free_list *spares, const Tensord__Value *value, td_status *st);
+td_code td_description_new(td_description **out, td_free_list *free_list, const Tensord__Value *value, td_status *st);
 /* Accepts NULL. */
 void td_description_unref(td_description *d);
 

@@ -24,8 +24,8 @@ static bool has_room(const td_request *r) {
 static void add_item(td_request *r, td_input *in) {
     if (in->key.bytes)
         td_request_add_text(r, "keys", in->key.bytes, in->key.length);
-    if (in->tensor) {
-        td_request_hold_handle(r, "values", in->tensor, false);
+    if (in->source.tensor) {
+        td_request_hold_handle(r, "values", in->source.tensor, false);
     } else if (!in->draft) {
         td_request_add_inline(r, "values", &in->source.data);
     } else {

@@ -3,11 +3,13 @@
 
 #include "client/lib/base/deadline.h"
 
-/* How long the daemon has to say whether a write that is being retracted had landed. */
-enum { RETRACTION_MS = 500 };
+enum {
+    RETRACTION_MS = 500,  /* How long the daemon has to answer the retraction of a write that is cancelled. */
+    LAST_CHANCE_MS = 250, /* A write that is overdue is retracted this long before it would be given up. */
+};
 
 td_operation *td_operation_make(td_client *c, td_request *first, size_t n_outputs, int64_t room_ms) {
-    td_operation *op = td_free_list_take(&c->spare_operations, sizeof *op);
+    td_operation *op = td_free_list_take(&c->free_operations, sizeof *op);
     if (!op) {
         td_request_abandon(first);
         return NULL;
@@ -43,17 +45,17 @@ void td_operation_destroy(td_operation *op) {
     drop_request(op->first, op->owns_outputs);
     for (size_t i = 0; i < td_operation_n_inputs(op); i++) {
         td_draft_free(td_operation_inputs(op)[i].draft);
-        td_handle_unref(td_operation_inputs(op)[i].tensor);
+        td_handle_unref(td_operation_inputs(op)[i].source.tensor);
     }
     td_stream_deinit(&op->inputs);
     td_stream_deinit(&op->metadata);
     td_arena_deinit(&op->shapes);
     td_failure_unref(op->failure);
     op->client->refs--;
-    td_free_list_give(&op->client->spare_operations, op);
+    td_free_list_give(&op->client->free_operations, op);
 }
 
-/* ---- Stages. Each is entered once the request before it has ended, or when sending ahead, has been queued ---- */
+/* ---- Stages. Each is entered once the request before it has ended, or in a pipeline, has been queued ---- */
 
 static td_code submit(td_operation *op, td_request *r, size_t n_outputs, td_status *st) {
     op->allowed_ms = td_left_ms(op->deadline);
@@ -62,7 +64,7 @@ static td_code submit(td_operation *op, td_request *r, size_t n_outputs, td_stat
     r->operation = op;
     r->is_independent = !op->keeps_order;
     /* A write must not start once its caller has given up on it, even if the retraction is far behind it. */
-    if (op->allowed_ms != TD_FOREVER && !op->sends_ahead && !(r->op_flags & OP_REPEATABLE))
+    if (op->allowed_ms != TD_FOREVER && !op->is_pipelined && !(r->op_flags & OP_REPEATABLE))
         r->expiry_ms = td_wall_clock_ms() + (uint64_t)op->allowed_ms + TD_GRACE_MS - 1;
     if (r->arguments->timeout && r->arguments->timeout->integer > 0)
         r->arguments->timeout->integer = op->allowed_ms;
@@ -77,7 +79,9 @@ static td_code begin(td_operation *op, td_status *st) {
         TD_TRY(td_failure_report(op->first->failure ? op->first->failure : last->failure, st));
         /* The caller still has the original of what the operation uploads, but not of what it has moved. */
         op->may_retry = (op->inputs.end || op->second || op->is_bundle) && !op->first->arguments->n_moves;
-        op->may_retry &= !op->sends_ahead;
+        op->may_retry &= !op->is_pipelined;
+        for (const td_argument *a = last->arguments->first; a && last->arguments->n_moves; a = a->next)
+            op->moves_handles |= a->moves && !a->draft;
         last->keeps_arguments = op->may_retry;
         op->first->keeps_arguments = op->may_retry && !op->is_bundle; /* A bundle's frames are made afresh. */
     }
@@ -161,8 +165,11 @@ static void finish(td_operation *op) {
 
 static td_code enter_stage(td_operation *op, td_status *st) {
     const td_request *r = op->awaited;
-    if (r && r != op->helper && r->failure && td_request_has_ended(r))
-        return td_failure_report(r->failure, st);
+    if (r && r != op->helper && r->failure && td_request_has_ended(r)) {
+        const td_code code = td_failure_report(r->failure, st);
+        const bool is_overdue = code == TD_CANCELLED && op->is_retracted && !op->is_cancelled;
+        return is_overdue ? td_fail_silent(op->client, TD_DEADLINE_EXCEEDED, st) : code;
+    }
     switch (op->stage) {
     case TD_STAGE_NEW:
         return begin(op, st);
@@ -187,7 +194,7 @@ static td_code enter_stage(td_operation *op, td_status *st) {
 /* A restart takes with it whatever has no name yet. */
 static bool retry(td_operation *op, td_code code) {
     const uint64_t n_connections = op->client->session.n_connections;
-    if (code != TD_DATA_LOSS || !op->may_retry || op->is_cancelled || op->n_connections == n_connections)
+    if (code != TD_DATA_LOSS || !op->may_retry || op->is_retracted || op->n_connections == n_connections)
         return false;
     if (op->helper || ++op->n_tries == TD_MAX_CRASHES)
         return false;
@@ -214,20 +221,42 @@ static void end(td_operation *op, const td_status *why) {
     td_client_notify(op->client);
 }
 
-/* Whether the daemon may have, or may yet make, a change that cannot be taken back. */
+/* Whether the daemon may have made, or may yet make, a change that cannot be taken back. */
 static bool is_writing(const td_operation *op) {
     const td_request *r = op->awaited;
-    return r && !(r->op_flags & OP_REPEATABLE) && !r->is_held;
+    return r && r != op->helper && !r->is_held && (!(r->op_flags & OP_REPEATABLE) || op->moves_handles);
 }
 
+/* The daemon answers with the write's outcome, or says that the write is under way. */
+static void retract(td_operation *op, int64_t answer_ms) {
+    op->is_retracted = true;
+    op->awaited->is_under_way = false;
+    op->overdue_from = td_deadline(answer_ms, 0);
+    td_request_stop(op->awaited, true);
+}
+
+/* A cancelled write counts as not having happened only if the daemon will see the retraction before it starts the
+ * write. */
 static void give_up(td_operation *op) {
+    const td_outbox *outbox = td_client_outbox(op->client);
+    const bool is_in_sight =
+        td_stream_length(&outbox->frames) == 0 && outbox->sent_bytes - op->awaited->position <= TD_PREVIEW_BYTES / 2;
+    const td_code code = !op->is_cancelled ? TD_DEADLINE_EXCEEDED : is_in_sight ? TD_CANCELLED : TD_UNAVAILABLE;
     td_status why;
-    (void)td_fail_silent(op->client, op->is_cancelled ? TD_CANCELLED : TD_DEADLINE_EXCEEDED, &why);
-    if (is_writing(op)) {
-        td_fail_unknown(&why, why.code, why.message);
-        td_request_stop(op->awaited, true);
-    }
+    (void)td_fail_silent(op->client, code, &why);
+    if (is_writing(op))
+        td_fail_unknown(&why, code, why.message);
     end(op, &why);
+}
+
+/* A long write is waited for as long as the daemon goes on saying that it is under way. */
+static void chase(td_operation *op) {
+    if (is_writing(op) && !op->is_retracted)
+        retract(op, LAST_CHANCE_MS);
+    else if (is_writing(op) && op->awaited->is_under_way && !op->is_interrupted)
+        retract(op, RETRACTION_MS);
+    else
+        give_up(op);
 }
 
 void td_operation_stop(td_operation *op) {
@@ -236,16 +265,13 @@ void td_operation_stop(td_operation *op) {
         return;
     if (r && r->is_provisional && r->is_acknowledged) {
         finish(op);
-    } else if (op->is_sent_ahead) {
+    } else if (op->is_detached) {
         stop_requests(op);
     } else if (is_writing(op)) {
         op->is_cancelled = true;
-        td_request_stop(r, true);
-        op->overdue_from = td_deadline(RETRACTION_MS, 0);
+        retract(op, RETRACTION_MS);
     } else {
-        td_status why;
-        td_status_set(&why, TD_CANCELLED, "the request was cancelled");
-        end(op, &why);
+        end(op, &(td_status){.code = TD_CANCELLED, .message = "the request was cancelled"});
     }
 }
 
@@ -254,16 +280,16 @@ void td_operation_stop(td_operation *op) {
 bool td_operation_can_step(const void *operation) {
     const td_operation *op = operation;
     const td_request *r = op->awaited;
-    if (!r || op->stage == TD_STAGE_ENDED || (op->sends_ahead && r != op->helper && op->stage != TD_STAGE_FINISHING))
+    if (!r || op->stage == TD_STAGE_ENDED || (op->is_pipelined && r != op->helper && op->stage != TD_STAGE_FINISHING))
         return true;
     return td_request_has_ended(r) && !td_request_is_acknowledging(r);
 }
 
 /* The daemon times every wait, so this clock is only for a daemon that is stopped. It starts when somebody waits, since
- * a request that was sent ahead may have lain in the outbox. */
+ * a pipelined request may have lain in the outbox. */
 static bool is_overdue(td_operation *op) {
     if (!op->overdue_from)
-        op->overdue_from = td_deadline(op->allowed_ms, TD_GRACE_MS);
+        op->overdue_from = td_deadline(op->allowed_ms, TD_GRACE_MS - (is_writing(op) ? LAST_CHANCE_MS : 0));
     else if (op->overdue_from != TD_NEVER && !op->awaited->is_acknowledged)
         return td_now() >= op->overdue_from;
     return false;
@@ -273,8 +299,8 @@ td_progress td_operation_step(td_operation *op, bool acknowledges) {
     if (op->failure)
         op->stage = TD_STAGE_ENDED;
     while (op->stage != TD_STAGE_ENDED && op->stage != TD_STAGE_COPYING) {
-        if (op->sends_ahead && !op->is_sent_ahead && op->stage == TD_STAGE_FINISHING) {
-            op->is_sent_ahead = true;
+        if (op->is_pipelined && !op->is_detached && op->stage == TD_STAGE_FINISHING) {
+            op->is_detached = true;
             return TD_OPERATION_WAITS;
         }
         if (!acknowledges && is_unacknowledged(op))
@@ -286,7 +312,7 @@ td_progress td_operation_step(td_operation *op, bool acknowledges) {
         } else if (is_overdue(op)) {
             td_pump_receive(op->client); /* The owner may have been away for long. */
             if (!td_operation_can_step(op))
-                give_up(op);
+                chase(op);
         } else {
             return TD_OPERATION_WAITS;
         }

@@ -9,8 +9,7 @@
 typedef struct {
     td_span key;
     td_argument *argument;
-    td_handle *tensor; /* A reference, for an item that is in the daemon already. */
-    td_source source;
+    td_source source; /* Its tensor is a reference. */
     bool needs_draft;
     td_draft *draft; /* Until a request has taken it. */
 } td_input;
@@ -33,16 +32,19 @@ struct td_operation {
         TD_STAGE_ENDED,
     } stage;
     bool is_bundle, keeps_order;
-    bool sends_ahead;   /* No request is waited for, unless a draft depends on it. */
-    bool is_sent_ahead; /* The owner may have the outputs, so they cannot be made again. */
+    bool is_pipelined; /* No request is waited for, unless a draft depends on it. */
+    bool is_detached;  /* The owner may have the outputs, so they cannot be made again. */
     bool owns_outputs;
-    bool may_retry, is_cancelled;
+    bool may_retry;
+    bool moves_handles; /* The request uses up handles of the caller's, so it counts as a write. */
+    bool is_retracted, is_cancelled;
+    bool is_interrupted; /* The caller will not wait even for a write that is under way. */
     td_failure *failure;
 
     td_request *first, *second;
     td_argument *value;  /* The second request's argument for the first one's output. */
     td_request *helper;  /* An Allocate or a MapSegment. */
-    td_request *awaited; /* One of those three, or NULL. */
+    td_request *awaited; /* The first request, the second or the helper; or NULL. */
     size_t n_outputs;
 
     int64_t room_ms;

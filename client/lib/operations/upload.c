@@ -90,7 +90,9 @@ static td_code take_reply(td_operation *op, td_input *in, td_status *st) {
     const td_code code = td_failure_report(r->failure, st);
     if (code == TD_OK)
         return take_draft(in, op->client, r->handles[0], st);
-    if (code != TD_RESOURCE_EXHAUSTED || !waits_for_room(op) || is_first_draft(op, in) || !widen_margin(op))
+    /* Asking again would not help with any other limit, such as that on handles. */
+    const bool lacks_room = code == TD_RESOURCE_EXHAUSTED && strncmp(st->message, "no room", strlen("no room")) == 0;
+    if (!lacks_room || !waits_for_room(op) || is_first_draft(op, in) || !widen_margin(op))
         return code;
     td_upload_drop(op);
     return TD_OK;
@@ -99,6 +101,8 @@ static td_code take_reply(td_operation *op, td_input *in, td_status *st) {
 static td_code get_draft(td_operation *op, td_input *in, td_status *st) {
     td_client *c = op->client;
     const size_t size_bytes = in->source.data.size_bytes;
+    if (size_bytes == 0)
+        return td_draft_make(&in->draft, c, NULL, st);
     const bool waits = waits_for_room(op) && is_first_draft(op, in);
     const size_t spare_bytes = waits ? bytes_after(op, in) + op->margin_bytes : 0;
     /* Naming the slot that the draft is for lets the daemon admit a write that completes a sum first. */

@@ -12,11 +12,11 @@ td_code td_fail_silent(const td_client *c, td_code code, td_status *st) {
 /* Whether the argument is an output of a request that is still held. */
 static bool is_unmade(const td_argument *a) { return a->handle && a->handle->request && a->handle->request->is_held; }
 
-static bool must_be_held(const td_request *r) {
+static bool has_draft(const td_request *r, bool must_be_stale) {
     const td_argument *a = r->arguments->first;
-    while (a && !(a->draft && a->handle->is_stale))
+    while (a && !(a->draft && (a->handle->is_stale || !must_be_stale)))
         a = a->next;
-    return a || !td_client_is_ready(r->client) || !TAILQ_EMPTY(&r->client->requests.held);
+    return a != NULL;
 }
 
 static void start_clock(td_request *r) {
@@ -30,7 +30,7 @@ static void start_clock(td_request *r) {
 }
 
 td_code td_resend_issue_or_hold(td_request *r, td_status *st) {
-    if (!must_be_held(r))
+    if (td_client_is_ready(r->client) && TAILQ_EMPTY(&r->client->requests.held) && !has_draft(r, true))
         return td_request_issue(r, st);
     start_clock(r);
     r->is_held = true;
@@ -168,13 +168,6 @@ void td_resend_expire(td_client *c) {
 
 /* ---- When a connection ends ---- */
 
-static bool has_draft(const td_request *r) {
-    const td_argument *a = r->arguments->first;
-    while (a && !a->draft)
-        a = a->next;
-    return a != NULL;
-}
-
 static td_code fail_as(const td_interruption *i, td_status *st) {
     *st = i->why;
     return st->code;
@@ -187,7 +180,7 @@ static td_code judge_doubtful(td_request *r, const td_interruption *i, bool over
     if (!i->resumes || (overtaken && !r->is_independent))
         return fail_as(i, st);
     /* The daemon computes in the buffers that it is given. */
-    if (has_draft(r))
+    if (has_draft(r, false))
         return td_fail(st, TD_DATA_LOSS, "the data that the request carried was lost when the daemon crashed");
     if (!r->arguments->timeout && ++r->n_crashes == TD_MAX_CRASHES)
         return td_fail(st, TD_UNAVAILABLE, "the daemon died %d times with this request unanswered", TD_MAX_CRASHES);

@@ -61,8 +61,8 @@ static unsigned flags_of(const char *op, size_t length) {
 
 td_request *td_request_make(td_client *c, const char *op) {
     const size_t length = strlen(op);
-    td_request *r = td_free_list_take(&c->spare_requests, sizeof *r);
-    td_arguments *a = td_free_list_take(&c->spare_arguments, sizeof *a);
+    td_request *r = td_free_list_take(&c->free_requests, sizeof *r);
+    td_arguments *a = td_free_list_take(&c->free_arguments, sizeof *a);
     if (!r || !a) {
         free(r);
         free(a);
@@ -273,6 +273,6 @@ void td_request_drop_arguments(td_request *r) {
         if (a->handle)
             td_argument_unbind(r, a);
     td_arena_deinit(&r->arguments->arena);
-    td_free_list_give(&r->client->spare_arguments, r->arguments);
+    td_free_list_give(&r->client->free_arguments, r->arguments);
     r->arguments = NULL;
 }

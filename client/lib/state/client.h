@@ -84,7 +84,7 @@ struct td_client {
     TAILQ_HEAD(td_mappings, td_mapping) mappings; /* The most recently used comes first. */
     td_prefetch prefetches[TD_MAX_PREFETCHES];
     size_t n_prefetch_sizes; /* How many sizes have taken turns in `prefetches`. */
-    td_free_list spare_requests, spare_arguments, free_handles, spare_descriptions, spare_operations;
+    td_free_list free_requests, free_arguments, free_handles, free_descriptions, free_operations;
     td_transport transport;
     td_requests requests;
 };

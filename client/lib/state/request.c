@@ -289,7 +289,7 @@ void td_request_abandon(td_request *r) {
     forget_outcome(r);
     td_request_drop_arguments(r);
     r->client->refs--;
-    td_free_list_give(&r->client->spare_requests, r);
+    td_free_list_give(&r->client->free_requests, r);
 }
 
 void td_request_drop_upload(td_request *r) {
@@ -343,7 +343,7 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
     for (size_t i = 0; i < reply->n_outputs; i++) {
         td_handle *h = r->handles[r->n_described++];
         if (h && !h->description)
-            TD_RETRY(td_description_new(&h->description, &r->client->spare_descriptions, reply->outputs[i], st));
+            TD_RETRY(td_description_new(&h->description, &r->client->free_descriptions, reply->outputs[i], st));
         if (r->reply_view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
             td_reply_view_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */
@@ -363,6 +363,7 @@ td_code td_request_take_reply(td_request *r, const Tensord__Reply *reply, int *f
             r->failure = td_failure_from(&problem);
         r->is_provisional |= reply->provisional != 0;
         r->number |= reply->number;
+        r->is_under_way = reply->more;
         if (reply->more)
             return TD_OK;
     }

@@ -41,6 +41,7 @@ struct td_request {
     bool is_provisional;  /* The request has ended, and the daemon awaits an acknowledgement or a cancel. */
     bool is_acknowledged; /* The acknowledgement is queued, and ends at `position`. */
     bool is_seen;         /* The user may know that the request has ended, so it cannot be begun again. */
+    bool is_under_way;    /* A frame has come that is not the last of the reply. */
     bool is_cancelled;
     bool is_abandoned;         /* The request's owner has freed it, so it goes when it ends. */
     bool is_flushed_on_close;  /* An abandoned request's effect would outlast the connection, so closing waits. */

@@ -74,7 +74,7 @@ static bool add_handle(call *c, const char *name, PyObject *value, bool moved) {
     if (!handle)
         return false;
     if (c->key.bytes)
-        td_operation_add_item(c->owner->operation, c->key, handle, NULL);
+        td_operation_add_item(c->owner->operation, c->key, &(td_source){.tensor = handle});
     else
         (moved ? td_request_add_move : td_request_add_handle)(c->request, name, handle);
     return !moved || (own == value && !c->key.bytes) || remember(&c->owner->given_up, value);
@@ -83,7 +83,7 @@ static bool add_handle(call *c, const char *name, PyObject *value, bool moved) {
 /* `keeper` keeps the source readable. */
 static bool add_source(call *c, const char *name, const td_source *source, PyObject *keeper) {
     if (c->key.bytes)
-        td_operation_add_item(c->owner->operation, c->key, NULL, source);
+        td_operation_add_item(c->owner->operation, c->key, source);
     else if (!td_operation_add_data(c->owner->operation, name, source))
         return true;
     return remember(&c->owner->borrowed, keeper);
@@ -108,6 +108,8 @@ static outcome add_array(call *c, const char *name, PyObject *value) {
 }
 
 static bool fill_by_calling(void *function, void *bytes, size_t size_bytes) {
+    if (!Py_IsInitialized())
+        return false;
     const PyGILState_STATE state = PyGILState_Ensure();
     PyObject *memory = PyMemoryView_FromMemory(bytes, (Py_ssize_t)size_bytes, PyBUF_WRITE);
     PyObject *result = memory ? PyObject_CallFunctionObjArgs(function, memory, NULL) : NULL;

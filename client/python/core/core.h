@@ -34,6 +34,7 @@ typedef struct {
     PyObject *given_up; /* A list of handles to release on success, or NULL. */
     PyObject *failure;  /* From core_failure, or NULL. */
     td_handle **outputs, *only_output;
+    bool keeps_result; /* The blank is filled even if the operation is cut short. */
     bool has_ended, is_raised, is_copying, is_closed;
 } core_operation;
 

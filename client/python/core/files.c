@@ -24,6 +24,8 @@ static bool may_go_on(void *context, uint64_t done_bytes, uint64_t total_bytes) 
     if (is_midway && now_ms < w->next_look_ms)
         return true;
     w->next_look_ms = now_ms + LOOK_EVERY_MS;
+    if (!Py_IsInitialized())
+        return false;
     const PyGILState_STATE state = PyGILState_Ensure();
     const bool goes_on = !core_is_interrupted() && connection_client(w->connection);
     PyGILState_Release(state);

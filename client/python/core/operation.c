@@ -22,6 +22,11 @@ core_operation *operation_new(PyObject *connection, td_operation *operation, PyO
 }
 
 static void let_go(core_operation *self) {
+    if (self->keeps_result && self->result) {
+        core_handle *blank = (core_handle *)self->result;
+        td_operation_take_outputs(&blank->handle, self->operation);
+        blank->released = !blank->handle;
+    }
     td_operation_free(self->operation);
     self->operation = NULL;
     Py_CLEAR(self->result);
@@ -136,10 +141,10 @@ static PyObject *get_final_result(PyObject *object, void *Py_UNUSED(closure)) {
 }
 
 /* Only an upload makes sending wait. */
-static bool send_ahead(core_operation *self) {
+static bool pipeline_operation(core_operation *self) {
     td_status st;
     PyThreadState *thread = self->borrowed ? PyEval_SaveThread() : NULL;
-    const td_code code = td_operation_send_ahead(self->operation, &st);
+    const td_code code = td_operation_pipeline(self->operation, &st);
     if (thread)
         PyEval_RestoreThread(thread);
     return code == TD_OK ? !PyErr_Occurred() : core_raise_status(&st) != NULL;
@@ -148,11 +153,14 @@ static bool send_ahead(core_operation *self) {
 PyObject *operation_result(PyObject *object, void *closure) {
     core_operation *self = (core_operation *)object;
     OWNED PyObject *pipeline = pipeline_find(self->connection);
-    if (!pipeline)
-        return PyErr_Occurred() ? NULL : get_final_result(object, closure);
-    if (!has_result(self))
+    if (PyErr_Occurred() || !has_result(self))
         return NULL;
-    if (!send_ahead(self)) {
+    if (pipeline)
+        td_operation_keep_order(self->operation);
+    /* A draft is needed at once, and a handle is given up only after a success. */
+    if (!pipeline || Py_IS_TYPE(self->result, draft_type) || self->given_up)
+        return get_final_result(object, closure);
+    if (!pipeline_operation(self)) {
         let_go(self);
         return NULL;
     }
@@ -191,6 +199,12 @@ static PyObject *get_key(PyObject *self, void *Py_UNUSED(closure)) {
 
 static PyObject *method_wait(PyObject *self, PyObject *Py_UNUSED(args)) {
     return wait_for_end((core_operation *)self) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *method_keep_result(PyObject *object, PyObject *Py_UNUSED(args)) {
+    core_operation *self = (core_operation *)object;
+    self->keeps_result = self->result && PyObject_TypeCheck(self->result, handle_type);
+    return Py_NewRef(self->keeps_result ? self->result : Py_None);
 }
 
 static PyObject *method_advance(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -232,6 +246,7 @@ static PyObject *method_close(PyObject *object, PyObject *Py_UNUSED(args)) {
 }
 
 static PyMethodDef methods[] = {
+    {"keep_result", method_keep_result, METH_NOARGS, NULL},
     {"wait", method_wait, METH_NOARGS, NULL},
     {"advance", method_advance, METH_NOARGS, NULL},
     {"is_due", method_is_due, METH_NOARGS, NULL},

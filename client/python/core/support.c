@@ -5,6 +5,8 @@ static PyObject *error_type;
 static _Thread_local PyObject *thread_check;
 
 bool core_is_interrupted(void) {
+    if (!Py_IsInitialized()) /* A daemon thread may go on waiting while the process exits. */
+        return false;
     const PyGILState_STATE state = PyGILState_Ensure();
     if (!PyErr_Occurred() && PyErr_CheckSignals() == 0 && thread_check)
         Py_XDECREF(PyObject_CallNoArgs(thread_check));

@@ -97,7 +97,7 @@ class Connection(_core.Connection):
         return function(*args)
 
     def finish(self, procedure: Procedure[object]) -> Dynamic:
-        """Runs a procedure of several operations. It awaits only the next three, which never suspend it here."""
+        """Runs a procedure of several operations. It awaits only steps and `work`, which never suspend it here."""
         try:
             procedure.send(None)
         except StopIteration as end:

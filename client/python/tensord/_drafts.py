@@ -94,7 +94,10 @@ class BaseDraft:
         self._root = root()
         if self._root is None:
             self._memory = None
-            self._sealed = await _writes.place(self._connection, self._literal(memory), None, "cpu", room_ms)
+            arguments: dict[str, object] = {"value": self._literal(memory), "device": "cpu"}
+            operation = _writes.start_write(self._connection, "Put", arguments, room_ms)
+            self._sealed = operation.keep_result()
+            await self._connection.step(operation)
 
     async def _commit(self, name: object, device: object, timeout: float | None) -> _core.Handle:
         room_ms = room_within(timeout)

@@ -17,10 +17,6 @@ from ._protocols import Arguments, Dynamic, Procedure, T, Ts
 _TICK_S = 0.05
 
 
-def _closed() -> Error:
-    return Error("UNAVAILABLE", "the client is closed")
-
-
 async def in_thread(function: Callable[[*Ts], T], *args: *Ts) -> T:
     """Calls a function on the loop's executor. If the task is cancelled, so are the function's waits in libtensord."""
     is_wanted = True
@@ -45,12 +41,14 @@ async def in_thread(function: Callable[[*Ts], T], *args: *Ts) -> T:
 # The write returns, so that its caller knows that it happened. The cancellation then takes effect at the task's next
 # call or wait, unless it has been withdrawn by then, as the end of an `asyncio.timeout` block does.
 
-_postponed: dict[object, tuple[asyncio.CancelledError, int]] = {}  # By task, with its count of cancellations.
+_postponed: dict[
+    object, tuple[asyncio.CancelledError, int]
+] = {}  # By task, with the count of its cancellations before.
 
 
 def _take_postponed(task: asyncio.Task[object] | None) -> asyncio.CancelledError | None:
     cancellation, count = _postponed.pop(task, (None, 0))
-    return cancellation if task and task.cancelling() >= count else None
+    return cancellation if task and task.cancelling() > count else None
 
 
 def _raise_postponed() -> None:
@@ -58,10 +56,9 @@ def _raise_postponed() -> None:
         raise cancellation
 
 
-def _postpone(cancellation: asyncio.CancelledError) -> None:
-    task = asyncio.current_task()
-    assert task
-    _postponed[task] = cancellation, task.cancelling()
+def _postpone(task: asyncio.Task[object], cancellation: asyncio.CancelledError, n_before: int) -> None:
+    # A task that has cancelled itself has counted the cancellation before the write began.
+    _postponed[task] = cancellation, min(n_before, task.cancelling() - 1)
 
     def cancel_again() -> None:
         if _take_postponed(task) and not task.done():
@@ -120,7 +117,7 @@ class AwaitedConnection(Connection):
     """A Runner for `aio`. Waits take no thread; copies and libtensord's blocking calls go to the loop's executor."""
 
     _poller: _Poller | None = None
-    _closing = False
+    _closing: asyncio.Future[None] | None = None
 
     def prepare(self, label: str | None) -> Self:
         self._turns: weakref.WeakValueDictionary[int, asyncio.Lock] = weakref.WeakValueDictionary()
@@ -169,19 +166,22 @@ class AwaitedConnection(Connection):
                 self._poller.serve_soon()
 
     async def aclose(self) -> None:
-        self._closing = True
+        """libtensord ends the operations, since only it knows which writes may have landed."""
         if self._poller:
             self._poller.stop()  # A closed descriptor's number may be reused.
             for _, future in self._poller.waiters.values():
                 if not future.done():
-                    future.set_exception(_closed())
-        await asyncio.shield(asyncio.to_thread(self.close))
+                    future.set_result(None)
+        self._closing = self._closing or asyncio.get_running_loop().run_in_executor(None, self.close)
+        await asyncio.shield(self._closing)
 
     async def _drive(self, operation: _core.Operation) -> None:
         _raise_postponed()
         if self._closing:
-            raise _closed()
-        cancellation = None
+            raise Error("UNAVAILABLE", "the client is closed")
+        task, cancellation = asyncio.current_task(), None
+        assert task
+        n_before = task.cancelling()
         while (progress := operation.advance()) != _core.HAS_ENDED:
             try:
                 await (self.work(operation.copy) if progress == _core.MUST_COPY else self._await(operation))
@@ -192,9 +192,11 @@ class AwaitedConnection(Connection):
             code, _, is_unknown = operation.failure or ("OK", "", False)
             if code == "CANCELLED" or (code != "OK" and not is_unknown):
                 raise cancellation
-            _postpone(cancellation)
+            _postpone(task, cancellation, n_before)
 
     async def _await(self, operation: _core.Operation) -> None:
+        if self._closing:
+            return await asyncio.shield(self._closing)
         poller = self._poller
         if poller is None or poller.loop is not asyncio.get_running_loop():
             poller = self._poller = _Poller(self)

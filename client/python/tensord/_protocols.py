@@ -109,7 +109,7 @@ def unmoved(value: object) -> object:
     return value._handle if isinstance(value, _core.Moved) else value
 
 
-def give_up(*operands: object, after: Readable | None = None) -> None:
+def give_up(*operands: object, after: Readable | _core.Handle | None = None) -> None:
     """Releases moved operands that no op has taken. They stay if `after` has failed, so a pipeline waits for it."""
     for operand in operands:
         if isinstance(operand, _core.Moved):

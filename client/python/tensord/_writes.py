@@ -14,10 +14,10 @@ from ._dtypes import dtype_name
 from ._error import Error, invalid
 from ._frameworks import dlpack, tables
 from ._literals import for_sending, to_literal
-from ._protocols import Arguments, Procedure, Stepper, is_reference, unmoved
+from ._protocols import Arguments, Procedure, Stepper, give_up, is_reference, unmoved
 
 
-def _start_write(connection: Stepper, op: str, arguments: Arguments, room_ms: int) -> _core.Operation:
+def start_write(connection: Stepper, op: str, arguments: Arguments, room_ms: int) -> _core.Operation:
     """For an op that itself waits for room, on a GPU or for a sum."""
     arguments["timeout_ms"] = None if room_ms == NO_WAIT else room_ms
     return connection.start(connection.signature(op), arguments, room_ms)
@@ -29,10 +29,14 @@ def _start_write(connection: Stepper, op: str, arguments: Arguments, room_ms: in
 async def place(connection: Stepper, value: object, name: object, device: object, room_ms: int) -> _core.Handle:
     if room_ms == NO_WAIT and (upload := dlpack.cuda_upload(connection, value, device)):
         value = (await connection.work(upload)).move()
-    operation = _start_write(connection, "Put", {"value": value, "device": device}, room_ms)
+    # A moved tensor must stay if its name is refused, so then it is given up only afterwards.
+    source = value if name is None else unmoved(value)
+    operation = start_write(connection, "Put", {"value": source, "device": device}, room_ms)
     if name is not None:
         connection.follow(operation, connection.signature("Publish"), {"name": name})
     tensor: _core.Handle = await connection.step(operation)
+    if source is not value:
+        give_up(value, after=tensor)
     return tensor
 
 
@@ -55,12 +59,12 @@ async def write(array: _core.Handle, index: object, value: object, rank: object,
     # Only a plain int can tell the daemon which slot the room is for.
     index = int(index) if isinstance(index, numbers.Integral) and not isinstance(index, bool) else index
     arguments = {"handle": array, "index": index, "value": value, "rank": rank}
-    await connection.step(_start_write(connection, "TensorArrayWriteV3", arguments, room_within(timeout)))
+    await connection.step(start_write(connection, "TensorArrayWriteV3", arguments, room_within(timeout)))
 
 
 async def append(array: _core.Handle, value: object, timeout: float | None) -> int:
     connection: Stepper = array._connection
-    operation = _start_write(connection, "ArrayAppend", {"handle": array, "value": value}, room_within(timeout))
+    operation = start_write(connection, "ArrayAppend", {"handle": array, "value": value}, room_within(timeout))
     return await connection.step_for_number(operation)
 
 
@@ -112,7 +116,7 @@ def _start_delivery(
     elif metadata is not None:
         raise invalid(f"metadata: only a bundle has it, so expected a dict of tensors, got {type(value).__name__}")
     elif room_ms != NO_WAIT and not is_in_daemon:  # Only Put can wait for room on a GPU.
-        making = _start_write(connection, "Put", {"value": value}, room_ms)
+        making = start_write(connection, "Put", {"value": value}, room_ms)
     else:
         return connection.start(connection.signature(op), arguments | {"value": value}, room_ms)
     return connection.follow(making, connection.signature(op), arguments)

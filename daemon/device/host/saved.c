@@ -159,7 +159,7 @@ static td_code recover_pins(host *h, void **made, td_status *st) {
     td_code code = TD_OK;
     for (journal_reader r = {0}; code == TD_OK && journal_next(&r, JOURNAL_PIN);)
         code = recover_pin(h, &by_mark, &r, made, st);
-    table_for_each(entry, &by_mark) {
+    table_for_each(table_entry, entry, &by_mark) {
         table_remove(&by_mark, entry);
         bookkeeping_free(entry);
     }

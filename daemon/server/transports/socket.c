@@ -3,6 +3,7 @@
 #include "daemon/base/bookkeeping.h"
 #include "daemon/session/scheduler.h"
 #include "daemon/verbs/verbs.h"
+#include "proto/protocol.h"
 
 #include <errno.h>
 #include <linux/sockios.h>
@@ -159,7 +160,7 @@ void connection_refuse(int fd, td_status *why) {
 /* ---- Receiving ---- */
 
 static bool wants_bytes(const connection *c) {
-    return !c->at_end && (td_stream_length(&c->in) < READ_BYTES || !td_frame_is_ready(&c->in));
+    return !c->at_end && (td_stream_length(&c->in) < TD_PREVIEW_BYTES || !td_frame_is_ready(&c->in));
 }
 
 /* A socket pair's peer is the daemon that made it, so a forked child is known by the credentials of its first bytes.
@@ -270,9 +271,11 @@ static td_code take_requests(connection *c, td_status *st) {
 }
 
 static void serve(connection *c) {
-    if (c->readable && wants_bytes(c))
-        receive(c);
+    /* A read that fills the buffer may have left a retraction in the socket. */
+    while (c->readable && wants_bytes(c) && receive(c) && c->in.end == c->in.capacity) {
+    }
     c->readable = false;
+    scheduler_preview(&c->session, &c->in);
     td_status st;
     if (take_requests(c, &st) != TD_OK) {
         log_warning("ended the connection of %s: %s", c->session.title, st.message);

@@ -188,7 +188,7 @@ static void resume(void) {
     Tensord__Request *r = request_new("Resume", 0, 0);
     Tensord__Integers *numbers = message_new(&tensord__integers__descriptor);
     numbers->values = message_alloc(MAX_PROBED, sizeof *numbers->values);
-    table_for_each(entry, &a->handles) {
+    table_for_each(table_entry, entry, &a->handles) {
         if (numbers->n_values < MAX_PROBED)
             numbers->values[numbers->n_values++] = (int64_t)container_of(entry, handle, entry)->number;
     }

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -11,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 import tensord
-from support import MIB, PATIENCE_S, fails, pattern, same, wait_for_stats, wait_until
+from support import MIB, PATIENCE_S, fails, pattern, same, wait_until
 from tensord import aio
 
 LARGE = pattern(MIB)
@@ -56,6 +58,8 @@ CALLS = {
     "delete": lambda s: s.client.delete("q"),
     "load": lambda s: s.client.load(s.folder / "x.npy", name="new"),
     "save": lambda s: s.client.save(s.unread, s.folder / "y.npy"),
+    "move": lambda s: s.unread.move() + 1,
+    "put a moved tensor": lambda s: s.client.put(s.unread.move(), name="new"),
     "pipeline": in_a_pipeline,
 }
 
@@ -72,6 +76,14 @@ def test_ctrl_c_ends_a_call_to_a_stopped_daemon_and_nothing_happens(daemon, clie
     assert same(scene.unread, LARGE + 1) and [path.name for path in tmp_path.iterdir()] == ["x.npy"]
 
 
+def test_an_interrupted_commit_can_be_made_again(daemon, client):
+    draft = client.empty(LARGE.shape, LARGE.dtype)
+    draft.array[...] = LARGE
+    with daemon.paused(), ctrl_c_soon():
+        draft.commit(name="x")
+    assert client.list() == [] and same(draft.array, LARGE) and same(draft.commit(name="x"), LARGE)
+
+
 def test_a_timeout_that_fires_on_a_stopped_daemon_has_written_nothing(daemon, client):
     """The puts are more than the socket holds, so the daemon reads some of them long before their retractions."""
     x, queue, array = client.put(1), client.queue(capacity=100), client.tensor_array("int64")
@@ -86,7 +98,8 @@ def test_a_timeout_that_fires_on_a_stopped_daemon_has_written_nothing(daemon, cl
 def test_a_timeout_in_a_pipeline_has_written_nothing_either(daemon, client):
     queue = client.queue()
     with daemon.paused(), fails("DEADLINE_EXCEEDED"), client.pipeline():
-        queue.put(1, timeout=0)
+        for _ in range(3):
+            queue.put(pattern(MIB // 32), timeout=0)
     assert len(queue) == 0
 
 
@@ -145,6 +158,59 @@ def test_a_timeout_block_takes_its_cancellation_back_from_a_put_that_has_landed(
     assert run_with_a_queue(daemon, main) == (True, [1, 2])
 
 
+def test_a_cancellation_from_outside_outlasts_the_timeout_block_that_it_coincides_with(daemon):
+    async def produce(queue, watcher):
+        task = asyncio.current_task()
+        async with asyncio.timeout(None) as timeout:
+            once_landed(watcher, lambda: (timeout._on_timeout(), task.cancel()))
+            await queue.put(1)
+        await queue.put(2)
+
+    async def main(queue, watcher):
+        task = asyncio.create_task(produce(queue, watcher))
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert run_with_a_queue(daemon, main) == (True, [1])
+
+
+@pytest.mark.parametrize("n_tasks", [40, 400])
+def test_of_many_puts_to_a_stopped_daemon_none_that_timed_out_lands(daemon, client, n_tasks):
+    """Where the socket is too full for the retractions, the puts say that their outcome is unknown."""
+    watcher = client.queue("q", capacity=n_tasks)
+
+    async def put(queue, i):
+        async with asyncio.timeout(0.01):
+            await queue.put(pattern(2048, i))
+
+    async def main():
+        async with aio.connect(daemon.address) as own:
+            queue = await own.get("q")
+            with daemon.paused():
+                errors = await asyncio.gather(*(put(queue, i) for i in range(n_tasks)), return_exceptions=True)
+            return errors, await queue.size()
+
+    errors, n_landed = asyncio.run(main())
+    n_unknown = sum(isinstance(error, tensord.Error) and error.outcome_unknown for error in errors)
+    assert n_unknown + sum(isinstance(error, TimeoutError) for error in errors) == n_tasks
+    assert len(watcher) == n_landed <= n_unknown == (0 if n_tasks == 40 else n_tasks)
+
+
+def test_closing_does_not_deny_a_put_that_may_have_landed(daemon):
+    async def main():
+        client = await aio.connect(daemon.address)
+        queue = await client.queue()
+        with daemon.paused():
+            put = asyncio.create_task(queue.put(1))
+            await asyncio.wait([put], timeout=0.01)
+            await client.close()
+            with fails("UNAVAILABLE") as caught:
+                await put
+        assert caught.value.outcome_unknown
+
+    asyncio.run(main())
+
+
 def test_a_put_that_times_out_on_a_stopped_daemon_can_be_made_again(daemon):
     async def main(queue, _):
         with daemon.paused(), pytest.raises(TimeoutError):
@@ -197,3 +263,15 @@ def test_cancelling_a_read_of_a_stopped_daemon_frees_its_thread(daemon):
             await asyncio.get_running_loop().shutdown_default_executor()
 
     asyncio.run(main())
+
+
+def test_a_thread_that_waits_while_its_process_exits_leaves_the_interpreter_alone(daemon):
+    program = f"""if True:
+        import ctypes, threading, tensord
+        client, libc = tensord.connect({daemon.address!r}), ctypes.CDLL(None)
+        threading.Thread(target=client.queue().get, daemon=True).start()
+        while client.stats()["waiters"] == 0:
+            pass
+        libc["__cxa_atexit"](libc.usleep, ctypes.c_void_p(200_000), None)  # It runs once Python has been finalised.
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE_S)

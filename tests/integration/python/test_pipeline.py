@@ -95,3 +95,19 @@ def test_pipelines_nest_and_each_is_used_once(daemon, client):
     with fails("NOT_FOUND"):
         client.get("absent")
     assert x.numpy() == 1
+
+
+def test_a_moved_item_of_a_dict_stays_if_its_put_fails(client):
+    queue, x = client.queue(), client.put([1, 2])
+    queue.close()
+    with fails("FAILED_PRECONDITION"), client.pipeline():
+        queue.put({"x": x.move()})
+    assert x.numpy().tolist() == [1, 2]
+
+
+def test_a_draft_that_waits_for_room_lets_other_threads_make_it(start_daemon):
+    client = start_daemon("--memory", "16M").connect()
+    held = client.empty(12 * MIB, "uint8")
+    with ThreadPoolExecutor(1) as pool, client.pipeline():
+        pool.submit(lambda: (wait_for_stats(client, waiters=1), held.abort()))
+        assert client.empty(12 * MIB, "uint8", timeout=PATIENCE_S).shape == (12 * MIB,)

@@ -100,3 +100,9 @@ def test_each_limit_names_its_flag_and_can_be_recovered_from(start_daemon):
             client.get("x", timeout=PATIENCE_S)
         client.put(1, name="x")
         assert first.result().numpy() == 1
+
+
+def test_a_bundle_that_waits_for_room_is_refused_at_once_by_another_limit(start_daemon):
+    client = start_daemon("--max-handles", "100").connect()
+    with fails("RESOURCE_EXHAUSTED", "--max-handles"):
+        client.queue().put({str(i): [i] for i in range(200)}, wait_for_room=True)

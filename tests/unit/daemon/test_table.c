@@ -5,7 +5,7 @@
 enum { N_KEYS = 100000, KEPT_EVERY = 1000 };
 
 static void remove_all_but(table *t, uint64_t step) {
-    table_for_each(entry, t) {
+    table_for_each(table_entry, entry, t) {
         if (!step || *(const uint64_t *)entry->hh.key % step != 0) {
             table_remove(t, entry);
             bookkeeping_free(entry);
