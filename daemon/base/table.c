@@ -5,8 +5,12 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-/* Most keys are consecutive numbers. uthash lets chains grow to ten before it adds buckets, so those are dealt to
- * consecutive buckets, which keeps every chain short. Only the higher bits are mixed. */
+/* uthash adds buckets when a chain reaches this length. Its own ten made an op among 100,000 handles 15% slower. */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 6U
+
+/* Most keys are consecutive numbers, which are dealt to consecutive buckets to keep every chain short. Only the higher
+ * bits are mixed. */
 static inline unsigned hash(const void *key, size_t key_bytes) {
     if (key_bytes != sizeof(uint64_t))
         return (unsigned)XXH3_64bits(key, key_bytes);
