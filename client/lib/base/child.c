@@ -180,7 +180,7 @@ static td_code await_ready(int fd, const char *program, td_status *st) {
 
 /* The daemon reports on the lifeline, and goes on watching it only if it is a socket of packets. */
 static td_code launch(td_child *daemon, const char **argv, bool is_ours, td_status *st) {
-    int fd;
+    int fd = -1;
     const int error = run_on_lifeline(&fd, &daemon->pid, is_ours ? SOCK_SEQPACKET : SOCK_STREAM, argv);
     if (error)
         return td_fail(st, TD_UNAVAILABLE, "cannot run %s: %s", TD_QUOTED(argv[0]), strerror(error));
