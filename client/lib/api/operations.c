@@ -65,8 +65,10 @@ void td_operation_follow_with(td_operation *op, td_request *request) {
     if (op && request) {
         op->second = request;
         op->value = td_request_add_unbound(request, "value", false);
+    } else if (request) {
+        TD_LOCK(request->client);
+        td_request_abandon(request);
     } else {
-        td_request_free(request);
         spoil(op);
     }
 }

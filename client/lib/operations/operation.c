@@ -145,15 +145,14 @@ static td_code send_second(td_operation *op, td_status *st) {
     return submit(op, op->second, 0, st);
 }
 
-static bool is_unacknowledged(const td_operation *op) {
-    const td_request *r = op->awaited;
-    return r && td_request_has_ended(r) && r->is_provisional && !r->is_acknowledged && !r->failure;
+static bool is_unacknowledged(const td_request *r) {
+    return td_request_has_ended(r) && r->is_provisional && !r->is_acknowledged && !r->failure;
 }
 
 /* If the daemon restarts before it has the acknowledgement, the request is pending again. */
 static void finish(td_operation *op) {
-    td_request *r = op->awaited;
-    if (is_unacknowledged(op)) {
+    td_request *r = op->second ? op->second : op->first;
+    if (is_unacknowledged(r)) {
         td_request_acknowledge(r);
         td_pump_send(op->client);
         return;
@@ -303,7 +302,7 @@ td_progress td_operation_step(td_operation *op, bool acknowledges) {
             op->is_detached = true;
             return TD_OPERATION_WAITS;
         }
-        if (!acknowledges && is_unacknowledged(op))
+        if (!acknowledges && op->stage == TD_STAGE_FINISHING && is_unacknowledged(op->awaited))
             return TD_OPERATION_HAS_ENDED;
         td_status st;
         if (td_operation_can_step(op)) {

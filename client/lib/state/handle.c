@@ -36,7 +36,7 @@ static bool release_is_urgent(const td_handle *h) {
      * take that request along, and so make the release of its own output urgent in turn. */
     const td_outbox *outbox = td_client_outbox(h->client);
     const uint64_t tried_bytes = outbox->sent_bytes + outbox->refused_bytes;
-    return !td_handle_is_resolved(h) && h->request->position <= tried_bytes && h->last_use <= tried_bytes;
+    return h->request && !td_handle_is_resolved(h) && h->request->position <= tried_bytes && h->last_use <= tried_bytes;
 }
 
 static void free_if_unused(td_handle *h) {
@@ -52,10 +52,8 @@ static void free_if_unused(td_handle *h) {
     td_free_list_give(&h->client->free_handles, h);
 }
 
-void td_handle_unref(td_handle *h) {
-    if (!h)
-        return;
-    const bool is_read = h->refs == 1 && td_reply_view_drop(h);
+/* A tensor whose view `is_read` frees nothing, so its release is not urgent. */
+static void unref(td_handle *h, bool is_read) {
     if (h->refs == 1 && td_handle_is_in_daemon(h)) {
         /* The daemon may have made a view whose reply this process never reads. */
         if (h->request && h->request->reply_view && !h->description)
@@ -64,6 +62,11 @@ void td_handle_unref(td_handle *h) {
     }
     h->refs--;
     free_if_unused(h);
+}
+
+void td_handle_unref(td_handle *h) {
+    if (h)
+        unref(h, h->refs == 1 && td_reply_view_drop(h));
 }
 
 void td_handle_unuse(td_handle *h) {
@@ -110,6 +113,6 @@ bool td_reply_view_drop(td_handle *tensor) {
         td_outbox_release(td_client_outbox(view->client), view->number, false);
         view->is_gone = true;
     }
-    td_handle_unref(view);
+    unref(view, false);
     return is_read;
 }

@@ -293,8 +293,8 @@ void td_request_abandon(td_request *r) {
 }
 
 void td_request_drop_upload(td_request *r) {
-    if (r->upload)
-        td_request_stop(r->upload, false);
+    if (r->upload && r->upload->state == TD_REQUEST_PENDING)
+        td_outbox_cancel(td_client_outbox(r->client), r->upload->id, false);
     td_request_abandon(r->upload);
     r->upload = NULL;
 }

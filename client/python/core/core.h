@@ -104,7 +104,7 @@ PyObject *call_follow(PyObject *connection, PyObject *args);
 
 /* operation.c. operation_new takes the operation, even if it fails. */
 core_operation *operation_new(PyObject *connection, td_operation *operation, PyObject *result, size_t n_outputs);
-PyObject *operation_result(PyObject *self, void *closure);
+PyObject *operation_result(PyObject *object, void *closure);
 /* Waits for the outcome. Returns false, with an exception, on a failure or if a signal handler raised one. */
 bool operation_await(core_operation *self);
 

@@ -94,6 +94,7 @@ static void fill_handle(core_handle *blank, td_handle *handle, PyObject *maker, 
 }
 
 /* Gives each blank handle in `result` the next output, and returns how many that took. */
+/* NOLINTNEXTLINE(misc-no-recursion): a result is at most a tuple of lists. */
 static size_t fill(core_operation *self, PyObject *result, td_handle **outputs) {
     if (PyObject_TypeCheck(result, handle_type)) {
         fill_handle((core_handle *)result, *outputs, self->has_ended ? NULL : (PyObject *)self, self->classes);
