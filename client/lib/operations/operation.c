@@ -223,7 +223,10 @@ static void end(td_operation *op, const td_status *why) {
 /* Whether the daemon may have made, or may yet make, a change that cannot be taken back. */
 static bool is_writing(const td_operation *op) {
     const td_request *r = op->awaited;
-    return r && r != op->helper && !r->is_held && (!(r->op_flags & OP_REPEATABLE) || op->moves_handles);
+    if (!r || r == op->helper || r->is_held)
+        return false;
+    /* Opening a container can be repeated, but the name that it creates stays. */
+    return !(r->op_flags & OP_REPEATABLE) || r->op_flags & OP_OPENS || op->moves_handles;
 }
 
 /* The daemon answers with the write's outcome, or says that the write is under way. */

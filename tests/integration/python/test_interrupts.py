@@ -55,6 +55,8 @@ CALLS = {
     "queue put": lambda s: s.queue.put(2),
     "queue get": lambda s: s.queue.get(),
     "append": lambda s: s.array.append(2),
+    "queue": lambda s: s.client.queue("new"),
+    "tensor_array": lambda s: s.client.tensor_array("int64", name="new"),
     "delete": lambda s: s.client.delete("q"),
     "load": lambda s: s.client.load(s.folder / "x.npy", name="new"),
     "save": lambda s: s.client.save(s.unread, s.folder / "y.npy"),
