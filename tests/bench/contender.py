@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 from libraries import LIBRARIES, Library, NumPy
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS, Array, Workload
 
 Call = Callable[[], object]
 
 
-def bind(library: Library, workload: Workload) -> Call:
-    inputs = [library.load(array) for array in workload.inputs()]
+def bind(library: Library, workload: Workload, arrays: list[Array]) -> Call:
+    inputs = [library.load(array) for array in arrays]
     return functools.partial(getattr(library, workload.method), inputs, *workload.arguments)
 
 
@@ -25,11 +25,11 @@ def results(library: Library, call: Call) -> list[Any]:
 
 
 def expected(workload: Workload) -> list[Any]:
-    return results(NumPy(), bind(NumPy(), workload))
+    return results(NumPy(), bind(NumPy(), workload, workload.inputs()))
 
 
 def prepare_checked(library: Library, workload: Workload) -> Call:
-    call = bind(library, workload)
+    call = bind(library, workload, workload.inputs())
     for got, want in zip(results(library, call), expected(workload), strict=True):
         if not (got.dtype == want.dtype and got.flags.c_contiguous and np.array_equal(got, want)):
             raise SystemExit(f"{type(library).__name__} has the wrong result for {workload.name}")

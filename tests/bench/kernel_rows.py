@@ -20,7 +20,8 @@ from workloads import WORKLOADS, Workload
 PEERS = ["NumPy", "PyTorch", "TensorFlow"]
 # With this, glibc keeps freed memory, so a large output causes no page faults.
 WARM_MALLOC = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000"
-ALLOCATORS = {"": "", ", warm": WARM_MALLOC, ", warm, huge pages": f"{WARM_MALLOC}:glibc.malloc.hugetlb=1"}
+WARM_HUGE_MALLOC = f"{WARM_MALLOC}:glibc.malloc.hugetlb=1"
+ALLOCATORS = {"": "", ", warm": WARM_MALLOC, ", warm, huge pages": WARM_HUGE_MALLOC}
 # A turn starts with calls that fill the caches.
 UNTIMED_CALLS, TIMED_CALLS = 2, 5
 COPY = "fastest copy"

@@ -6,9 +6,11 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from workloads import Array
+from workloads import Array, Shape
 
-Shape = tuple[int, ...]
+
+def is_half(dtype: np.dtype[Any]) -> bool:
+    return dtype in (np.float16, ml_dtypes.bfloat16)
 
 
 class Library:
@@ -21,7 +23,7 @@ class Library:
         return tensor.numpy()
 
     def tile_grad(self, xs: list[Any], multiples: Shape, tiles: Shape) -> Any:
-        return xs[0].reshape(tiles).sum((0, 2))
+        return self.sum([xs[0].reshape(tiles)], tuple(range(0, len(tiles), 2)))
 
     def add_n(self, xs: list[Any]) -> Any:
         total = xs[0] + xs[1]
@@ -29,8 +31,8 @@ class Library:
             total += x
         return total
 
-    def sum(self, xs: list[Any], axis: int) -> Any:
-        return xs[0].sum(axis)
+    def sum(self, xs: list[Any], axis: int | Shape) -> Any:
+        return xs[0].sum(axis, dtype=xs[0].dtype)  # Integers would widen otherwise.
 
     def add(self, xs: list[Any]) -> Any:
         return xs[0] + xs[1]
@@ -40,17 +42,27 @@ class NumPy(Library):
     def fetch(self, tensor: Any) -> Any:
         return tensor
 
-    def split(self, xs: list[Any], n: int) -> Any:
-        return [part.copy() for part in np.split(xs[0], n, axis=1)]
+    def sum(self, xs: list[Any], axis: int | Shape) -> Any:
+        if xs[0].itemsize == 2 and is_half(xs[0].dtype):  # The others add halves in float32.
+            return xs[0].sum(axis, dtype=np.float32).astype(xs[0].dtype)
+        return xs[0].sum(axis, dtype=xs[0].dtype)
 
-    def unpack(self, xs: list[Any], n: int) -> Any:
-        return [xs[0][..., i].copy() for i in range(n)]
+    def split(self, xs: list[Any], n: int, axis: int) -> Any:
+        before, size = (slice(None),) * axis, xs[0].shape[axis] // n  # np.split takes some microseconds more.
+        return [xs[0][*before, i * size : (i + 1) * size].copy() for i in range(n)]
+
+    def unpack(self, xs: list[Any], n: int, axis: int) -> Any:
+        before = (slice(None),) * axis
+        return [xs[0][*before, i].copy() for i in range(n)]
 
     def tile(self, xs: list[Any], multiples: Shape) -> Any:
         return np.tile(xs[0], multiples)
 
-    def concat(self, xs: list[Any]) -> Any:
-        return np.concatenate(xs, axis=1)
+    def concat(self, xs: list[Any], axis: int) -> Any:
+        return np.concatenate(xs, axis)
+
+    def pack(self, xs: list[Any], axis: int) -> Any:
+        return np.stack(xs, axis)
 
     def copy(self, xs: list[Any]) -> Any:
         return xs[0].copy()
@@ -67,6 +79,8 @@ class PyTorch(Library):
         self.torch = importlib.import_module("torch")
 
     def load(self, array: Array) -> Any:
+        if array.dtype == ml_dtypes.bfloat16:
+            return self.torch.tensor(array.view(np.int16)).view(self.torch.bfloat16)
         return self.torch.tensor(array)
 
     def fetch(self, tensor: Any) -> Any:
@@ -74,17 +88,20 @@ class PyTorch(Library):
             return tensor.view(self.torch.int16).numpy().view(ml_dtypes.bfloat16)
         return tensor.numpy()
 
-    def split(self, xs: list[Any], n: int) -> Any:
-        return [part.contiguous() for part in xs[0].chunk(n, dim=1)]
+    def split(self, xs: list[Any], n: int, axis: int) -> Any:
+        return [part.contiguous() for part in xs[0].chunk(n, axis)]
 
-    def unpack(self, xs: list[Any], n: int) -> Any:
-        return [part.contiguous() for part in xs[0].unbind(dim=-1)]
+    def unpack(self, xs: list[Any], n: int, axis: int) -> Any:
+        return [part.contiguous() for part in xs[0].unbind(axis)]
 
     def tile(self, xs: list[Any], multiples: Shape) -> Any:
         return xs[0].repeat(multiples)
 
-    def concat(self, xs: list[Any]) -> Any:
-        return self.torch.cat(xs, dim=1)
+    def concat(self, xs: list[Any], axis: int) -> Any:
+        return self.torch.cat(xs, axis)
+
+    def pack(self, xs: list[Any], axis: int) -> Any:
+        return self.torch.stack(xs, axis)
 
     def copy(self, xs: list[Any]) -> Any:
         return xs[0].clone()
@@ -104,11 +121,11 @@ class RawOps(Library):
     def constant(self, value: int | Shape) -> Any:
         return value
 
-    def split(self, xs: list[Any], n: int) -> Any:
-        return self.ops.Split(axis=self.constant(1), value=xs[0], num_split=n)
+    def split(self, xs: list[Any], n: int, axis: int) -> Any:
+        return self.ops.Split(axis=self.constant(axis), value=xs[0], num_split=n)
 
-    def unpack(self, xs: list[Any], n: int) -> Any:
-        return self.ops.Unpack(value=xs[0], num=n, axis=-1)
+    def unpack(self, xs: list[Any], n: int, axis: int) -> Any:
+        return self.ops.Unpack(value=xs[0], num=n, axis=axis)
 
     def tile(self, xs: list[Any], multiples: Shape) -> Any:
         return self.ops.Tile(input=xs[0], multiples=self.constant(multiples))
@@ -119,8 +136,11 @@ class RawOps(Library):
     def sum(self, xs: list[Any], axis: int | Shape) -> Any:
         return self.ops.Sum(input=xs[0], axis=self.constant(axis))
 
-    def concat(self, xs: list[Any]) -> Any:
-        return self.ops.ConcatV2(values=xs, axis=self.constant(1))
+    def concat(self, xs: list[Any], axis: int) -> Any:
+        return self.ops.ConcatV2(values=xs, axis=self.constant(axis))
+
+    def pack(self, xs: list[Any], axis: int) -> Any:
+        return self.ops.Pack(values=xs, axis=axis)
 
     def transpose(self, xs: list[Any], perm: Shape) -> Any:
         return self.ops.Transpose(x=xs[0], perm=self.constant(perm))
@@ -153,7 +173,7 @@ class TensorFlow(RawOps):
 
 
 class Tensord(RawOps):
-    """Each call is a round trip through the socket, and returns when the daemon has finished the op."""
+    """Each call is a round trip, and returns when the daemon has finished the op."""
 
     def __init__(self) -> None:
         self.client = importlib.import_module("tensord").spawn(memory="1G")

@@ -1,4 +1,4 @@
-"""Times tensord beside its peers, and writes each ratio and its target to results.md and chart.svg."""
+"""Times tensord beside its peers, and writes each ratio and its target to results.md, chart.svg and sweep.svg."""
 
 import argparse
 import contextlib
@@ -13,6 +13,8 @@ from pathlib import Path
 import chart
 import kernel_rows
 import numpy as np
+import random_workloads
+import sweep
 from isolation import isolate
 from report import describe_machine
 from results import Result, compare, cost_of, summary, table
@@ -24,6 +26,7 @@ from workloads import WORKLOADS, Workload
 PEER_VERSIONS = """
 from importlib.metadata import distributions
 names = {"torch": "PyTorch", "tensorflow_cpu": "TensorFlow", "redis": "redis-py", "hiredis": "hiredis-py"}
+names["numpy"] = "NumPy for the sweep"
 found = {each.name.replace("-", "_"): each.version for each in distributions()}
 print(", ".join(f"{name} {found[key]}" for key, name in names.items() if key in found))
 """
@@ -34,20 +37,24 @@ class Report:
     heading: str
     rows: list[tuple[Row, Outcome]] = field(default_factory=list)
     kernels: list[tuple[Workload, Outcome]] = field(default_factory=list)
+    swept: dict[sweep.Size, sweep.Cases] = field(default_factory=dict)
 
     def results(self) -> list[Result]:
         results = [compare(each, outcome, row.unit) for row, outcome in self.rows for each in row.comparisons]
-        return results + (list(kernel_rows.summarise(self.kernels)) if self.kernels else [])
+        return [*results, *(kernel_rows.summarise(self.kernels) if self.kernels else []), *sweep.summarise(self.swept)]
 
     def failures(self) -> list[str]:
         outcomes = [(row.key, outcome) for row, outcome in self.rows]
         outcomes += [(kernel_rows.key_of(workload), outcome) for workload, outcome in self.kernels]
+        outcomes += [(workload.name, outcome) for cases in self.swept.values() for workload, outcome in cases]
         return [f"- {key}, {name}: {why}\n" for key, outcome in outcomes for name, why in outcome.failures.items()]
 
     def markdown(self) -> str:
         sections = [self.heading, summary(self.results())]
         if self.kernels:
             sections.append(kernel_rows.details(self.kernels))
+        if self.swept:
+            sections += [sweep.by_op(self.swept), sweep.details(self.swept)]
         if self.rows:
             costs = [(row.key, name, cost_of(got, name, row.unit)) for row, got in self.rows for name in row.entries]
             sections.append(table(["Row", "Contender", "Cost"], costs))
@@ -59,6 +66,9 @@ class Report:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "results.md").write_text(self.markdown(), encoding="utf-8")
         (folder / "chart.svg").write_text(chart.draw(self.results()), encoding="utf-8")
+        if self.swept:
+            ratios = {size: sweep.ratios_of(size, cases) for size, cases in self.swept.items()}
+            (folder / "sweep.svg").write_text(chart.draw_sweep(ratios), encoding="utf-8")
 
 
 def versions(peer_python: str) -> str:
@@ -71,7 +81,7 @@ def versions(peer_python: str) -> str:
     return ", ".join(filter(None, found))
 
 
-def parse_options() -> tuple[argparse.Namespace, list[Row], list[Workload]]:
+def parse_options() -> tuple[argparse.Namespace, list[Row], list[Workload], list[sweep.Size]]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=[""], metavar="TEXT", help="run the rows whose keys contain one")
     parser.add_argument("--skip", nargs="+", default=[], metavar="TEXT", help="leave out those whose keys contain one")
@@ -80,7 +90,15 @@ def parse_options() -> tuple[argparse.Namespace, list[Row], list[Workload]]:
     parser.add_argument("--quick", action="store_true", help="try the harness with tiny counts; the figures are void")
     parser.add_argument("--peer-python", default=sys.executable, help="an interpreter with requirements.txt installed")
     parser.add_argument("--output", type=Path, default=built("bench"), metavar="FOLDER", help="default: %(default)s")
+    parser.add_argument("--seed", type=int, default=2027, help="of the sweep's cases (default: %(default)s)")
+    parser.add_argument("--cases", type=int, help="that the sweep draws at each size (default: 100)")
+    ops = list(random_workloads.OPS)
+    parser.add_argument("--ops", nargs="+", choices=ops, default=ops, metavar="OP", help="for the sweep: %(choices)s")
     options = parser.parse_args()
+    if options.cases is None:
+        options.cases = len(ops) if options.quick else 100
+    if options.cases < 1:
+        parser.error(f"--cases is {options.cases}; expected 1 or more")
     if options.rounds is None:
         options.rounds = 2 if options.quick else 9
     if options.rounds < 2:
@@ -92,15 +110,16 @@ def parse_options() -> tuple[argparse.Namespace, list[Row], list[Workload]]:
 
     rows = [row for row in all_rows(shrink=32 if options.quick else 1) if is_chosen(row.key)]
     workloads = [workload for workload in WORKLOADS if is_chosen(kernel_rows.key_of(workload))]
-    if not rows and not workloads:
+    sizes = [size for size in sweep.SIZES if is_chosen(size.key)]
+    if not rows and not workloads and not sizes:
         parser.error("no row is chosen; --list alone prints the keys")
-    return options, rows, workloads[:1] if options.quick else workloads
+    return (options, rows, workloads[:1], sizes[:1]) if options.quick else (options, rows, workloads, sizes)
 
 
 def main() -> int:
-    options, rows, workloads = parse_options()
+    options, rows, workloads, sizes = parse_options()
     if options.list:
-        print(*(row.key for row in rows), *map(kernel_rows.key_of, workloads), sep="\n")
+        print(*(row.key for row in rows), *map(kernel_rows.key_of, workloads), *(size.key for size in sizes), sep="\n")
         return 0
     isolate()
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -109,6 +128,7 @@ def main() -> int:
     report = Report(
         f"{describe_machine()}.\n{versions(options.peer_python)}.\n"
         f"Medians of {options.rounds} rounds, with their quartiles.\n"
+        + (f"The sweep's seed is {options.seed}.\n" if sizes else "")
         + (
             "This was a quick run, with other sizes than the rows name. Its figures are void.\n"
             if options.quick
@@ -127,8 +147,13 @@ def main() -> int:
             print(kernel_rows.key_of(workload), file=sys.stderr)
             report.kernels.append((workload, outcome))
             report.save(options.output)
+        for size in sizes:
+            print(size.key, file=sys.stderr)
+            cases = random_workloads.draw(options.seed, size.n_bytes, options.cases, options.ops)
+            report.swept[size] = sweep.measure(cases, options.peer_python, options.rounds)
+            report.save(options.output)
     print(report.markdown())
-    print(f"Wrote results.md and chart.svg in {options.output}", file=sys.stderr)
+    print(f"Wrote results.md and the charts in {options.output}", file=sys.stderr)
     return 1 if report.failures() else 0
 
 

@@ -5,7 +5,11 @@ from xml.etree import ElementTree
 
 import chart
 import kernel_rows
+import numpy as np
 import pytest
+import random_workloads
+import sweep
+from contender import expected
 from results import MILLISECONDS, Comparison, Result, Target, compare, figure, summary
 from timing import require
 from turns import Outcome
@@ -90,3 +94,32 @@ def test_the_chart_draws_a_loss_to_the_left(within: bool) -> None:
     *_, bar, _, label = ElementTree.fromstring(chart.draw([result]))
     assert (int(bar.attrib["x"]), bar.attrib["fill"]) == (chart.x_of(1 / 4), chart.COLOURS["missed"])
     assert label.text == "0.250"
+
+
+def swept(own: float, **peers: float) -> tuple[Workload, Outcome]:
+    costs = {name: [cost, cost] for name, cost in {"tensord": own, **peers}.items()}
+    return Workload(f"Sum {own}", "sum", []), Outcome(costs)
+
+
+def test_the_sweep_is_judged_by_its_geometric_mean_and_its_worst_case() -> None:
+    size, cases = sweep.Size(4 << 20, 1.5, 0.8), [swept(1, NumPy=8), swept(2, NumPy=3, PyTorch=1)]
+    assert [(result.title, result.ratio, result.verdict) for result in sweep.summarise({size: cases})] == [
+        ("Sweep at 4 MiB, geometric mean of 2", pytest.approx(2), "met"),
+        ("Sweep at 4 MiB, worst: Sum 2", 0.5, "missed"),
+    ]
+    assert "| Sum | 2.00 (0.500) |" in sweep.by_op({size: cases})
+    svg = ElementTree.fromstring(chart.draw_sweep({size: sweep.ratios_of(size, cases)}))
+    assert [int(dot.attrib["cy"]) for dot in svg.findall("{*}circle")] == [chart.y_of(8), chart.y_of(0.5)]
+    cases[0][1].failures["PyTorch"] = "wrong result"
+    assert [result.verdict for result in sweep.summarise({size: cases})] == ["incomplete"] * 2
+
+
+def test_the_sweeps_cases_follow_from_the_seed_have_their_size_and_are_never_views() -> None:
+    workloads = random_workloads.draw(1, 1 << 16, 200)
+    assert workloads == random_workloads.draw(1, 1 << 16, 200) != random_workloads.draw(2, 1 << 16, 200)
+    for workload in workloads:
+        inputs, outputs = workload.inputs(), expected(workload)
+        read = inputs[:1] if workload.method == "add" else inputs
+        assert 0.75 < max(sum(array.nbytes for array in side) for side in (read, outputs)) / (1 << 16) < 1.34
+        if workload.method in ("split", "unpack", "transpose"):
+            assert not np.array_equal(inputs[0].ravel(), np.concatenate([output.ravel() for output in outputs]))

@@ -48,13 +48,15 @@ class Outcome:
         finally:
             signal.alarm(0)
 
-    def interleave(self, turns: dict[str, Callable[[], float]], n_rounds: int) -> None:
+    def interleave(
+        self, turns: dict[str, Callable[[], float]], n_rounds: int, pause_seconds: float = PAUSE_SECONDS
+    ) -> None:
         """The order is new in each round, so that a busy spell slows them all."""
         self.costs = {name: [] for name in turns if name not in self.failures}
         generator = random.Random(0)
         for _ in range(n_rounds):
             for name in generator.sample(list(self.costs), len(self.costs)):
-                time.sleep(PAUSE_SECONDS)
+                time.sleep(pause_seconds)
                 with self.attempt(name):
                     self.costs[name].append(turns[name]())
 

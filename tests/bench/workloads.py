@@ -7,20 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Shape = tuple[int, ...]
 
 
 class Workload(NamedTuple):
     name: str
     method: str  # Of a Library, which is called with the inputs and then the arguments.
-    shapes: list[tuple[int, ...]]
+    shapes: list[Shape]
     arguments: tuple[Any, ...] = ()
     dtype: str = "float32"
 
     def inputs(self) -> list[Array]:
-        """Small integers, whose sums are exact in any order. They are the same in every process."""
-        generator = np.random.default_rng(0)
+        """Integers from -15 to 15, whose sums are exact in any order. They are the same in every process."""
+        generator, values = np.random.default_rng(0), np.arange(-15, 16, 2).astype(self.dtype)
         return [
-            np.frombuffer(generator.bytes(math.prod(shape)), np.int8).astype(self.dtype).reshape(shape)
+            values[np.frombuffer(generator.bytes(math.prod(shape)), np.uint8) % len(values)].reshape(shape)
             for shape in self.shapes
         ]
 
@@ -29,9 +30,9 @@ ROWS, COLUMNS = 2048, 4096
 COUNT = ROWS * COLUMNS
 
 WORKLOADS = [
-    Workload("Split, inner axis, 4 ways", "split", [(ROWS, COLUMNS)], (4,)),
-    Workload("Unpack, last axis, 3 channels", "unpack", [(56, 224, 224, 3)], (3,)),
-    Workload("Unpack, last axis, 4 channels", "unpack", [(ROWS, COLUMNS // 4, 4)], (4,)),
+    Workload("Split, inner axis, 4 ways", "split", [(ROWS, COLUMNS)], (4, 1)),
+    Workload("Unpack, last axis, 3 channels", "unpack", [(56, 224, 224, 3)], (3, 3)),
+    Workload("Unpack, last axis, 4 channels", "unpack", [(ROWS, COLUMNS // 4, 4)], (4, 2)),
     Workload("Tile, outer axis, 8 times", "tile", [(ROWS // 8, COLUMNS)], ((8, 1),)),
     Workload("Tile, inner axis, 8 times", "tile", [(ROWS, COLUMNS // 8)], ((1, 8),)),
     Workload("Tile, 1 column to 4", "tile", [(COUNT // 4, 1)], ((1, 4),)),
@@ -39,7 +40,7 @@ WORKLOADS = [
     Workload("AddN, 4 inputs", "add_n", [(COUNT,)] * 4),
     Workload("Sum, inner axis", "sum", [(ROWS, COLUMNS)], (1,)),
     Workload("Sum, outer axis", "sum", [(ROWS, COLUMNS)], (0,)),
-    Workload("Concat, inner axis, 4 inputs", "concat", [(ROWS, COLUMNS // 4)] * 4),
+    Workload("Concat, inner axis, 4 inputs", "concat", [(ROWS, COLUMNS // 4)] * 4, (1,)),
     Workload("Transpose, 2-D", "transpose", [(ROWS, COLUMNS)], ((1, 0),)),
     Workload("Transpose, 2-D, odd sizes", "transpose", [(ROWS - 5, COLUMNS + 7)], ((1, 0),)),
     Workload("NHWC to NCHW, 3 channels", "transpose", [(56, 224, 224, 3)], ((0, 3, 1, 2),)),
