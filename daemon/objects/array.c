@@ -306,7 +306,7 @@ static td_code apply(object *o, const change *what, uint64_t *number, td_status 
 }
 
 /* Settling does not wait for the lock. It frees only spent slots, which the holder of the lock cannot be using. */
-static bool settle(object *o, const change *read, bool keep) {
+static void settle(object *o, const change *read, bool keep) {
     array *a = array_of(o);
     for (size_t i = 0; i < read->n_indices && !a->closed; i++) {
         if (read->indices[i] < a->first)
@@ -317,7 +317,6 @@ static bool settle(object *o, const change *read, bool keep) {
         clear_if_spent(a, slot);
     }
     drop_oldest(a);
-    return false;
 }
 
 static void hold(object *o, void *context) {

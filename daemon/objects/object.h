@@ -84,8 +84,8 @@ typedef struct object_methods {
     /* The rest are for containers. `apply` makes the whole change and wakes whoever waits for it, or else changes
      * nothing. It may set *number to a count for the reply. */
     td_code (*apply)(object *o, const change *what, uint64_t *number, td_status *st);
-    /* Makes a provisional read final, or undoes it. Returns whether other consumers were waiting for that. */
-    bool (*settle)(object *o, const change *read, bool keep);
+    /* Makes a provisional read final, or undoes it. */
+    void (*settle)(object *o, const change *read, bool keep);
     /* Brings a saved container's records up to date after either of those. What has gone has dropped its own record. */
     void (*save_change)(object *o, const change *what);
     /* The lock that an op holds from its plan to its commit. NULL if no job ever writes to what the container holds. */

@@ -5,7 +5,25 @@
 
 #include <stdlib.h>
 
+typedef struct reservation {
+    queue *queue;
+    uint64_t consumer;
+    countdown *timeout;
+} reservation;
+
+static queue_item *item_of(const list *link) { return container_of(link, queue_item, link); }
+
+static void end_reservation(queue_item *item) {
+    if (!item->reservation)
+        return;
+    item->reservation->queue->n_reserved--;
+    countdown_free(item->reservation->timeout);
+    bookkeeping_free(item->reservation);
+    item->reservation = NULL;
+}
+
 static void free_item(queue_item *item) {
+    end_reservation(item);
     journal_drop(&item->saved);
     list_remove(&item->link);
     object_unref(item->value);
@@ -14,10 +32,10 @@ static void free_item(queue_item *item) {
 
 static void destroy(object *o) {
     queue *q = queue_of(o);
+    list_splice(&q->items, &q->reserved);
     list_for_each(node, &q->items) {
-        free_item(container_of(node, queue_item, link));
+        free_item(item_of(node));
     }
-    countdown_free(q->timeout);
     bookkeeping_free(q);
 }
 
@@ -28,33 +46,25 @@ td_code queue_new(queue **out, int64_t capacity, td_status *st) {
     *q = (queue){.object = OBJECT(OBJECT_QUEUE, &queue_methods), .capacity = capacity};
     list_init(&q->items);
     list_init(&q->taken);
+    list_init(&q->reserved);
     wait_queue_init(&q->getters);
     wait_queue_init(&q->putters);
     *out = q;
     return TD_OK;
 }
 
-static void end_turn(void *context) {
-    queue *q = context;
-    q->turn++;
-    q->n_in_turn = 0;
-    q->timeout = countdown_free(q->timeout);
-    if (q->length > 0)
-        wait_queue_notify(&q->getters);
-}
-
-bool queue_awaits_turn(queue *q, uint64_t consumer, uv_loop_t *loop) {
-    if (q->n_in_turn == 0 || q->consumer == consumer)
-        return false;
-    if (!q->timeout && countdown_new(&q->timeout, loop, QUEUE_TURN_MS, end_turn, q, NULL) != TD_OK)
-        end_turn(q);
-    return q->timeout != NULL;
+queue_item *queue_next(const queue *q, uint64_t consumer) {
+    list_for_each(node, &q->reserved) {
+        if (item_of(node)->reservation->consumer == consumer)
+            return item_of(node);
+    }
+    return q->length > 0 ? item_of(q->items.next) : NULL;
 }
 
 static queue_item *pop(queue *q) {
     q->returned = NULL;
     q->length--;
-    return container_of(list_pop(&q->items), queue_item, link);
+    return item_of(list_pop(&q->items));
 }
 
 /* Adds an item after the others, whatever the capacity. */
@@ -79,49 +89,81 @@ static td_code put(queue *q, object *value, uint64_t *n_dropped, td_status *st) 
     return TD_OK;
 }
 
-/* Takes the first item: for good if the consumer is 0, and otherwise until it is settled. */
-static void take(queue *q, uint64_t consumer) {
-    queue_item *item = pop(q);
+/* Takes the item: for good if the consumer is 0, and otherwise until it is settled. */
+static void take(queue *q, queue_item *item, uint64_t consumer) {
+    if (item->reservation) {
+        end_reservation(item);
+        list_remove(&item->link);
+    } else {
+        pop(q);
+        wait_queue_notify(&q->putters);
+    }
+    q->run += !consumer || consumer != q->consumer;
+    q->consumer = consumer;
     if (consumer) {
         list_append(&q->taken, &item->link);
-        item->turn = q->turn;
-        q->consumer = consumer;
-        q->n_in_turn++;
+        item->run = item->run ? item->run : q->run;
     } else {
         free_item(item);
     }
-    wait_queue_notify(&q->putters);
     if (queue_is_drained(q))
         wait_queue_wake_all(&q->getters);
     else if (q->length > 0)
-        waiters_wake_first(&q->getters.wake_one); /* That getter takes the next item, or starts the turn's timeout. */
-    else /* Getters that waited for their turn now wait for an item, and can time out. */
-        waiters_wake(&q->getters.wake_all);
+        waiters_wake_first(&q->getters.wake_one);
 }
 
-static bool settle(object *o, const change *read, bool keep) {
+/* Moves the item to its place in a list that is in order. `from` is not past that place. */
+static void move_in_order(list *head, list *from, queue_item *item) {
+    while (from != head && item_of(from)->number < item->number)
+        from = from->next;
+    list_remove(&item->link);
+    list_append(from, &item->link);
+}
+
+static void put_back(queue *q, queue_item *item) {
+    const bool follows = q->returned && item_of(q->returned)->number < item->number;
+    move_in_order(&q->items, follows ? q->returned : q->items.next, item);
+    q->returned = &item->link;
+    q->length++;
+    wait_queue_notify(&q->getters);
+}
+
+static void on_reservation_expired(void *context) {
+    queue_item *item = context;
+    queue *q = item->reservation->queue;
+    end_reservation(item);
+    put_back(q, item);
+}
+
+static bool reserve(queue *q, queue_item *item, uint64_t consumer, uv_loop_t *loop) {
+    reservation *r = q->n_reserved < QUEUE_MAX_RESERVED ? bookkeeping_malloc(sizeof *r) : NULL;
+    if (!r)
+        return false;
+    *r = (reservation){.queue = q, .consumer = consumer};
+    item->reservation = r;
+    q->n_reserved++;
+    if (countdown_new(&r->timeout, loop, QUEUE_RESERVE_MS, on_reservation_expired, item, NULL) != TD_OK) {
+        end_reservation(item);
+        return false;
+    }
+    move_in_order(&q->reserved, q->reserved.next, item);
+    /* The consumer has just sent a frame, so none of its gets waits to be woken alone. */
+    waiters_wake(&q->getters.wake_all);
+    return true;
+}
+
+static void settle(object *o, const change *read, bool keep) {
     queue *q = queue_of(o);
     queue_item *item = read->item;
-    const bool is_awaited = !wait_queue_is_empty(&q->getters);
-    if (item->turn == q->turn && --q->n_in_turn == 0)
-        end_turn(q);
-    if (keep) {
+    const bool is_passed = item->run != q->run;
+    if (!is_passed)
+        item->run = 0;
+    if (keep)
         free_item(item);
-    } else {
-        const bool follows = q->returned && container_of(q->returned, queue_item, link)->number < item->number;
-        list *later = follows ? q->returned : q->items.next;
-        while (later != &q->items && container_of(later, queue_item, link)->number < item->number)
-            later = later->next;
-        list_remove(&item->link);
-        list_append(later, &item->link);
-        q->returned = &item->link;
-        q->length++;
-    }
+    else if (!is_passed || !read->consumer || !reserve(q, item, read->consumer, (uv_loop_t *)read->details))
+        put_back(q, item);
     if (queue_is_drained(q))
         wait_queue_wake_all(&q->getters);
-    else if (!keep)
-        wait_queue_notify(&q->getters);
-    return is_awaited;
 }
 
 static td_code apply(object *o, const change *what, uint64_t *number, td_status *st) {
@@ -129,7 +171,7 @@ static td_code apply(object *o, const change *what, uint64_t *number, td_status 
     if (what->kind == CHANGE_WRITE)
         return put(q, what->value, number, st);
     if (what->kind == CHANGE_READ) {
-        take(q, what->consumer);
+        take(q, what->item, what->consumer);
     } else {
         assert(what->kind == CHANGE_CLOSE);
         q->closed = true;
@@ -139,14 +181,17 @@ static td_code apply(object *o, const change *what, uint64_t *number, td_status 
     return TD_OK;
 }
 
-static object_description describe(const object *o) { return (object_description){.length = queue_of(o)->length}; }
+static object_description describe(const object *o) {
+    return (object_description){.length = queue_of(o)->length + queue_of(o)->n_reserved};
+}
 
 static void visit(const object *o, object_visitor *visitor, void *context) {
-    list_for_each(node, &queue_of(o)->items) {
-        visitor(container_of(node, queue_item, link)->value, context);
-    }
-    list_for_each(node, &queue_of(o)->taken) {
-        visitor(container_of(node, queue_item, link)->value, context);
+    const queue *q = queue_of(o);
+    const list *const lists[] = {&q->items, &q->taken, &q->reserved};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+        list_for_each(node, lists[i]) {
+            visitor(item_of(node)->value, context);
+        }
     }
 }
 
@@ -161,7 +206,7 @@ static void save_queue_state(queue *q) {
 }
 
 static void save_item(const queue *q, list *link) {
-    queue_item *item = container_of(link, queue_item, link);
+    queue_item *item = item_of(link);
     JOURNAL_PUT(&item->saved, JOURNAL_ITEM, q->object.saved, item->number, object_save(item->value));
 }
 
@@ -170,6 +215,9 @@ static void save(object *o) {
     queue *q = queue_of(o);
     save_queue_state(q);
     list_for_each(node, &q->taken) {
+        save_item(q, node);
+    }
+    list_for_each(node, &q->reserved) {
         save_item(q, node);
     }
     list_for_each(node, &q->items) {

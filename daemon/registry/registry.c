@@ -117,12 +117,12 @@ td_code registry_commit(registry *r, const change *what, uint64_t *number, td_st
     return code;
 }
 
-bool registry_settle(registry *r, const change *taken, bool keep) {
+void registry_settle(registry *r, const change *taken, bool keep) {
     journal_begin();
-    const bool is_awaited = taken->target && taken->target->methods->settle(taken->target, taken, keep);
-    if (!taken->target && keep)
+    if (taken->target)
+        taken->target->methods->settle(taken->target, taken, keep);
+    else if (keep)
         names_delete(&r->tickets, taken->name);
     save_change(taken);
     journal_end();
-    return is_awaited;
 }

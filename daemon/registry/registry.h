@@ -20,8 +20,8 @@ void registry_deinit(registry *r);
  * to a TensorArray, cannot fail, so an op may add in place before its commit. *number gets a version or a count, if the
  * change has one. */
 td_code registry_commit(registry *r, const change *what, uint64_t *number, td_status *st);
-/* Makes a provisional change final, or undoes it. Returns whether other consumers were waiting for that. */
-bool registry_settle(registry *r, const change *taken, bool keep);
+/* Makes a provisional change final, or undoes it. */
+void registry_settle(registry *r, const change *taken, bool keep);
 /* Where to wait for a name to be published. */
 static inline list *registry_name_waiters(text name) { return topic_waiters(name.bytes, name.length); }
 

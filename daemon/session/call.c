@@ -42,17 +42,6 @@ td_code call_wait_in_queue(call *c, wait_queue *waiters, const td_status *st) {
     return call_wait(c, may_be_sole_waiter(c) ? &waiters->wake_one : &waiters->wake_all, st);
 }
 
-td_code call_defer(call *c, wait_queue *waiters, uint64_t grace_ms, const td_status *st) {
-    if (may_be_sole_waiter(c))
-        return call_wait_in_queue(c, waiters, st);
-    c->turn.queue = waiters;
-    const uint64_t now_ms = uv_now(c->service->devices.loop);
-    if (!c->turn.grace_end_ms)
-        c->turn.grace_end_ms = now_ms + grace_ms;
-    return now_ms < c->turn.grace_end_ms ? wait_on(c, &waiters->wake_all, WAIT_ASIDE_UNTIMED)
-                                         : call_wait(c, &waiters->wake_all, st);
-}
-
 td_code call_block(call *c, list *waiters) { return wait_on(c, waiters, WAIT_BLOCKING); }
 
 td_code call_ask_for_room(call *c, room_need need, td_status *st) {

@@ -45,7 +45,7 @@ typedef struct {
 } call_progress;
 
 /* A call that blocks holds up its connection. One that steps aside lets the connection's later requests go on. */
-typedef enum { WAIT_BLOCKING, WAIT_ASIDE, WAIT_ASIDE_UNTIMED } call_waiting;
+typedef enum { WAIT_BLOCKING, WAIT_ASIDE } call_waiting;
 
 /* The call's place among its connection's requests. This is for scheduler.c. */
 typedef struct {
@@ -53,11 +53,10 @@ typedef struct {
     waiter waiter;
     list *awaited;
     call_waiting waiting;
-    wait_queue *queue;    /* Where the call has waited with call_wait_in_queue or call_defer. */
+    wait_queue *queue;    /* Where the call has waited with call_wait_in_queue. */
     bool was_sole_waiter; /* The call has been in that queue's wake_one list. */
     bool has_company;     /* Its connection has sent another request since. */
-    uint64_t grace_end_ms;
-    list followers; /* The later requests that wait for this one to end. */
+    list followers;       /* The later requests that wait for this one to end. */
     bool parked, expired, is_retracted;
     list parked_link;
     table_entry parked_entry;
@@ -110,8 +109,6 @@ td_code call_wait(call *c, list *waiters, const td_status *st);
 /* As call_wait, for what each waiter uses up. If this is its connection's only request, the call is woken alone, in
  * turn. Otherwise the connection's waiters follow each other, and every change wakes the first of them. */
 td_code call_wait_in_queue(call *c, wait_queue *waiters, const td_status *st);
-/* The same, but neither a timeout nor the lack of one ends a wait that starts within grace_ms of the first. */
-td_code call_defer(call *c, wait_queue *waiters, uint64_t grace_ms, const td_status *st);
 /* Waits whatever the timeout, and holds up the connection. The wait must be short. */
 td_code call_block(call *c, list *waiters);
 /* Succeeds if the call may allocate now, and otherwise waits or fails by the rule in memory/room.h. */

@@ -106,10 +106,12 @@ static void settle(session *s, provisional_reply *r, bool keep) {
     const change what = {.kind = r->target ? CHANGE_READ : CHANGE_END_TICKET,
                          .name = {(char *)(r->indices + r->n_indices), r->ticket_bytes},
                          .target = r->target,
+                         .details = s->service->devices.loop,
+                         .consumer = s->closing ? 0 : s->id,
                          .indices = r->indices,
                          .n_indices = r->n_indices,
                          .item = r->item};
-    s->yields |= registry_settle(&s->service->registry, &what, keep);
+    registry_settle(&s->service->registry, &what, keep);
     table_remove(&s->unacknowledged, &r->entry);
     object_unref(r->target);
     bookkeeping_free(r);

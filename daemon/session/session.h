@@ -54,8 +54,7 @@ struct session {
     uint64_t n_requests;
     uint64_t now_ns; /* When the turn began or a request last ended. Reading the clock takes 5% of a small op. */
     bool greeted, closing;
-    bool may_hold_sums; /* False if the connection surely holds no aggregating array, which saves a scan. */
-    bool yields;        /* The connection has just let other consumers go on, who should come before its next read. */
+    bool may_hold_sums;           /* False if the connection surely holds no aggregating array, which saves a scan. */
     client_memory *client_memory; /* NULL unless Hello asked for shared memory. */
     room_client room;
     table handles, unacknowledged;

@@ -39,11 +39,9 @@ td_code verb_queue_put(call *c, td_status *st) {
 }
 
 /* This is the one failure that changes something, since the items behind a lost one must still be reachable. */
-static td_code take_lost_item(call *c, queue *q, td_status *st) {
-    td_status_set(st, TD_DATA_LOSS, "the queue's oldest item has been dropped: %s",
-                  failure_message(queue_first(q)->value));
-    registry_commit(&c->service->registry, &(change){CHANGE_READ, .target = &q->object, .item = queue_first(q)}, NULL,
-                    NULL);
+static td_code take_lost_item(call *c, queue *q, queue_item *item, td_status *st) {
+    td_status_set(st, TD_DATA_LOSS, "the queue's oldest item has been dropped: %s", failure_message(item->value));
+    registry_commit(&c->service->registry, &(change){CHANGE_READ, .target = &q->object, .item = item}, NULL, NULL);
     return TD_DATA_LOSS;
 }
 
@@ -51,19 +49,16 @@ td_code verb_queue_get(call *c, td_status *st) {
     queue *q = call_queue(c);
     if (queue_is_drained(q))
         return td_fail(st, TD_OUT_OF_RANGE, "the queue is closed and empty");
-    if (q->length == 0) {
-        c->turn.grace_end_ms = 0;
-        td_status_set(st, TD_FAILED_PRECONDITION, "the queue is empty");
+    queue_item *item = queue_next(q, c->session->id);
+    if (!item) {
+        td_status_set(st, TD_FAILED_PRECONDITION, "the queue is empty%s",
+                      q->n_reserved ? ", apart from items that are reserved for other consumers" : "");
         return call_wait_in_queue(c, &q->getters, st);
     }
-    if (queue_awaits_turn(q, c->session->id, c->service->devices.loop)) {
-        td_status_set(st, TD_FAILED_PRECONDITION, "other consumers of the queue have not acknowledged their items");
-        return call_defer(c, &q->getters, QUEUE_TURN_MS, st);
-    }
-    if (queue_first(q)->value->kind == OBJECT_FAILURE)
-        return take_lost_item(c, q, st);
-    c->op.outputs[0] = queue_first(q)->value;
-    c->change = (change){CHANGE_READ, .target = &q->object, .item = queue_first(q), .consumer = call_consumer(c)};
+    if (item->value->kind == OBJECT_FAILURE)
+        return take_lost_item(c, q, item, st);
+    c->op.outputs[0] = item->value;
+    c->change = (change){CHANGE_READ, .target = &q->object, .item = item, .consumer = call_consumer(c)};
     return TD_OK;
 }
 

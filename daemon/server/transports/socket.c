@@ -262,10 +262,7 @@ static td_code take_requests(connection *c, td_status *st) {
             flush(c);
         if (c->broken || is_backlogged(&c->session) || !scheduler_can_take(&c->session, &c->in))
             break;
-        c->session.yields = false;
         TD_TRY(scheduler_take(&c->session, &c->in, st));
-        if (c->session.yields)
-            break;
     }
     return TD_OK;
 }

@@ -26,7 +26,7 @@ def join(dial):
 
 
 def within_the_patience(test):
-    """For what holds only while a queue awaits an acknowledgement. A try that fails having taken longer is repeated."""
+    """For what holds only while an item is reserved. A try that fails having taken longer is repeated."""
 
     @functools.wraps(test)
     def try_until_in_time(join, **parameters):
@@ -73,42 +73,83 @@ def test_items_go_back_to_their_places_even_past_the_capacity(join):
     assert drain(wire) == [1, 3, 4, 5, 6]
 
 
-@pytest.mark.parametrize(("settle", "expected"), [("acknowledge", 2), ("cancel", 1)])
+def test_a_get_never_waits_for_anothers_acknowledgement(join):
+    stopped, other = join(), join()
+    for number in range(0, 6, 2):
+        fill(other, number, number + 1)
+        stopped.expect(get(stopped))
+        request_id, later = get(other, False), other.send("Stats")  # A get that waited would be answered second.
+        assert item(other, request_id) == number + 1
+        other.expect(later)
+    stopped.close()
+    wait_for_stats(other, connections=1)
+    assert drain(other) == [0, 2, 4]
+
+
+def give_back(wire, request_id):
+    wire.call("Length", value=QUEUE, fields={"cancel": [request_id]})
+
+
+def test_items_that_nobody_has_passed_go_back_for_anyone(join):
+    first, second = join(), join()
+    fill(first, 1, 2, 3)
+    for wire in first, second, first:
+        gets = [get(wire), get(wire)]
+        assert [item(wire, request_id) for request_id in gets] == [1, 2]
+        for request_id in gets:
+            give_back(wire, request_id)
+    assert drain(second) == [1, 2, 3]
+
+
+def pass_and_give_back(first, second):
+    """The first consumer gives back 1 after the second has taken 2."""
+    fill(first, 1, 2)
+    taken = get(first)
+    assert (item(first, taken), item(second, get(second, False))) == (1, 2)
+    give_back(first, taken)
+
+
 @within_the_patience
-def test_a_get_awaits_anothers_acknowledgement_even_with_no_time_to_wait(join, settle, expected):
+def test_an_item_that_has_been_passed_is_reserved_for_the_consumer_that_gave_it_back(join):
+    first, second = join(), join()
+    pass_and_give_back(first, second)
+    again = get(first)
+    assert item(first, again) == 1
+    give_back(first, again)
+    second.expect(get(second, timeout_ms=0), "DEADLINE_EXCEEDED", "reserved for other consumers")
+    fill(second, 3, 4, 5)  # It takes no room.
+    assert second.call("Length", value=QUEUE).number == 4
+    assert item(second, get(second, False)) == 3
+    assert drain(first) == [1, 4, 5]
+
+
+@within_the_patience
+def test_a_reserved_item_goes_to_its_consumers_waiting_get(join):
     first, second = join(), join()
     fill(first, 1, 2)
     taken = get(first)
-    first.expect(taken)
-    waiting = get(second, timeout_ms=0)
-    assert second.stats()["waiters"] == 1
-    first.send(fields={settle: [taken]})
-    assert item(second, waiting) == expected
+    assert (item(first, taken), item(second, get(second, False))) == (1, 2)
+    get(second, timeout_ms=-1)
+    wait_for_stats(first, waiters=1)
+    waiting = get(first, timeout_ms=400)
+    first.send(fields={"cancel": [taken]})
+    assert item(first, waiting) == 1
 
 
-def test_a_consumer_that_never_acknowledges_is_passed_once(join):
-    stopped, other = join(), join()
-    fill(other, 1, 2, 3)
-    stopped.expect(get(stopped))
-    assert item(other, get(other, False)) == 2
-    after, stats = get(other, False), other.send("Stats")
-    assert item(other, after) == 3
-    other.expect(stats)
-    stopped.close()
-    assert item(other, get(other, timeout_ms=-1)) == 1
+def test_a_reserved_item_goes_to_anyone_in_the_end_and_keeps_a_closed_queue_open(join):
+    first, second = join(), join()
+    pass_and_give_back(first, second)
+    first.call("QueueClose", queue=QUEUE)
+    assert item(second, get(second, False, timeout_ms=-1)) == 1
+    second.expect(get(second), "OUT_OF_RANGE")
 
 
-@within_the_patience
-def test_a_waiting_consumer_comes_before_the_next_get_of_the_last(join):
-    eager, patient = join(), join()
-    fill(eager, 1, 2, 3)
-    taken = get(eager)
-    eager.expect(taken)
-    waiting = get(patient, False)
-    patient.call("Stats")
-    again, frame = eager.encode("QueueGet", 2, queue=QUEUE, fields={"fetch_bytes": 4})
-    eager.socket.sendall(eager.encode(fields={"acknowledge": [taken]})[1] + frame)
-    assert (item(patient, waiting), item(eager, again)) == (2, 3)
+def test_a_reserved_item_goes_with_its_queue(join):
+    first, second = join(), join()
+    pass_and_give_back(first, second)
+    first.call("Delete", name="q")
+    first.close(), second.close()
+    wait_for_stats(join("another"), connections=1, bytes_in_use=0)
 
 
 @pytest.mark.parametrize("settle", ["acknowledge", "cancel"])
@@ -169,23 +210,6 @@ def test_a_consumer_that_comes_late_finds_the_end(join):
     join().call("QueueClose", queue=QUEUE)
     late = join()
     late.expect(get(late, timeout_ms=-1), "OUT_OF_RANGE")
-
-
-def test_silent_consumers_cannot_put_a_timeout_off_one_after_another(dial):
-    *silent, timed = wires = [dial() for _ in range(6)]
-    for wire in wires:
-        wire.call("OpenQueue", 1, name="q")
-    for wire in silent:
-        get(wire, timeout_ms=-1)
-    fill(timed, 0)
-    wait_for_stats(timed, waiters=4)
-    # In one write, since the turns begin to pass with the first put.
-    puts = [timed.encode("QueuePut", queue=QUEUE, value=np.array(1, np.int32)) for _ in silent]
-    last, frame = timed.encode("QueueGet", 2, queue=QUEUE, timeout_ms=0)
-    timed.socket.sendall(b"".join(data for _, data in puts) + frame)
-    for request_id, _ in puts:
-        timed.expect(request_id)
-    timed.expect(last, "DEADLINE_EXCEEDED", "have not acknowledged")
 
 
 def line_up(join, witness, n, provisional=True):
@@ -277,13 +301,6 @@ def test_a_get_that_has_not_been_woken_still_comes_before_its_connections_next(j
     replies = [wire.receive(), wire.receive()]
     assert [reply.id for reply in replies] == [earlier, later]
     assert sorted([item(other, its_get), *(reply.outputs[0].data[0] for reply in replies)]) == [1, 2, 3]
-
-
-def test_an_idle_consumer_does_not_time_out_while_an_item_awaits_its_turn(join):
-    stopped, patient = join(), join()
-    fill(stopped, 1, 2)
-    stopped.expect(get(stopped))
-    assert item(patient, get(patient, timeout_ms=1)) == 2
 
 
 def test_a_connections_gets_are_served_in_order_whichever_of_them_give_up(dial, wire):

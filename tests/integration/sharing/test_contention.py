@@ -105,6 +105,7 @@ def test_a_killed_waiter_consumes_nothing(daemon, client, moment):
         queue.put(2)
         wait_for_stats(client, waiters=0)
         waiter.kill()
+    wait_for_stats(client, connections=1)
     assert [queue.get().numpy().item() for _ in range(2)] == [1, 2]
 
 
