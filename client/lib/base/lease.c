@@ -4,6 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* A gap is narrow if the mean range is this many times as long. A model's tensors lie that close, with only padding
+ * and biases between them. */
+enum { NARROW_GAP_FACTOR = 8 };
+
 static int compare_begins(const void *a, const void *b) {
     const uint64_t x = ((const td_range *)a)->begin, y = ((const td_range *)b)->begin;
     return (x > y) - (x < y);
@@ -31,11 +35,20 @@ static size_t count_gaps_from(const td_range *ranges, size_t n, uint64_t gap) {
     return count;
 }
 
+static uint64_t mean_length(const td_range *ranges, size_t n) {
+    uint64_t total = 0;
+    for (size_t i = 0; i < n; i++)
+        total += ranges[i].end - ranges[i].begin;
+    return total / n;
+}
+
 size_t td_ranges_cover(td_range *ranges, size_t n) {
     if (n == 0)
         return 0;
     qsort(ranges, n, sizeof *ranges, compare_begins);
     n = join(ranges, n, 1, 0);
+    if (n > TD_FEW_RANGES)
+        n = join(ranges, n, 1 + mean_length(ranges, n) / NARROW_GAP_FACTOR, 0);
     if (n <= TD_MAX_LEASED_RANGES)
         return n;
 

@@ -7,8 +7,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Every lock on a file slows every other, so more ranges than this are joined across their smallest gaps. */
-enum { TD_MAX_LEASED_RANGES = 256 };
+/* Every lock on a file slows every other, in every process. So more than a few ranges are joined across narrow gaps,
+ * and more than the most across their smallest. */
+enum { TD_FEW_RANGES = 32, TD_MAX_LEASED_RANGES = 256 };
 
 typedef struct {
     uint64_t begin, end;

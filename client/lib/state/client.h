@@ -63,6 +63,8 @@ typedef struct {
     unsigned n_to_skip;  /* Drafts to send before asking again, after a refusal. */
 } td_prefetch;
 
+enum { TD_N_MAPPING_BUCKETS = 256 };
+
 struct td_client {
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -81,7 +83,8 @@ struct td_client {
     td_forks forks;
     uint64_t last_handle; /* Numbers are never reused. */
     LIST_HEAD(, td_handle) handles;
-    TAILQ_HEAD(td_mappings, td_mapping) mappings; /* The most recently used comes first. */
+    TAILQ_HEAD(td_mappings, td_mapping) mappings;                  /* The most recently used comes first. */
+    LIST_HEAD(, td_mapping) mapping_buckets[TD_N_MAPPING_BUCKETS]; /* By segment. */
     td_prefetch prefetches[TD_MAX_PREFETCHES];
     size_t n_prefetch_sizes; /* How many sizes have taken turns in `prefetches`. */
     td_free_list free_requests, free_arguments, free_handles, free_descriptions, free_operations;

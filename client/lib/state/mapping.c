@@ -17,7 +17,9 @@
 #endif
 
 enum {
-    MAX_IDLE_MAPPINGS = 32, /* A mapping costs a descriptor, and its segment may be long gone from the daemon. */
+    /* A consumer needs a mapping for each of its producers, so idle ones stay. But each costs a descriptor, so only
+     * this many may have theirs in the upper half of what the process is allowed. */
+    MAX_IDLE_IN_UPPER_HALF = 32,
     /* Under RLIMIT_AS idle mappings also take room from the rest of the program, so only a few small ones are kept. */
     MAX_IDLE_UNDER_LIMIT = 8,
     MAX_IDLE_BLOCKS = 8,
@@ -37,6 +39,7 @@ struct td_mapping {
     bool may_shrink;           /* The daemon frees idle pages by cutting the file short for a moment. */
     bool is_bulky;             /* The mapping is too large to keep while it is idle. */
     int fd;                    /* For changing the lease, and for seeing other processes' leases. */
+    int unlocked_fd;           /* For copy-on-write views, once there has been one. */
     int child_fd;              /* During a fork: the child's own lease. */
     void *anchor;              /* A page that keeps a child's lease on drafts, even if the child closes `fd`. */
     bool shared;               /* Another process depends on this description's locks, so they must stay. */
@@ -45,24 +48,30 @@ struct td_mapping {
     usage used, leased; /* Now, and when the lease was last narrowed. */
     uint64_t warm_end;  /* No extent has reached past here. */
     TAILQ_ENTRY(td_mapping) link;
+    LIST_ENTRY(td_mapping) bucket_link;
 };
 
 static void unmap(td_client *c, td_mapping *m) {
     TAILQ_REMOVE(&c->mappings, m, link);
+    LIST_REMOVE(m, bucket_link);
     if (m->base)
         munmap(m->base, m->size_bytes);
     if (m->anchor)
         munmap(m->anchor, 1);
     if (m->fd >= 0)
         close(m->fd);
+    if (m->unlocked_fd >= 0)
+        close(m->unlocked_fd);
     free(m);
 }
 
-static void unmap_idle(td_client *c, size_t n_kept) {
+/* Of the idle mappings that have a descriptor numbered least_fd or more, keeps only the most recently used. */
+static void unmap_idle(td_client *c, size_t least_fd, size_t n_kept) {
     size_t n_idle = 0;
     for (td_mapping *m = TAILQ_FIRST(&c->mappings), *next; m; m = next) {
         next = TAILQ_NEXT(m, link);
-        if (m->used.n_extents == 0 && ++n_idle > n_kept)
+        const size_t highest_fd = (size_t)(m->fd > m->unlocked_fd ? m->fd : m->unlocked_fd);
+        if (m->used.n_extents == 0 && highest_fd >= least_fd && ++n_idle > n_kept)
             unmap(c, m);
     }
 }
@@ -85,7 +94,7 @@ static bool lies_within(const mapping_key *key, uint64_t begin, uint64_t end) {
 
 static td_mapping *find(const mapping_key *key) {
     td_mapping *m;
-    TAILQ_FOREACH(m, &key->client->mappings, link) {
+    LIST_FOREACH(m, &key->client->mapping_buckets[key->segment % TD_N_MAPPING_BUCKETS], bucket_link) {
         if (m->segment == key->segment && m->writable == key->writable && !m->retired &&
             lies_within(key, m->offset, m->offset + m->size_bytes))
             break;
@@ -109,12 +118,15 @@ static bool map_blocks(td_mapping *m, int fd, const mapping_key *key, size_t blo
 /* Maps the whole segment, or under RLIMIT_AS one block of it. Failing that, it maps no more than the key needs. */
 static bool map(td_mapping *m, int fd, const mapping_key *key, size_t segment_bytes) {
     const size_t block_bytes = td_rlimit_mapping_bytes();
-    unmap_idle(key->client, block_bytes == SIZE_MAX ? MAX_IDLE_MAPPINGS : MAX_IDLE_UNDER_LIMIT);
+    if (block_bytes == SIZE_MAX)
+        unmap_idle(key->client, td_rlimit_bytes(RLIMIT_NOFILE) / 2, MAX_IDLE_IN_UPPER_HALF);
+    else
+        unmap_idle(key->client, 0, MAX_IDLE_UNDER_LIMIT);
     m->is_bulky = key->size_bytes / MAX_IDLE_BLOCKS > block_bytes;
     const bool is_in_one_block = key->size_bytes <= block_bytes - key->offset % block_bytes;
     if (map_blocks(m, fd, key, is_in_one_block ? block_bytes : TD_HUGE_PAGE_BYTES, segment_bytes))
         return true;
-    unmap_idle(key->client, 0);
+    unmap_idle(key->client, 0, 0);
     return map_blocks(m, fd, key, TD_HUGE_PAGE_BYTES, segment_bytes);
 }
 
@@ -126,7 +138,7 @@ td_code td_extent_take_segment(void *extent, const Tensord__Reply *reply, int *f
     if (find(key))
         return TD_OK; /* Another thread asked too. */
     if (*fd < 0) {
-        unmap_idle(key->client, 0);
+        unmap_idle(key->client, 0, 0);
         return td_fail(st, TD_RESOURCE_EXHAUSTED,
                        "cannot receive shared memory: this process has run out of file descriptors (see ulimit -n)");
     }
@@ -141,11 +153,12 @@ td_code td_extent_take_segment(void *extent, const Tensord__Reply *reply, int *f
     td_mapping *m = malloc(sizeof *m);
     if (!m)
         return td_fail_memory(st, "a mapping");
-    *m = (td_mapping){.segment = key->segment, .writable = key->writable, .fd = -1, .child_fd = -1};
+    *m = (td_mapping){.segment = key->segment, .writable = key->writable, .fd = -1, .unlocked_fd = -1, .child_fd = -1};
     const int seals = m->writable ? fcntl(*fd, F_GET_SEALS) : 0;
     m->may_shrink = !(seals & F_SEAL_SHRINK);
     const bool is_mapped = seals >= 0 && map(m, *fd, key, segment_bytes);
     TAILQ_INSERT_HEAD(&key->client->mappings, m, link);
+    LIST_INSERT_HEAD(&key->client->mapping_buckets[m->segment % TD_N_MAPPING_BUCKETS], m, bucket_link);
     if (!is_mapped || (m->writable && madvise(m->base, m->size_bytes, MADV_DONTFORK) < 0)) {
         const int error = errno;
         unmap(key->client, m);
@@ -204,14 +217,14 @@ void td_extent_populate(const td_extent *extent) {
         madvise(address_of(extent->mapping, begin), extent->range.end - begin, MADV_POPULATE_READ);
 }
 
+/* A forked child cannot move such pages to a description of its own. If theirs had the parent's locks, those would
+ * outlive the parent. */
 void *td_extent_map_private(struct iovec *pages, const td_extent *extent) {
+    td_mapping *m = extent->mapping;
+    if (m->unlocked_fd < 0 && (m->unlocked_fd = td_lease_reopen(m->fd)) < 0)
+        return NULL;
     const uint64_t begin = page_start(extent->range.begin), length = extent->range.end - begin;
-    char *base = MAP_FAILED;
-    const int fd = td_lease_reopen(extent->mapping->fd);
-    if (fd >= 0 && td_lease_set(fd, &extent->range, 1))
-        base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fd, (off_t)begin);
-    if (fd >= 0)
-        close(fd);
+    char *base = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, m->unlocked_fd, (off_t)begin);
     if (base == MAP_FAILED)
         return NULL;
     *pages = (struct iovec){base, length};

@@ -36,8 +36,8 @@ void *td_extent_bytes(const td_extent *extent);
 /* Whether a child that inherited this draft, or one of that child's own, may still write it. */
 bool td_extent_is_shared(const td_extent *extent);
 
-/* Maps a view's pages again, copy-on-write, with a lease of their own that lasts as long as they do, in forked children
- * too. Returns the view's bytes in them, or NULL. The lock keeps a fork from inheriting a descriptor. */
+/* Maps a view's pages again, copy-on-write. Returns the view's bytes in them, or NULL. The extent is what protects
+ * them, so they must be unmapped before it is detached. */
 void *td_extent_map_private(struct iovec *pages, const td_extent *extent);
 
 /* Where a draft that is not in use yet starts, or NULL if it has not been mapped or is not safe to touch. */

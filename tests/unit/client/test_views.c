@@ -272,6 +272,18 @@ static void cover_includes_every_range_and_opens_the_widest_gaps(void **state) {
     }
 }
 
+static void cover_joins_many_ranges_across_narrow_gaps_only(void **state) {
+    (void)state;
+    enum { N = 200, STRIDE = 9000, LENGTH = 8000, FAR = 1 << 30 };
+    td_range ranges[N];
+    for (uint64_t n = TD_FEW_RANGES; n <= N; n += N - TD_FEW_RANGES) {
+        for (uint64_t i = 0; i < n; i++)
+            ranges[i] = (td_range){i / 100 * FAR + i * STRIDE, i / 100 * FAR + i * STRIDE + LENGTH};
+        assert_int_equal(td_ranges_cover(ranges, n), n == N ? 2 : n);
+    }
+    assert_true(ranges[0].end == 99 * STRIDE + LENGTH && ranges[1].begin == FAR + 100 * STRIDE);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         daemon_test(view_outlives_its_handle_name_and_client),
@@ -289,6 +301,7 @@ int main(void) {
         daemon_test(private_view_keeps_its_writes_to_itself),
         daemon_test(private_view_outlives_everything_in_a_child_too),
         cmocka_unit_test(cover_includes_every_range_and_opens_the_widest_gaps),
+        cmocka_unit_test(cover_joins_many_ranges_across_narrow_gaps_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
