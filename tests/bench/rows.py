@@ -1,9 +1,10 @@
 """The rows of the benchmark, other than the kernels': who competes, and the target of each ratio."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import batch_loading
+import crowds
 import data_parallel
 import footprint
 import from_c
@@ -123,6 +124,18 @@ def load_rows(shrink: int) -> Iterator[Row]:
         yield duel(f"scale-{kind}", title, MICROSECONDS, Target(1.3, within=True), many, peers)
 
 
+def crowd_rows() -> Iterator[Row]:
+    entries: list[tuple[str, str, Callable[[int], Entry]]] = [
+        ("producers", "Item of 64 KiB from", lambda n: Entry(crowds.producers, (n, 64 * KIB))),
+        ("consumers", "Item of 4 KiB to", lambda n: Entry(crowds.consumers, (n, 1, 4 * KIB))),
+        ("threads", "Item of 4 KiB to", lambda n: Entry(crowds.consumers, (1, n, 4 * KIB))),
+        ("workers", "Attaching a weight among", lambda n: Entry(crowds.attached_workers, (n,), needs_peers=True)),
+    ]
+    for members, work, entry in entries:
+        title, few = f"{work} 64 {members}", {f"4 {members}": entry(4)}
+        yield duel(f"crowd-{members}", title, MICROSECONDS, Target(1.5, within=True), entry(64), few)
+
+
 def serving_rows() -> Iterator[Row]:
     copy, mapped, one_copy = "a copy per worker", "a mapped file", "the weights' size"
     ways = {"tensord": "tensord", copy: "copy", mapped: "map"}
@@ -191,5 +204,6 @@ def all_rows(shrink: int) -> list[Row]:
         *loader_rows(shrink),
         *training_rows(shrink),
         *load_rows(shrink),
+        *crowd_rows(),
         *footprint_rows(),
     ]
