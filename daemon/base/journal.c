@@ -178,6 +178,7 @@ static void compact(void) {
 /* ---- Writing ---- */
 
 void journal_begin(void) { journal.depth++; }
+size_t journal_depth(void) { return journal.depth; }
 
 void journal_end(void) {
     if (--journal.depth > 0 || !journal.is_on || !journal.is_dirty)

@@ -58,6 +58,8 @@ void journal_trim(void);
  * memory that is freed in between may be reused before the end. */
 void journal_begin(void);
 void journal_end(void);
+/* How many of those are open. */
+size_t journal_depth(void);
 
 /* A record is started, given its fields and put, with no other write in between. */
 void journal_start(journal_kind kind);

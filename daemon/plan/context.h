@@ -3,6 +3,7 @@
 #ifndef DAEMON_PLAN_CONTEXT_H
 #define DAEMON_PLAN_CONTEXT_H
 
+#include "daemon/base/chore.h"
 #include "daemon/plan/plan.h"
 
 enum { OP_MAX_PARAMETERS = 11, OP_MAX_OUTPUTS = 2, OP_MAX_INDICES = 1 << 24 };
@@ -27,6 +28,13 @@ typedef td_code tensor_op_fn(op_context *c, td_status *st);
 /* An op may return this in place of a status code, and TD_TRY passes it up. It asks the caller to run what has been
  * planned, and then to call the op again from the top. */
 #define OP_AGAIN ((td_code)100)
+/* The same, but the caller then calls the op in a chore, and does all the rest of the request in chores too. */
+#define OP_IS_LONG ((td_code)102)
+
+/* Comes before any loop over n slots, indices, inputs or outputs, so that chore_pause in it lets others be served. */
+static inline td_code op_expect_items(size_t n) {
+    return n >= CHORE_LEAST_ITEMS && !chore_is_running() ? OP_IS_LONG : TD_OK;
+}
 
 /* A row of the op table. */
 typedef struct {

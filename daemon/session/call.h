@@ -34,7 +34,10 @@ typedef struct {
 /* How far the call has come. This is for steps.c. */
 typedef struct {
     td_code (*step)(call *c, td_status *st);
-    bool running; /* The plan is under way. */
+    bool running;  /* The plan is under way. */
+    bool is_long;  /* The call takes its steps in chores. */
+    bool in_chore; /* One of those is under way. */
+    bool has_awaited_cleanup;
     bool holds_outputs;
     bool inherits_failure; /* The failure is an input's. */
     size_t n_withdrawn;    /* Of the plan's to_withdraw. */
@@ -87,6 +90,8 @@ struct call {
     alignas(max_align_t) char storage[2048];
 };
 
+/* Whether work has begun that cannot be stopped. */
+static inline bool call_is_working(const call *c) { return c->progress.running || c->progress.in_chore; }
 static inline input_source *call_source(const call *c, const input *in) { return &c->sources[in - c->op.inputs]; }
 /* The input that is the container which the op works on, or NULL. */
 const input *call_target(const call *c);

@@ -13,6 +13,8 @@ enum { N_LEAVING_REQUESTS = 2 };
 
 /* ---- Ending ---- */
 
+static void free_call(void *c) { call_free(c); }
+
 static void end(call *c) {
     assert(!c->progress.running);
     session *s = c->session;
@@ -24,15 +26,19 @@ static void end(call *c) {
         s->n_holding_up -= call_holds_up_others(c);
     }
     countdown_free(c->turn.timer);
-    if (s->active == c)
-        s->active = NULL;
     if (s->sole_waiter == c)
         s->sole_waiter = NULL;
     if (c->turn.was_sole_waiter && c->status.code != TD_OK)
         waiters_wake_first(&c->turn.queue->wake_one);
+    c->progress.in_chore = chore_is_running(); /* The reply takes turns too. */
     call_conclude(c);
+    if (s->active == c)
+        s->active = NULL;
     waiters_wake(&c->turn.followers);
-    call_free(c);
+    if (c->progress.is_long)
+        chore_run_cleanup(free_call, c);
+    else
+        call_free(c);
 }
 
 static void cancel(call *c) {
@@ -153,11 +159,8 @@ static void charge(call *c) {
     c->turn.charged_bytes = size_bytes;
 }
 
-static void advance(call *c) {
+static inline void follow_state(call *c, call_state state) {
     session *s = c->session;
-    s->active = c;
-    s->active_can_go = false;
-    const call_state state = call_advance(c);
     if (state == CALL_RUNNING) {
         charge(c);
     } else if (state == CALL_WAITING && s->closing) {
@@ -170,6 +173,26 @@ static void advance(call *c) {
         s->now_ns = uv_hrtime();
         s->active = c->turn.waiting == WAIT_BLOCKING ? c : NULL;
     }
+}
+
+static void advance_in_chore(void *context) {
+    call *c = context;
+    session *s = c->session;
+    c->progress.in_chore = true;
+    const call_state state = call_advance(c);
+    c->progress.in_chore = false;
+    follow_state(c, state);
+    s->transport->schedule(s);
+}
+
+static void advance(call *c) {
+    c->session->active = c;
+    c->session->active_can_go = false;
+    const call_state state = c->progress.is_long ? CALL_IS_LONG : call_advance(c);
+    if (state == CALL_IS_LONG)
+        chore_run(advance_in_chore, c);
+    else
+        follow_state(c, state);
 }
 
 void scheduler_continue(session *s) {
@@ -259,7 +282,7 @@ static td_code unpack(const Tensord__Request **out, td_stream *frames, td_arena 
 /* Work that has begun cannot be stopped, so the client is told to go on waiting for it. */
 static void retract(session *s, uint64_t id) {
     const bool is_active = s->active && s->active->request->id == id;
-    if (is_active && s->active->progress.running) {
+    if (is_active && call_is_working(s->active)) {
         Tensord__Reply under_way = TENSORD__REPLY__INIT;
         under_way.id = id;
         under_way.more = true;
@@ -363,7 +386,7 @@ void scheduler_close_session(session *s) {
         if (c != s->active)
             cancel(c);
     }
-    if (s->active && !s->active->progress.running)
+    if (s->active && !call_is_working(s->active))
         cancel(s->active);
     session_undo_provisional(s);
 }

@@ -31,6 +31,7 @@ td_code service_init(service *s, uv_loop_t *loop, const config *c, td_status *st
     s->last_session = s->epoch >> 2; /* So that no two daemons give a connection the same id. */
     TD_TRY(devices_init(&s->devices, loop, c, st));
     room_init(&s->room, &s->devices);
+    chores_init(loop);
     bookkeeping.limit_bytes = PTRDIFF_MAX; /* What an earlier daemon stored stays, even past a lower limit. */
     if (recover(s, st) == TD_OK) {
         bookkeeping.limit_bytes = c->max_bookkeeping_bytes;
@@ -45,7 +46,7 @@ bool service_drain(service *s) {
     s->draining = true;
     list_for_each(node, &s->sessions) {
         const call *active = container_of(node, session, service_link)->active;
-        if (active && active->progress.running)
+        if (active && call_is_working(active))
             return false;
     }
     return true;
@@ -53,6 +54,7 @@ bool service_drain(service *s) {
 
 void service_close(service *s) {
     journal_pause(true);
+    chores_close();
     room_close(&s->room);
     detached_close(&s->detached);
     trees_close(&s->trees);

@@ -326,7 +326,14 @@ static td_code compact(call *c, td_status *st) {
     return stage_inputs(c, st);
 }
 
-/* Before a call is refused for want of room, or waits for it, the call compacts the device and tries once more. */
+static td_code await_cleanup(call *c, td_status *st) {
+    start_over(c);
+    list *waiters = chores_cleanup_waiters();
+    return waiters ? call_block(c, waiters) : stage_inputs(c, st);
+}
+
+/* Before a call is refused for want of room, or waits for it, the call lets what is being freed go, compacts the device
+ * and tries once more. */
 static bool turn_to_compacting(call *c, td_code code) {
     if (c->progress.step == commit_compaction && code == TD_RESOURCE_EXHAUSTED) {
         /* The call then fails, or waits, for its own reason. */
@@ -336,6 +343,12 @@ static bool turn_to_compacting(call *c, td_code code) {
         return true;
     }
     const bool lacks_room = code == TD_RESOURCE_EXHAUSTED || (code == CALL_WAITS && c->turn.waiting != WAIT_BLOCKING);
+    if (lacks_room && c->plan.full && !c->progress.has_awaited_cleanup && chores_cleanup_waiters()) {
+        c->progress.has_awaited_cleanup = true;
+        c->turn.awaited = NULL;
+        c->progress.step = await_cleanup;
+        return true;
+    }
     if (!lacks_room || !c->plan.full || c->progress.compacted)
         return false;
     room_reclaim(&c->service->room, c->plan.full, SIZE_MAX);
@@ -365,6 +378,8 @@ static td_code wait_if_scattered(call *c, td_status *st) {
 call_state call_advance(call *c) {
     td_status *st = &c->status;
     for (;;) {
+        if (c->progress.is_long) /* A compaction may move tensors during any pause. */
+            compaction_add_reader(&c->service->room.compaction, &c->progress.reader_link);
         if (c->progress.running && !plan_run(&c->plan, st)) {
             compaction_add_reader(&c->service->room.compaction, &c->progress.reader_link);
             return CALL_RUNNING;
@@ -383,6 +398,11 @@ call_state call_advance(call *c) {
                 c->progress.compacted = NULL;
             }
             return CALL_WAITING;
+        }
+        if (code == OP_IS_LONG) {
+            c->progress.running = !plan_is_empty(&c->plan);
+            c->progress.is_long = true;
+            return CALL_IS_LONG;
         }
         if (code != OP_AGAIN && (code != TD_OK || !c->progress.step)) {
             st->code = code;

@@ -9,9 +9,10 @@
 call *call_new(session *s, void (*on_done)(plan *p));
 void call_free(call *c);
 
-typedef enum { CALL_ENDED, CALL_RUNNING, CALL_WAITING } call_state;
+typedef enum { CALL_ENDED, CALL_RUNNING, CALL_WAITING, CALL_IS_LONG } call_state;
 
-/* Goes as far as it can. Call this again when the plan is done or the waiter is woken. c->status has the outcome. */
+/* Goes as far as it can. Call this again when the plan is done or the waiter is woken, and after CALL_IS_LONG in a
+ * chore. c->status has the outcome. */
 call_state call_advance(call *c);
 /* Passes the outcome on to the call's handles, and sends the reply. */
 void call_conclude(call *c);

@@ -1,0 +1,54 @@
+/* A chore is long work on the loop's thread that lets the loop go round now and then. It has a stack of its own, so it
+ * is written as plain loops that call chore_pause. Chores take turns of half a millisecond.
+ *
+ * Anything can happen during a pause. So a chore pauses only where all that others can reach is sound, and afterwards
+ * uses only what it holds a reference to or the lock of. */
+#ifndef DAEMON_BASE_CHORE_H
+#define DAEMON_BASE_CHORE_H
+
+#include "daemon/base/list.h"
+
+#include <uv.h>
+
+/* Work on fewer slots, names or handles than this is over within a turn or so, and needs no chore. */
+enum { CHORE_LEAST_ITEMS = 2048 };
+
+typedef struct {
+    struct chore *running; /* NULL on the loop's own stack. */
+    unsigned n_pauses;
+    size_t n_unfinished;
+} chore_totals;
+
+/* The totals are a global, since small requests pass through chore_pause too. */
+extern chore_totals chores;
+
+void chores_init(uv_loop_t *loop);
+/* Runs every chore to its end. The loop must run again before it is closed. */
+void chores_close(void);
+
+/* Starts work(context), and returns when that ends or first pauses. If there is no memory for a stack, the work runs to
+ * its end at once. A chore may start another. */
+void chore_run(void (*work)(void *context), void *context);
+/* As chore_run, for work that frees memory and that no request is waiting for. */
+void chore_run_cleanup(void (*work)(void *context), void *context);
+/* Where to wait until no cleanup is left, or NULL if none is. */
+list *chores_cleanup_waiters(void);
+
+static inline bool chore_is_running(void) { return chores.running != NULL; }
+static inline bool chores_are_under_way(void) { return chores.n_unfinished > 0; }
+
+/* Lets the loop go round if the chore's turn is over. Outside a chore, and inside a transaction of the journal that the
+ * chore has begun, this does nothing. */
+void chore_pause_if_due(void);
+
+/* The same, for each small item of a loop. It reads the clock only now and then. */
+static inline void chore_pause(void) {
+    enum { PAUSES_PER_LOOK = 16 };
+    if (chores.running && ++chores.n_pauses % PAUSES_PER_LOOK == 0)
+        chore_pause_if_due();
+}
+
+/* For a large block that is about to be freed. In a chore, this gives its pages back a few at a time. */
+void chore_discard(void *block, size_t size_bytes);
+
+#endif
