@@ -64,8 +64,12 @@ td_code td_operation_pipeline(td_operation *op, td_status *st);
 typedef enum { TD_OPERATION_WAITS, TD_OPERATION_MUST_COPY, TD_OPERATION_HAS_ENDED } td_progress;
 
 /* For an event loop: does all that needs no wait. Call it again after td_operation_copy, or once td_operation_is_due.
- * When the operation has ended, td_operation_wait gives the outcome at once. */
+ */
 td_progress td_operation_advance(td_operation *op);
+/* Advances the operation if td_operation_is_due, and returns whether it has ended. */
+bool td_operation_advance_if_due(td_operation *op);
+/* For an operation that has been seen to end. */
+td_code td_operation_outcome(const td_operation *op, td_status *st);
 /* Fills the shared memory, on any thread. The operation may be cancelled meanwhile, but not freed. */
 void td_operation_copy(td_operation *op);
 /* Whether a reply has come, or the daemon is overdue with it. This makes no system call. */
@@ -91,6 +95,9 @@ uint64_t td_operation_number(const td_operation *op);
 void td_operation_free(td_operation *op);
 
 /* ---- The rest ---- */
+
+/* Gives a tensor's data if that came with its reply, and so needs no wait. The data lasts as long as the handle. */
+bool td_tensor_data_at_hand(td_data *out, td_handle *tensor);
 
 /* Whether a forked child might still write this process's draft, so that a tensor must be made of a copy. */
 bool td_draft_is_shared(td_draft *draft);

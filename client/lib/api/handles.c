@@ -8,6 +8,17 @@ td_code td_handle_info(const td_info **out, td_handle *handle, td_status *st) {
     return TD_OK;
 }
 
+bool td_tensor_data_at_hand(td_data *out, td_handle *tensor) {
+    TD_LOCK(tensor->client);
+    const td_description *d = tensor->description;
+    if (tensor->client->ended || !td_handle_is_resolved(tensor) || td_handle_wait(tensor, NULL) != TD_OK)
+        return false;
+    if (d->info.kind != TD_KIND_TENSOR || !d->bytes || tensor->is_moved)
+        return false;
+    *out = (td_data){d->info.dtype, d->info.rank, d->info.shape, d->bytes, d->info.size_bytes};
+    return true;
+}
+
 void td_release(td_handle *handle) {
     if (!handle)
         return;

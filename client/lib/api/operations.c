@@ -153,9 +153,18 @@ void td_operation_copy(td_operation *op) {
     copy(op);
 }
 
+static bool is_due(const td_operation *op) {
+    return td_operation_can_step(op) || (op->overdue_from && td_now() >= op->overdue_from);
+}
+
 bool td_operation_is_due(td_operation *op) {
     TD_LOCK(op->client);
-    return td_operation_can_step(op) || (op->overdue_from && td_now() >= op->overdue_from);
+    return is_due(op);
+}
+
+bool td_operation_advance_if_due(td_operation *op) {
+    TD_LOCK(op->client);
+    return is_due(op) && td_operation_step(op, true) == TD_OPERATION_HAS_ENDED;
 }
 
 size_t td_take_completions(uintptr_t addresses[TD_MAX_COMPLETIONS], td_client *client) {
@@ -175,6 +184,13 @@ void td_operation_cancel(td_operation *op) {
 }
 
 /* ---- Results ---- */
+
+/* The failure of an operation that has ended never changes, so this needs no lock. */
+td_code td_operation_outcome(const td_operation *op, td_status *st) {
+    if (!op)
+        return td_fail_memory(st, "a request");
+    return td_failure_report(op->failure, st);
+}
 
 /* Nothing else can release the outputs, so this needs no lock. */
 void td_operation_take_outputs(td_handle **outputs, td_operation *op) {

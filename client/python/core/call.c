@@ -1,7 +1,7 @@
-/* Turns a signature and keyword arguments into an Operation.
+/* Turns an op's name and keyword arguments into an Operation.
  *
  * Handles, ints, lists of ints, text and plain arrays are added here. Any other value goes to its parameter's
- * converter, in Python, which returns one of those or a literal. The Python package builds the signatures. */
+ * converter, in Python, which returns one of those or a literal. */
 #include "client/python/core/core.h"
 
 #include "proto/protocol.h"
@@ -10,29 +10,40 @@
 /* The values that a parameter takes as they are. The converters' module has the same numbers. */
 enum { TAKES_INT = 1, TAKES_INTS = 2, TAKES_TEXT = 4, TAKES_MANY = 8, TAKES_ARRAY = 16 };
 
+/* The keyword arguments of a vector call. */
+typedef struct {
+    PyObject *keywords; /* A tuple, or NULL if there are none. */
+    PyObject *const *values;
+    Py_ssize_t n;
+} keyword_arguments;
+
 typedef struct {
     core_operation *owner;
     td_request *request; /* The owner's. NULL while a bundle's items are added. */
-    PyObject *arguments;
+    keyword_arguments arguments;
     td_span key; /* Of the item that is being added. */
 } call;
 
-typedef struct {
-    const char *name;
-    long takes;
-    PyObject *convert;
-} parameter;
-
 typedef enum { ADDED, UNSUITED, FAILED } outcome;
 
-static PyObject *ndarray_type, *dtype_text;
+static PyObject *dtype_text, *handle_text;
 static PyObject *numbers_by_dtype; /* The package adds each dtype whose elements travel as they are. */
 
 bool call_init(PyObject *module) {
-    OWNED PyObject *numpy = PyImport_ImportModule("numpy");
-    return numpy && (ndarray_type = PyObject_GetAttrString(numpy, "ndarray")) &&
-           (dtype_text = PyUnicode_InternFromString("dtype")) && (numbers_by_dtype = PyDict_New()) &&
-           PyModule_AddObjectRef(module, "PLAIN_DTYPES", numbers_by_dtype) == 0;
+    return (dtype_text = PyUnicode_InternFromString("dtype")) && (handle_text = PyUnicode_InternFromString("handle")) &&
+           (numbers_by_dtype = PyDict_New()) && PyModule_AddObjectRef(module, "PLAIN_DTYPES", numbers_by_dtype) == 0;
+}
+
+static keyword_arguments arguments_after(PyObject *const *args, Py_ssize_t n_args, PyObject *keywords) {
+    return (keyword_arguments){keywords, args + n_args, keywords ? PyTuple_Size(keywords) : 0};
+}
+
+/* None if the call has no such argument. */
+static PyObject *find_argument(keyword_arguments arguments, PyObject *keyword) {
+    for (Py_ssize_t i = 0; i < arguments.n; i++)
+        if (PyUnicode_Compare(PyTuple_GetItem(arguments.keywords, i), keyword) == 0)
+            return arguments.values[i];
+    return Py_None;
 }
 
 static void free_ints(int64_t **values) { PyMem_Free(*values); }
@@ -163,14 +174,14 @@ static bool add_literal(call *c, const char *name, PyObject *literal) {
 /* ---- Arguments ---- */
 
 static outcome add_plain(call *c, const char *name, long takes, PyObject *value) {
-    const bool moved = PyObject_TypeCheck(value, moved_type);
-    if (moved || PyObject_TypeCheck(value, handle_type))
-        return add_handle(c, name, moved ? ((core_moved *)value)->handle : value, moved) ? ADDED : FAILED;
     int64_t number;
     if ((takes & TAKES_INT) && read_int(&number, value)) {
         td_request_add_int(c->request, name, number);
         return ADDED;
     }
+    const bool is_handle = PyObject_TypeCheck(value, handle_type);
+    if (is_handle || PyObject_TypeCheck(value, moved_type))
+        return add_handle(c, name, is_handle ? value : ((core_moved *)value)->handle, !is_handle) ? ADDED : FAILED;
     if ((takes & TAKES_INTS) && (PyList_CheckExact(value) || PyTuple_CheckExact(value))) {
         __attribute__((cleanup(free_ints))) int64_t *values = NULL;
         size_t n;
@@ -195,15 +206,16 @@ static bool add_converted(call *c, const char *name, PyObject *converted) {
     return result == ADDED;
 }
 
-static bool add_value(call *c, const parameter *p, PyObject *value) {
+static bool add_value(call *c, const core_parameter *p, PyObject *value) {
     const outcome result = add_plain(c, p->name, p->takes, value);
     if (result != UNSUITED)
         return result == ADDED;
-    OWNED PyObject *converted = PyObject_CallFunctionObjArgs(p->convert, value, c->arguments, NULL);
+    OWNED PyObject *converted =
+        PyObject_CallFunctionObjArgs(p->convert, value, find_argument(c->arguments, handle_text), NULL);
     return converted && add_converted(c, p->name, converted);
 }
 
-static bool add_values(call *c, const parameter *p, PyObject *values) {
+static bool add_values(call *c, const core_parameter *p, PyObject *values) {
     if (!PyList_Check(values) && !PyTuple_Check(values)) {
         OWNED PyObject *message =
             PyUnicode_FromFormat("%s: expected a list of tensors, got %R", p->name, Py_TYPE(values));
@@ -217,66 +229,58 @@ static bool add_values(call *c, const parameter *p, PyObject *values) {
     return items != NULL;
 }
 
-static bool add_argument(call *c, PyObject *parameters, PyObject *key, PyObject *value) {
+/* The daemon explains that there is no such parameter. */
+static bool add_unknown(call *c, PyObject *keyword) {
     Py_ssize_t length;
-    const char *name = PyUnicode_AsUTF8AndSize(key, &length);
-    PyObject *row = name ? PyDict_GetItemWithError(parameters, key) : NULL;
-    if (!row) {
-        if (!name || PyErr_Occurred())
-            return false;
-        if (strlen(name) != (size_t)length)
-            return core_raise_text(TD_INVALID_ARGUMENT, "an argument's name contains a NUL");
-        td_request_add_int(c->request, name, 0); /* The daemon explains that there is no such parameter. */
-        return true;
-    }
-    if (value == Py_None)
-        return true;
-    const parameter p = {name, PyLong_AsLong(PyTuple_GetItem(row, 0)), PyTuple_GetItem(row, 1)};
-    return p.takes & TAKES_MANY ? add_values(c, &p, value) : add_value(c, &p, value);
+    const char *name = PyUnicode_AsUTF8AndSize(keyword, &length);
+    if (!name || strlen(name) != (size_t)length)
+        return name && core_raise_text(TD_INVALID_ARGUMENT, "an argument's name contains a NUL");
+    td_request_add_int(c->request, name, 0);
+    return true;
 }
 
-static bool add_arguments(call *c, PyObject *signature) {
-    PyObject *key, *value;
-    for (Py_ssize_t position = 0; c->arguments && PyDict_Next(c->arguments, &position, &key, &value);)
-        if (!add_argument(c, PyTuple_GetItem(signature, 1), key, value))
-            return false;
-    return true;
+static bool add_arguments(call *c, const core_signature *signature) {
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i < c->arguments.n; i++) {
+        PyObject *keyword = PyTuple_GetItem(c->arguments.keywords, i), *value = c->arguments.values[i];
+        const core_parameter *p = signature_parameter(signature, keyword);
+        if (!p)
+            ok = add_unknown(c, keyword);
+        else if (value != Py_None)
+            ok = p->takes & TAKES_MANY ? add_values(c, p, value) : add_value(c, p, value);
+    }
+    return ok;
 }
 
 /* ---- Outputs ---- */
 
 /* A handle, or a list of them. A count that cannot be right makes an empty list, and is left for the daemon to refuse.
- * An output whose kind is not known beforehand has a tuple of classes, which becomes *classes. */
-static PyObject *make_blank(size_t *n_handles, PyObject **classes, PyObject *connection, PyObject *output,
-                            PyObject *arguments) {
-    PyObject *type = PyTuple_GetItem(output, 0), *counter = PyTuple_GetItem(output, 1);
-    if (PyTuple_Check(type))
-        type = PyTuple_GetItem(*classes = type, 0);
-    if (counter == Py_None) {
+ */
+static PyObject *make_blank(size_t *n_handles, PyObject *connection, const core_output *output,
+                            keyword_arguments arguments) {
+    if (output->counter == Py_None) {
         ++*n_handles;
-        return handle_new((PyTypeObject *)type, NULL, connection);
+        return handle_new(output->type, NULL, connection);
     }
-    PyObject *count = arguments ? PyDict_GetItem(arguments, counter) : NULL;
-    const Py_ssize_t n = count ? PyNumber_AsSsize_t(count, NULL) : 0;
+    const Py_ssize_t n = PyNumber_AsSsize_t(find_argument(arguments, output->counter), NULL);
     PyErr_Clear();
     OWNED PyObject *list = PyList_New(n < 0 || n > TD_MAX_OUTPUTS ? 0 : n);
     for (Py_ssize_t i = 0; list && i < PyList_Size(list); i++, ++*n_handles) {
-        PyObject *handle = handle_new((PyTypeObject *)type, NULL, connection);
+        PyObject *handle = handle_new(output->type, NULL, connection);
         if (!handle || PyList_SetItem(list, i, handle) < 0)
             return NULL;
     }
     return Py_XNewRef(list);
 }
 
-static PyObject *make_blanks(size_t *n_handles, PyObject **classes, PyObject *connection, PyObject *outputs,
-                             PyObject *arguments) {
-    const Py_ssize_t n = PyTuple_Size(outputs);
-    if (n <= 1)
-        return n ? make_blank(n_handles, classes, connection, PyTuple_GetItem(outputs, 0), arguments)
-                 : Py_NewRef(Py_None);
-    OWNED PyObject *tuple = PyTuple_New(n);
-    for (Py_ssize_t i = 0; tuple && i < n; i++) {
-        PyObject *output = make_blank(n_handles, classes, connection, PyTuple_GetItem(outputs, i), arguments);
+static PyObject *make_blanks(size_t *n_handles, PyObject *connection, const core_signature *signature,
+                             keyword_arguments arguments) {
+    if (signature->n_outputs <= 1)
+        return signature->n_outputs ? make_blank(n_handles, connection, signature->outputs, arguments)
+                                    : Py_NewRef(Py_None);
+    OWNED PyObject *tuple = PyTuple_New(signature->n_outputs);
+    for (Py_ssize_t i = 0; tuple && i < signature->n_outputs; i++) {
+        PyObject *output = make_blank(n_handles, connection, &signature->outputs[i], arguments);
         if (!output || PyTuple_SetItem(tuple, i, output) < 0)
             return NULL;
     }
@@ -285,57 +289,56 @@ static PyObject *make_blanks(size_t *n_handles, PyObject **classes, PyObject *co
 
 /* ---- Operations ---- */
 
-static PyObject *start(PyObject *connection, PyObject *signature, PyObject *arguments, int64_t room_ms) {
+static PyObject *start(PyObject *connection, PyObject *op, keyword_arguments arguments, int64_t room_ms) {
     size_t n_handles = 0;
-    PyObject *outputs = PyTuple_GetItem(signature, 2), *classes = NULL;
-    OWNED PyObject *result = outputs ? make_blanks(&n_handles, &classes, connection, outputs, arguments) : NULL;
-    const char *op = result ? PyBytes_AsString(PyTuple_GetItem(signature, 0)) : NULL;
-    td_client *client = op ? connection_client((core_connection *)connection) : NULL;
+    const core_signature *signature = signature_find(connection, op);
+    OWNED PyObject *result = signature ? make_blanks(&n_handles, connection, signature, arguments) : NULL;
+    td_client *client = result ? connection_client((core_connection *)connection) : NULL;
     if (!client)
         return NULL;
-    call c = {.request = td_request_new(client, op), .arguments = arguments};
+    call c = {.request = td_request_new(client, signature->op), .arguments = arguments};
     td_operation *operation = td_operation_new(c.request, n_handles, room_ms);
     if (!operation)
         return core_raise_text(TD_RESOURCE_EXHAUSTED, "out of memory for a request");
     OWNED PyObject *owner = (PyObject *)(c.owner = operation_new(connection, operation, result, n_handles));
     if (!owner || !add_arguments(&c, signature))
         return NULL;
-    c.owner->classes = Py_XNewRef(classes);
+    for (Py_ssize_t i = 0; i < signature->n_outputs && !c.owner->classes; i++)
+        c.owner->classes = signature->outputs[i].classes;
     return Py_NewRef(owner);
 }
 
-PyObject *call_start(PyObject *connection, PyObject *args) {
-    /* Parsing a format would take a twentieth of a pipelined write. */
-    if (PyTuple_Size(args) == 2 && PyDict_CheckExact(PyTuple_GetItem(args, 1)))
-        return start(connection, PyTuple_GetItem(args, 0), PyTuple_GetItem(args, 1), TD_NO_WAIT);
-    PyObject *signature, *arguments;
-    long long room_ms;
-    if (!PyArg_ParseTuple(args, "O!O!L", &PyTuple_Type, &signature, &PyDict_Type, &arguments, &room_ms))
-        return NULL;
-    return start(connection, signature, arguments, room_ms);
+static PyObject *refuse_positional(void) { return PyErr_Format(PyExc_TypeError, "an op takes keyword arguments only"); }
+
+PyObject *call_start(PyObject *connection, PyObject *const *args, Py_ssize_t n_args, PyObject *keywords) {
+    if (n_args != 1 && n_args != 2)
+        return refuse_positional();
+    const int64_t room_ms = n_args == 2 ? PyLong_AsLongLong(args[1]) : TD_NO_WAIT;
+    return room_ms == -1 && PyErr_Occurred()
+               ? NULL
+               : start(connection, args[0], arguments_after(args, n_args, keywords), room_ms);
 }
 
-PyObject *call_with_keywords(PyObject *connection, PyObject *args, PyObject *arguments) {
-    if (PyTuple_Size(args) != 1)
-        return PyErr_Format(PyExc_TypeError, "an op takes keyword arguments only");
-    OWNED PyObject *operation = start(connection, PyTuple_GetItem(args, 0), arguments, TD_NO_WAIT);
+PyObject *call_run(PyObject *connection, PyObject *const *args, Py_ssize_t n_args, PyObject *keywords) {
+    if (n_args != 1)
+        return refuse_positional();
+    OWNED PyObject *operation = start(connection, args[0], arguments_after(args, n_args, keywords), TD_NO_WAIT);
     return operation ? operation_result(operation, NULL) : NULL;
 }
 
-PyObject *call_follow(PyObject *connection, PyObject *args) {
-    call c = {0};
-    PyObject *signature;
-    if (!PyArg_ParseTuple(args, "O!O!O!", operation_type, &c.owner, &PyTuple_Type, &signature, &PyDict_Type,
-                          &c.arguments))
-        return NULL;
-    const char *op = PyBytes_AsString(PyTuple_GetItem(signature, 0));
-    td_client *client = op ? connection_client((core_connection *)connection) : NULL;
+PyObject *call_follow(PyObject *connection, PyObject *const *args, Py_ssize_t n_args, PyObject *keywords) {
+    if (n_args != 2 || !Py_IS_TYPE(args[0], operation_type))
+        return PyErr_Format(PyExc_TypeError, "expected an operation and the name of an op");
+    const core_signature *signature = signature_find(connection, args[1]);
+    td_client *client = signature ? connection_client((core_connection *)connection) : NULL;
     if (!client)
         return NULL;
-    c.request = td_request_new(client, op);
+    call c = {.owner = (core_operation *)args[0],
+              .request = td_request_new(client, signature->op),
+              .arguments = arguments_after(args, n_args, keywords)};
     const bool is_built = add_arguments(&c, signature);
     td_operation_follow_with(c.owner->operation, c.request);
-    return is_built ? Py_NewRef((PyObject *)c.owner) : NULL;
+    return is_built ? Py_NewRef(args[0]) : NULL;
 }
 
 static bool read_span(PyObject *bytes, td_span *out) {

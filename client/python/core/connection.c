@@ -40,14 +40,14 @@ static void end(blocking *b) {
 }
 
 static PyObject *wrap(PyObject *type, td_client *client) {
-    OWNED PyObject *pipelines = PyDict_New();
-    core_connection *self = pipelines ? (core_connection *)PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
+    OWNED PyObject *signatures = PyDict_New();
+    core_connection *self = signatures ? (core_connection *)PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
     if (!self) {
         td_close(client);
         return NULL;
     }
     self->client = client;
-    self->pipelines = Py_NewRef(pipelines);
+    self->signatures = Py_NewRef(signatures);
     return (PyObject *)self;
 }
 
@@ -55,7 +55,7 @@ static void connection_dealloc(PyObject *object) {
     core_connection *self = (core_connection *)object;
     if (self->client)
         close_client(self);
-    Py_DECREF(self->pipelines);
+    Py_DECREF(self->signatures);
     core_free(object);
 }
 
@@ -262,9 +262,12 @@ static PyObject *method_ops(PyObject *self, PyObject *Py_UNUSED(args)) {
     return begin_listing(&b, self) ? end_listing(&b, td_ops(b.client, visit_op, &b, &b.st)) : NULL;
 }
 
-static PyObject *get_pipelines(PyObject *self, void *Py_UNUSED(closure)) {
-    return Py_NewRef(((core_connection *)self)->pipelines);
+static PyObject *method_is_in_pipeline(PyObject *self, PyObject *Py_UNUSED(args)) {
+    OWNED PyObject *pipeline = (PyObject *)pipeline_find(self);
+    return PyBool_FromLong(pipeline != NULL);
 }
+
+#define WITH_KEYWORDS(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
 
 static PyMethodDef methods[] = {
     {"connect", method_connect, METH_VARARGS | METH_CLASS, NULL},
@@ -276,12 +279,14 @@ static PyMethodDef methods[] = {
     {"fileno", method_fileno, METH_NOARGS, NULL},
     {"inline_bytes", method_inline_bytes, METH_NOARGS, NULL},
     {"prefers_host", method_prefers_host, METH_NOARGS, NULL},
-    {"call", (PyCFunction)(void (*)(void))call_with_keywords, METH_VARARGS | METH_KEYWORDS, NULL},
-    {"start", call_start, METH_VARARGS, NULL},
+    {"run", WITH_KEYWORDS(call_run), NULL},
+    {"start", WITH_KEYWORDS(call_start), NULL},
     {"start_bundle", call_start_bundle, METH_VARARGS, NULL},
     {"start_draft", call_start_draft, METH_VARARGS, NULL},
-    {"follow", call_follow, METH_VARARGS, NULL},
-    {"pipeline", pipeline_new, METH_O, NULL},
+    {"follow", WITH_KEYWORDS(call_follow), NULL},
+    {"pipeline", pipeline_new, METH_NOARGS, NULL},
+    {"is_in_pipeline", method_is_in_pipeline, METH_NOARGS, NULL},
+    {"leave_pipelines", pipeline_leave_all, METH_NOARGS, NULL},
     {"names", method_names, METH_O, NULL},
     {"watch_tree", method_watch_tree, METH_VARARGS, NULL},
     {"stats", method_stats, METH_NOARGS, NULL},
@@ -290,12 +295,9 @@ static PyMethodDef methods[] = {
     {0},
 };
 
-static PyGetSetDef properties[] = {{.name = "pipelines", .get = get_pipelines}, {0}};
-
 PyType_Spec connection_spec = {
     .name = "tensord._core.Connection",
     .basicsize = sizeof(core_connection),
     .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .slots =
-        (PyType_Slot[]){{Py_tp_dealloc, connection_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0}},
+    .slots = (PyType_Slot[]){{Py_tp_dealloc, connection_dealloc}, {Py_tp_methods, methods}, {0}},
 };

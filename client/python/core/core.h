@@ -16,25 +16,50 @@
 #define OWNED __attribute__((cleanup(core_drop)))
 static inline void core_drop(PyObject **object) { Py_XDECREF(*object); }
 
+typedef struct core_pipeline core_pipeline;
+
 typedef struct {
     PyObject ob_base;
     td_client *client; /* NULL once closed and unpinned. */
     size_t n_pins;
     bool closed;
-    PyObject *pipelines; /* By thread id: the list of operations that its innermost pipeline has sent. */
+    PyObject *signatures;     /* By op: a capsule of its core_signature, once that has been needed. */
+    core_pipeline *pipelines; /* The blocks that any thread is in, the latest first. Each is a reference. */
 } core_connection;
 
 typedef struct {
+    PyObject *keyword;
+    const char *name;
+    long takes; /* The values that need no converter: see call.c. */
+    PyObject *convert;
+} core_parameter;
+
+typedef struct {
+    PyTypeObject *type;
+    PyObject *classes; /* By td_kind, if the kind is not known beforehand; or NULL. */
+    PyObject *counter; /* For a list of handles, the keyword that says how many; or None. */
+} core_output;
+
+typedef struct {
+    PyObject *description; /* The package's tuple, from which the other members borrow. */
+    const char *op;
+    core_parameter *parameters;
+    core_output *outputs;
+    Py_ssize_t n_parameters, n_outputs;
+} core_signature;
+
+typedef struct core_operation {
     PyObject ob_base;
     td_operation *operation; /* NULL once closed. */
     PyObject *connection;
     PyObject *result;   /* Blank handles or a blank draft, until they are filled and handed out. */
-    PyObject *classes;  /* By td_kind, for a blank handle whose kind is not known yet; or NULL. */
+    PyObject *classes;  /* Its signature's, for a blank handle whose kind is not known yet; or NULL. */
     PyObject *borrowed; /* A list of what the operation reads from, or NULL. */
     PyObject *given_up; /* A list of handles to release on success, or NULL. */
     PyObject *failure;  /* From core_failure, or NULL. */
     td_handle **outputs, *only_output;
-    bool keeps_result; /* The blank is filled even if the operation is cut short. */
+    struct core_operation *next; /* In a list of its pipeline's. */
+    bool keeps_result;           /* The blank is filled even if the operation is cut short. */
     bool has_ended, is_raised, is_copying, is_closed;
 } core_operation;
 
@@ -45,6 +70,7 @@ typedef struct {
     bool released;
     PyObject *connection;
     PyObject *maker; /* The pipelined operation that makes the handle, until that is known to have succeeded. */
+    PyObject *dtype; /* The dtype's name, or NULL until that has been read or foretold. */
 } core_handle;
 
 typedef struct {
@@ -64,6 +90,7 @@ extern PyTypeObject *connection_type, *operation_type, *pipeline_type, *handle_t
     *draft_type, *foreign_type, *cuda_view_type;
 
 /* support.c */
+extern PyObject *ndarray_type;
 bool core_init(void);
 /* Runs signal handlers, and then this thread's check, and says whether there is an exception. Needs no GIL. libtensord
  * asks this while it blocks, so any blocking call may leave an exception, which then stands for its failure. */
@@ -94,25 +121,35 @@ static inline void connection_flush(const core_connection *self) {
 /* connection.c */
 void connection_unpin(core_connection *self);
 
-/* call.c: Connection's call, start, start_bundle, start_draft and follow. */
+/* signature.c. A signature lasts as long as its connection. */
+const core_signature *signature_find(PyObject *connection, PyObject *op);
+/* NULL, with no exception, if the op has no such parameter. */
+const core_parameter *signature_parameter(const core_signature *self, PyObject *keyword);
+
+/* call.c: Connection's run, start, start_bundle, start_draft and follow. */
 bool call_init(PyObject *module);
-PyObject *call_with_keywords(PyObject *connection, PyObject *args, PyObject *arguments);
-PyObject *call_start(PyObject *connection, PyObject *args);
+PyObject *call_run(PyObject *connection, PyObject *const *args, Py_ssize_t n_args, PyObject *keywords);
+PyObject *call_start(PyObject *connection, PyObject *const *args, Py_ssize_t n_args, PyObject *keywords);
 PyObject *call_start_bundle(PyObject *connection, PyObject *args);
 PyObject *call_start_draft(PyObject *connection, PyObject *args);
-PyObject *call_follow(PyObject *connection, PyObject *args);
+PyObject *call_follow(PyObject *connection, PyObject *const *args, Py_ssize_t n_args, PyObject *keywords);
 
 /* operation.c. operation_new takes the operation, even if it fails. */
 core_operation *operation_new(PyObject *connection, td_operation *operation, PyObject *result, size_t n_outputs);
 PyObject *operation_result(PyObject *object, void *closure);
-/* Waits for the outcome. Returns false, with an exception, on a failure or if a signal handler raised one. */
+/* Takes the outcome if it is at hand. Returns false, with an exception, if memory ran out. */
+bool operation_look(core_operation *self);
+/* Waits for the outcome. Returns false if a signal handler raised an exception. */
+bool operation_wait(core_operation *self);
+/* As operation_wait, but a failure is raised too. */
 bool operation_await(core_operation *self);
 
-/* pipeline.c. `operations` is a list with the methods trim and finish. */
-PyObject *pipeline_new(PyObject *connection, PyObject *operations);
-/* The operations of this thread's innermost pipeline, or NULL. */
-PyObject *pipeline_find(PyObject *connection);
-bool pipeline_defer(PyObject *connection, PyObject *operations, PyObject *operation);
+/* pipeline.c, with Connection's pipeline and leave_pipelines. */
+PyObject *pipeline_new(PyObject *connection, PyObject *args);
+PyObject *pipeline_leave_all(PyObject *connection, PyObject *args);
+/* A reference to this thread's innermost pipeline, or NULL. */
+core_pipeline *pipeline_find(PyObject *connection);
+bool pipeline_defer(core_pipeline *self, core_operation *operation);
 
 /* handle.c. handle_new takes the handle, even if it fails. With NULL it makes a blank, which counts as released. */
 PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection);
@@ -143,6 +180,12 @@ bool handle_end(handle_call *b, td_code code);
 /* memory.c. view_new takes the view, even if it fails. draft_new makes a blank. */
 PyObject *view_new(td_view *view, bool writable);
 PyObject *draft_new(size_t size_bytes);
+
+/* array.c. array_of_view takes the view, even if it fails. */
+void array_init(void);
+PyObject *array_set_functions(PyObject *module, PyObject *args);
+PyObject *array_of_copy(const td_data *data);
+PyObject *array_of_view(td_view *view);
 
 /* cuda.c: the module's functions of these names. */
 PyObject *cuda_ordinal(PyObject *module, PyObject *args);

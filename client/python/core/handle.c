@@ -4,6 +4,7 @@
 #include "proto/protocol.h"
 
 #include <stdio.h>
+#include <structmember.h>
 
 PyObject *handle_new(PyTypeObject *type, td_handle *handle, PyObject *connection) {
     core_handle *self = (core_handle *)PyType_GenericAlloc(type, 0);
@@ -21,6 +22,7 @@ static void handle_dealloc(PyObject *object) {
     core_handle *self = (core_handle *)object;
     td_release(self->handle);
     Py_XDECREF(self->maker);
+    Py_XDECREF(self->dtype);
     Py_DECREF(self->connection);
     core_free(object);
 }
@@ -88,6 +90,19 @@ static PyObject *make_description(td_handle *handle) {
                          info->device, (unsigned long long)info->version);
 }
 
+static PyObject *make_dtype(td_handle *handle) {
+    static PyObject *names[UINT8_MAX + 1];
+    const td_info *info;
+    td_status st;
+    if (td_handle_info(&info, handle, &st))
+        return core_raise_status(&st);
+    PyObject **name = &names[(uint8_t)info->dtype];
+    const char *text = *name ? NULL : td_dtype_name(info->dtype);
+    if (!*name)
+        *name = text ? PyUnicode_InternFromString(text) : Py_NewRef(Py_None);
+    return Py_XNewRef(*name);
+}
+
 /* `value` may be NULL, for None. */
 static bool set_text(PyObject *dict, const char *key, const char *value) {
     OWNED PyObject *k = core_text(key);
@@ -137,6 +152,24 @@ static PyObject *method_view(PyObject *self, PyObject *Py_UNUSED(args)) { return
 
 static PyObject *method_private_view(PyObject *self, PyObject *Py_UNUSED(args)) {
     return view_by(self, td_tensor_data_private, true);
+}
+
+static PyObject *method_numpy(PyObject *object, PyObject *Py_UNUSED(args)) {
+    core_handle *self = (core_handle *)object;
+    td_data data;
+    td_handle *handle = pin(self);
+    if (!handle)
+        return NULL;
+    /* Letting go of the GIL would take longer than the copy. */
+    const bool is_at_hand = td_tensor_data_at_hand(&data, handle);
+    PyObject *array = is_at_hand ? array_of_copy(&data) : NULL;
+    unpin(self);
+    if (is_at_hand)
+        return array;
+    handle_call b;
+    td_view *view;
+    return handle_begin(&b, object) && handle_end(&b, td_tensor_data(&view, b.handle, &b.st)) ? array_of_view(view)
+                                                                                              : NULL;
 }
 
 static PyObject *method_live_range(PyObject *self, PyObject *Py_UNUSED(args)) {
@@ -189,8 +222,20 @@ static PyObject *method_move(PyObject *self, PyObject *Py_UNUSED(args)) {
     return method_move_as(self, (PyObject *)moved_type);
 }
 
-static PyObject *get_connection(PyObject *self, void *Py_UNUSED(closure)) {
-    return Py_NewRef(((core_handle *)self)->connection);
+static PyObject *get_self(PyObject *self, void *Py_UNUSED(closure)) { return Py_NewRef(self); }
+
+static int set_dtype(PyObject *object, PyObject *name, void *Py_UNUSED(closure)) {
+    core_handle *self = (core_handle *)object;
+    OWNED PyObject *old = self->dtype;
+    self->dtype = Py_XNewRef(name);
+    return 0;
+}
+
+static PyObject *get_dtype(PyObject *object, void *closure) {
+    const core_handle *self = (core_handle *)object;
+    PyObject *name = self->dtype ? Py_NewRef(self->dtype) : look(object, make_dtype);
+    set_dtype(object, name, closure);
+    return name;
 }
 
 static PyObject *get_settled(PyObject *object, void *Py_UNUSED(closure)) {
@@ -203,6 +248,7 @@ static PyMethodDef methods[] = {
     {"_describe", method_describe, METH_NOARGS, NULL},
     {"_contents", method_contents, METH_NOARGS, NULL},
     {"_item", method_item, METH_VARARGS, NULL},
+    {"_numpy", method_numpy, METH_NOARGS, NULL},
     {"_view", method_view, METH_NOARGS, NULL},
     {"_private_view", method_private_view, METH_NOARGS, NULL},
     {"_live_range", method_live_range, METH_NOARGS, NULL},
@@ -217,17 +263,23 @@ static PyMethodDef methods[] = {
 };
 
 static PyGetSetDef properties[] = {
-    {.name = "_connection", .get = get_connection},
+    {.name = "_handle", .get = get_self},
+    {.name = "_dtype", .get = get_dtype, .set = set_dtype},
     {.name = "_settled", .get = get_settled},
     {0},
 };
+
+static PyMemberDef members[] = {{"_connection", T_OBJECT_EX, offsetof(core_handle, connection), READONLY, NULL}, {0}};
 
 PyType_Spec handle_spec = {
     .name = "tensord._core.Handle",
     .basicsize = sizeof(core_handle),
     .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .slots =
-        (PyType_Slot[]){{Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0}},
+    .slots = (PyType_Slot[]){{Py_tp_dealloc, handle_dealloc},
+                             {Py_tp_methods, methods},
+                             {Py_tp_getset, properties},
+                             {Py_tp_members, members},
+                             {0}},
 };
 
 static void moved_dealloc(PyObject *self) {
@@ -235,15 +287,11 @@ static void moved_dealloc(PyObject *self) {
     core_free(self);
 }
 
-static PyObject *get_moved_handle(PyObject *self, void *Py_UNUSED(closure)) {
-    return Py_NewRef(((core_moved *)self)->handle);
-}
-
-static PyGetSetDef moved_properties[] = {{.name = "_handle", .get = get_moved_handle}, {0}};
+static PyMemberDef moved_members[] = {{"_handle", T_OBJECT_EX, offsetof(core_moved, handle), READONLY, NULL}, {0}};
 
 PyType_Spec moved_spec = {
     .name = "tensord._core.Moved",
     .basicsize = sizeof(core_moved),
     .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    .slots = (PyType_Slot[]){{Py_tp_dealloc, moved_dealloc}, {Py_tp_getset, moved_properties}, {0}},
+    .slots = (PyType_Slot[]){{Py_tp_dealloc, moved_dealloc}, {Py_tp_members, moved_members}, {0}},
 };

@@ -34,13 +34,6 @@ static int view_get_buffer(PyObject *object, Py_buffer *buffer, int flags) {
     return PyBuffer_FillInfo(buffer, object, (void *)bytes, (Py_ssize_t)data->size_bytes, !self->writable, flags);
 }
 
-static PyObject *view_describe(PyObject *self, PyObject *Py_UNUSED(args)) {
-    const td_data *data = td_view_data(((core_view *)self)->view);
-    return Py_BuildValue("iN", (int)data->dtype, core_shape(data->shape, data->rank));
-}
-
-static PyMethodDef view_methods[] = {{"describe", view_describe, METH_NOARGS, NULL}, {0}};
-
 PyType_Spec view_spec = {
     .name = "tensord._core.View",
     .basicsize = sizeof(core_view),
@@ -48,7 +41,6 @@ PyType_Spec view_spec = {
     .slots =
         (PyType_Slot[]){
             {Py_tp_dealloc, view_dealloc},
-            {Py_tp_methods, view_methods},
             {Py_bf_getbuffer, view_get_buffer},
             {0},
         },

@@ -32,12 +32,15 @@ PyMODINIT_FUNC PyInit__core(void) {
         {"cuda_ordinal", cuda_ordinal, METH_VARARGS, NULL},
         {"cuda_put", cuda_put, METH_VARARGS, NULL},
         {"cuda_view", cuda_view, METH_VARARGS, NULL},
+        {"set_array_functions", array_set_functions, METH_VARARGS, NULL},
         {"set_thread_check", core_set_thread_check, METH_O, NULL},
         {0},
     };
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensord._core", .m_size = -1,
                                      .m_methods = functions};
     OWNED PyObject *module = core_init() ? PyModule_Create(&definition) : NULL;
+    if (module)
+        array_init();
     const bool ok =
         module && add_type(&connection_type, module, &connection_spec) &&
         add_type(&operation_type, module, &operation_spec) && add_type(&handle_type, module, &handle_spec) &&

@@ -39,7 +39,6 @@ static void operation_dealloc(PyObject *object) {
     let_go(self);
     if (self->outputs != &self->only_output)
         PyMem_Free(self->outputs);
-    Py_XDECREF(self->classes);
     Py_XDECREF(self->failure);
     Py_DECREF(self->connection);
     core_free(object);
@@ -50,13 +49,17 @@ static void operation_dealloc(PyObject *object) {
 /* Takes the outcome of an operation that has ended. */
 static bool collect(core_operation *self) {
     td_status st;
-    if (!self->has_ended && td_operation_wait(self->operation, &st) != TD_OK && !(self->failure = core_failure(&st)))
+    if (!self->has_ended && td_operation_outcome(self->operation, &st) != TD_OK && !(self->failure = core_failure(&st)))
         return false;
     return self->has_ended = true;
 }
 
-/* Returns false if a signal handler raised. Handlers have their last turn before anything is acknowledged. */
-static bool wait_for_end(core_operation *self) {
+bool operation_look(core_operation *self) {
+    return self->has_ended || !td_operation_advance_if_due(self->operation) || collect(self);
+}
+
+/* Signal handlers have their last turn before anything is acknowledged. */
+bool operation_wait(core_operation *self) {
     while (!self->has_ended) {
         PyThreadState *thread = PyEval_SaveThread();
         (void)td_operation_wait_provisionally(self->operation, NULL);
@@ -70,7 +73,7 @@ static bool wait_for_end(core_operation *self) {
 }
 
 bool operation_await(core_operation *self) {
-    if (!wait_for_end(self))
+    if (!operation_wait(self))
         return false;
     self->is_raised = self->failure != NULL;
     return !self->failure || core_raise(self->failure);
@@ -96,13 +99,15 @@ static void fill_handle(core_handle *blank, td_handle *handle, PyObject *maker, 
 /* Gives each blank handle in `result` the next output, and returns how many that took. */
 /* NOLINTNEXTLINE(misc-no-recursion): a result is at most a tuple of lists. */
 static size_t fill(core_operation *self, PyObject *result, td_handle **outputs) {
-    if (PyObject_TypeCheck(result, handle_type)) {
+    if (result == Py_None)
+        return 0;
+    const bool is_list = PyList_CheckExact(result);
+    if (!is_list && !PyTuple_CheckExact(result)) {
         fill_handle((core_handle *)result, *outputs, self->has_ended ? NULL : (PyObject *)self, self->classes);
         return 1;
     }
-    const bool is_list = PyList_CheckExact(result);
     size_t n = 0;
-    for (Py_ssize_t i = 0; result != Py_None && i < (is_list ? PyList_Size : PyTuple_Size)(result); i++)
+    for (Py_ssize_t i = 0; i < (is_list ? PyList_Size : PyTuple_Size)(result); i++)
         n += fill(self, (is_list ? PyList_GetItem : PyTuple_GetItem)(result, i), outputs + n);
     return n;
 }
@@ -153,8 +158,8 @@ static bool pipeline_operation(core_operation *self) {
 
 PyObject *operation_result(PyObject *object, void *closure) {
     core_operation *self = (core_operation *)object;
-    OWNED PyObject *pipeline = pipeline_find(self->connection);
-    if (PyErr_Occurred() || !has_result(self))
+    OWNED PyObject *pipeline = (PyObject *)pipeline_find(self->connection);
+    if (!has_result(self))
         return NULL;
     if (pipeline)
         td_operation_keep_order(self->operation);
@@ -166,15 +171,15 @@ PyObject *operation_result(PyObject *object, void *closure) {
         return NULL;
     }
     OWNED PyObject *result = take_result(self);
-    return pipeline_defer(self->connection, pipeline, object) ? Py_NewRef(result) : NULL;
+    return pipeline_defer((core_pipeline *)pipeline, self) ? Py_NewRef(result) : NULL;
 }
 
 static PyObject *get_number(PyObject *object, void *Py_UNUSED(closure)) {
     core_operation *self = (core_operation *)object;
-    OWNED PyObject *pipeline = pipeline_find(self->connection);
+    OWNED PyObject *pipeline = (PyObject *)pipeline_find(self->connection);
     if (pipeline)
         td_operation_keep_order(self->operation);
-    if (PyErr_Occurred() || !has_result(self))
+    if (!has_result(self))
         return NULL;
     PyObject *number = operation_await(self) ? PyLong_FromUnsignedLongLong(td_operation_number(self->operation)) : NULL;
     if (number)
@@ -188,19 +193,11 @@ static PyObject *get_failure(PyObject *object, void *Py_UNUSED(closure)) {
     return Py_NewRef(self->failure ? self->failure : Py_None);
 }
 
-static PyObject *get_raised(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyBool_FromLong(((core_operation *)self)->is_raised);
-}
-
 static PyObject *get_key(PyObject *self, void *Py_UNUSED(closure)) {
     return PyLong_FromVoidPtr(((core_operation *)self)->operation);
 }
 
 /* ---- Steps ---- */
-
-static PyObject *method_wait(PyObject *self, PyObject *Py_UNUSED(args)) {
-    return wait_for_end((core_operation *)self) ? Py_NewRef(Py_None) : NULL;
-}
 
 static PyObject *method_keep_result(PyObject *object, PyObject *Py_UNUSED(args)) {
     core_operation *self = (core_operation *)object;
@@ -248,7 +245,6 @@ static PyObject *method_close(PyObject *object, PyObject *Py_UNUSED(args)) {
 
 static PyMethodDef methods[] = {
     {"keep_result", method_keep_result, METH_NOARGS, NULL},
-    {"wait", method_wait, METH_NOARGS, NULL},
     {"advance", method_advance, METH_NOARGS, NULL},
     {"is_due", method_is_due, METH_NOARGS, NULL},
     {"copy", method_copy, METH_NOARGS, NULL},
@@ -262,7 +258,6 @@ static PyGetSetDef properties[] = {
     {.name = "final_result", .get = get_final_result},
     {.name = "number", .get = get_number},
     {.name = "failure", .get = get_failure},
-    {.name = "raised", .get = get_raised},
     {.name = "key", .get = get_key},
     {0},
 };

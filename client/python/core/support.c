@@ -1,6 +1,7 @@
 /* What the module's types share: raising errors, hearing interrupts, and making small objects. */
 #include "client/python/core/core.h"
 
+PyObject *ndarray_type;
 static PyObject *error_type;
 static _Thread_local PyObject *thread_check;
 
@@ -23,8 +24,10 @@ PyObject *core_set_thread_check(PyObject *Py_UNUSED(module), PyObject *check) {
 
 bool core_init(void) {
     OWNED PyObject *errors = PyImport_ImportModule("tensord._error");
+    OWNED PyObject *numpy = errors ? PyImport_ImportModule("numpy") : NULL;
     td_set_interrupt_check(core_is_interrupted);
-    return errors && (error_type = PyObject_GetAttrString(errors, "Error"));
+    return numpy && (error_type = PyObject_GetAttrString(errors, "Error")) &&
+           (ndarray_type = PyObject_GetAttrString(numpy, "ndarray"));
 }
 
 PyObject *core_failure(const td_status *st) {

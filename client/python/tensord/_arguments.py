@@ -1,6 +1,6 @@
 """The daemon's op table as signatures for the extension, with converters for what that does not take as it is.
 
-A converter gets the parameter's name, the value and the call's other arguments. It returns an int, a
+A converter gets the parameter's name, the value and the call's `handle` argument, if it has one. It returns an int, a
 list of ints, bytes or a literal.
 """
 
@@ -18,7 +18,7 @@ from . import _core
 from ._dtypes import dtype_name
 from ._error import invalid
 from ._literals import Literal, for_sending, to_literal
-from ._protocols import Arguments, External, unmoved
+from ._protocols import External, unmoved
 from ._values import has_dtype
 
 # What a parameter takes as it is. core/call.c has the same numbers.
@@ -65,16 +65,16 @@ def _element_dtype(array: object, value: object) -> str | None:
     return array._describe()[1] if isinstance(array, _core.Handle) and not has_dtype(value) else None
 
 
-def _tensor(_name: str, value: object, arguments: Arguments) -> object:
+def _tensor(_name: str, value: object, array: object) -> object:
     if not isinstance(value, Literal):
-        value = to_literal(value, _element_dtype(arguments.get("handle"), value))
+        value = to_literal(value, _element_dtype(array, value))
     return for_sending(value)
 
 
 def _indices(name: str, value: object, *_: object) -> object:
     if isinstance(value, (list, tuple, range)) and all(isinstance(i, np.integer) or type(i) is int for i in value):
         return [_integer(name, index) for index in value]
-    return _tensor(name, value, {})
+    return _tensor(name, value, None)
 
 
 def _array(name: str, value: object, *_: object) -> None:
@@ -108,12 +108,12 @@ class Op(NamedTuple):
     raw: bool
 
     def signature(self, classes: _core._Classes) -> _core._Signature:
-        parameters: dict[str, tuple[int, Callable[..., object]]] = {}
+        parameters = []
         for name, kind, _, _ in self.parameters:
             takes, convert = _BY_TYPE.get(kind, _BY_TYPE["object"])
-            parameters[sys.intern(name)] = takes, functools.partial(convert, name)
+            parameters.append((sys.intern(name), takes, functools.partial(convert, name)))
         outputs = tuple((classes[_KINDS[kind]] if kind in _KINDS else classes, n) for _, kind, _, n in self.outputs)
-        return self.name.encode(), parameters, outputs
+        return self.name, tuple(parameters), outputs
 
     def documentation(self) -> str:
         parameters = [f"{name}: {kind}{' = None' if optional else ''}" for name, kind, optional, _ in self.parameters]

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Self, TypeAlias, TypedDict, TypeVar
 
+import numpy as np
+
 from . import _drafts, _files, _writes
 from ._arguments import text
-from ._connection import Connection, Pipelined
+from ._connection import Connection
 from ._deadlines import milliseconds
 from ._drafts import Draft
 from ._error import Error, invalid
@@ -49,7 +52,7 @@ class RawOps:
         op = self._connection.table.get(name)
         if op is None or not op.raw:
             raise UnknownOpError("NOT_FOUND", self._why_unknown(name))
-        function = self._connection.function(name)
+        function = functools.partial(self._connection.run, name)
         vars(function).update(__name__=name, __doc__=op.documentation())
         setattr(self, name, function)
         return function
@@ -60,7 +63,7 @@ class RawOps:
     def _why_unknown(self, name: str) -> str:
         if name not in self._connection.table:
             try:
-                self._connection.call((name.encode(), {}, ()))
+                self._connection.run_at_once(name)
             except Error as error:
                 if error.code == "NOT_FOUND":
                     return error.message
@@ -117,6 +120,8 @@ class Client(BaseClient):
         A `dtype` converts the value: floating-point dtypes may round, and any other change is an error. A `timeout` in
         seconds waits for room.
         """
+        if type(value) is np.ndarray and name is None and dtype is None and timeout is None:
+            return self._connection.run("Put", value=value, device=device)
         return self._connection.finish(_writes.put(self._connection, value, name, dtype, device, timeout))
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike, *, timeout: float | None = None) -> Draft:
@@ -245,7 +250,7 @@ class Client(BaseClient):
         An error is raised when a result that depends on it is needed. The end of the block waits for every call, and
         raises the first error that has not been raised yet. An exception that leaves the block cancels its waits.
         """
-        return self._connection.pipeline(Pipelined())
+        return self._connection.pipeline()
 
     def stats(self) -> dict[str, int]:
         """The daemon's counters, such as "bytes_in_use" and "buffers_forwarded"."""

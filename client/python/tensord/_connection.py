@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import os
 import weakref
 from collections.abc import Callable
@@ -14,40 +13,13 @@ from ._arguments import Op
 from ._drafts import BaseDraft, Draft
 from ._error import Error
 from ._objects import Bundle, Object, Queue, Tensor, TensorArray, Unresolved
-from ._protocols import Arguments, Dynamic, Procedure, Reduction, T, Ts
+from ._protocols import Dynamic, Procedure, Reduction, T, Ts
 
 _connections: weakref.WeakSet[Connection] = weakref.WeakSet()
 # For each daemon's socket, the connection that unpickled objects share.
 _for_pickles: weakref.WeakValueDictionary[str, Connection] = weakref.WeakValueDictionary()
 # The latest stay open between objects, or each array that outlived its handle would cost a mapping and a descriptor.
 _latest_for_pickles: collections.deque[Connection] = collections.deque(maxlen=4)
-
-
-class Pipelined(list[_core.Operation]):
-    """A pipeline's operations whose outcomes are still unseen. core/pipeline.c appends them, and calls the methods."""
-
-    def __init__(self) -> None:
-        # An op passes its error to the ops that use its outputs, so equal errors stand for one cause.
-        self._failed: dict[tuple[str, str, bool], list[_core.Operation]] = {}
-
-    def trim(self) -> None:
-        n_ended = 0
-        for operation in self:
-            if not operation.is_due() or operation.advance() != _core.HAS_ENDED:
-                break
-            n_ended += 1
-            if failure := operation.failure:
-                self._failed.setdefault(failure, []).append(operation)
-        del self[:n_ended]
-
-    def finish(self) -> None:
-        while self:
-            self[-1].wait()  # Once the last has ended, most of the others have too.
-            self[0].wait()
-            self.trim()
-        for failure, operations in self._failed.items():
-            if not any(operation.raised for operation in operations):
-                raise Error(*failure)
 
 
 class Connection(_core.Connection):
@@ -61,36 +33,43 @@ class Connection(_core.Connection):
         self.label = label
         self.path = os.path.abspath(self.address())
         try:
-            self.table = table = {row[0]: Op(*row) for row in self.ops()}
+            self.table = {row[0]: Op(*row) for row in self.ops()}
         except BaseException:
             self.close()  # The traceback would keep the connection open, and a spawned daemon running.
             raise
-        classes = self.classes  # A closure over `self` would be a cycle, which would keep the connection open.
-        self.signature: Callable[[str], _core._Signature] = functools.cache(lambda op: table[op].signature(classes))
         _connections.add(self)
         return self
 
-    # Public methods end in these calls. In `aio`, each returns something to await.
+    def signature(self, op: str) -> _core._Signature:
+        """The daemon explains why it has no op that the table lacks."""
+        return self.table[op].signature(self.classes) if op in self.table else (op, (), ())
 
-    def function(self, op: str) -> Callable[..., Dynamic]:
-        return functools.partial(self.call, self.signature(op))
+    # Public methods end in the extension's `run`, or in these calls. In `aio`, each returns something to await.
+    # Python may raise a KeyboardInterrupt as a call into C returns, but not as these do.
 
-    def run(self, op: str, /, **arguments: object) -> Dynamic:
-        return self.start(self.signature(op), arguments).result
+    def run_consuming(self, op: str, /, **arguments: object) -> Dynamic:
+        """For an op whose result would be lost to such an interrupt."""
+        return self.start(op, **arguments).result
 
     def run_at_once(self, op: str, /, **arguments: object) -> Dynamic:
         """Waits even in a pipeline."""
-        return self.start(self.signature(op), arguments).final_result
+        return self.start(op, **arguments).final_result
 
     def run_for_first(self, op: str, /, **arguments: object) -> Dynamic:
-        return self.start(self.signature(op), arguments).result[0]
+        return self.start(op, **arguments).result[0]
 
     def run_for_number(self, op: str, /, **arguments: object) -> Dynamic:
-        return self.start(self.signature(op), arguments).number
+        return self.start(op, **arguments).number
 
-    def send(self, op: str, arguments: Arguments, result: object = None) -> Dynamic:
-        """For a write that is one request, and whose result is known beforehand."""
-        return self.start(self.signature(op), arguments).result or result
+    def run_giving(self, result: object, op: str, /, **arguments: object) -> Dynamic:
+        """For a write whose result is known beforehand."""
+        return self.start(op, **arguments).result or result
+
+    def run_binary(self, op: str, x: object, y: object, dtype: str) -> Dynamic:
+        """For an op whose result is known to have this dtype, so that a pipeline need not wait to learn that."""
+        result = self.run(op, x=x, y=y)
+        result._dtype = dtype
+        return result
 
     def compute(self, function: Callable[[*Ts], object], *args: *Ts) -> Dynamic:
         """Calls a function that copies, or asks the daemon for something that it has at hand."""
@@ -161,7 +140,7 @@ def _open_named(path: str, name: str, kind: int) -> Object:
 def _leave_pipelines() -> None:
     """A forked child's calls wait for their replies, since it may never reach the end of its parent's block."""
     for connection in _connections:
-        connection.pipelines.clear()
+        connection.leave_pipelines()
 
 
 os.register_at_fork(after_in_child=_leave_pipelines)

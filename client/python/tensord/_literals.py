@@ -1,4 +1,4 @@
-"""Literals, which are tensors on their way to the daemon, and NumPy arrays over the views that come back."""
+"""Literals, which are tensors on their way to the daemon, and the strings that come back."""
 
 import functools
 import math
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _core
-from ._dtypes import DTYPE_NAMES, bytes_of, storage_of
+from ._dtypes import bytes_of, storage_of
 from ._error import invalid
 from ._protocols import Array, External
 from ._values import to_array
@@ -35,8 +35,8 @@ def _encode_strings(array: Array) -> bytes:
     return b"".join(pieces)
 
 
-def _decode_strings(data: memoryview, shape: tuple[int, ...]) -> Array:
-    items, end = [], 0
+def _decode_strings(memory: External, shape: tuple[int, ...]) -> Array:
+    data, items, end = memoryview(memory), [], 0
     for _ in range(math.prod(shape)):
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(data, end)[0]
@@ -72,10 +72,4 @@ def for_sending(literal: Literal) -> tuple[int, tuple[int, ...], object]:
     return dtype, shape, array.astype(array.dtype.newbyteorder("="), order="C")
 
 
-def from_view(view: _core.View) -> Array:
-    number, shape = view.describe()
-    name = DTYPE_NAMES[number]
-    if name == "string":
-        return _decode_strings(memoryview(view), shape)
-    memory: External = view  # Before Python 3.12, NumPy's stubs know no buffers but its own and the built-in ones.
-    return np.ndarray(shape, storage_of(name), memory)
+_core.set_array_functions(storage_of, _decode_strings)

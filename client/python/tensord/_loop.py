@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Self
@@ -11,7 +10,7 @@ from . import _core
 from ._connection import Connection
 from ._deadlines import checking
 from ._error import Error
-from ._protocols import Arguments, Dynamic, Procedure, T, Ts
+from ._protocols import Dynamic, Procedure, T, Ts
 
 # Another thread may receive a reply, which the descriptor does not show. Deadlines are looked at this often too.
 _TICK_S = 0.05
@@ -127,20 +126,22 @@ class AwaitedConnection(Connection):
         """A lock that lasts only while gets use it, and so is never left tied to an old event loop."""
         return self._turns.setdefault(id(queue), asyncio.Lock())
 
-    def function(self, op: str) -> Callable[..., Procedure[Dynamic]]:
-        return functools.partial(self.run, op)
-
     async def run(self, op: str, /, **arguments: object) -> Dynamic:
-        return await self.step(self.start(self.signature(op), arguments))
+        return await self.step(self.start(op, **arguments))
+
+    run_consuming = run
 
     async def run_for_first(self, op: str, /, **arguments: object) -> Dynamic:
         return (await self.run(op, **arguments))[0]
 
     async def run_for_number(self, op: str, /, **arguments: object) -> int:
-        return await self.step_for_number(self.start(self.signature(op), arguments))
+        return await self.step_for_number(self.start(op, **arguments))
 
-    async def send(self, op: str, arguments: Arguments, result: object = None) -> Dynamic:
-        return await self.step(self.start(self.signature(op), arguments)) or result
+    async def run_giving(self, result: object, op: str, /, **arguments: object) -> Dynamic:
+        return await self.run(op, **arguments) or result
+
+    def run_binary(self, op: str, x: object, y: object, dtype: str) -> Procedure[Dynamic]:
+        return self.run(op, x=x, y=y)
 
     def compute(self, function: Callable[[*Ts], object], *args: *Ts) -> Procedure[Dynamic]:
         return self.work(function, *args)

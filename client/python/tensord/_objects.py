@@ -19,7 +19,6 @@ from ._deadlines import FOREVER, milliseconds
 from ._dtypes import DType, public_dtype
 from ._error import Error
 from ._frameworks import dlpack, mixing, pytorch
-from ._literals import from_view
 from ._numpy.operators import MovedTensor, Operand, is_comparable
 from ._protocols import Array, Dynamic, External, Item, NumpyDType, R, Runner, TensorLike, TorchTensor
 
@@ -36,9 +35,8 @@ class Object(_core.Handle):
     """One client's reference to something in the daemon. In a pipeline, its properties wait for its op."""
 
     # Every kind has the same slots, so that an Unresolved can turn into any.
-    __slots__ = ("__weakref__", "_expected_dtype", "_last_array", "_listing", "_pickled_version")
+    __slots__ = ("__weakref__", "_last_array", "_listing", "_pickled_version")
     _connection: Runner[Dynamic]
-    _expected_dtype: str
     _last_array: weakref.ref[Array]
     _listing: tuple[dict[str, None], dict[str, str]]
     _pickled_version: int | None
@@ -46,11 +44,6 @@ class Object(_core.Handle):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         _pickles.register(cls)
-
-    @property
-    def _handle(self) -> Self:
-        """A moved value has this property too, so code that takes either need not ask which it has."""
-        return self
 
     @property
     def version(self) -> int | None:
@@ -178,9 +171,6 @@ class BaseTensor(Typed, Operand[R]):
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_of(self)
 
-    def _numpy(self) -> Array:
-        return from_view(self._view())
-
     def _summary(self) -> str:
         return f"{self.dtype} {self.shape} on {self.device}"
 
@@ -196,7 +186,7 @@ class Tensor(BaseTensor["Tensor"]):
 
         Strings come as an object array of bytes, and quint8 and qint8 as uint8 and int8.
         """
-        return self._connection.compute(self._numpy)
+        return self._numpy()
 
     def item(self) -> Dynamic:
         """The only element, as a Python value."""
@@ -279,9 +269,7 @@ class TensorArray(Typed):
         An array with `writers` needs the writer's `rank`. A `timeout` in seconds waits for room.
         """
         if timeout is None:
-            return self._connection.send(
-                "TensorArrayWriteV3", {"handle": self, "index": index, "value": value, "rank": rank}
-            )
+            return self._connection.run("TensorArrayWriteV3", handle=self, index=index, value=value, rank=rank)
         return self._connection.finish(_writes.write(self, index, value, rank, timeout))
 
     def append(self, value: TensorLike, *, timeout: float | None = None) -> int:
@@ -297,11 +285,15 @@ class TensorArray(Typed):
         if timeout is not None and writes is None:
             writes = 1
         timeout_ms = None if writes is None else milliseconds(timeout)
-        return self._connection.run("TensorArrayReadV3", handle=self, index=index, writes=writes, timeout_ms=timeout_ms)
+        return self._connection.run_consuming(
+            "TensorArrayReadV3", handle=self, index=index, writes=writes, timeout_ms=timeout_ms
+        )
 
     def gather(self, indices: TensorLike, *, element_shape: PartialShape | None = None) -> Tensor:
         """Reads slots, and stacks them along a new first axis."""
-        return self._connection.run("TensorArrayGatherV3", handle=self, indices=indices, element_shape=element_shape)
+        return self._connection.run_consuming(
+            "TensorArrayGatherV3", handle=self, indices=indices, element_shape=element_shape
+        )
 
     def scatter(self, indices: TensorLike, value: TensorLike, *, rank: int | None = None) -> None:
         """Writes `value[i]` to the slot `indices[i]`."""
@@ -361,7 +353,7 @@ class Queue(Object):
         """
         if type(value) in _ONE_TENSOR and metadata is None and drop_oldest is False and wait_for_room is False:
             timeout_ms = FOREVER if timeout is None else milliseconds(timeout)
-            return self._connection.send("QueuePut", {"queue": self, "value": value, "timeout_ms": timeout_ms}, 0)
+            return self._connection.run_giving(0, "QueuePut", queue=self, value=value, timeout_ms=timeout_ms)
         return self._connection.finish(_writes.enqueue(self, value, metadata, timeout, drop_oldest, wait_for_room))
 
     def get(self, *, timeout: float | None = None) -> Dynamic:

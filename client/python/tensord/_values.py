@@ -45,6 +45,32 @@ def has_dtype(value: object) -> bool:
     return hasattr(value, "dtype") or not (isinstance(value, _SCALARS) or _is_list(value))
 
 
+# ---- One number to a dtype ----
+
+
+def _limits(name: str) -> dict[type, tuple[float, float]]:
+    if name.startswith("float"):
+        most = float(np.finfo(name).max)
+        # NumPy takes an int through float64, so a larger one would round twice.
+        return {float: (-most, most), int: (-min(most, _EXACT_INTEGERS), min(most, _EXACT_INTEGERS))}
+    return {int: (np.iinfo(name).min, np.iinfo(name).max)}
+
+
+# By a dtype's name and a Python type: the least and the greatest number that needs no check.
+_UNCHECKED = {
+    (name, kind): limits
+    for name in _core.DTYPES
+    if name.startswith(("int", "uint")) or name in ("float16", "float32", "float64")
+    for kind, limits in _limits(name).items()
+}
+
+
+def plain_number(value: External, dtype: str) -> Array | None:
+    """A Python int or float in this dtype, or None if it is no such number or the dtype may be unable to hold it."""
+    limits = _UNCHECKED.get((dtype, type(value)))
+    return np.array(value, storage_of(dtype)) if limits and limits[0] <= value <= limits[1] else None
+
+
 # ---- One array to another dtype ----
 
 
@@ -244,5 +270,7 @@ def _read(value: External, dtype: str | None, depth: int) -> Array:
 
 def to_array(value: object, dtype: str | None) -> tuple[Array, str]:
     """An array with any strides and byte order, and the name of its dtype, which is `dtype` if that is given."""
+    if dtype is not None and (number := plain_number(value, dtype)) is not None:
+        return number, dtype
     array = value if type(value) is np.ndarray and value.dtype.kind != "O" else _read(value, dtype, 0)
     return (array, name_of(array.dtype)) if dtype is None else (_cast(array, dtype, True), dtype)

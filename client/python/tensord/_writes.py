@@ -19,8 +19,7 @@ from ._protocols import Arguments, Procedure, Stepper, give_up, is_reference, un
 
 def start_write(connection: Stepper, op: str, arguments: Arguments, room_ms: int) -> _core.Operation:
     """For an op that itself waits for room, on a GPU or for a sum."""
-    arguments["timeout_ms"] = None if room_ms == NO_WAIT else room_ms
-    return connection.start(connection.signature(op), arguments, room_ms)
+    return connection.start(op, room_ms, **arguments, timeout_ms=None if room_ms == NO_WAIT else room_ms)
 
 
 # ---- Tensors ----
@@ -33,7 +32,7 @@ async def place(connection: Stepper, value: object, name: object, device: object
     source = value if name is None else unmoved(value)
     operation = start_write(connection, "Put", {"value": source, "device": device}, room_ms)
     if name is not None:
-        connection.follow(operation, connection.signature("Publish"), {"name": name})
+        connection.follow(operation, "Publish", name=name)
     tensor: _core.Handle = await connection.step(operation)
     if source is not value:
         give_up(value, after=tensor)
@@ -118,8 +117,8 @@ def _start_delivery(
     elif room_ms != NO_WAIT and not is_in_daemon:  # Only Put can wait for room on a GPU.
         making = start_write(connection, "Put", {"value": value}, room_ms)
     else:
-        return connection.start(connection.signature(op), arguments | {"value": value}, room_ms)
-    return connection.follow(making, connection.signature(op), arguments)
+        return connection.start(op, room_ms, **arguments, value=value)
+    return connection.follow(making, op, **arguments)
 
 
 def publish(

@@ -15,7 +15,7 @@ from . import _client, _drafts, _objects
 from ._deadlines import FOREVER, Deadline
 from ._error import suppress_code
 from ._loop import AwaitedConnection, in_thread
-from ._protocols import Dynamic, External, Procedure, T
+from ._protocols import Array, Dynamic, External, Procedure, T
 
 __all__ = ["Bundle", "Client", "Draft", "Queue", "Tensor", "TensorArray", "connect", "spawn"]
 
@@ -44,10 +44,13 @@ class Tensor(_objects.BaseTensor[Procedure["Tensor"]]):
 
     __slots__ = ()
 
-    numpy = _awaited(_objects.Tensor.numpy)
     item = _awaited(_objects.Tensor.item)
     torch = _awaited(_objects.Tensor.torch)
     to = _giving(_objects.Tensor.to, lambda: Tensor)
+
+    async def numpy(self) -> Array:
+        """A read-only array, as from the blocking class."""
+        return await self._connection.work(self._numpy)
 
     async def __aiter__(self) -> AsyncIterator[Tensor]:
         for i in range(len(self)):

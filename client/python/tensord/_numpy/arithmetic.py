@@ -13,7 +13,19 @@ from .. import _core
 from .._dtypes import DTYPE_NAMES, dtype_name, storage_of
 from .._error import invalid
 from .._literals import Literal, to_literal
-from .._protocols import Arguments, Dynamic, External, Readable, Reference, Stepper, give_up, is_reference, unmoved
+from .._protocols import (
+    REFERENCES,
+    Arguments,
+    Dynamic,
+    External,
+    Readable,
+    Reference,
+    Stepper,
+    give_up,
+    is_reference,
+    unmoved,
+)
+from .._values import plain_number
 
 Axes: TypeAlias = int | Sequence[int] | None
 # An op, the parameter that takes the result so far, and its other arguments.
@@ -24,18 +36,17 @@ _UNLIKE_NUMPY = ("string", "quint8", "qint8")
 _PYTHON_NUMBERS = (bool, int, float, complex)
 
 
-def dtype_of(x: object) -> str:
+def dtype_of(x: Dynamic) -> str:
     """Unlike the property, this does not wait in a pipeline for the result of an operator."""
-    handle = unmoved(x)
-    dtype: str | None = getattr(handle, "_expected_dtype", None) or getattr(handle, "dtype", None)
+    dtype: str | None = x._handle._dtype
     if dtype is None:
-        raise invalid(f"expected a tensor, an array or a number, got a {type(handle).__name__}")
-    return str(dtype)
+        raise invalid(f"expected a tensor, an array or a number, got a {type(x._handle).__name__}")
+    return dtype
 
 
 async def _call(connection: Stepper, op: str, arguments: Arguments, dtype: str) -> Readable:
-    result: Readable = await connection.step(connection.start(connection.signature(op), arguments))
-    result._expected_dtype = dtype
+    result: Readable = await connection.step(connection.start(op, **arguments))
+    result._dtype = dtype
     return result
 
 
@@ -109,6 +120,15 @@ async def _as_argument(connection: Stepper, value: object, dtype: str) -> object
             value = Literal(_core.DTYPES[dtype], value.shape, value.content.astype(storage_of(dtype)))
         return value
     return to_literal(value, dtype)
+
+
+def as_it_is(op: str, operand: Dynamic, dtype: str) -> object:
+    """The argument for an operand beside a tensor of `dtype`, if one op in that dtype serves them both; or None."""
+    if op == "RealDiv" and dtype in _INTEGERS:
+        return None
+    if isinstance(operand, REFERENCES):
+        return operand if operand._handle._dtype == dtype else None
+    return plain_number(operand, dtype)
 
 
 async def binary(op: str, x: object, y: object, dtype: str | None = None) -> Readable:

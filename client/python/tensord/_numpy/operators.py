@@ -79,9 +79,14 @@ class Operand(Generic[R]):
         return self._finish(call())
 
     def _binary(self, name: str, x: object, y: object, procedure: _Binary = arithmetic.binary) -> R:
-        if framework := mixing.framework_of(y if x is self else x):
+        op, tensor, other = _BINARY_OPS[name], self._handle, y if x is self else x
+        dtype = tensor._dtype
+        if (argument := arithmetic.as_it_is(op, other, dtype)) is not None:
+            runner: Runner[R] = tensor._connection
+            return runner.run_binary(op, x, argument, dtype) if x is self else runner.run_binary(op, argument, y, dtype)
+        if framework := mixing.framework_of(other):
             return self._in_framework(framework, mixing.counterpart(framework, name), x, y)
-        return self._finish(procedure(_BINARY_OPS[name], x, y))
+        return self._finish(procedure(op, x, y))
 
     def _power(self, exponent: object, keeps_dtype: bool) -> R:
         if framework := mixing.framework_of(exponent):

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import math
 import secrets
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -175,7 +174,7 @@ class Group:
             raise Error(self._end.code, self._end.message)
         deadline = Deadline(self._timeout)
         try:
-            if threading.get_ident() in self._client._connection.pipelines:
+            if self._client._connection.is_in_pipeline():
                 raise Error("FAILED_PRECONDITION", "a Group's calls wait for other ranks, so cannot be in a pipeline")
             with torch.no_grad(), bounded_by(deadline):
                 yield deadline
