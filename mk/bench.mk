@@ -1,6 +1,6 @@
 # Benchmarks. PyTorch and TensorFlow take several GB, so they get an environment apart from the tests'.
 
-.PHONY: bench bench-restart bench-loading bench-limits
+.PHONY: bench bench-restart bench-loading bench-limits bench-stalls
 
 BENCH_ENV ?= build/bench-env
 
@@ -28,3 +28,6 @@ bench-loading: python ## Time loading distilgpt2, and getting it in a second pro
 
 bench-limits: python ## Show what ten times the size costs, along each dimension
 	@$(RUN_PYTHON) tests/bench/scaling.py $(BENCH_FLAGS)
+
+bench-stalls: python ## Show how long each kind of large request keeps another client waiting
+	@$(RUN_PYTHON) tests/bench/stalls.py $(BENCH_FLAGS)

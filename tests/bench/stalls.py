@@ -1,0 +1,358 @@
+"""How long one client's large requests keep another client waiting. docs/limits.md has the table.
+
+A case sets up in a new daemon, does its work inside `with run.watched():`, and checks the result. Meanwhile another
+process sends tiny requests, and notes the longest that one took.
+"""
+
+import argparse
+import contextlib
+import gc
+import sys
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+from timing import forked, now, require
+
+import tensord
+
+sys.path.append(str(Path(__file__).parents[1]))
+
+from support import Daemon, Supervisor
+from support.wire import Wire, handle, messages
+
+MOST_WAIT_S = 0.010
+
+
+def send_tiny_requests(pipe: Connection, address: str) -> None:
+    """Between each two messages on the pipe. The short sleep leaves the cores to the others."""
+    wire = Wire(address)
+    wire.call("Put", 1, value=np.ones(1, np.int32))
+    _, request = wire.encode("Length", value=handle(1))
+    while True:
+        pipe.send(pipe.recv())
+        longest = 0.0
+        while not pipe.poll():
+            start = now()
+            wire.socket.sendall(request)
+            require(wire.socket.recv(4096), "the daemon has gone")
+            longest = max(longest, now() - start)
+            time.sleep(0.0002)
+        pipe.recv()
+        pipe.send(longest)
+
+
+class Run:
+    def __init__(self, client: tensord.Client, watcher: Connection) -> None:
+        self.client, self.watcher, self.seconds, self.longest_wait = client, watcher, 0.0, 0.0
+        self.one = client.put(np.ones(1, np.int32))
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """A request waits for the freeing that its connection has begun, so that work counts too."""
+        self.client.stats()
+        self.watcher.send(None)
+        self.watcher.recv()
+        start = now()
+        yield
+        self.client.stats()
+        self.seconds += now() - start
+        self.watcher.send(None)
+        self.longest_wait = max(self.longest_wait, self.watcher.recv())
+
+    def numbers(self, n: int) -> tensord.Tensor:
+        return self.client.put(np.arange(n, dtype=np.int32))
+
+    def filled_array(self, n: int, name: str | None = None, **options: int) -> tensord.TensorArray:
+        array, numbers = self.client.tensor_array("int32", n, name=name, **options), self.numbers(n)
+        array.scatter(numbers, numbers.reshape(n, 1))
+        return array
+
+    def publish_names(self, n: int, ttl: float | None = None) -> None:
+        with self.client.pipeline():
+            for i in np.random.default_rng(0).permutation(n).tolist():
+                self.client.publish(f"name/{i}", self.one, ttl=ttl)
+
+    def wire_with_rows(self, n: int) -> Wire:
+        """A connection whose handles from 1 to n are the rows of a tensor. Python's objects would take longer."""
+        wire = Wire(self.client.address)
+        self.client.publish("numbers", self.numbers(n))
+        wire.call("Get", n + 1, name="numbers")
+        self.client.delete("numbers")
+        wire.send("Unpack", 1, n, value={"move": n + 1}, num=n)
+        while wire.receive().more:
+            pass
+        return wire
+
+
+Work = Callable[[Run, int], None]
+CASES: dict[str, tuple[Work, int, float]] = {}
+
+
+def case(size: int, bytes_each: float = 1024) -> Callable[[Work], Work]:
+    """The daemon's memory is the product of the two."""
+
+    def add(work: Work) -> Work:
+        CASES[work.__name__] = work, size, bytes_each
+        return work
+
+    return add
+
+
+# ---- TensorArrays ----
+
+
+@case(1_000_000)
+def scatter(run: Run, n: int) -> None:
+    """Scatter to a named array's slots"""
+    array, numbers = run.client.tensor_array("int32", name="array"), run.numbers(n)
+    with run.watched():
+        array.scatter(numbers, numbers)
+    require(array.read(n - 1).item() == n - 1)
+
+
+@case(1_000_000)
+def split(run: Run, n: int) -> None:
+    """Split into an array's slots"""
+    array, numbers = run.client.tensor_array("int32", n), run.numbers(n)
+    lengths = run.client.put(np.ones(n, np.int64))
+    with run.watched():
+        array.split(numbers, lengths)
+    require(array.read(n - 1).item() == n - 1)
+
+
+@case(1_000_000)
+def gather(run: Run, n: int) -> None:
+    """Gather a named array's slots, in random order"""
+    array, order = run.filled_array(n, "array"), np.random.default_rng(0).permutation(n).astype(np.int32)
+    indices = run.client.put(order)
+    with run.watched():
+        gathered = array.gather(indices)
+    require(np.array_equal(gathered.numpy()[:, 0], order))
+
+
+@case(1_000_000)
+def concat(run: Run, n: int) -> None:
+    """Concatenate slots that are cleared when read"""
+    array = run.filled_array(n, clear_after_reads=1)
+    with run.watched():
+        joined = array.concat()
+    require(np.array_equal(joined.numpy(), np.arange(n)))
+
+
+@case(1 << 24, bytes_each=16)
+def unwritten(run: Run, n: int) -> None:
+    """Make an array, gather its unwritten slots, and close it"""
+    numbers = run.numbers(n)
+    with run.watched():
+        array = run.client.tensor_array("int32", n, element_shape=())
+        gathered = array.gather(numbers)
+        array.close()
+    require(gathered.shape == (n,))
+
+
+@case(200_000)
+def sums(run: Run, n: int) -> None:
+    """Scatter that adds to each slot"""
+    array, numbers = run.filled_array(n, aggregate=True), run.numbers(n)
+    with run.watched():
+        array.scatter(numbers, numbers.reshape(n, 1))
+    require(array.read(n - 1).item() == 2 * (n - 1))
+
+
+@case(1 << 20)
+def append(run: Run, n: int) -> None:
+    """Append that makes an array grow past so many slots"""
+    array, numbers = run.client.tensor_array("int32"), run.numbers(n)
+    array.scatter(numbers, numbers)
+    with run.watched():
+        require(array.append(run.one) == n)
+
+
+@case(1_000_000)
+def naming(run: Run, n: int) -> None:
+    """Name a full array, and make its gradient"""
+    array = run.filled_array(n)
+    with run.watched():
+        run.client.publish("array", array)
+        gradient = array.grad("loss")
+    require(gradient.read(n - 1).item() == 0)
+
+
+@case(1_000_000)
+def arrays_end(run: Run, n: int) -> None:
+    """Close a full array, and delete another"""
+    closed = run.filled_array(n, "closed")
+    run.filled_array(n, "deleted").release()
+    with run.watched():
+        closed.close()
+        run.client.delete("deleted")
+    require(run.client.stats()["bytes_in_use"] < n)
+
+
+@case(1_000_000, bytes_each=100)
+def compaction(run: Run, n: int) -> None:
+    """Compact a buffer that a quarter of so many slots keep"""
+    array = run.client.tensor_array("uint8", clear_after_reads=1)
+    array.scatter(run.numbers(n), run.client.raw_ops.Fill(dims=[n, 64], value=np.uint8(7)))
+    array.gather(np.flatnonzero(np.arange(n) % 4).astype(np.int32)).release()
+    counters = run.client.stats()
+    with run.watched():
+        run.client.empty(counters["bytes_limit"] - counters["bytes_in_use"] + 16 * n, "uint8")
+    require(array.read(4).numpy().tolist() == [7] * 64)
+
+
+# ---- Names, bundles, queues and connections ----
+
+
+@case(200_000)
+def listing(run: Run, n: int) -> None:
+    """List names"""
+    run.publish_names(n)
+    with run.watched():
+        require(len(run.client.list()) == n)
+
+
+@case(200_000)
+def publishing(run: Run, n: int) -> None:
+    """Publish names in a pipeline, twice over"""
+    with run.watched():
+        run.publish_names(n)
+        run.publish_names(n)
+    require(run.client.stats()["names"] == n)
+
+
+@case(200_000)
+def deleting(run: Run, n: int) -> None:
+    """Delete names by their prefix"""
+    run.publish_names(n, ttl=1000)
+    with run.watched():
+        require(run.client.delete(prefix="name/") == n)
+
+
+@case(200_000)
+def expiry(run: Run, n: int) -> None:
+    """Names expire"""
+    with run.watched():
+        run.publish_names(n, ttl=0.5)
+        while run.client.stats()["names"]:
+            time.sleep(0.05)
+
+
+@case(1_000_000)
+def usage(run: Run, n: int) -> None:
+    """Count who holds so many handles and as many slots"""
+    run.filled_array(n, "array")
+    with contextlib.closing(run.wire_with_rows(n)) as wire, run.watched():
+        require(len(wire.call("ListHolders").holders) > 2)
+        require(wire.call("List").entries[0].value.size_bytes == 4 * n)
+
+
+@case(1_000_000)
+def refusal(run: Run, n: int) -> None:
+    """Refuse a tensor, and name the largest holders among so many handles"""
+    with contextlib.closing(run.wire_with_rows(n)) as wire, run.watched():
+        wire.refuses("RESOURCE_EXHAUSTED", "largest holders", "Allocate", n + 2, size_bytes=1 << 40)
+
+
+@case(200_000)
+def bundle(run: Run, n: int) -> None:
+    """Publish a bundle of so many keys, get it, and delete it"""
+    tensors = {f"model.layers.{i}.attention.weight": run.one for i in range(n)}
+    with run.watched():
+        run.client.publish("bundle", tensors)
+        require(len(run.client.get("bundle")) == n)
+        run.client.delete("bundle")
+
+
+@case(200_000)
+def queue(run: Run, n: int) -> None:
+    """Name a queue of so many items, and delete it"""
+    items = run.client.queue(capacity=n)
+    with run.client.pipeline():
+        for i in range(n):
+            items.put(np.int32(i))
+    with run.watched():
+        run.client.publish("queue", items)
+        items.release()
+        run.client.delete("queue")
+
+
+@case(1_000_000)
+def closing(run: Run, n: int) -> None:
+    """Close a connection that has so many handles"""
+    wire = run.wire_with_rows(n)
+    with run.watched():
+        wire.close()
+        while run.client.stats()["handles"] > 2:
+            time.sleep(0.01)
+
+
+@case(1_000_000)
+def fork(run: Run, n: int) -> None:
+    """Fork a connection that has so many handles"""
+    with contextlib.closing(run.wire_with_rows(n)) as wire:
+        with run.watched():
+            wire.call("Fork")
+        require(run.client.stats()["handles"] > 2 * n)
+
+
+# ---- Upkeep ----
+
+
+@case(1_000_000)
+def trimming(run: Run, n: int) -> None:
+    """Give the heap of so many slots back to the system"""
+    array = run.filled_array(n, "array")
+    run.filled_array(1000, "later")
+    with run.watched():
+        array.close()
+        time.sleep(2.5)
+
+
+@case(1 << 29, bytes_each=1.1)
+def freeing(run: Run, n: int) -> None:
+    """Free so many bytes, and give their pages to an upload"""
+    tensor = run.client.raw_ops.Fill(dims=[n], value=np.uint8(1))
+    with run.watched():
+        tensor.release()
+        run.client.empty(n, "uint8")
+
+
+def measure(work: Work, n: int, memory_bytes: int, has_journal: bool) -> tuple[float, float]:
+    """The longest wait, and how long the work took."""
+    messages()  # Before the fork, so that protoc runs once.
+    gc.collect()
+    with (Supervisor if has_journal else Daemon)("--memory", max(memory_bytes, 1 << 20)) as daemon:
+        with forked(send_tiny_requests, daemon.address) as watcher:
+            run = Run(daemon.connect(), watcher)
+            work(run, n)
+    return run.longest_wait, run.seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--rounds", type=int, default=3, help="the shortest of these counts, since others are noise")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
+    parser.add_argument("--journal", choices=["off", "on", "both"], default="both", help="as under a service manager")
+    options = parser.parse_args()
+    gc.disable()  # A pass over a large heap would keep a core from the daemon.
+    modes = {"off": [False], "on": [True], "both": [False, True]}[options.journal]
+    titles = [f"Longest wait{', with a journal' * mode} | Takes" for mode in modes]
+    print(f"| Work | Size | {' | '.join(titles)} |\n| --- | ---: |{' ---: |' * 2 * len(modes)}")
+    stalling = []
+    for key in options.only:
+        work, size, bytes_each = CASES[key]
+        n = int(size * options.scale)
+        best = [min(measure(work, n, int(n * bytes_each), mode) for _ in range(options.rounds)) for mode in modes]
+        cells = " | ".join(f"{wait * 1000:.1f} ms | {seconds * 1000:,.0f} ms" for wait, seconds in best)
+        print(f"| {work.__doc__} | {n:,} | {cells} |", flush=True)
+        stalling += [key] * any(wait > MOST_WAIT_S for wait, _ in best)
+    require(not stalling, f"over {MOST_WAIT_S * 1000:.0f} ms: {', '.join(stalling)}")
+
+
+if __name__ == "__main__":
+    main()
