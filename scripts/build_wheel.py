@@ -13,7 +13,7 @@ from pathlib import Path
 
 PACKAGE = Path(os.environ["TENSORD_PACKAGE"])
 # Code that is compiled in, by the Debian package that it comes from.
-COMPILED_IN = ["libxxhash-dev", "uthash-dev"]
+COMPILED_IN = ["libxxhash-dev"]
 
 
 def tool(*words: str | Path) -> None:

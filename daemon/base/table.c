@@ -2,87 +2,150 @@
 
 #include "daemon/base/bookkeeping.h"
 
+#include <string.h>
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-/* uthash adds buckets when a chain reaches this length. Its own ten made an op among 100,000 handles 15% slower. */
-#undef HASH_BKT_CAPACITY_THRESH
-#define HASH_BKT_CAPACITY_THRESH 6U
+enum {
+    PAGE_BUCKETS = 64,
+    MOST_UNHASHED = 4, /* A table gets buckets when it has more entries than this. */
+    /* A table that empties keeps this many buckets until its last entry goes, since a pipeline soon fills it again. */
+    KEPT_BUCKETS = 1024,
+    MOST_BUCKETS_PER_ENTRY = 8,
+};
 
 /* Most keys are consecutive numbers, which are dealt to consecutive buckets to keep every chain short. Only the higher
  * bits are mixed. */
-static inline unsigned hash(const void *key, size_t key_bytes) {
+static inline uint32_t hash(const void *key, size_t key_bytes) {
     if (key_bytes != sizeof(uint64_t))
-        return (unsigned)XXH3_64bits(key, key_bytes);
+        return (uint32_t)XXH3_64bits(key, key_bytes);
     uint64_t number;
     memcpy(&number, key, sizeof number);
     const __uint128_t product = (__uint128_t)(number >> 8 ^ number >> 40) * UINT64_C(0x9e3779b97f4a7c15);
-    return (unsigned)(product >> 64 ^ product >> 32) + (uint8_t)number;
+    return (uint32_t)(product >> 64 ^ product >> 32) + (uint8_t)number;
 }
 
 unsigned table_hash(const void *key, size_t key_bytes) { return hash(key, key_bytes); }
 
-bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) {
-    HASH_ADD_KEYPTR_BYHASHVALUE(hh, t->first, key, (unsigned)key_bytes, table_hash(key, key_bytes), entry);
-    return entry->hh.tbl != NULL;
+/* ---- Buckets. Until a bucket exists, its entries are in the one whose number lacks its highest bit ---- */
+
+static inline table_entry **bucket_of(const table *t, uint32_t hash_value) {
+    const uint32_t i = hash_value & t->mask >> ((hash_value & t->mask) >= t->n_buckets);
+    return &t->pages[i / PAGE_BUCKETS][i % PAGE_BUCKETS];
+}
+
+static inline void enter_bucket(const table *t, table_entry *entry) {
+    table_entry **bucket = bucket_of(t, entry->hash);
+    entry->next_in_bucket = *bucket;
+    *bucket = entry;
+}
+
+/* Moves each entry of a page to the bucket that it belongs in now. */
+static void deal_page(const table *t, table_entry **page) {
+    for (table_entry **bucket = page; bucket < page + PAGE_BUCKETS; bucket++) {
+        table_entry *entry = *bucket;
+        *bucket = NULL;
+        for (table_entry *next; entry; entry = next) {
+            next = entry->next_in_bucket;
+            enter_bucket(t, entry);
+        }
+    }
+}
+
+static bool set_mask(table *t, uint32_t mask) {
+    table_entry ***pages = bookkeeping_realloc(t->pages, (mask / PAGE_BUCKETS + 1) * sizeof *pages);
+    if (pages)
+        t->pages = pages;
+    else if (mask > t->mask)
+        return false;
+    t->mask = mask;
+    return true;
+}
+
+static void add_page(table *t) {
+    table_entry **page = bookkeeping_calloc(PAGE_BUCKETS, sizeof *page);
+    if (!page || (t->n_buckets >= t->mask && !set_mask(t, t->mask << 1 | (PAGE_BUCKETS - 1)))) {
+        bookkeeping_free(page);
+        return;
+    }
+    const uint32_t first = t->n_buckets;
+    t->pages[first / PAGE_BUCKETS] = page;
+    t->n_buckets += PAGE_BUCKETS;
+    if (first)
+        deal_page(t, t->pages[(first & t->mask >> 1) / PAGE_BUCKETS]);
+    else
+        for (table_entry *entry = t->first; entry; entry = entry->next)
+            enter_bucket(t, entry);
+}
+
+static void remove_page(table *t) {
+    t->n_buckets -= PAGE_BUCKETS;
+    table_entry **page = t->pages[t->n_buckets / PAGE_BUCKETS];
+    deal_page(t, page);
+    bookkeeping_free(page);
+    if (t->n_buckets == t->mask / 2 + 1)
+        set_mask(t, t->mask / 2);
+}
+
+static void free_buckets(table *t) {
+    for (uint32_t i = 0; i < t->n_buckets / PAGE_BUCKETS; i++)
+        bookkeeping_free(t->pages[i]);
+    bookkeeping_free(t->pages);
+    *t = (table){0};
+}
+
+/* ---- Entries ---- */
+
+void table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) {
+    *entry = (table_entry){NULL, hash(key, key_bytes), (uint32_t)key_bytes, key, t->last, NULL};
+    *(t->last ? &t->last->next : &t->first) = entry;
+    t->last = entry;
+    if (t->pages)
+        enter_bucket(t, entry);
+    if (2 * ++t->n_entries > t->n_buckets && t->n_entries > MOST_UNHASHED)
+        add_page(t);
 }
 
 void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_bytes) {
     table_entry *entry = bookkeeping_malloc(struct_bytes + key_bytes);
-    if (!entry)
-        return NULL;
-    char *own_key = (char *)entry + struct_bytes;
-    memcpy(own_key, key, key_bytes);
-    if (table_add(t, entry, own_key, key_bytes))
+    if (entry)
+        table_add(t, entry, memcpy((char *)entry + struct_bytes, key, key_bytes), key_bytes);
+    return entry;
+}
+
+static inline bool has_key(const table_entry *entry, const void *key, size_t key_bytes) {
+    return entry->key_bytes == key_bytes && memcmp(entry->key, key, key_bytes) == 0;
+}
+
+static inline __attribute__((always_inline)) table_entry *find(const table *t, const void *key, size_t key_bytes) {
+    table_entry *entry = t->first;
+    if (!t->pages) {
+        while (entry && !has_key(entry, key, key_bytes))
+            entry = entry->next;
         return entry;
-    bookkeeping_free(entry);
-    return NULL;
-}
-
-void *table_find(const table *t, const void *key, size_t key_bytes) {
-    const unsigned value = table_hash(key, key_bytes);
-    table_entry *found;
-    HASH_FIND_BYHASHVALUE(hh, t->first, key, key_bytes, value, found);
-    return found;
-}
-
-void *table_find_number(const table *t, uint64_t key) {
-    table_entry *found;
-    HASH_FIND_BYHASHVALUE(hh, t->first, &key, sizeof key, hash(&key, sizeof key), found);
-    return found;
-}
-
-/* uthash never gives buckets back until a table is empty. This keeps an eighth of them, if it can get the memory. */
-static void shrink(table *t) {
-    enum { LOG2_FACTOR = 3 };
-    UT_hash_table *head = t->first->hh.tbl;
-    UT_hash_bucket *buckets = bookkeeping_calloc(head->num_buckets >> LOG2_FACTOR, sizeof *buckets);
-    if (!buckets)
-        return;
-    bookkeeping_free(head->buckets);
-    head->buckets = buckets;
-    head->num_buckets >>= LOG2_FACTOR;
-    head->log2_num_buckets -= LOG2_FACTOR;
-    for (table_entry *entry = t->first; entry; entry = table_next(entry)) {
-        UT_hash_bucket *bucket = &buckets[entry->hh.hashv & (head->num_buckets - 1)];
-        entry->hh.hh_prev = NULL;
-        entry->hh.hh_next = bucket->hh_head;
-        if (bucket->hh_head)
-            bucket->hh_head->hh_prev = &entry->hh;
-        bucket->hh_head = &entry->hh;
-        bucket->count++;
     }
+    const uint32_t hash_value = hash(key, key_bytes);
+    for (entry = *bucket_of(t, hash_value); entry && !(entry->hash == hash_value && has_key(entry, key, key_bytes));)
+        entry = entry->next_in_bucket;
+    return entry;
 }
 
-static bool is_sparse(const UT_hash_table *head) {
-    enum { FEW_BUCKETS = 4096, BUCKETS_PER_ENTRY = 64 };
-    return head->num_buckets > FEW_BUCKETS && head->num_items < head->num_buckets / BUCKETS_PER_ENTRY;
-}
+void *table_find(const table *t, const void *key, size_t key_bytes) { return find(t, key, key_bytes); }
+void *table_find_number(const table *t, uint64_t key) { return find(t, &key, sizeof key); }
 
 void table_remove(table *t, table_entry *entry) {
-    HASH_DELETE(hh, t->first, entry);
-    if (t->first && is_sparse(t->first->hh.tbl))
-        shrink(t);
+    *(entry->previous ? &entry->previous->next : &t->first) = entry->next;
+    *(entry->next ? &entry->next->previous : &t->last) = entry->previous;
+    t->n_entries--;
+    if (!t->pages)
+        return;
+    table_entry **link = bucket_of(t, entry->hash);
+    while (*link != entry)
+        link = &(*link)->next_in_bucket;
+    *link = entry->next_in_bucket;
+    if (t->n_entries == 0)
+        free_buckets(t);
+    else if (t->n_buckets > KEPT_BUCKETS && t->n_buckets > MOST_BUCKETS_PER_ENTRY * t->n_entries)
+        remove_page(t);
 }
-
-size_t table_count(const table *t) { return HASH_COUNT(t->first); }

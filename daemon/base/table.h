@@ -1,25 +1,33 @@
 /* An intrusive hash table with keys of bytes, kept in order of insertion. All zeros is an empty table.
- * A struct that starts with its `table_entry entry` is found and walked as itself. */
+ * A struct that starts with its `table_entry entry` is found and walked as itself.
+ *
+ * The table grows and shrinks by a page of buckets at a time (linear hashing), so no change takes long, however large
+ * it is. A table of a few entries has no buckets, and is searched in order. */
 #ifndef DAEMON_BASE_TABLE_H
 #define DAEMON_BASE_TABLE_H
 
 #include "daemon/base/list.h"
 
-#define HASH_NONFATAL_OOM 1
-#define uthash_malloc(size_bytes) bookkeeping_malloc(size_bytes)
-#define uthash_free(block, size_bytes) bookkeeping_free(block)
-#include <uthash.h>
+#include <stdint.h>
 
-typedef struct {
-    UT_hash_handle hh;
+typedef struct table_entry {
+    struct table_entry *next_in_bucket;
+    uint32_t hash, key_bytes;
+    const void *key;
+    struct table_entry *previous, *next;
 } table_entry;
 
 typedef struct {
-    table_entry *first;
+    table_entry *first, *last;
+    size_t n_entries;
+    table_entry ***pages; /* Of buckets. This has room for as many as `mask` allows. */
+    uint32_t n_buckets;
+    uint32_t mask; /* The fewest low bits that can number every bucket. */
 } table;
 
-/* The key is not in the table, and lasts as long as the entry is. False if memory ran out. */
-bool table_add(table *t, table_entry *entry, const void *key, size_t key_bytes);
+/* The key is not in the table, and lasts as long as the entry is. Without memory for more buckets, searches slow down.
+ */
+void table_add(table *t, table_entry *entry, const void *key, size_t key_bytes);
 /* Adds a new struct that starts with its entry, for the caller to fill in and to pass to bookkeeping_free. A copy of
  * the key lies just past those bytes. NULL if memory ran out. */
 void *table_add_new(table *t, size_t struct_bytes, const void *key, size_t key_bytes);
@@ -27,8 +35,8 @@ void *table_find(const table *t, const void *key, size_t key_bytes);
 /* As table_find, but quicker. */
 void *table_find_number(const table *t, uint64_t key);
 void table_remove(table *t, table_entry *entry);
-static inline void *table_next(const table_entry *entry) { return entry->hh.next; }
-size_t table_count(const table *t);
+static inline void *table_next(const table_entry *entry) { return entry->next; }
+static inline size_t table_count(const table *t) { return t->n_entries; }
 unsigned table_hash(const void *key, size_t key_bytes);
 
 /* The body may remove `item`, and no other. */

@@ -6,12 +6,10 @@ TD_LISTED_FREE_LIST(free_handles)
 
 td_code handle_new(handle **out, table *handles, uint64_t number, td_status *st) {
     handle *h = td_free_list_take(&free_handles, sizeof *h);
-    if (h)
-        *h = (handle){.number = number, .refs = 2, .listed = true};
-    if (!h || !table_add(handles, &h->entry, &h->number, sizeof h->number)) {
-        td_free_list_give(&free_handles, h);
+    if (!h)
         return td_fail_memory(st, "a handle");
-    }
+    *h = (handle){.number = number, .refs = 2, .listed = true};
+    table_add(handles, &h->entry, &h->number, sizeof h->number);
     bookkeeping_charge(sizeof *h);
     *out = h;
     return TD_OK;

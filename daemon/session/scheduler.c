@@ -117,8 +117,7 @@ static td_code park(call *c) {
     TD_TRY(bookkeeping_check_reserve(c->turn.parked_bytes, s->parked_bytes, &c->status));
     if (timeout_ms > 0)
         TD_TRY(countdown_new(&c->turn.timer, c->service->devices.loop, (uint64_t)timeout_ms, expire, c, &c->status));
-    if (!table_add(&s->parked_by_id, &c->turn.parked_entry, &c->request->id, sizeof c->request->id))
-        return td_fail_memory(&c->status, "a waiting request");
+    table_add(&s->parked_by_id, &c->turn.parked_entry, &c->request->id, sizeof c->request->id);
     list_append(&s->parked, &c->turn.parked_link);
     s->parked_bytes += c->turn.parked_bytes;
     s->n_holding_up += call_holds_up_others(c);

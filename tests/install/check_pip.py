@@ -43,7 +43,7 @@ def test_wheel_has_a_true_tag_and_the_licences_of_its_libraries(package, run, tm
 
     licences = {file.name: file.read_text() for file in tmp_path.glob("*.dist-info/licenses/*")}
     assert bundled and all("Copyright" in text for text in licences.values())
-    for library in [re.sub(r"-[0-9a-f]{8}\..*", "", file.name) for file in bundled] + ["libxxhash", "uthash"]:
+    for library in [re.sub(r"-[0-9a-f]{8}\..*", "", file.name) for file in bundled] + ["libxxhash"]:
         assert any(name.startswith(library) for name in licences), library
 
 
