@@ -9,7 +9,7 @@ struct td_arena_block {
 
 enum { BLOCK_BYTES = 32 << 10 };
 
-void td_arena_deinit(td_arena *arena) {
+void td_arena_free_blocks(td_arena *arena) {
     while (arena->blocks) {
         struct td_arena_block *block = arena->blocks;
         arena->blocks = block->next;
@@ -30,6 +30,9 @@ static char *add_block(td_arena *arena, size_t size) {
 }
 
 void *td_arena_grow(td_arena *arena, size_t size) {
+    if (size > PTRDIFF_MAX)
+        return NULL;
+    size = td_arena_round(size);
     /* A large item gets a block to itself, so that the rest of the current block is not wasted. */
     if (size > BLOCK_BYTES / 4)
         return add_block(arena, size);

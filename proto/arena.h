@@ -8,31 +8,42 @@
 
 typedef struct {
     char *next;
-    size_t left_bytes;
+    size_t left_bytes; /* A multiple of the alignment. */
     struct td_arena_block *blocks;
     size_t heap_bytes;     /* Taken from malloc so far. */
     size_t max_heap_bytes; /* May be raised between allocations. */
 } td_arena;
 
-/* Serves from `storage`, which is aligned like max_align_t, until that runs out. */
+/* Serves from `storage`, whose start and size are aligned like max_align_t, until that runs out. */
 static inline void td_arena_init(td_arena *arena, void *storage, size_t storage_bytes, size_t max_heap_bytes) {
     *arena = (td_arena){.next = storage, .left_bytes = storage_bytes, .max_heap_bytes = max_heap_bytes};
 }
 
-void td_arena_deinit(td_arena *arena);
-void *td_arena_grow(td_arena *arena, size_t size);
+void td_arena_free_blocks(td_arena *arena);
+
+static inline void td_arena_deinit(td_arena *arena) {
+    if (arena->blocks)
+        td_arena_free_blocks(arena);
+}
+
+static inline size_t td_arena_round(size_t size) {
+    return (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+}
+
+void *td_arena_grow(td_arena *arena, size_t size) __attribute__((cold));
 
 /* Uninitialised room for n items, or NULL past the cap or out of memory. n may be 0. */
 static inline void *td_arena_alloc(td_arena *arena, size_t n, size_t item_bytes) {
     size_t size;
-    if (__builtin_mul_overflow(n, item_bytes, &size) || size > PTRDIFF_MAX)
+    if (__builtin_mul_overflow(n, item_bytes, &size))
         return NULL;
-    size = (size + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
-    if (size > arena->left_bytes || !arena->next)
+    if (size >= arena->left_bytes)
         return td_arena_grow(arena, size);
     void *item = arena->next;
-    arena->next += size;
-    arena->left_bytes -= size;
+    arena->next += td_arena_round(size);
+    arena->left_bytes -= td_arena_round(size);
+    if (!item)
+        __builtin_unreachable(); /* This spares the caller its check. */
     return item;
 }
 

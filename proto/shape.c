@@ -34,22 +34,6 @@ td_code td_shape_bytes(size_t *out, const td_shape *shape, size_t element_bytes,
     return TD_OK;
 }
 
-int64_t td_shape_product(const td_shape *shape, int begin, int end) {
-    int64_t product = 1;
-    for (int i = begin; i < end; i++)
-        product *= shape->dims[i];
-    return product;
-}
-
-bool td_shape_equal(const td_shape *a, const td_shape *b) {
-    if (a->rank != b->rank)
-        return false;
-    for (int i = 0; i < a->rank; i++)
-        if (a->dims[i] != b->dims[i])
-            return false;
-    return true;
-}
-
 td_code td_shape_insert(td_shape *shape, int axis, int64_t size, td_status *st) {
     TD_TRY(check_rank((size_t)shape->rank + 1, st));
     for (int i = shape->rank++; i > axis; i--)

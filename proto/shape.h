@@ -19,10 +19,26 @@ typedef struct {
 td_code td_shape_init(td_shape *out, const int64_t *dims, size_t rank, td_status *st);
 /* Checks that no dimension is negative and that the size, and every stride, fits in an int64_t. */
 td_code td_shape_bytes(size_t *out, const td_shape *shape, size_t element_bytes, td_status *st);
+
 /* The product of dims[begin..end) of a checked shape. */
-int64_t td_shape_product(const td_shape *shape, int begin, int end);
+static inline int64_t td_shape_product(const td_shape *shape, int begin, int end) {
+    int64_t product = 1;
+    for (int i = begin; i < end; i++)
+        product *= shape->dims[i];
+    return product;
+}
+
 static inline int64_t td_shape_count(const td_shape *shape) { return td_shape_product(shape, 0, shape->rank); }
-bool td_shape_equal(const td_shape *a, const td_shape *b);
+
+static inline bool td_shape_equal(const td_shape *a, const td_shape *b) {
+    if (a->rank != b->rank)
+        return false;
+    for (int i = 0; i < a->rank; i++)
+        if (a->dims[i] != b->dims[i])
+            return false;
+    return true;
+}
+
 td_code td_shape_insert(td_shape *shape, int axis, int64_t size, td_status *st);
 void td_shape_remove(td_shape *shape, int axis);
 

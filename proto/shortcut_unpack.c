@@ -1,7 +1,10 @@
 /* The fast path of unpacking, whose reason shortcut.h gives.
  *
  * Fields are expected once each and in order, as every encoder writes them. A field that cannot be taken stays where it
- * is, and so does all that follows, so the only check is whether a message has been read to its end. */
+ * is, and so does all that follows, so the only check is whether a message has been read to its end.
+ *
+ * The frame is followed by a zero, which is no tag and ends any number. So a reader may look before it checks its end.
+ */
 #include "proto/shortcut.h"
 
 #include <stdbool.h>
@@ -20,21 +23,26 @@ typedef struct {
 HOT bool is_done(reader r) { return r.at == r.end; }
 
 HOT bool take_varint(reader *r, uint64_t *out) {
-    uint64_t value = 0;
     uint8_t *at = r->at;
-    for (unsigned shift = 0; at < r->end && shift < 64; shift += 7) {
-        value |= (uint64_t)(*at & 0x7f) << shift;
-        if (*at++ < 0x80) {
-            r->at = at;
-            *out = value;
-            return true;
-        }
+    uint64_t value = *at++;
+    if (__builtin_expect(value >= 0x80, false)) {
+        unsigned shift = 7;
+        /* Each byte's 1 takes away the bit with which the byte before it said that more would follow. */
+        do
+            value += ((uint64_t)*at - 1) << shift;
+        while (*at++ >= 0x80 && (shift += 7) < 64);
+        if (shift >= 64)
+            return false;
     }
-    return false;
+    if (at > r->end)
+        return false;
+    r->at = at;
+    *out = value;
+    return true;
 }
 
 HOT bool take_tagged(reader *r, int tag, uint64_t *out) {
-    if (is_done(*r) || *r->at != tag)
+    if (*r->at != tag)
         return false;
     reader rest = {r->at + 1, r->end};
     if (!take_varint(&rest, out))
@@ -50,7 +58,7 @@ HOT uint64_t take_number(reader *r, int field) {
 }
 
 HOT bool take_flag(reader *r, int field) {
-    if (r->end - r->at < 2 || r->at[0] != TD_TAG_NUMBER(field) || r->at[1] != 1)
+    if (r->at[0] != TD_TAG_NUMBER(field) || r->end - r->at < 2 || r->at[1] != 1)
         return false;
     r->at += 2;
     return true;
@@ -93,7 +101,7 @@ HOT uint64_t *take_numbers(reader *r, int field, td_arena *arena, size_t *n_out)
         return NULL;
     uint64_t *values = NEW(arena, (size_t)(inside.end - inside.at), uint64_t);
     size_t n = 0;
-    while (values && take_varint(&inside, values + n))
+    while (values && !is_done(inside) && take_varint(&inside, values + n))
         n++;
     if (is_done(inside))
         r->at = inside.end;
@@ -267,9 +275,10 @@ static Tensord__Reply *read_reply(reader r, td_arena *arena) {
 ProtobufCMessage *td_shortcut_unpack(const ProtobufCMessageDescriptor *type, td_arena *arena, const uint8_t *bytes,
                                      size_t length) {
     /* The message's bytes and strings point into one copy of the frame. */
-    uint8_t *copy = length <= MAX_MESSAGE_BYTES ? td_arena_alloc(arena, length, 1) : NULL;
+    uint8_t *copy = length <= MAX_MESSAGE_BYTES ? td_arena_alloc(arena, length + 1, 1) : NULL;
     if (!copy)
         return NULL;
+    copy[length] = 0;
     const reader r = {memcpy(copy, bytes, length), copy + length};
     if (type == &tensord__request__descriptor)
         return (ProtobufCMessage *)read_request(r, arena);

@@ -5,8 +5,9 @@
 #include "proto/types.h"
 
 /* Fills *st, unless st is NULL. A message that is too long is cut between characters. The arguments may point into
- * st->message, which lets a caller add context. */
-void td_status_set(td_status *st, td_code code, const char *format, ...) __attribute__((format(printf, 3, 4)));
+ * st->message, which lets a caller add context. It is cold, so that the compiler keeps failures out of the usual path.
+ */
+void td_status_set(td_status *st, td_code code, const char *format, ...) __attribute__((cold, format(printf, 3, 4)));
 
 /* Fills *st and yields code, which makes a failure one statement. A macro, so that analysers see the result. */
 #define td_fail(st, code, ...) (td_status_set((st), (code), __VA_ARGS__), (code))

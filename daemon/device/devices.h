@@ -36,6 +36,14 @@ td_code devices_init(devices *set, uv_loop_t *loop, const config *c, td_status *
 /* No work, buffer or search may be left. The loop must run again before `set` is freed. */
 void devices_close(devices *set);
 bool devices_are_searching(const devices *set);
+
+static inline bool devices_include_gpu(const devices *set) {
+    for (const device_kind *kind = set->kinds; kind < set->kinds + DEVICES_N_KINDS; kind++)
+        if (kind->state == KIND_KNOWN && kind->n_found)
+            return true;
+    return false;
+}
+
 /* The host, and then the devices found so far. NULL past the last. */
 device *devices_at(const devices *set, size_t number);
 

@@ -55,11 +55,13 @@ td_code tensor_new(tensor **out, td_dtype dtype, const td_shape *shape, device *
     tensor *t = td_free_list_take(&free_tensors, sizeof *t);
     if (!t)
         return td_fail_memory(st, "a tensor");
-    *t = (tensor){.object = OBJECT(OBJECT_TENSOR, &tensor_methods),
-                  .dtype = dtype,
-                  .device = d,
-                  .size_bytes = size_bytes,
-                  .shape = *shape};
+    /* An initialiser would clear the shape before it copied it. */
+    memset(t, 0, offsetof(tensor, shape));
+    t->object = (object)OBJECT(OBJECT_TENSOR, &tensor_methods);
+    t->dtype = dtype;
+    t->device = d;
+    t->size_bytes = size_bytes;
+    t->shape = *shape;
     bookkeeping_charge(sizeof *t);
     *out = t;
     return TD_OK;
@@ -82,9 +84,7 @@ size_t string_wire_bytes(string_cell cell) {
     return sizeof length + length;
 }
 
-tensor_range tensor_wire_range(const tensor *t) {
-    if (t->dtype != TD_STRING || !t->buffer)
-        return (tensor_range){t->offset_bytes, t->size_bytes};
+tensor_range tensor_strings_range(const tensor *t) {
     const string_cell *cells = tensor_elements(t);
     const string_cell first = cells[0], last = cells[t->size_bytes / sizeof *cells - 1];
     return (tensor_range){(size_t)(first - (char *)t->buffer->memory.base),

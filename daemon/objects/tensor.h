@@ -61,8 +61,15 @@ typedef struct {
     size_t offset_bytes, size_bytes;
 } tensor_range;
 
+/* Where the bytes of a tensor of strings lie in its buffer. */
+tensor_range tensor_strings_range(const tensor *t);
+
 /* Where in its buffer the tensor lies as clients see it. */
-tensor_range tensor_wire_range(const tensor *t);
+static inline tensor_range tensor_wire_range(const tensor *t) {
+    return t->dtype == TD_STRING && t->buffer ? tensor_strings_range(t)
+                                              : (tensor_range){t->offset_bytes, t->size_bytes};
+}
+
 /* How much of its buffer the tensor needs. */
 size_t tensor_used_bytes(const tensor *t);
 /* Whether a tensor with a buffer needs under half of it. */

@@ -60,8 +60,9 @@ static td_code broadcast_source(job_broadcast *out, op_context *c, const tensor 
 /* The op's inputs are the sources, in order. */
 static td_code plan_map(op_context *c, job_function function, const td_shape *shape, td_status *st) {
     const td_dtype dtype = input_tensor(c->inputs)->dtype;
-    size_t size_bytes;
-    TD_TRY(td_shape_bytes(&size_bytes, shape, td_dtype_size(dtype), st));
+    size_t size_bytes = input_tensor(c->inputs)->size_bytes;
+    if (shape != &input_tensor(c->inputs)->shape)
+        TD_TRY(td_shape_bytes(&size_bytes, shape, td_dtype_size(dtype), st));
     job_operand *srcs = TRY_ALLOC(c->plan, c->n_inputs, job_operand, st);
     const int64_t n_parts = sum_is_complex(dtype) && job_functions[function].takes & JOB_COMPLEX_PARTS ? 2 : 1;
     job j = {JOB_MAP, .map = {.function = function,
@@ -129,13 +130,14 @@ static td_code plan_function(op_context *c, job_function function, td_status *st
         return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %s like %s, got %s", last->parameter->name.bytes,
                        td_dtype_name(x->dtype), first->parameter->name.bytes, td_dtype_name(y->dtype));
     TD_TRY(job_check_dtype(function, x->dtype, st));
-    td_shape shape;
-    if (!broadcast_shapes(&shape, &x->shape, &y->shape))
+    td_shape both;
+    const bool are_alike = td_shape_equal(&x->shape, &y->shape);
+    if (!are_alike && !broadcast_shapes(&both, &x->shape, &y->shape))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected shapes that broadcast together, got %s and %s",
                        TD_SHAPE_TEXT(&x->shape), TD_SHAPE_TEXT(&y->shape));
     if (function == JOB_DIVIDE && SCALAR_IS_INTEGER(job_type_of(y->dtype)) && x->size_bytes && y->size_bytes)
         TD_TRY(check_divisor(c, y, st));
-    return plan_map(c, function, &shape, st);
+    return plan_map(c, function, are_alike ? &x->shape : &both, st);
 }
 
 #define FUNCTION(name, ...)                                                                                            \

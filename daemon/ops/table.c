@@ -1,7 +1,5 @@
 #include "daemon/ops/table.h"
 
-#include "daemon/base/table.h"
-
 #include <strings.h>
 
 /* Every list starts with an unused entry, because C has no empty arrays. */
@@ -29,17 +27,24 @@ const op op_table[] = {
 #undef OP
 };
 
-td_code op_find(const op **out, text name, td_status *st) {
-    enum { N_RECENT = 1024 };
-    static const op *recent[N_RECENT];
-    const op **guess = &recent[table_hash(name.bytes, name.length) % N_RECENT];
-    if (*guess && text_equal((*guess)->name, name)) {
-        *out = *guess;
-        return TD_OK;
-    }
+/* The place of a name in a hash table of the ops, or the empty one where it would go. */
+static inline const op **find_place(text name) {
+    enum { N_PLACES = 1024 };
+    _Static_assert(2 * OP_N_ROWS < N_PLACES, "most places are empty");
+    static const op *places[N_PLACES];
+    const uint8_t *bytes = (const uint8_t *)name.bytes;
+    size_t i =
+        name.length ? name.length * 97 + bytes[0] * 31U + bytes[name.length / 2] * 7U + bytes[name.length - 1] : 0;
+    while (places[i % N_PLACES] && !text_equal(places[i % N_PLACES]->name, name))
+        i++;
+    return &places[i % N_PLACES];
+}
+
+/* For a name that has no place yet. */
+static __attribute__((noinline)) td_code search(const op **out, const op **place, text name, td_status *st) {
     for (const op *o = op_table; o < op_table + OP_N_ROWS; o++) {
         if (text_equal(o->name, name)) {
-            *out = *guess = o;
+            *out = *place = o;
             return TD_OK;
         }
     }
@@ -50,6 +55,14 @@ td_code op_find(const op **out, text name, td_status *st) {
             return td_fail(st, TD_NOT_FOUND, "expected the name of an op, got '%s'; did you mean %s?", ESCAPED(name),
                            o->name.bytes);
     return td_fail(st, TD_NOT_FOUND, "expected the name of an op, got '%s'; tensorctl ops lists them", ESCAPED(name));
+}
+
+td_code op_find(const op **out, text name, td_status *st) {
+    const op **place = find_place(name);
+    if (!*place)
+        return search(out, place, name, st);
+    *out = *place;
+    return TD_OK;
 }
 
 op_stats op_table_stats[OP_N_ROWS];

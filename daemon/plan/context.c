@@ -20,27 +20,11 @@ td_code op_return_copy(op_context *c, size_t output, const tensor *t, int64_t fi
     return plan_copy(c->plan, t->dtype, plan_operand(copy, 0), plan_operand(t, first), axes, n_axes, st);
 }
 
-/* Names are short, and most differ at once, so a call to memcmp would cost more. */
-static inline bool is_named(text name, text wanted) {
-    if (name.length != wanted.length)
-        return false;
-    for (size_t i = 0; i < name.length; i++)
-        if (name.bytes[i] != wanted.bytes[i])
-            return false;
-    return true;
-}
-
-size_t op_find_parameter(const op *o, text name) {
-    size_t i = 0;
-    while (i < o->n_parameters && !is_named(o->parameters[i].name, name))
-        i++;
-    return i;
-}
-
 td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int64_t least, int64_t most,
                        int64_t otherwise, td_status *st) {
-    const int64_t value = arg_int(c, name, otherwise);
-    if (arg_has(c, name) && (value < least || value > most))
+    const argument *a = arg_given(c, name);
+    const int64_t value = a ? a->integer : otherwise;
+    if (a && (value < least || value > most))
         return most == INT64_MAX
                    ? td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be %" PRId64 " or more, got %" PRId64, name,
                              least, value)
@@ -48,11 +32,6 @@ td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int6
                              name, least, most, value);
     *out = value;
     return TD_OK;
-}
-
-text arg_text(const op_context *c, const char *name) {
-    const argument *a = arg_given(c, name);
-    return a ? a->text : text_of("");
 }
 
 td_shape arg_shape(const op_context *c, const char *name) {

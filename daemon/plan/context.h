@@ -104,39 +104,52 @@ td_code op_return_copy(op_context *c, size_t output, const tensor *t, int64_t fi
 
 /* ---- Arguments, by their names in the op's row ---- */
 
+/* These are inline, so that the compiler turns a name into the words that it compares. */
+#define ARG_INLINE static inline __attribute__((always_inline))
+
 /* Returns n_parameters if the op has no parameter of this name. */
-size_t op_find_parameter(const op *o, text name);
-/* NULL if the op has no such parameter. These are inline, so that the compiler measures the name. */
-static inline const argument *arg_find(const op_context *c, const char *name) {
+ARG_INLINE size_t op_find_parameter(const op *o, text name) {
+    size_t i = 0;
+    while (i < o->n_parameters && !text_equal(o->parameters[i].name, name))
+        i++;
+    return i;
+}
+
+/* NULL if the op has no such parameter. */
+ARG_INLINE const argument *arg_find(const op_context *c, const char *name) {
     const size_t i = op_find_parameter(c->row, text_of(name));
     return i < c->row->n_parameters ? &c->arguments[i] : NULL;
 }
 
-static inline const argument *arg_given(const op_context *c, const char *name) {
+ARG_INLINE const argument *arg_given(const op_context *c, const char *name) {
     const argument *a = arg_find(c, name);
     return a && a->is_given ? a : NULL;
 }
 
-static inline bool arg_has(const op_context *c, const char *name) { return arg_given(c, name) != NULL; }
+ARG_INLINE bool arg_has(const op_context *c, const char *name) { return arg_given(c, name) != NULL; }
 
 /* An int, a bool or a dtype. */
-static inline int64_t arg_int(const op_context *c, const char *name, int64_t otherwise) {
+ARG_INLINE int64_t arg_int(const op_context *c, const char *name, int64_t otherwise) {
     const argument *a = arg_given(c, name);
     return a ? a->integer : otherwise;
 }
 
 td_code arg_int_within(int64_t *out, const op_context *c, const char *name, int64_t least, int64_t most,
                        int64_t otherwise, td_status *st);
-/* Empty if absent. */
-text arg_text(const op_context *c, const char *name);
 
-static inline texts arg_texts(const op_context *c, const char *name) { return arg_find(c, name)->texts; }
+/* Empty if absent. */
+ARG_INLINE text arg_text(const op_context *c, const char *name) {
+    const argument *a = arg_given(c, name);
+    return a ? a->text : text_of("");
+}
+
+ARG_INLINE texts arg_texts(const op_context *c, const char *name) { return arg_find(c, name)->texts; }
 /* A partial shape, of unknown rank if absent. */
 td_shape arg_shape(const op_context *c, const char *name);
 
-static inline input *arg_input(const op_context *c, const char *name) { return arg_find(c, name)->inputs; }
+ARG_INLINE input *arg_input(const op_context *c, const char *name) { return arg_find(c, name)->inputs; }
 static inline tensor *input_tensor(const input *in) { return tensor_of(in->object); }
-static inline tensor *arg_tensor(const op_context *c, const char *name) { return input_tensor(arg_input(c, name)); }
+ARG_INLINE tensor *arg_tensor(const op_context *c, const char *name) { return input_tensor(arg_input(c, name)); }
 /* Whether the op may overwrite the input's tensor and return it. An op that does so calls plan_forward. */
 static inline bool input_can_forward(const input *in) {
     return in->is_last_use && tensor_can_forward(input_tensor(in));

@@ -5,6 +5,8 @@
 #include <assert.h>
 #include <string.h>
 
+enum { MOST_COPIED_AT_ONCE_BYTES = 64 << 10 };
+
 static td_code fail_memory(td_status *st) { return td_fail_memory(st, "an op's plan"); }
 
 static void work_ended(mail *m) {
@@ -25,20 +27,14 @@ void plan_deinit(plan *p) {
         object_unref(kept[i]);
 }
 
-void *plan_append(plan *p, plan_list *to, size_t item_bytes) {
-    if (to->n == to->capacity) {
-        const size_t capacity = 2 * to->capacity + 2;
-        void *items = td_arena_alloc(p->arena, capacity, item_bytes);
-        if (!items)
-            return NULL;
-        if (to->n)
-            memcpy(items, to->items, to->n * item_bytes);
-        *to = (plan_list){items, to->n, capacity};
-    }
-    return (char *)to->items + to->n++ * item_bytes;
+bool plan_list_grow(plan *p, plan_list *to, size_t item_bytes) {
+    void *items = td_arena_alloc(p->arena, 2 * to->capacity, item_bytes);
+    if (items)
+        *to = (plan_list){memcpy(items, to->items, to->n * item_bytes), to->n, 2 * to->capacity};
+    return items != NULL;
 }
 
-static td_code append(plan *p, plan_list *to, const void *item, size_t item_bytes, td_status *st) {
+static inline td_code append(plan *p, plan_list *to, const void *item, size_t item_bytes, td_status *st) {
     void *room = plan_append(p, to, item_bytes);
     if (!room)
         return fail_memory(st);
@@ -63,13 +59,18 @@ td_code plan_fresh(plan *p, buffer *b, td_status *st) {
     return append(p, b->device == p->host ? &p->round.host_fresh : &p->round.gpu_fresh, &b, sizeof b, st);
 }
 
-td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st) {
+static td_code take_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st) {
     const td_code code = buffer_new(out, d, size_bytes, st);
     if (code == TD_RESOURCE_EXHAUSTED) {
         p->full = d;
         p->refused_bytes = size_bytes;
     }
-    return code == TD_OK ? plan_fresh(p, *out, st) : code;
+    return code;
+}
+
+td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st) {
+    TD_TRY(take_buffer(out, p, d, size_bytes, st));
+    return plan_fresh(p, *out, st);
 }
 
 /* ---- Tensors ---- */
@@ -95,7 +96,8 @@ static td_code allocate(tensor **out, plan *p, td_dtype dtype, const td_shape *s
     return TD_OK;
 }
 
-td_code plan_tensor(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, td_status *st) {
+__attribute__((flatten)) td_code plan_tensor(tensor **out, plan *p, td_dtype dtype, const td_shape *shape,
+                                             td_status *st) {
     TD_TRY(allocate(out, p, dtype, shape, p->device, st));
     return dtype == TD_STRING && (*out)->buffer ? append(p, &p->loose_strings, out, sizeof *out, st) : TD_OK;
 }
@@ -135,8 +137,19 @@ static td_code plan_pattern(plan *p, const tensor *t, const void *bytes, size_t 
 }
 
 td_code plan_constant(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, const void *bytes, td_status *st) {
-    TD_TRY(allocate(out, p, dtype, shape, p->host, st));
-    return plan_pattern(p, *out, bytes, (*out)->size_bytes, st);
+    TD_TRY(tensor_new(out, dtype, shape, p->host, st));
+    tensor *t = *out;
+    TD_TRY(plan_keep(p, &t->object, st));
+    if (!t->size_bytes)
+        return TD_OK;
+    TD_TRY(take_buffer(&t->buffer, p, p->host, t->size_bytes, st));
+    /* A few bytes for pages that are ready need no run. */
+    if (t->size_bytes <= MOST_COPIED_AT_ONCE_BYTES && !host_locate(t->buffer).fresh) {
+        memcpy(tensor_elements(t), bytes, t->size_bytes);
+        return TD_OK;
+    }
+    TD_TRY(plan_fresh(p, t->buffer, st));
+    return plan_pattern(p, t, bytes, t->size_bytes, st);
 }
 
 td_code plan_filled(tensor **out, plan *p, td_dtype dtype, const td_shape *shape, uint64_t bits, td_status *st) {
@@ -173,12 +186,6 @@ void plan_export(plan *p, device_export export) {
 }
 
 /* ---- Jobs ---- */
-
-job_operand plan_operand(const tensor *t, int64_t first) {
-    if (!t || !t->buffer)
-        return (job_operand){0};
-    return (job_operand){&t->buffer->memory, t->offset_bytes + (size_t)first * tensor_element_bytes(t->dtype)};
-}
 
 /* Devices treat pieces that share their axes as one batch. */
 static const job_axis *keep_axes(plan *p, const job_axis *axes, int n_axes) {

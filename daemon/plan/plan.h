@@ -57,8 +57,20 @@ static inline bool plan_is_empty(const plan *p) {
         (type *)room_;                                                                                                 \
     })
 
+bool plan_list_grow(plan *p, plan_list *to, size_t item_bytes);
+
 /* Room for one more item, or NULL. */
-void *plan_append(plan *p, plan_list *to, size_t item_bytes);
+static inline void *plan_append(plan *p, plan_list *to, size_t item_bytes) {
+    enum { FIRST_CAPACITY = 2 };
+    if (to->n == 0) {
+        void *items = td_arena_alloc(p->arena, FIRST_CAPACITY, item_bytes);
+        if (items)
+            *to = (plan_list){items, 1, FIRST_CAPACITY};
+        return items;
+    }
+    return to->n < to->capacity || plan_list_grow(p, to, item_bytes) ? (char *)to->items + to->n++ * item_bytes : NULL;
+}
+
 /* Takes the caller's reference, even on failure. Every new object comes here, so this is where the limit on bookkeeping
  * refuses them. Views are exempt, since reading a full store takes those. */
 td_code plan_keep(plan *p, object *o, td_status *st);
@@ -84,7 +96,13 @@ td_code plan_download(plan *p, void *to, const tensor *t, tensor_range range, td
 void plan_export(plan *p, device_export export);
 
 /* Element `first` of a tensor. NULL and blank tensors read as zeros. */
-job_operand plan_operand(const tensor *t, int64_t first);
+static inline job_operand plan_operand(const tensor *t, int64_t first) {
+    if (!t || !t->buffer)
+        return (job_operand){0};
+    const size_t skipped_bytes = first ? (size_t)first * tensor_element_bytes(t->dtype) : 0;
+    return (job_operand){&t->buffer->memory, t->offset_bytes + skipped_bytes};
+}
+
 /* Adds a piece to the round's one copy job, which runs before its other jobs. The axes may be empty or unmerged, and
  * are overwritten; there is room for at least one. */
 td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes, td_status *st);

@@ -37,7 +37,8 @@ static const char *const form_names[] = {
     [TENSORD__ARGUMENT__VALUE_TEXT] = "text",
 };
 
-static td_code fail_type(const op_parameter *p, parameter_type type, const char *got, td_status *st) {
+static __attribute__((cold)) td_code fail_type(const op_parameter *p, parameter_type type, const char *got,
+                                               td_status *st) {
     char kinds[128] = "";
     size_t length = 0;
     for (unsigned left = kinds_of(type); left && length < sizeof kinds; left &= left - 1) {
@@ -55,7 +56,8 @@ static td_code fail_value(const op_parameter *p, const char *expected, int64_t g
 
 static bool is_dtype(int64_t number) { return number > 0 && number < INT32_MAX && td_dtype_name((td_dtype)number); }
 
-static td_code check_shape(const op_parameter *p, const Tensord__Integers *dims, td_status *st) {
+static __attribute__((noinline)) td_code check_shape(const op_parameter *p, const Tensord__Integers *dims,
+                                                     td_status *st) {
     td_shape shape;
     size_t count;
     TD_TRY(td_shape_init(&shape, dims->values, dims->n_values, st));
@@ -67,17 +69,14 @@ static td_code check_shape(const op_parameter *p, const Tensord__Integers *dims,
     return td_shape_bytes(&count, &shape, 1, st);
 }
 
-static td_code check_form(const op_parameter *p, const Tensord__Argument *wire, td_status *st) {
-    if (!(forms_of(p->type) & 1U << wire->value_case))
-        return fail_type(p, p->type, form_names[wire->value_case], st);
-    if (p->type == PARAMETER_BOOL && wire->integer != 0 && wire->integer != 1)
-        return fail_value(p, "0 or 1", wire->integer, st);
-    if (p->type == PARAMETER_DTYPE && !is_dtype(wire->integer))
-        return fail_value(p, "the number of a dtype", wire->integer, st);
-    return p->type == PARAMETER_SHAPE ? check_shape(p, wire->integers, st) : TD_OK;
+static td_code check_integer(const op_parameter *p, int64_t integer, td_status *st) {
+    if (p->type == PARAMETER_BOOL && integer != 0 && integer != 1)
+        return fail_value(p, "0 or 1", integer, st);
+    return p->type == PARAMETER_DTYPE && !is_dtype(integer) ? fail_value(p, "the number of a dtype", integer, st)
+                                                            : TD_OK;
 }
 
-static td_code fail_unknown(const op *o, text name, td_status *st) {
+static __attribute__((cold)) td_code fail_unknown(const op *o, text name, td_status *st) {
     char known[256] = "none";
     size_t length = 0;
     for (size_t i = 0; i < o->n_parameters && length < sizeof known; i++)
@@ -99,29 +98,39 @@ static td_code add_text(texts *to, call *c, text t, td_status *st) {
     return TD_OK;
 }
 
+static td_code take_value(argument *a, call *c, const op_parameter *p, const Tensord__Argument *wire, td_status *st) {
+    switch (wire->value_case) {
+    case TENSORD__ARGUMENT__VALUE_INTEGER:
+        a->integer = wire->integer;
+        return check_integer(p, a->integer, st);
+    case TENSORD__ARGUMENT__VALUE_INTEGERS:
+        a->is_list = true;
+        a->integers.values = wire->integers->values;
+        a->integers.n = wire->integers->n_values;
+        return p->type == PARAMETER_SHAPE ? check_shape(p, wire->integers, st) : TD_OK;
+    case TENSORD__ARGUMENT__VALUE_TEXT:
+        if (p->type == PARAMETER_TEXTS)
+            return add_text(&a->texts, c, text_from(wire->text), st);
+        a->text = text_from(wire->text);
+        return TD_OK;
+    default:
+        a->n_inputs++;
+        return TD_OK;
+    }
+}
+
 static td_code match(argument **out, call *c, const Tensord__Argument *wire, td_status *st) {
-    const size_t i = op_find_parameter(c->op.row, text_from(wire->name));
+    const size_t i = op_find_parameter(c->op.row, (text){(const char *)wire->name.data, wire->name.len});
     if (i == c->op.row->n_parameters)
         return fail_unknown(c->op.row, text_from(wire->name), st);
     const op_parameter *p = &c->op.row->parameters[i];
     argument *a = *out = &c->op.arguments[i];
-    TD_TRY(check_form(p, wire, st));
+    if (!(forms_of(p->type) & 1U << wire->value_case))
+        return fail_type(p, p->type, form_names[wire->value_case], st);
     if (a->is_given && !is_list(p))
         return td_fail(st, TD_INVALID_ARGUMENT, "expected one value for %s, got several", p->name.bytes);
     a->is_given = true;
-    a->n_inputs += is_input(wire);
-    a->is_list = wire->value_case == TENSORD__ARGUMENT__VALUE_INTEGERS;
-    if (a->is_list) {
-        a->integers.values = wire->integers->values;
-        a->integers.n = wire->integers->n_values;
-    } else if (wire->value_case == TENSORD__ARGUMENT__VALUE_INTEGER) {
-        a->integer = wire->integer;
-    } else if (p->type == PARAMETER_TEXT) {
-        a->text = text_from(wire->text);
-    } else if (p->type == PARAMETER_TEXTS) {
-        return add_text(&a->texts, c, text_from(wire->text), st);
-    }
-    return TD_OK;
+    return take_value(a, c, p, wire, st);
 }
 
 static td_code take_input(call *c, input *in, const Tensord__Argument *wire, td_status *st) {
@@ -158,16 +167,20 @@ td_code bind_arguments(call *c, td_status *st) {
 
     c->op.inputs = TRY_ALLOC(&c->plan, r->n_arguments, input, st);
     c->sources = TRY_ALLOC(&c->plan, r->n_arguments, input_source, st);
-    for (size_t i = 0; i < c->op.row->n_parameters; i++) {
-        const op_parameter *p = &c->op.row->parameters[i];
-        argument *a = &c->op.arguments[i];
+    argument *a = c->op.arguments;
+    for (const op_parameter *p = c->op.row->parameters, *end = p + c->op.row->n_parameters; p < end; p++, a++) {
         if (!a->is_given && !p->optional && !is_list(p))
             return fail_type(p, p->type, "nothing", st);
-        a->inputs = a->n_inputs ? c->op.inputs + c->op.n_inputs : NULL;
-        for (; a->n_inputs > 0; a->n_inputs--) {
-            c->sources[c->op.n_inputs] = (input_source){0};
-            c->op.inputs[c->op.n_inputs++] = (input){.parameter = p};
+        if (!a->n_inputs)
+            continue;
+        const size_t first = c->op.n_inputs, last = first + a->n_inputs - 1;
+        a->inputs = c->op.inputs + first;
+        a->n_inputs = 0;
+        for (size_t i = first; i <= last; i++) {
+            c->sources[i] = (input_source){0};
+            c->op.inputs[i] = (input){.parameter = p};
         }
+        c->op.n_inputs = last + 1;
     }
     for (size_t i = 0; i < r->n_arguments; i++)
         if (is_input(r->arguments[i]))
@@ -179,7 +192,7 @@ td_code bind_arguments(call *c, td_status *st) {
 }
 
 /* A draft's tensor becomes the literal, so its bytes are never copied. */
-static td_code stage_literal(tensor **out, call *c, const input *in, td_status *st) {
+static __attribute__((noinline)) td_code stage_literal(tensor **out, call *c, const input *in, td_status *st) {
     const input_source *from = call_source(c, in);
     const Tensord__Literal *literal = from->literal;
     if (!is_dtype(literal->dtype))

@@ -137,6 +137,8 @@ static device *device_of(const call *c, const input *in) {
 }
 
 td_code call_place(call *c, td_status *st) {
+    if (!devices_include_gpu(&c->service->devices))
+        return TD_OK;
     const input *first = NULL;
     bool has_literal = false;
     device *chosen = c->service->devices.preferred;

@@ -26,29 +26,47 @@ static void locate(description *d, const tensor *t) {
     d->value.location = &d->location;
 }
 
-static Tensord__Value *describe(description *d, const call *c, const object *o, uint64_t version) {
+static inline void describe_tensor(Tensord__Value *v, const call *c, tensor *t) {
+    v->dtype = t->dtype;
+    v->n_shape = (size_t)t->shape.rank;
+    v->shape = t->shape.dims;
+    v->size_bytes = tensor_wire_range(t).size_bytes;
+    if (t->device != c->plan.host)
+        v->device = t->device->name;
+}
+
+static void describe_other(description *d, const call *c, object_description about) {
+    Tensord__Value *v = &d->value;
+    if (about.tensor) {
+        describe_tensor(v, c, about.tensor);
+        if (c->session->client_memory && about.tensor->device == c->plan.host)
+            locate(d, about.tensor);
+        return;
+    }
+    d->length = about.length;
+    v->dtype = about.dtype;
+    v->n_shape = 1;
+    v->shape = &d->length;
+    v->size_bytes = about.size_bytes;
+    if (about.device && about.device != c->plan.host)
+        v->device = about.device->name;
+}
+
+static inline Tensord__Value *describe(description *d, const call *c, const object *o, uint64_t version) {
 #define WIRE_KIND(NAME, ...) TENSORD__KIND__KIND_##NAME,
     static const Tensord__Kind kinds[] = {OBJECT_KINDS(WIRE_KIND)};
     Tensord__Value *v = &d->value;
-    tensord__value__init(v);
-    v->version = version;
+    *v = (Tensord__Value){PROTOBUF_C_MESSAGE_INIT(&tensord__value__descriptor), .version = version};
     if (o->kind == OBJECT_FAILURE)
         return v;
-    const object_description about = o->methods->describe(o);
-    tensor *t = about.tensor;
-    device *on = t ? t->device : about.device;
-    d->length = about.length;
     v->kind = kinds[o->kind];
-    v->dtype = t ? t->dtype : about.dtype;
-    v->n_shape = t ? (size_t)t->shape.rank : 1;
-    v->shape = t ? t->shape.dims : &d->length;
-    v->size_bytes = t ? tensor_wire_range(t).size_bytes : about.size_bytes;
-    if (on && on != c->plan.host)
-        v->device = on->name;
-    if (t && o->kind == OBJECT_TENSOR)
-        v->large = t->buffer && t->buffer->memory.size > c->service->config->inline_bytes;
-    else if (t && c->session->client_memory && on == c->plan.host)
-        locate(d, t);
+    if (o->kind == OBJECT_TENSOR) {
+        const buffer *b = tensor_of(o)->buffer;
+        describe_tensor(v, c, tensor_of(o));
+        v->large = b && b->memory.size > c->service->config->inline_bytes;
+    } else {
+        describe_other(d, c, o->methods->describe(o));
+    }
     return v;
 }
 
@@ -98,7 +116,7 @@ typedef struct {
 
 static ProtobufCBinaryData data_of(text t) { return (ProtobufCBinaryData){t.length, (uint8_t *)t.bytes}; }
 
-static void add_data(Tensord__Value *v, cursor *at, const object *o) {
+static inline void add_data(Tensord__Value *v, cursor *at, const object *o) {
     const call *c = at->call;
     if (!c->request->fetch_bytes || o->kind != OBJECT_TENSOR || tensor_of(o)->device != c->plan.host ||
         v->size_bytes > at->fetch_bytes)
@@ -111,7 +129,7 @@ static void add_data(Tensord__Value *v, cursor *at, const object *o) {
     at->data_bytes += v->size_bytes;
 }
 
-static Tensord__Value *next_output(description *d, cursor *at) {
+static inline Tensord__Value *next_output(description *d, cursor *at) {
     const call *c = at->call;
     object *o = c->op.outputs[at->output++];
     Tensord__Value *v = describe(d, c, o, c->reply.version);
@@ -199,27 +217,42 @@ bool reply_may_be_long(const call *c) {
            (table_count(&b->items) > SHORT_ENTRIES || b->metadata_bytes > TD_MAX_PIECE_BYTES / 2);
 }
 
-void reply_send(call *c) {
-    if (c->session->closing)
-        return;
-    if (c->status.code != TD_OK) {
-        send_failure(c);
-        return;
-    }
+static cursor start_of(const call *c) {
+    const size_t fetch_bytes = c->request->fetch_bytes;
+    return (cursor){c, .fetch_bytes = fetch_bytes < TD_MAX_PIECE_BYTES ? fetch_bytes : TD_MAX_PIECE_BYTES};
+}
+
+static void send_frame(call *c) {
+    c->session->transport->send(c->session, &c->reply.message, c->reply.descriptor);
+    c->reply.descriptor = -1;
+}
+
+/* For the usual reply, which has one value at most. */
+static void send_short(call *c) {
+    description d;
+    cursor at = start_of(c);
+    Tensord__Value *output = c->op.n_outputs ? next_output(&d, &at) : NULL;
+    c->reply.message.outputs = &output;
+    c->reply.message.n_outputs = c->op.n_outputs;
+    send_frame(c);
+}
+
+static bool lists_bundle(const call *c) {
+    return c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents;
+}
+
+static __attribute__((noinline)) void send_in_batches(call *c) {
     description batch[BATCH];
     Tensord__Value *outputs[BATCH];
     Tensord__Entry *entries[BATCH];
     Tensord__Pair *pairs[BATCH];
     Tensord__Reply *reply = &c->reply.message;
     size_t n_holders = reply->n_holders; /* That are yet to be sent. */
-    reply->id = c->request->id;
     reply->outputs = outputs;
     reply->entries = entries;
     reply->metadata = pairs;
-    reply->n_descriptors = c->reply.descriptor >= 0;
-    cursor at = {c, .fetch_bytes =
-                        c->request->fetch_bytes < TD_MAX_PIECE_BYTES ? c->request->fetch_bytes : TD_MAX_PIECE_BYTES};
-    if (c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents) {
+    cursor at = start_of(c);
+    if (lists_bundle(c)) {
         at.item = (void *)bundle_of(c->op.outputs[0])->items.first;
         at.pair = (void *)bundle_of(c->op.outputs[0])->metadata.first;
     }
@@ -235,9 +268,21 @@ void reply_send(call *c) {
         reply->n_holders = n_holders < BATCH ? n_holders : BATCH;
         n_holders -= reply->n_holders;
         reply->more = at.output < c->op.n_outputs || has_entry(&at) || at.pair || n_holders;
-        c->session->transport->send(c->session, reply, c->reply.descriptor);
-        c->reply.descriptor = -1;
+        send_frame(c);
         if (n_holders)
             reply->holders += BATCH;
     } while (reply->more);
+}
+
+void reply_send(call *c) {
+    if (c->session->closing)
+        return;
+    c->reply.message.id = c->request->id;
+    c->reply.message.n_descriptors = c->reply.descriptor >= 0;
+    if (c->status.code != TD_OK)
+        send_failure(c);
+    else if (c->op.n_outputs > 1 || c->reply.n_entries || c->reply.message.n_holders || lists_bundle(c))
+        send_in_batches(c);
+    else
+        send_short(c);
 }

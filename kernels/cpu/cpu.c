@@ -65,3 +65,16 @@ void cpu_plan_run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) 
     if (plan->stream)
         plan->kernels.move->flush_stores();
 }
+
+__attribute__((flatten)) bool cpu_run(const job *j, const cpu_options *options) {
+    max_align_t storage[2048 / sizeof(max_align_t)];
+    if (cpu_plan_size(j) > sizeof storage)
+        return false;
+    const cpu_plan *plan = cpu_plan_init(storage, j, options);
+    if (plan->scratch_bytes)
+        return false;
+    for (int phase = 0; phase < plan->n_phases; phase++)
+        for (size_t chunk = 0; chunk < plan->n_chunks[phase]; chunk++)
+            cpu_plan_run(plan, NULL, phase, chunk);
+    return true;
+}

@@ -37,4 +37,8 @@ size_t cpu_plan_n_chunks(const cpu_plan *plan, int phase);
 /* The chunk's stores are ordered before it returns, the non-temporal ones too. */
 void cpu_plan_run(const cpu_plan *plan, void *scratch, int phase, size_t chunk);
 
+/* Plans a job and runs all of it on this thread. Returns false, having done nothing, if that would take much storage.
+ */
+bool cpu_run(const job *j, const cpu_options *options);
+
 #endif

@@ -147,12 +147,8 @@ static td_code find_room(extent **out, host *h, heap *in, size_t size, td_status
     return td_rlimit_bytes(RLIMIT_AS) == SIZE_MAX ? st->code : add_segment(out, h, in, size, st);
 }
 
-td_code host_take_extent(extent **out, host *h, heap *from, size_t size, td_status *st) {
+static __attribute__((noinline)) td_code cut_extent(extent **out, host *h, heap *from, size_t size, td_status *st) {
     const size_t rounded = heap_round(size);
-    if (h->device.in_use_bytes + rounded > h->device.limit_bytes + h->device.overdraft_bytes)
-        return device_fail_full(&h->device, size, st);
-    if (from == &h->small_heap && (*out = cache_take(&h->cache, rounded)))
-        return TD_OK;
     extent *room;
     TD_TRY(find_room(&room, h, from, rounded, st));
     extent *e = heap_take(room, rounded);
@@ -171,16 +167,32 @@ td_code host_take_extent(extent **out, host *h, heap *from, size_t size, td_stat
     return TD_OK;
 }
 
+td_code host_take_extent(extent **out, host *h, heap *from, size_t size, td_status *st) {
+    const size_t rounded = heap_round(size);
+    if (h->device.in_use_bytes + rounded > h->device.limit_bytes + h->device.overdraft_bytes)
+        return device_fail_full(&h->device, size, st);
+    if (from == &h->small_heap && (*out = cache_take(&h->cache, rounded))) {
+        (*out)->is_from_cache = true;
+        return TD_OK;
+    }
+    return cut_extent(out, h, from, size, st);
+}
+
+static bool is_ready(const extent *e) {
+    const page_range pages = segment_pages_touched(e->segment, e->offset, e->size);
+    return segment_count(e->segment, PAGE_READY, pages) == pages.end - pages.first;
+}
+
 host_buffer *host_buffer_new(host *h, extent *e, size_t size) {
     host_buffer *b = td_free_list_take(&free_buffers, sizeof *b);
     if (!b) {
+        e->is_from_cache = false;
         pages_release(&h->pages, e);
         return NULL;
     }
-    const page_range pages = segment_pages_touched(e->segment, e->offset, e->size);
-    *b = (host_buffer){.buffer.memory = {e->segment->base + e->offset, size},
-                       .extent = e,
-                       .cold = segment_count(e->segment, PAGE_READY, pages) < pages.end - pages.first};
+    const bool is_cold = !e->is_from_cache && !is_ready(e);
+    *b = (host_buffer){.buffer.memory = {e->segment->base + e->offset, size}, .extent = e, .cold = is_cold};
+    e->is_from_cache = false;
     ASAN_POISON_MEMORY_REGION(e->segment->base + e->offset + e->size - HEAP_ALIGNMENT, HEAP_ALIGNMENT);
     ASAN_UNPOISON_MEMORY_REGION(e->segment->base + e->offset, size);
     h->device.in_use_bytes += e->size;
@@ -193,10 +205,11 @@ void host_reclaim(host *h, host_buffer *b) {
     ASAN_POISON_MEMORY_REGION(b->buffer.memory.base, b->extent->size);
     h->device.in_use_bytes -= b->extent->size;
     bookkeeping_refund(BUFFER_BOOKKEEPING_BYTES);
-    if (b->cold || b->extent->segment->heap != &h->small_heap || !cache_put(&h->cache, b->extent))
+    if (b->cold || b->extent->segment->heap != &h->small_heap || !cache_put(&h->cache, b->extent)) {
         pages_release(&h->pages, b->extent);
+        pages_trim_excess(&h->pages);
+    }
     td_free_list_give(&free_buffers, b);
-    pages_trim_excess(&h->pages);
     host_trim_later(h);
 }
 

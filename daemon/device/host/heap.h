@@ -13,6 +13,7 @@ typedef struct extent {
     size_t offset, size;
     struct extent *before, *after; /* Its neighbours in the segment. */
     bool is_free;
+    bool is_from_cache; /* Until it becomes a buffer: its pages are known to be ready. */
     union {
         list bin_link;
         struct extent *next_cached;

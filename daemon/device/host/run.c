@@ -195,7 +195,21 @@ bool host_is_working(const device *d) { return container_of(d, host, device)->n_
 
 bool host_submit(device *d, device_work *work) { return submit(d, work, &(host_callback){0}); }
 
+/* One tiny job in pages that are ready takes less time than setting up a run would. Returns whether the work is done.
+ */
+static bool run_tiny(const host *h, const device_work *work) {
+    enum { TINY_BYTES = 16 << 10 };
+    for (size_t i = 0; i < work->n_fresh; i++)
+        if (host_buffer_of(work->fresh[i])->cold)
+            return false;
+    if (work->n_jobs != 1)
+        return work->n_jobs == 0;
+    const size_t bytes = job_bytes(work->jobs);
+    return bytes <= TINY_BYTES && bytes <= h->cpu.chunk_bytes && cpu_run(work->jobs, &h->cpu);
+}
+
 bool host_submit_callback(device *d, device_work *work, const host_callback *callback) {
     d->jobs_run += work->n_jobs;
-    return submit(d, work, callback);
+    work->status.code = TD_OK;
+    return (!callback->run && run_tiny(host_of(d), work)) || submit(d, work, callback);
 }
