@@ -134,7 +134,24 @@ static inline __attribute__((always_inline)) table_entry *find(const table *t, c
 void *table_find(const table *t, const void *key, size_t key_bytes) { return find(t, key, key_bytes); }
 void *table_find_number(const table *t, uint64_t key) { return find(t, &key, sizeof key); }
 
+static list open_cursors = {&open_cursors, &open_cursors};
+
+void table_cursor_open(table_cursor *cursor, const table *t) {
+    cursor->next = t->first;
+    list_append(&open_cursors, &cursor->link);
+}
+
+void *table_cursor_next(table_cursor *cursor) {
+    table_entry *entry = cursor->next;
+    if (entry)
+        cursor->next = entry->next;
+    return entry;
+}
+
 void table_remove(table *t, table_entry *entry) {
+    for (list *node = open_cursors.next; node != &open_cursors; node = node->next)
+        if (container_of(node, table_cursor, link)->next == entry)
+            container_of(node, table_cursor, link)->next = entry->next;
     *(entry->previous ? &entry->previous->next : &t->first) = entry->next;
     *(entry->next ? &entry->next->previous : &t->last) = entry->previous;
     t->n_entries--;

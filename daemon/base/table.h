@@ -39,6 +39,17 @@ static inline void *table_next(const table_entry *entry) { return entry->next; }
 static inline size_t table_count(const table *t) { return t->n_entries; }
 unsigned table_hash(const void *key, size_t key_bytes);
 
+/* A walk during which any entry may be removed. It may miss those that are added meanwhile. For the loop thread. */
+typedef struct {
+    table_entry *next;
+    list link;
+} table_cursor;
+
+void table_cursor_open(table_cursor *cursor, const table *t);
+/* NULL at the end. */
+void *table_cursor_next(table_cursor *cursor);
+static inline void table_cursor_close(table_cursor *cursor) { list_remove(&cursor->link); }
+
 /* The body may remove `item`, and no other. */
 #define table_for_each(type, item, t)                                                                                  \
     for (__typeof__(type) *(item) = (void *)(t)->first, *item##_next = NULL;                                           \

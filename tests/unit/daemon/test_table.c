@@ -70,8 +70,26 @@ static void a_table_keeps_its_keys_and_their_order_at_every_size(void **state) {
     assert_int_equal(bookkeeping.used_bytes, 0);
 }
 
+static void a_cursor_passes_over_what_is_removed_ahead_of_it(void **state) {
+    (void)state;
+    table t = {0};
+    table_entry entries[4];
+    const uint64_t keys[] = {1, 2, 3, 4};
+    for (size_t i = 0; i < 4; i++)
+        table_add(&t, &entries[i], &keys[i], sizeof *keys);
+    table_cursor cursor;
+    table_cursor_open(&cursor, &t);
+    assert_ptr_equal(table_cursor_next(&cursor), &entries[0]);
+    table_remove(&t, &entries[1]);
+    assert_ptr_equal(table_cursor_next(&cursor), &entries[2]);
+    table_remove(&t, &entries[3]);
+    assert_null(table_cursor_next(&cursor));
+    table_cursor_close(&cursor);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_table_that_has_shrunk_gives_its_buckets_back),
-                                       cmocka_unit_test(a_table_keeps_its_keys_and_their_order_at_every_size)};
+                                       cmocka_unit_test(a_table_keeps_its_keys_and_their_order_at_every_size),
+                                       cmocka_unit_test(a_cursor_passes_over_what_is_removed_ahead_of_it)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
