@@ -55,10 +55,12 @@ static inline bool wait_queue_is_empty(const wait_queue *q) {
 
 static inline uint64_t wait_queue_place(const list *node) { return container_of(node, waiter, link)->place; }
 
-/* `kind` is one of the queue's two lists. A waiter that was woken for nothing keeps its place: one of `wake_one` was at
- * the front, and those of `wake_all` come back in order. */
+/* `kind` is one of the queue's two lists. A waiter that was woken for nothing keeps its place, which is looked for from
+ * the nearer end. */
 static inline void wait_queue_join(wait_queue *q, list *kind, waiter *w) {
-    list *later = kind == &q->wake_one && w->place ? kind->next : kind;
+    const bool is_early =
+        w->place && !list_is_empty(kind) && 2 * w->place < wait_queue_place(kind->next) + wait_queue_place(kind->prev);
+    list *later = is_early ? kind->next : kind;
     if (!w->place)
         w->place = ++q->last_place;
     while (later != kind && wait_queue_place(later) < w->place)

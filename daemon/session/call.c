@@ -18,13 +18,10 @@ td_code call_return_new(call *c, object *o, td_status *st) {
 
 /* ---- Waiting ---- */
 
-/* Whether the call has time to wait, and its connection has nothing else to do. Such a call cannot be held up once it
- * is woken, and no other request can tell that it was woken late. */
+/* Whether the call has time to wait, and is likely to go on as soon as it is woken. */
 static bool may_be_sole_waiter(const call *c) {
-    session *s = c->session;
     return !c->turn.has_company && !c->turn.expired && arg_int(&c->op, "timeout_ms", 0) != 0 &&
-           table_count(&s->parked_by_id) == (size_t)c->turn.parked && !s->unacknowledged.first &&
-           !s->transport->is_backlogged(s);
+           !c->session->transport->is_backlogged(c->session);
 }
 
 static td_code wait_on(call *c, list *waiters, call_waiting how) {

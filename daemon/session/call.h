@@ -58,8 +58,9 @@ typedef struct {
     call_waiting waiting;
     wait_queue *queue;    /* Where the call has waited with call_wait_in_queue. */
     bool was_sole_waiter; /* The call has been in that queue's wake_one list. */
-    bool has_company;     /* Its connection has sent another request since. */
-    list followers;       /* The later requests that wait for this one to end. */
+    bool has_company;     /* Its connection is busy, so the call next waits in wake_all. */
+    list sole_link;
+    list followers; /* The later requests that wait for this one to end. */
     bool parked, expired, is_retracted;
     list parked_link;
     table_entry parked_entry;
@@ -111,8 +112,8 @@ td_code call_return_new(call *c, object *o, td_status *st);
 
 /* With a timeout_ms, the request steps aside until it is woken. Without one, *st is its outcome. */
 td_code call_wait(call *c, list *waiters, const td_status *st);
-/* As call_wait, for what each waiter uses up. If this is its connection's only request, the call is woken alone, in
- * turn. Otherwise the connection's waiters follow each other, and every change wakes the first of them. */
+/* As call_wait, for what each waiter uses up. A connection's waiters follow each other. The first of them is woken
+ * alone, in turn, unless the connection has been busy since the last change. */
 td_code call_wait_in_queue(call *c, wait_queue *waiters, const td_status *st);
 /* Waits whatever the timeout, and holds up the connection. The wait must be short. */
 td_code call_block(call *c, list *waiters);

@@ -11,42 +11,7 @@ enum { PARKED_BYTES = 8 << 10, LEAST_PARKED_BYTES = 64 << 20 };
 /* A client that only gives up its handles sends Hello and Resume, and does not wait for their answers. */
 enum { N_LEAVING_REQUESTS = 2 };
 
-/* ---- Ending ---- */
-
-static void free_call(void *c) { call_free(c); }
-
-static void end(call *c) {
-    assert(!c->progress.running);
-    session *s = c->session;
-    list_remove(&c->turn.waiter.link);
-    if (c->turn.parked) {
-        list_remove(&c->turn.parked_link);
-        table_remove(&s->parked_by_id, &c->turn.parked_entry);
-        s->parked_bytes -= c->turn.parked_bytes;
-        s->n_holding_up -= call_holds_up_others(c);
-    }
-    countdown_free(c->turn.timer);
-    if (s->sole_waiter == c)
-        s->sole_waiter = NULL;
-    if (c->turn.was_sole_waiter && c->status.code != TD_OK)
-        waiters_wake_first(&c->turn.queue->wake_one);
-    c->progress.in_chore = chore_is_running(); /* The reply takes turns too. */
-    call_conclude(c);
-    if (s->active == c)
-        s->active = NULL;
-    waiters_wake(&c->turn.followers);
-    if (c->progress.is_long)
-        chore_run_cleanup(free_call, c);
-    else
-        call_free(c);
-}
-
-static void cancel(call *c) {
-    td_status_set(&c->status, TD_CANCELLED, "the request was cancelled");
-    end(c);
-}
-
-/* ---- Waiting ---- */
+/* ---- Waking ---- */
 
 /* Woken calls go on in order of arrival, whoever woke them: a request may depend on an earlier one that waited for
  * something else. */
@@ -64,8 +29,6 @@ static void wake(waiter *w) {
         s->active_can_go = true;
     else
         add_woken(s, c);
-    if (s->sole_waiter == c)
-        s->sole_waiter = NULL;
     c->turn.awaited = NULL;
     s->transport->schedule(s);
 }
@@ -74,6 +37,58 @@ static void wake_now(call *c) {
     list_remove(&c->turn.waiter.link);
     wake(&c->turn.waiter);
 }
+
+/* For when the connection turns to other work, or cannot go on. A sole waiter may have been left asleep beside an item,
+ * which a later request must not get first; and one that has been woken may keep an item from other connections. */
+static void wake_sole_waiters(session *s) {
+    for (list *node; (node = list_pop(&s->sole_waiters));) {
+        call *c = container_of(node, call, turn.sole_link);
+        c->turn.has_company = true;
+        if (c->turn.awaited)
+            wake_now(c);
+        else
+            waiters_wake_first(&c->turn.queue->wake_one);
+    }
+}
+
+/* ---- Ending ---- */
+
+static void free_call(void *c) { call_free(c); }
+
+static void end(call *c) {
+    assert(!c->progress.running);
+    session *s = c->session;
+    list_remove(&c->turn.waiter.link);
+    if (c->turn.parked) {
+        list_remove(&c->turn.parked_link);
+        table_remove(&s->parked_by_id, &c->turn.parked_entry);
+        s->parked_bytes -= c->turn.parked_bytes;
+        s->n_holding_up -= call_holds_up_others(c);
+    }
+    countdown_free(c->turn.timer);
+    if (c->turn.was_sole_waiter)
+        list_remove(&c->turn.sole_link);
+    if (c->turn.was_sole_waiter && c->status.code != TD_OK)
+        waiters_wake_first(&c->turn.queue->wake_one);
+    c->progress.in_chore = chore_is_running(); /* The reply takes turns too. */
+    call_conclude(c);
+    if (s->active == c)
+        s->active = NULL;
+    if (!list_is_empty(&s->sole_waiters) && s->transport->is_backlogged(s))
+        wake_sole_waiters(s);
+    waiters_wake(&c->turn.followers);
+    if (c->progress.is_long)
+        chore_run_cleanup(free_call, c);
+    else
+        call_free(c);
+}
+
+static void cancel(call *c) {
+    td_status_set(&c->status, TD_CANCELLED, "the request was cancelled");
+    end(c);
+}
+
+/* ---- Waiting ---- */
 
 static void plan_done(plan *p) { wake(&container_of(p, call, plan)->turn.waiter); }
 
@@ -138,15 +153,21 @@ static void follow_earlier_in_queue(call *c) {
     }
 }
 
+static bool awaits_queue(const call *c) {
+    const wait_queue *waiters = c->turn.queue;
+    return waiters && (c->turn.awaited == &waiters->wake_one || c->turn.awaited == &waiters->wake_all);
+}
+
 static void start_waiting(call *c) {
     wait_queue *waiters = c->turn.queue;
+    if (awaits_queue(c))
+        follow_earlier_in_queue(c);
     if (waiters && c->turn.awaited == &waiters->wake_one) {
         c->turn.was_sole_waiter = true;
-        c->session->sole_waiter = c;
-    } else if (waiters && c->turn.awaited == &waiters->wake_all && c->turn.waiting == WAIT_ASIDE) {
-        follow_earlier_in_queue(c);
+        list_append(&c->session->sole_waiters, &c->turn.sole_link);
     }
-    if (waiters && (c->turn.awaited == &waiters->wake_one || c->turn.awaited == &waiters->wake_all))
+    c->turn.has_company = false;
+    if (awaits_queue(c))
         wait_queue_join(waiters, c->turn.awaited, &c->turn.waiter);
     else
         list_append(c->turn.awaited, &c->turn.waiter.link);
@@ -185,13 +206,18 @@ static void advance_in_chore(void *context) {
 }
 
 static void advance(call *c) {
-    c->session->active = c;
-    c->session->active_can_go = false;
+    session *s = c->session;
+    s->active = c;
+    s->active_can_go = false;
+    if (c->turn.was_sole_waiter)
+        list_remove(&c->turn.sole_link);
     const call_state state = c->progress.is_long ? CALL_IS_LONG : call_advance(c);
     if (state == CALL_IS_LONG)
         chore_run(advance_in_chore, c);
     else
         follow_state(c, state);
+    if (s->active)
+        wake_sole_waiters(s);
 }
 
 void scheduler_continue(session *s) {
@@ -325,11 +351,9 @@ bool scheduler_can_take(const session *s, const td_stream *frames) {
 }
 
 td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
-    /* The sole waiter may have been left asleep beside an item, which a later request must not get first. */
-    if (s->sole_waiter) {
-        s->sole_waiter->turn.has_company = true;
-        wake_now(s->sole_waiter);
-    }
+    const call *next = list_is_empty(&s->woken) ? NULL : container_of(s->woken.next, call, turn.waiter.link);
+    if (!next || !next->turn.queue || next->turn.expired)
+        wake_sole_waiters(s);
     list *woken = list_pop(&s->woken);
     if (woken) {
         advance(container_of(woken, call, turn.waiter.link));

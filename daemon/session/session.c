@@ -12,6 +12,7 @@ void session_init(session *s, service *owner, const transport_methods *transport
     session_set_label(s, text_of(""));
     list_init(&s->parked);
     list_init(&s->woken);
+    list_init(&s->sole_waiters);
     list_append(&owner->sessions, &s->service_link);
 }
 

@@ -63,7 +63,7 @@ struct session {
     bool active_can_go;
     list parked; /* In order of arrival. */
     list woken;
-    call *sole_waiter; /* The only parked call, while it waits to be woken alone. */
+    list sole_waiters; /* The parked calls that a wait queue wakes alone, or has just woken so. */
     table parked_by_id;
     size_t parked_bytes, n_holding_up;
     size_t previewed_bytes; /* Of the frames that have yet to be taken. */

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from support import wait_for_stats
+from support import KIB, wait_for_stats
 from support.wire import handle
 
 QUEUE = handle(1)
@@ -277,6 +277,23 @@ def test_a_consumer_that_dies_as_it_is_woken_passes_the_item_on(join, daemon):
         put(producer, 7)
         gone.close()
     assert item(wire, request_id) == 7
+
+
+def test_a_consumer_that_stops_reading_as_it_is_woken_passes_the_item_on(join, daemon):
+    """Its first get has a reply that is too long to be sent, so the daemon cannot turn to its second."""
+    producer, stopped, other = join(), join(), join()
+    for wire in producer, stopped:
+        wire.call("OpenQueue", 2, name="large")
+    producer.call("Put", 3, value=np.zeros(128 * KIB, np.int32))
+    stopped.send("QueueGet", 4, queue=handle(2), timeout_ms=-1, fields={"fetch_bytes": 512 * KIB})
+    get(stopped, timeout_ms=-1)
+    wait_for_stats(producer, waiters=2)
+    waiting = get(other, timeout_ms=-1)
+    wait_for_stats(producer, waiters=3)
+    with daemon.paused():
+        producer.send("QueuePut", queue=handle(2), value=handle(3))
+        put(producer, 7)
+    assert item(other, waiting) == 7
 
 
 def test_a_close_ends_the_wait_of_every_idle_consumer_once_the_items_have_gone(join):
