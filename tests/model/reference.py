@@ -49,17 +49,28 @@ class Queue:
     options: dict
     items: list = field(default_factory=list, repr=False)
     closed: bool = False
+    unacknowledged: list = field(default_factory=list, repr=False)
 
     def put(self, item, drop_oldest):
         require(not self.closed, "FAILED_PRECONDITION")
-        is_full = len(self.items) == self.options["capacity"]
-        require(drop_oldest or not is_full, "DEADLINE_EXCEEDED")
-        self.items = [*self.items[is_full:], item]
-        return int(is_full)
+        n_dropped = max(len(self.items) + 1 - self.options["capacity"], 0)
+        require(drop_oldest or not n_dropped, "DEADLINE_EXCEEDED")
+        self.items = [*self.items[n_dropped:], item]
+        return n_dropped
 
     def get(self):
-        require(self.items, "OUT_OF_RANGE" if self.closed else "DEADLINE_EXCEEDED")
+        """An item that another consumer has not acknowledged holds up only the end."""
+        require(self.items, "OUT_OF_RANGE" if self.closed and not self.unacknowledged else "DEADLINE_EXCEEDED")
         return self.items.pop(0)
+
+    def get_provisionally(self):
+        self.unacknowledged.append(self.get())
+        return self.unacknowledged[-1]
+
+    def settle(self, keep):
+        """An item goes back to its place, whatever the capacity."""
+        item = self.unacknowledged.pop()
+        self.items[:0] = [] if keep else [item]
 
     def close(self):
         self.closed = True

@@ -1,11 +1,14 @@
 """Steps on names, bundles, pickles and queues."""
 
+import contextlib
+
 import numpy as np
 
 import tensord
 from model.choices import USUAL_DTYPES, Chooser, weight
 from model.process import PATIENT_S
-from model.reference import Array, Bundle, Queue, Tensor, require
+from model.reference import Array, Bundle, Queue, Refused, Tensor, require
+from support import wait_until, wire
 
 
 class SharedSteps(Chooser):
@@ -95,20 +98,59 @@ class SharedSteps(Chooser):
     def do_open_queue(self, name=...):
         self.open(name, Queue({"capacity": self.rng.randint(2, 3), "ephemeral": self.chance(0.3)}), self.client.queue)
 
+    def queue_put(self, queue, handle):
+        (item, argument, metadata), drops = self.any_item(), self.chance(0.4)
+        self.agree(
+            lambda: queue.put(self.store.placed(item), drops),
+            lambda: handle.put(argument, metadata=metadata, timeout=self.timeout, drop_oldest=drops),
+        )
+
+    def queue_get(self, queue, handle):
+        self.unsettled = self.peer
+        self.hold(*self.both(queue.get, lambda: handle.get(timeout=self.timeout)))
+
     @weight(35)
     def do_queue_put(self):
         with self.wearing_out(Queue) as (queue, handle):
-            (item, argument, metadata), drops = self.any_item(), self.chance(0.4)
-            self.agree(
-                lambda: queue.put(self.store.placed(item), drops),
-                lambda: handle.put(argument, metadata=metadata, timeout=self.timeout, drop_oldest=drops),
-            )
+            self.queue_put(queue, handle)
 
     @weight(35)
     def do_queue_get(self):
         with self.wearing_out(Queue) as (queue, handle):
-            self.unsettled = self.peer
-            self.hold(*self.both(queue.get, lambda: handle.get(timeout=self.timeout)))
+            self.queue_get(queue, handle)
+
+    @weight(6)
+    def do_slow_consumer(self):
+        """A consumer of raw frames sits on an item while the client goes on, and then settles it or leaves."""
+        queue, handle = self.use(self.pick(Queue))
+        if not queue.items:
+            self.queue_put(queue, handle)
+        self.client.publish("slow", handle)
+        with contextlib.closing(wire.Wire(self.address)) as slow:
+            slow.call("Get", 1, name="slow")
+            slow.call("Delete", name="slow")
+
+            def get(output, **fields):
+                reply = slow.call("QueueGet", output, queue=wire.handle(1), fields={"will_acknowledge": True, **fields})
+                item = queue.get_provisionally()
+                assert tuple(reply.outputs[0].shape) == (
+                    item.array.shape if isinstance(item, Tensor) else (len(item.tensors),)
+                )
+                return reply.id
+
+            taken = get(2)
+            for step in self.rng.choices([self.queue_get, self.queue_put], k=self.rng.randint(0, 3)):
+                with contextlib.suppress(Refused):
+                    step(queue, handle)
+            if self.chance(0.4):
+                self.note("the slow consumer cancels, and gets again")
+                queue.settle(keep=False)
+                taken = get(3, cancel=[taken])
+            keep = self.chance(0.5)
+            self.note("the slow consumer", "acknowledges" if keep else "leaves")
+            slow.call("Stats", fields={"acknowledge": [taken] * keep, "release": [1]})
+        queue.settle(keep)
+        wait_until(lambda: len(handle) == len(queue.items))
 
     @weight(3)
     def do_close(self):
