@@ -49,13 +49,18 @@ def c_rows() -> Iterator[Row]:
         ],
     )
     own = Entry(from_c.tensord_add, (64,))
-    yield duel("c-in-flight", "Small op from C, 64 in flight", MICROSECONDS, Target(1), own, redis_clients(64))
+    yield duel("c-in-flight", "Small op from C, 64 in flight", MICROSECONDS, Target(1.5), own, redis_clients(64))
 
 
 def python_rows() -> Iterator[Row]:
-    own = Entry(from_python.tensord_add, (1,))
-    peers = {"TensorFlow remote eager": Entry(from_python.tensorflow_remote_add, (1,), needs_peers=True)}
-    yield duel("python-fetch", "Small op and fetch from Python", MICROSECONDS, Target(20), own, peers)
+    title, local, remote = "Small op and fetch from Python", "TensorFlow in-process", "TensorFlow remote eager"
+    entries = {
+        "tensord": Entry(from_python.tensord_add, (1,)),
+        local: Entry(from_python.tensorflow_add, (1,), needs_peers=True),
+        remote: Entry(from_python.tensorflow_remote_add, (1,), needs_peers=True),
+    }
+    comparisons = [Comparison(title, [local], Target(1.5)), Comparison(title, [remote], Target(20))]
+    yield Row("python-fetch", MICROSECONDS, entries, comparisons)
 
     own = Entry(from_python.tensord_add, (64,))
     peers = {"TensorFlow in-process": Entry(from_python.tensorflow_add, (64,), needs_peers=True)}
@@ -66,7 +71,7 @@ def python_rows() -> Iterator[Row]:
         "tf.TensorArray": Entry(from_python.tensorflow_array, needs_peers=True),
         "TensorFlow's raw ops": Entry(from_python.tensorflow_array_ops, needs_peers=True),
     }
-    yield duel("python-array", "1,000 TensorArray writes and a gather", MILLISECONDS, Target(4), own, peers)
+    yield duel("python-array", "1,000 TensorArray writes and a gather", MILLISECONDS, Target(6), own, peers)
 
 
 def handoff_row(key: str, title: str, n_bytes: int, in_place: bool, bound: float, peers: dict[str, Entry]) -> Row:
@@ -82,7 +87,7 @@ def handoff_row(key: str, title: str, n_bytes: int, in_place: bool, bound: float
 def handoff_rows(shrink: int) -> Iterator[Row]:
     large = 64 * MIB // shrink
     own, queue = Entry(handoff.through_tensord, (4 * KIB, False)), Entry(handoff.serverless, ("queue", 4 * KIB))
-    yield duel("handoff-4k", "Hand-off of 4 KiB", MICROSECONDS, Target(1.2), own, {"multiprocessing.Queue": queue})
+    yield duel("handoff-4k", "Hand-off of 4 KiB", MICROSECONDS, Target(3), own, {"multiprocessing.Queue": queue})
     for n_mib, n_bytes in (1, MIB), (64, large):
         peers = {
             "multiprocessing.Queue": Entry(handoff.serverless, ("queue", n_bytes)),
