@@ -1,6 +1,6 @@
 # The daemon.
 
-DAEMON_SOURCES := $(wildcard daemon/*/*.c daemon/device/host/*.c daemon/server/transports/*.c)
+DAEMON_SOURCES := $(wildcard daemon/*/*.c daemon/device/host/*.c)
 DAEMON_ARCHIVES := $(addprefix $(BUILD)/obj/,daemon.a kernels.a proto.a)
 DAEMON_LIBS = $(call libs,libuv libprotobuf-c) -ldl -lm
 

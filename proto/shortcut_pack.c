@@ -142,7 +142,8 @@ static uint8_t *put_request(uint8_t *at, const uint8_t *end, const Tensord__Requ
     at = put_number(at, 11, m->independent != 0);
     at = put_number(at, 12, m->view);
     at = put_number(at, 13, m->retract != 0);
-    return put_number(at, 14, m->expiry_ms);
+    at = put_number(at, 14, m->expiry_ms);
+    return put_number(at, 15, m->takes_ring != 0);
 }
 
 /* ---- Replies ---- */

@@ -195,6 +195,7 @@ static Tensord__Request *read_request(reader r, td_arena *arena) {
     m->view = take_number(&r, 12);
     m->retract = take_flag(&r, 13);
     m->expiry_ms = take_number(&r, 14);
+    m->takes_ring = take_flag(&r, 15);
     return is_done(r) ? m : NULL;
 }
 

@@ -11,12 +11,17 @@
 /* All zeros is ready for use. Times are on the monotonic clock. */
 typedef struct {
     int64_t start_ns, credit_ns;
+    int64_t now_ns;   /* As of the last look. */
+    bool shares_core; /* The last yield let another thread run. */
 } td_spin;
 
 /* Begins a spin if the credit allows one, and returns whether it did. */
 bool td_spin_begin(td_spin *s, int64_t now_ns);
-bool td_spin_may_go_on(const td_spin *s, int64_t now_ns);
+bool td_spin_may_go_on(const td_spin *s);
+/* Asks has_news over and over for a moment, then yields the core and asks once more. Returns its last answer. Without
+ * has_news, it only yields. */
+bool td_spin_look(td_spin *s, bool (*has_news)(void *context), void *context);
 /* A spin that ends while it may go on has found what it looked for. */
-void td_spin_end(td_spin *s, int64_t now_ns);
+void td_spin_end(td_spin *s);
 
 #endif

@@ -54,6 +54,8 @@ static const setting settings[] = {
      AT(inline_bytes, SIZE, 0, TD_MAX_PIECE_BYTES)},
     {"chunk-bytes", "SIZE", "Larger ops go to the workers, in chunks of this size (default: 512K)", AT_START,
      AT(chunk_bytes, SIZE, 1, 1 << 30)},
+    {"ring-after", "N", "Requests before a client gets a request ring; 0 is never (default: 16)", LIVE,
+     AT(ring_after, NUMBER, 0, INT_MAX)},
     {"log-level", "LEVEL", "error, warning, info or debug (default: info)", LIVE, AT(log_level, LEVEL, 0, 0)},
     {"owner", "PID", "Exit when this process does", FLAG_ONLY, AT(owner_pid, NUMBER, 1, INT_MAX)},
     {"ready-fd", "FD", "Write \"ready\", or why the daemon cannot start, to this descriptor and close it", FLAG_ONLY,
@@ -169,6 +171,7 @@ td_code config_parse(config *out, int argc, char *const *argv, td_status *st) {
                     .max_handles = 1 << 22,
                     .max_waiters = 8192,
                     .transit_seconds = 3600,
+                    .ring_after = 16,
                     .socket_mode = 0600,
                     .log_level = LOG_LEVEL_INFO};
     for (char *const *word = argv + 1; word < argv + argc; word++)

@@ -22,7 +22,7 @@ typedef struct {
     char socket[CONFIG_TEXT_BYTES]; /* Empty for the default. */
     char device[CONFIG_TEXT_BYTES];
     size_t memory_bytes, gpu_memory_bytes, max_bookkeeping_bytes, inline_bytes, chunk_bytes;
-    size_t n_threads, max_connections, max_handles, max_waiters, transit_seconds;
+    size_t n_threads, max_connections, max_handles, max_waiters, transit_seconds, ring_after;
     size_t socket_mode;
     id_list socket_group, read_only_users, read_only_groups;
     size_t owner_pid, ready_fd; /* 0 for none. */

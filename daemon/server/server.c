@@ -2,13 +2,14 @@
 
 #include "daemon/base/machine.h"
 #include "daemon/device/host/host.h"
-#include "daemon/server/transports/socket.h"
+#include "daemon/server/connection.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <sys/socket.h>
 
 enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100 };
+/* A busy loop watches a silent ring for this long, so that idle clients cost it nothing. */
+enum { WATCH_NS = 1000000 };
 
 /* Every request that has changed anything has been answered by now, and a last frame tells each client so. What the
  * connections hold stays in the journal. */
@@ -21,29 +22,43 @@ static void end_connections(server *s) {
     journal_pause(true);
 }
 
-static void end_spin_if_over(server *s) {
-    const int64_t now_ns = (int64_t)uv_hrtime();
-    s->spinning = list_is_empty(&s->due) && td_spin_may_go_on(&s->spin, now_ns);
-    if (!s->spinning)
-        td_spin_end(&s->spin, now_ns);
+static bool look_at_rings(void *context) {
+    server *s = context;
+    list_for_each(node, &s->watched) {
+        connection_look(node);
+    }
+    return !list_is_empty(&s->due);
+}
+
+static void look_for_requests(server *s) {
+    if (s->spinning && list_is_empty(&s->due))
+        td_spin_look(&s->spin, list_is_empty(&s->watched) ? NULL : look_at_rings, s);
+    else
+        look_at_rings(s);
+    if (s->spinning && !(list_is_empty(&s->due) && td_spin_may_go_on(&s->spin))) {
+        td_spin_end(&s->spin);
+        s->spinning = false;
+    }
 }
 
 /* A client that has just been served often has another request on its way. Workers need the core more. */
-static void rest(server *s, bool has_served) {
+static void rest(server *s, bool has_served, uint64_t now_ns) {
     if (has_served && !host_is_working(s->service->devices.host))
-        s->spinning = td_spin_begin(&s->spin, (int64_t)uv_hrtime());
+        s->spinning = td_spin_begin(&s->spin, (int64_t)now_ns);
     if (s->spinning)
-        sched_yield();
-    else
+        return;
+    list_for_each(node, &s->watched) {
+        connection_unwatch(node, UINT64_MAX);
+    }
+    if (list_is_empty(&s->due))
         uv_idle_stop(&s->no_sleep);
 }
 
 static void take_turns(uv_check_t *check) {
     server *s = container_of(check, server, turns);
+    look_for_requests(s);
     const bool serves = !list_is_empty(&s->due);
     s->trimmer.is_busy |= serves;
-    if (s->spinning)
-        end_spin_if_over(s);
     list batch;
     list_init(&batch);
     list_splice(&batch, &s->due);
@@ -52,8 +67,11 @@ static void take_turns(uv_check_t *check) {
         connection_take_turn(node);
     if (s->on_stopped && service_drain(s->service))
         end_connections(s);
+    const uint64_t now_ns = uv_hrtime();
+    if (!list_is_empty(&s->watched))
+        connection_unwatch(s->watched.next, now_ns - WATCH_NS);
     if (list_is_empty(&s->due))
-        rest(s, serves);
+        rest(s, serves, now_ns);
 
     if (s->on_stopped && list_is_empty(&s->connections) && !devices_are_searching(&s->service->devices)) {
         uv_close((uv_handle_t *)&s->turns, NULL);
@@ -132,6 +150,7 @@ td_code server_start(server *s, service *owner, int passed_socket, td_status *st
     *s = (server){.service = owner};
     list_init(&s->connections);
     list_init(&s->due);
+    list_init(&s->watched);
     set_max_connections(s);
     const config *c = owner->config;
     if (passed_socket >= 0)

@@ -28,7 +28,7 @@ typedef struct {
     peer_groups *groups; /* NULL if they are unknown. */
 } session_peer;
 
-/* What a session needs from its transport. Each file in daemon/server/transports has one of these tables. */
+/* What a session needs from its connection, which daemon/server provides. */
 typedef struct {
     /* Asks for a turn, later. */
     void (*schedule)(session *s);
@@ -54,6 +54,7 @@ struct session {
     uint64_t n_requests;
     uint64_t now_ns; /* When the turn began or a request last ended. Reading the clock takes 5% of a small op. */
     bool greeted, closing;
+    bool awaits_ring;             /* The client can use a request ring, and has not been offered one. */
     bool may_hold_sums;           /* False if the connection surely holds no aggregating array, which saves a scan. */
     client_memory *client_memory; /* NULL unless Hello asked for shared memory. */
     room_client room;

@@ -19,6 +19,7 @@ td_code verb_hello(call *c, td_status *st) {
     session_save_as(s, s->id, s->saved_as.origin); /* A forked child has had its parent's pid until now. */
     session_set_label(s, arg_text(&c->op, "label"));
     s->greeted = true;
+    s->awaits_ring = c->request->takes_ring;
     log_debug("%s has connected", s->title);
 
     tensord__welcome__init(w);

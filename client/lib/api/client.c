@@ -32,7 +32,6 @@ static void destroy(td_client *c) {
     td_free_list_deinit(&c->free_descriptions);
     td_free_list_deinit(&c->free_operations);
     free(c->label);
-    pthread_cond_destroy(&c->changed);
     pthread_mutex_destroy(&c->lock);
     free(c);
 }
@@ -142,6 +141,7 @@ td_code td_connect(td_client **out, const td_connect_options *options, td_status
     td_client *c = malloc(sizeof *c);
     if (c) {
         *c = (td_client){.lock = PTHREAD_MUTEX_INITIALIZER, .refs = 1, .forks.child_fd = -1};
+        td_waiters_init(&c->waiters);
         td_transport_init(&c->transport);
         TAILQ_INIT(&c->requests.issued);
         TAILQ_INIT(&c->requests.held);
@@ -196,8 +196,7 @@ static td_child disconnect(td_client *c, bool closes) {
     td_pump_receive(c);
     td_pump_send(c);
     td_session_end(c);
-    while (c->is_polling)
-        pthread_cond_wait(&c->changed, &c->lock);
+    td_pump_wait_for_others(c);
     td_transport_close(&c->transport);
     const td_child daemon = c->daemon;
     c->daemon = (td_child){0};

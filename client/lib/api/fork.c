@@ -75,20 +75,11 @@ static void after_fork_in_parent(void) {
     pthread_mutex_unlock(&clients_lock);
 }
 
-static void forget_waiters(td_client *c) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(&c->changed, &attributes);
-    pthread_condattr_destroy(&attributes);
-    c->is_polling = false;
-}
-
 static void after_fork_in_child(void) {
     td_client *c;
     LIST_FOREACH(c, &clients, forks.link) {
         td_forks *f = &c->forks;
-        forget_waiters(c); /* The threads that were waiting do not exist here. */
+        td_waiters_init(&c->waiters); /* The threads that were waiting do not exist here. */
         c->daemon = (td_child){0};
         f->last_inherited_handle = c->last_handle;
         /* The socket goes first: it is the parent's too, and must not be shut down. */
@@ -116,7 +107,6 @@ bool td_forks_add(td_client *c) {
     pthread_once(&once, watch_forks);
     if (!forks_are_watched)
         return false;
-    forget_waiters(c);
     pthread_mutex_lock(&clients_lock);
     LIST_INSERT_HEAD(&clients, c, forks.link);
     pthread_mutex_unlock(&clients_lock);

@@ -18,6 +18,10 @@ static void lose(td_client *c, td_code code, const char *cause) {
 /* ---- Receiving ---- */
 
 static td_code dispatch(td_client *c, const Tensord__Reply *reply, int *fd, td_status *st) {
+    if (reply->id == 0 && reply->code == TD_OK && reply->n_descriptors) {
+        td_transport_join_ring(&c->transport, *fd);
+        return TD_OK;
+    }
     if (reply->id == 0) {
         c->session.farewell = reply->code == TD_OK ? TD_UNKNOWN : (td_code)reply->code;
         return td_fail(st, c->session.farewell, "%s", reply->message);
@@ -91,6 +95,15 @@ static bool send_once(td_client *c) {
     return true;
 }
 
+/* Those that watch the transport must now watch for room too, or a thread may be waiting for these bytes to go. */
+static void notify_of_sending(td_client *c) {
+    if (c->waiters.spinner)
+        td_transport_interrupt_spin(&c->transport);
+    if (c->waiters.poller)
+        td_transport_interrupt_poll(&c->transport);
+    td_client_notify(c);
+}
+
 void td_pump_send(td_client *c) {
     td_status st;
     if (td_transport_wake(&c->transport, &st) != TD_OK) {
@@ -109,32 +122,40 @@ void td_pump_send(td_client *c) {
     }
     outbox->refused_bytes = td_stream_length(&outbox->frames);
     outbox->is_urgent = false;
-    /* The polling thread must now watch for room too, or a thread may be waiting for these bytes to go. */
     if (was_refused ? outbox->sent_bytes != sent_before : outbox->refused_bytes > 0)
-        td_client_notify(c);
+        notify_of_sending(c);
 }
 
 /* ---- Waiting ---- */
 
-static void poll_transport(td_client *c, int64_t deadline) {
+static void spin(td_client *c, const td_waiter *self, int64_t deadline) {
+    c->waiters.spinner = self;
+    const bool has_news = td_transport_spin(&c->transport, &c->lock, deadline);
+    c->waiters.spinner = NULL;
+    if (has_news)
+        receive_once(c);
+}
+
+static void poll_transport(td_client *c, const td_waiter *self, int64_t deadline) {
     bool is_readable;
-    c->is_polling = true;
-    const int error = td_transport_wait(&is_readable, &c->transport, &c->lock, deadline);
-    c->is_polling = false;
+    c->waiters.poller = self;
+    const int error = td_transport_poll(&is_readable, &c->transport, &c->lock, deadline);
+    c->waiters.poller = NULL;
     if (is_readable)
         receive_once(c);
     if (error && is_connected(c))
         lose(c, TD_INTERNAL, strerror(error));
-    /* If this thread is done, another must take its place. */
-    pthread_cond_broadcast(&c->changed);
 }
 
-static void sleep_until_changed(td_client *c, int64_t deadline) {
-    const struct timespec until = td_timespec(deadline);
-    if (deadline == TD_NEVER)
-        pthread_cond_wait(&c->changed, &c->lock);
+/* Among several threads, only one that has just sent something spins. An idle one would take the place from it. */
+static void wait_once(td_client *c, td_waiter *self, bool has_sent, int64_t deadline) {
+    const td_waiters *w = &c->waiters;
+    if (c->transport.has_traffic && !w->spinner && (has_sent || (!w->poller && TAILQ_EMPTY(&w->sleepers))))
+        spin(c, self, deadline);
+    else if (!w->poller)
+        poll_transport(c, self, deadline);
     else
-        pthread_cond_timedwait(&c->changed, &c->lock, &until);
+        td_waiters_sleep(&c->waiters, self, &c->lock, deadline);
 }
 
 /* What has arrived is read first, since the program may have been away for long. */
@@ -146,21 +167,34 @@ static void expire_held_requests(td_client *c) {
 }
 
 bool td_pump_wait(td_client *c, td_condition *is_done, const void *subject, int64_t deadline) {
+    td_waiter self = {.is_done = is_done, .subject = subject};
     while (!is_done(subject)) {
+        const uint64_t sent_before = td_client_outbox(c)->sent_bytes;
         td_pump_send(c);
         if (is_done(subject) || !is_connected(c))
             break;
-        (c->is_polling ? sleep_until_changed : poll_transport)(c, td_earlier(deadline, td_resend_deadline(c)));
+        wait_once(c, &self, td_client_outbox(c)->sent_bytes != sent_before,
+                  td_earlier(deadline, td_resend_deadline(c)));
         expire_held_requests(c);
         if (deadline != TD_NEVER && !is_done(subject) && td_now() >= deadline)
             break;
     }
+    td_waiters_hand_over(&c->waiters);
     return is_done(subject);
+}
+
+static bool is_unwatched(const void *waiters) { return !td_waiters_use_transport(waiters); }
+
+void td_pump_wait_for_others(td_client *c) {
+    td_waiter self = {.is_done = is_unwatched, .subject = &c->waiters};
+    while (!is_unwatched(&c->waiters))
+        td_waiters_sleep(&c->waiters, &self, &c->lock, TD_NEVER);
+    td_waiters_hand_over(&c->waiters);
 }
 
 bool td_pump_wait_locked(td_client *c, td_condition *is_done, const void *subject, int64_t deadline) {
     for (td_pump_send(c); !is_done(subject) && is_connected(c) && td_now() < deadline; td_pump_send(c)) {
-        td_transport_wait_locked(&c->transport, deadline);
+        td_transport_poll_locked(&c->transport, deadline);
         receive_once(c);
     }
     return is_done(subject);

@@ -12,13 +12,13 @@ void td_pump_receive(td_client *c);
 /* td_poll, for a caller that holds the lock. */
 td_code td_pump_poll(td_client *c, td_status *st);
 
-typedef bool td_condition(const void *subject);
-
 /* Sends and receives until is_done(subject), the deadline, or there is no connection, and returns is_done(subject).
  * The lock is let go meanwhile. */
 bool td_pump_wait(td_client *c, td_condition *is_done, const void *subject, int64_t deadline);
 /* As td_pump_wait, but other threads are kept out. */
 bool td_pump_wait_locked(td_client *c, td_condition *is_done, const void *subject, int64_t deadline);
+/* Waits until no thread spins or polls, once the connection has ended. */
+void td_pump_wait_for_others(td_client *c);
 /* Sends urgent releases. If they fill the transport, and no later call is due that would send the rest, waits briefly
  * for room. */
 void td_pump_send_releases(td_client *c);

@@ -31,6 +31,7 @@ static void queue_greeting(td_client *c, const char *op, Tensord__Argument argum
     request.op = bytes_of(op);
     request.arguments = (Tensord__Argument *[]){&arguments[0], &arguments[1], &arguments[2]};
     request.n_arguments = n_arguments;
+    request.takes_ring = c->session.n_awaited == 0;
     td_client_outbox(c)->is_starved |= td_outbox_add(td_client_outbox(c), &request, NULL) != TD_OK;
     c->session.n_awaited++;
 }
@@ -152,7 +153,7 @@ static void drop_connection(td_client *c) {
     td_transport_hang_up(&c->transport);
     c->session.n_connections++;
     c->session.farewell = TD_OK;
-    td_client_notify(c);
+    td_client_notify_all(c);
 }
 
 /* Flags the handles that no other daemon can have. */

@@ -8,7 +8,7 @@
 #include "client/lib/base/child.h"
 #include "client/lib/base/failure.h"
 #include "client/lib/bindings.h"
-#include "client/lib/transport/transport.h"
+#include "client/lib/state/waiters.h"
 #include "proto/free_list.h"
 
 #include <sys/queue.h>
@@ -67,8 +67,7 @@ enum { TD_N_MAPPING_BUCKETS = 256 };
 
 struct td_client {
     pthread_mutex_t lock;
-    pthread_cond_t changed;
-    bool is_polling;   /* A thread waits on the transport. Other waiting threads sleep on `changed`. */
+    td_waiters waiters;
     size_t refs;       /* The user's, and one for each request, handle, draft and operation. */
     td_failure *ended; /* NULL until the user disconnects. */
 
@@ -94,11 +93,9 @@ struct td_client {
 
 static inline td_outbox *td_client_outbox(td_client *c) { return &c->transport.outbox; }
 
-/* Makes every waiting thread look again. */
-static inline void td_client_notify(td_client *c) {
-    pthread_cond_broadcast(&c->changed);
-    if (c->is_polling)
-        td_transport_interrupt(&c->transport);
-}
+/* Wakes the threads whose wait is over. This comes after the change that may have ended it. */
+static inline void td_client_notify(td_client *c) { td_waiters_wake(&c->waiters, &c->transport, false); }
+/* Makes every waiting thread look again, since the connection has changed. */
+static inline void td_client_notify_all(td_client *c) { td_waiters_wake(&c->waiters, &c->transport, true); }
 
 #endif

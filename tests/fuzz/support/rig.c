@@ -3,7 +3,7 @@
 #include "daemon/base/bookkeeping.h"
 #include "daemon/base/store.h"
 #include "daemon/device/host/workers.h"
-#include "daemon/server/transports/socket.h"
+#include "daemon/server/connection.h"
 #include "tests/fuzz/support/clock.h"
 #include "tests/fuzz/support/store.h"
 

@@ -15,9 +15,9 @@ static double share_spinning(td_spin *s, int64_t *now_ns, int64_t wait_ns, int64
     for (const int64_t end_ns = *now_ns + 10 * SECOND; *now_ns < end_ns;) {
         const int64_t start_ns = *now_ns;
         if (td_spin_begin(s, start_ns)) {
-            while (*now_ns < start_ns + wait_ns && td_spin_may_go_on(s, *now_ns))
-                *now_ns += look_ns;
-            td_spin_end(s, *now_ns);
+            while (*now_ns < start_ns + wait_ns && td_spin_may_go_on(s))
+                s->now_ns = *now_ns += look_ns;
+            td_spin_end(s);
             spun_ns += *now_ns - start_ns;
         }
         *now_ns = *now_ns > start_ns + wait_ns ? *now_ns : start_ns + wait_ns;

@@ -1,33 +1,58 @@
-/* Sending, receiving and waiting on a connected Unix socket. */
-#include "client/lib/base/deadline.h"
+/* Sending and receiving on a connection, through its socket or its request ring. */
 #include "client/lib/transport/transport.h"
+#include "client/lib/base/deadline.h"
 #include "proto/text.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
-#include <sched.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { RECEIVE_BYTES = 64 << 10 };
+enum {
+    RECEIVE_BYTES = 64 << 10,
+    /* A daemon that was killed while awake asks for no bell, and only a bell that fails shows that a write never
+     * reached it. This bounds the time for which such writes have an unknown outcome. */
+    BELL_PERIOD_NS = 200000,
+};
 
 void td_transport_init(td_transport *t) {
     *t = (td_transport){.fd = -1, .wake_fd = -1};
     td_watch_init(&t->watch);
 }
 
-int td_transport_send(td_transport *t) {
-    td_stream *frames = &t->outbox.frames;
-    if (td_stream_length(frames) == 0)
-        return 0;
+void td_transport_join_ring(td_transport *t, int fd) {
+    if (!t->rings.memory && fd >= 0 && td_rings_join(&t->rings, t->fd, fd))
+        td_rings_begin_writing(&t->rings);
+}
+
+/* ---- Sending ---- */
+
+static int write_socket(td_transport *t, td_stream *frames) {
     const ssize_t n = send(t->fd, frames->data + frames->start, td_stream_length(frames), MSG_NOSIGNAL | MSG_DONTWAIT);
     if (n < 0)
         return errno == EAGAIN ? 0 : errno;
     td_stream_consume(frames, (size_t)n);
-    t->outbox.sent_bytes += (size_t)n;
+    t->rings.socket_sent_bytes += (size_t)n;
     return 0;
+}
+
+static int write_ring(td_transport *t, td_stream *frames) {
+    const int64_t now = td_now();
+    const bool is_bell_due = now >= t->next_bell_ns;
+    if (is_bell_due)
+        t->next_bell_ns = now + BELL_PERIOD_NS;
+    return td_rings_write(&t->rings, frames, td_stream_length(frames), is_bell_due);
+}
+
+int td_transport_send(td_transport *t) {
+    td_stream *frames = &t->outbox.frames;
+    const size_t unsent_bytes = td_stream_length(frames);
+    if (unsent_bytes == 0)
+        return 0;
+    const int error = t->rings.writes ? write_ring(t, frames) : write_socket(t, frames);
+    t->outbox.sent_bytes += unsent_bytes - td_stream_length(frames);
+    t->has_traffic = true;
+    return error;
 }
 
 /* ---- Receiving ---- */
@@ -52,10 +77,7 @@ static bool take_descriptor(int *out, td_transport *t) {
     return true;
 }
 
-td_code td_transport_receive(bool *got_bytes, td_transport *t, td_status *st) {
-    *got_bytes = false;
-    if (t->fd < 0 || t->is_dormant)
-        return TD_OK;
+static td_code read_socket(bool *got_bytes, td_transport *t, td_status *st) {
     if (!td_stream_reserve(&t->inbox, RECEIVE_BYTES) || !td_stream_reserve(&t->descriptors, sizeof(int)))
         return td_fail_memory(st, "replies");
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
@@ -63,14 +85,55 @@ td_code td_transport_receive(bool *got_bytes, td_transport *t, td_status *st) {
     struct msghdr message = {
         .msg_iov = &room, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_LEN(sizeof(int))};
     const ssize_t n = recvmsg(t->fd, &message, MSG_CMSG_CLOEXEC);
+    t->inbox.end += td_rings_count_received(&t->rings, n > 0 ? (size_t)n : 0);
     if (n < 0 && errno == EAGAIN)
         return TD_OK;
     if (n <= 0)
         return td_fail(st, TD_UNAVAILABLE, "%s", n == 0 ? "the daemon closed it" : strerror(errno));
     *got_bytes = true;
-    t->outbox.n_frames_in_a_row = 0;
-    t->inbox.end += (size_t)n;
     keep_descriptor(t, &message);
+    return TD_OK;
+}
+
+static bool ring_has_bytes(const td_transport *t) {
+    return td_rings_have_news(&t->rings, (td_ring_wants){.bytes = true});
+}
+
+static td_code read_ring(bool *got_bytes, td_transport *t, td_status *st) {
+    const int error = td_rings_read(&t->rings, &t->inbox);
+    if (error == ENOMEM)
+        return td_fail_memory(st, "replies");
+    if (error == EPROTO)
+        return td_fail(st, TD_INTERNAL, "a cursor of the request ring is out of range");
+    *got_bytes = true;
+    return error ? td_fail(st, TD_UNAVAILABLE, "%s", strerror(error)) : TD_OK;
+}
+
+td_code td_transport_receive(bool *got_bytes, td_transport *t, td_status *st) {
+    *got_bytes = false;
+    if (t->fd < 0 || t->is_dormant)
+        return TD_OK;
+    td_code code = ring_has_bytes(t) ? TD_OK : read_socket(got_bytes, t, st);
+    /* The daemon's last replies may be in the ring when its socket has closed. */
+    if ((code == TD_OK || code == TD_UNAVAILABLE) && ring_has_bytes(t))
+        code = read_ring(got_bytes, t, st);
+    if (*got_bytes) {
+        t->outbox.n_frames_in_a_row = 0;
+        t->has_traffic = true;
+    }
+    td_transport_renew_poll(t);
+    return code;
+}
+
+/* The descriptor of a reply in the ring was sent before it, and may be behind bells. */
+static td_code receive_descriptor(int *out, td_transport *t, td_status *st) {
+    for (bool got_bytes = t->rings.reads; !take_descriptor(out, t);) {
+        if (!got_bytes)
+            return td_fail(st, TD_INTERNAL, "a reply lacks its descriptors");
+        got_bytes = false;
+        TD_TRY(read_socket(&got_bytes, t, st));
+        td_transport_renew_poll(t);
+    }
     return TD_OK;
 }
 
@@ -84,58 +147,9 @@ td_code td_transport_take_reply(Tensord__Reply **out, int *fd, td_transport *t, 
         reply->code = TD_UNKNOWN;
     if (*reply->message)
         td_text_blank_unprintable(reply->message);
-    if (reply->n_descriptors > 1 || (reply->n_descriptors == 1 && !take_descriptor(fd, t)))
+    if (reply->n_descriptors > 1)
         return td_fail(st, TD_INTERNAL, "a reply lacks its %" PRIu32 " descriptors", reply->n_descriptors);
-    return TD_OK;
-}
-
-/* ---- Waiting ---- */
-
-static bool wants_room(const td_transport *t) { return td_stream_length(&t->outbox.frames) > 0; }
-
-static struct pollfd socket_events(const td_transport *t) {
-    return (struct pollfd){.fd = t->fd, .events = wants_room(t) ? POLLIN | POLLOUT : POLLIN};
-}
-
-/* Returns an errno. */
-static int spin_and_poll(td_spin *spin, struct pollfd fds[2], int64_t deadline) {
-    int64_t now = td_now();
-    int n_ready = 0;
-    if (now < deadline && td_spin_begin(spin, now)) {
-        while (n_ready == 0 && td_spin_may_go_on(spin, now)) {
-            sched_yield();
-            n_ready = poll(fds, 2, 0);
-            now = td_now();
-        }
-        td_spin_end(spin, now);
-    }
-    const struct timespec left = td_timespec(deadline == TD_NEVER ? 0 : deadline - now);
-    if (n_ready == 0)
-        n_ready = ppoll(fds, 2, deadline == TD_NEVER ? NULL : &left, NULL);
-    return n_ready < 0 && errno != EINTR ? errno : 0;
-}
-
-int td_transport_wait(bool *is_readable, td_transport *t, pthread_mutex_t *lock, int64_t deadline) {
-    struct pollfd fds[] = {socket_events(t), {.fd = t->wake_fd, .events = POLLIN}};
-    pthread_mutex_unlock(lock);
-    const int error = spin_and_poll(&t->spin, fds, deadline);
-    pthread_mutex_lock(lock);
-    if (fds[1].revents)
-        eventfd_read(t->wake_fd, &(eventfd_t){0});
-    *is_readable = fds[0].revents & ~POLLOUT;
-    return error;
-}
-
-void td_transport_wait_locked(const td_transport *t, int64_t deadline) {
-    struct pollfd events = socket_events(t);
-    const struct timespec left = td_timespec(deadline - td_now());
-    ppoll(&events, 1, &left, NULL);
-}
-
-void td_transport_interrupt(const td_transport *t) { eventfd_write(t->wake_fd, 1); }
-
-void td_transport_update_watch(td_transport *t, int64_t deadline) {
-    td_watch_set(&t->watch, t->fd, wants_room(t), deadline);
+    return reply->n_descriptors ? receive_descriptor(fd, t, st) : TD_OK;
 }
 
 /* ---- Ending ---- */
@@ -155,6 +169,9 @@ void td_transport_hang_up(td_transport *t) {
     }
     t->fd = -1;
     t->is_dormant = false;
+    if (t->rings.memory != t->watched_memory)
+        td_rings_unmap(t->rings.memory);
+    t->rings = (td_rings){0};
     td_stream_deinit(&t->inbox);
     td_stream_deinit(&t->descriptors);
     td_outbox_close(&t->outbox);
@@ -166,5 +183,9 @@ void td_transport_close(td_transport *t) {
     if (t->wake_fd >= 0)
         close(t->wake_fd);
     t->fd = t->wake_fd = -1;
+    /* A forked child has neither the ring nor the threads that waited on it. */
+    t->rings = (td_rings){0};
+    t->watched_memory = NULL;
+    t->is_spinning = t->is_polling = false;
     td_watch_close(&t->watch);
 }
