@@ -64,7 +64,7 @@ void td_operation_add_metadata(td_operation *op, td_span key, td_span value) {
 void td_operation_follow_with(td_operation *op, td_request *request) {
     if (op && request) {
         op->second = request;
-        op->value = td_request_add_unbound(request, "value", false);
+        op->value = td_request_add_unbound(request, "value");
     } else if (request) {
         TD_LOCK(request->client);
         td_request_abandon(request);

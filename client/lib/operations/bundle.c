@@ -1,8 +1,9 @@
 /* Cutting a bundle into frames. Each MakeBundle request extends the bundle that the one before it made. */
 #include "client/lib/operations/operation.h"
 
-/* A request that has this much takes no more. The largest item or piece of metadata still fits in its frame. */
-enum { FRAME_BYTES = 256 << 10 };
+/* A request that has this much, or this many, takes no more. The largest item or piece of metadata still fits in its
+ * frame. */
+enum { FRAME_BYTES = 256 << 10, FRAME_ARGUMENTS = 6000 };
 
 static size_t count_pairs(const td_operation *op) { return op->metadata.end / sizeof(td_span[2]); }
 static const td_span *pair_at(const td_operation *op, size_t i) { return (const td_span *)op->metadata.data + 2 * i; }
@@ -18,7 +19,8 @@ td_code td_bundle_check(const td_operation *op, td_status *st) {
 }
 
 static bool has_room(const td_request *r) {
-    return td_request_is_building(r) && r->arguments->wire_bytes < FRAME_BYTES;
+    return td_request_is_building(r) && r->arguments->length < FRAME_BYTES &&
+           r->arguments->n_arguments < FRAME_ARGUMENTS;
 }
 
 static void add_item(td_request *r, td_input *in) {

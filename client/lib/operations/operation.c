@@ -66,8 +66,7 @@ static td_code submit(td_operation *op, td_request *r, size_t n_outputs, td_stat
     /* A write must not start once its caller has given up on it, even if the retraction is far behind it. */
     if (op->allowed_ms != TD_FOREVER && !op->is_pipelined && !(r->op_flags & OP_REPEATABLE))
         r->expiry_ms = td_wall_clock_ms() + (uint64_t)op->allowed_ms + TD_GRACE_MS - 1;
-    if (r->arguments->timeout && r->arguments->timeout->integer > 0)
-        r->arguments->timeout->integer = op->allowed_ms;
+    td_request_set_timeout(r, op->allowed_ms);
     return td_session_submit(r, n_outputs, st);
 }
 
@@ -85,8 +84,8 @@ static td_code begin(td_operation *op, td_status *st) {
         last->keeps_arguments = op->may_retry;
         op->first->keeps_arguments = op->may_retry && !op->is_bundle; /* A bundle's frames are made afresh. */
     }
-    const Tensord__Argument *own = last ? last->arguments->timeout : NULL;
-    op->deadline = td_deadline(op->room_ms != TD_NO_WAIT ? op->room_ms : own ? own->integer : TD_FOREVER, 0);
+    const int64_t own_ms = last && last->arguments->has_timeout ? last->arguments->timeout_ms : TD_FOREVER;
+    op->deadline = td_deadline(op->room_ms != TD_NO_WAIT ? op->room_ms : own_ms, 0);
     op->n_connections = op->client->session.n_connections;
     op->stage = op->inputs.end ? TD_STAGE_RESERVING : TD_STAGE_SENDING;
     return op->is_bundle ? td_bundle_check(op, st) : TD_OK;

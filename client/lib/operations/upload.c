@@ -106,8 +106,9 @@ static td_code get_draft(td_operation *op, td_input *in, td_status *st) {
     const bool waits = waits_for_room(op) && is_first_draft(op, in);
     const size_t spare_bytes = waits ? bytes_after(op, in) + op->margin_bytes : 0;
     /* Naming the slot that the draft is for lets the daemon admit a write that completes a sum first. */
-    const td_argument *index = waits && op->first ? td_request_find(op->first, "index") : NULL;
-    const td_argument *array = index ? td_request_find(op->first, "handle") : NULL;
+    const td_arguments *write =
+        waits && op->first && td_request_is(op->first, "TensorArrayWriteV3") ? op->first->arguments : NULL;
+    td_handle *array = write ? write->array : NULL;
 
     if (!spare_bytes && !array) {
         if (td_prefetch_is_pending(c, size_bytes))
@@ -124,9 +125,9 @@ static td_code get_draft(td_operation *op, td_input *in, td_status *st) {
     if (spare_bytes)
         td_request_add_int(r, "spare_bytes", (int64_t)spare_bytes);
     if (array)
-        td_request_hold_handle(r, "handle", array->handle, false);
-    if (array && index->wire.value_case == TENSORD__ARGUMENT__VALUE_INTEGER)
-        td_request_add_int(r, "index", index->wire.integer);
+        td_request_hold_handle(r, "handle", array, false);
+    if (array && write->has_index)
+        td_request_add_int(r, "index", write->index);
     return r ? TD_OK : td_fail_memory(st, "a request");
 }
 

@@ -21,7 +21,7 @@ static bool has_draft(const td_request *r, bool must_be_stale) {
 
 static void start_clock(td_request *r) {
     td_client *c = r->client;
-    if (!r->arguments->timeout)
+    if (!r->arguments->has_timeout)
         r->held_until = td_deadline(c->answer_ms, 0);
     else
         r->held_until = r->deadline == TD_NEVER ? TD_NEVER : r->deadline + TD_GRACE_MS * INT64_C(1000000);
@@ -70,12 +70,10 @@ static td_code allocate(td_request *r, td_argument *a, td_status *st) {
     TD_TRY(td_draft_vacate(a->draft, st));
     r->upload = td_request_make_allocate(r->client, a->draft->size_bytes);
     /* Any other request holds up all that follow it, among which may be the one that would make room. */
-    if (r->is_independent && r->arguments->timeout)
+    if (r->is_independent && r->arguments->has_timeout)
         td_request_add_int(r->upload, "timeout_ms", td_left_ms(r->deadline));
     TD_TRY(start_upload(r, 1, st));
-    td_handle_unref(a->handle);
-    a->handle = r->upload->handles[0];
-    a->wire.literal->draft = a->handle->number;
+    td_argument_replace_draft(r, a, r->upload->handles[0]);
     a->draft->uploaded_bytes = 0;
     return TD_OK;
 }
@@ -117,9 +115,7 @@ static td_code try_to_issue(bool *issued, td_request *r, td_status *st) {
     TD_TRY(upload(r, st));
     if (r->upload)
         return TD_OK;
-    Tensord__Argument *timeout = r->arguments->timeout;
-    if (timeout && timeout->integer > 0)
-        timeout->integer = td_left_ms(r->deadline);
+    td_request_set_timeout(r, td_left_ms(r->deadline));
     TD_TRY(td_request_issue(r, st));
     *issued = true;
     return TD_OK;
@@ -158,7 +154,7 @@ void td_resend_expire(td_client *c) {
         next = TAILQ_NEXT(r, link);
         if (r->held_until <= now) {
             td_status why;
-            (void)td_fail_silent(c, r->arguments->timeout ? TD_DEADLINE_EXCEEDED : TD_UNAVAILABLE, &why);
+            (void)td_fail_silent(c, r->arguments->has_timeout ? TD_DEADLINE_EXCEEDED : TD_UNAVAILABLE, &why);
             fail(r, &why);
         } else if (r->held_until < c->requests.held_deadline) {
             c->requests.held_deadline = r->held_until;
@@ -182,7 +178,7 @@ static td_code judge_doubtful(td_request *r, const td_interruption *i, bool over
     /* The daemon computes in the buffers that it is given. */
     if (has_draft(r, false))
         return td_fail(st, TD_DATA_LOSS, "the data that the request carried was lost when the daemon crashed");
-    if (!r->arguments->timeout && ++r->n_crashes == TD_MAX_CRASHES)
+    if (!r->arguments->has_timeout && ++r->n_crashes == TD_MAX_CRASHES)
         return td_fail(st, TD_UNAVAILABLE, "the daemon died %d times with this request unanswered", TD_MAX_CRASHES);
     return TD_OK;
 }

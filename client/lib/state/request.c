@@ -89,25 +89,18 @@ static td_code check_inputs(const td_request *r, td_status *st) {
     return TD_OK;
 }
 
-static td_code queue_frame(td_request *r, td_status *st) {
+static td_code queue_frame(const td_request *r, td_status *st) {
     td_client *c = r->client;
-    td_arguments *arguments = r->arguments;
-    Tensord__Request wire = TENSORD__REQUEST__INIT;
-    wire.id = r->id;
-    wire.op = arguments->op;
-    wire.first_output = r->first_output;
-    wire.n_outputs = (uint32_t)r->n_outputs;
-    wire.fetch_bytes = r->reply_view || c->inline_bytes < FETCH_BYTES ? (uint32_t)c->inline_bytes : FETCH_BYTES;
-    wire.view = r->reply_view;
-    wire.will_acknowledge = true;
-    wire.independent = r->is_independent;
-    wire.expiry_ms = r->expiry_ms;
-    wire.arguments = td_arena_alloc(&arguments->arena, arguments->n_arguments, sizeof *wire.arguments);
-    if (!wire.arguments)
-        return td_fail_memory(st, "a request");
-    for (td_argument *a = arguments->first; a; a = a->next)
-        wire.arguments[wire.n_arguments++] = &a->wire;
-    return td_outbox_add(td_client_outbox(c), &wire, st);
+    const td_envelope envelope = {
+        .id = r->id,
+        .first_output = r->first_output,
+        .n_outputs = r->n_outputs,
+        .fetch_bytes = r->reply_view || c->inline_bytes < FETCH_BYTES ? c->inline_bytes : FETCH_BYTES,
+        .view = r->reply_view,
+        .expiry_ms = r->expiry_ms,
+        .is_independent = r->is_independent,
+    };
+    return td_outbox_add_request(td_client_outbox(c), &envelope, r->arguments->body, r->arguments->length, st);
 }
 
 td_code td_request_issue(td_request *r, td_status *st) {
@@ -138,8 +131,8 @@ static td_code submit(td_request *r, size_t n_outputs, td_enqueue *enqueue, td_s
     if (n_outputs == 1 && r->is_independent && (r->op_flags & OP_BRINGS_VIEW))
         r->reply_view = ++c->last_handle;
     r->id = ++c->requests.last_id;
-    if (r->arguments->timeout)
-        r->deadline = td_deadline(r->arguments->timeout->integer, 0);
+    if (r->arguments->has_timeout)
+        r->deadline = td_deadline(r->arguments->timeout_ms, 0);
     TD_TRY(enqueue(r, st));
     add_pending(&c->requests, r);
     for (const td_argument *a = r->arguments->first; a; a = a->next)
@@ -331,11 +324,6 @@ void td_request_end(td_request *r, td_failure *failure) {
 
 /* ---- Replies ---- */
 
-static bool is_fetch(const td_request *r) {
-    const ProtobufCBinaryData op = r->arguments->op;
-    return op.len == strlen("Fetch") && memcmp(op.data, "Fetch", op.len) == 0;
-}
-
 static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_status *st) {
     const size_t n = r->n_described + reply->n_outputs;
     if (n > r->n_outputs || (!reply->more && n < r->n_outputs))
@@ -347,7 +335,7 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
         if (r->reply_view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
             td_reply_view_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */
-        if (h && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_DATA && is_fetch(r))
+        if (h && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_DATA && td_request_is(r, "Fetch"))
             h->is_gone = true;
     }
     return r->n_outputs == 1 && r->handles[0] ? td_contents_extend(&r->handles[0]->contents, reply, st) : TD_OK;

@@ -8,24 +8,33 @@
 /* A request that is being worked on whenever the daemon dies may be the cause, and must not keep it down for ever. */
 enum { TD_MAX_CRASHES = 5 };
 
+/* An argument that names a handle or a draft, or is going to. */
 typedef struct td_argument {
-    Tensord__Argument wire;
-    td_handle *handle; /* A reference to the handle or draft that the argument names, if any. */
+    td_handle *handle; /* A reference to that handle, once it is known. */
     td_draft *draft;   /* Kept in case its bytes have to go to another daemon. */
-    bool moves;
     struct td_argument *next;
+    uint32_t number_at; /* Where the body has room for the handle's number, if that was left for later. */
+    bool moves;
 } td_argument;
 
 /* What a request needs until it can no longer be repeated. */
 typedef struct {
-    ProtobufCBinaryData op;
+    uint8_t *body; /* The op and the arguments, as they go on the wire. */
+    size_t length, capacity;
     td_argument *first, **last;
     size_t n_arguments, n_moves;
-    Tensord__Argument *timeout; /* "timeout_ms", if it is among the arguments. */
-    bool are_lent;     /* The handles that are not moved count the request among their n_users, and not their refs. */
-    size_t wire_bytes; /* At least the size of the arguments in a frame. */
-    td_arena arena;
-    alignas(max_align_t) char storage[880]; /* Enough for most ops. */
+    bool are_lent; /* The handles that are not moved count the request among their n_users, and not their refs. */
+
+    /* The library reads these three of the arguments. */
+    bool has_timeout, has_index;
+    uint32_t timeout_at; /* Where the body has the timeout, if that is over 0. */
+    int64_t timeout_ms, index;
+    td_handle *array; /* The argument "handle", or NULL. */
+
+    td_arena arena; /* Of td_argument. */
+    /* These two are enough for most ops. */
+    alignas(max_align_t) td_argument few_arguments[8];
+    uint8_t short_body[384];
 } td_arguments;
 
 /* Sees each frame of a successful reply, with the lock held. A hook may take *fd, which is -1 if none came, by setting
@@ -96,14 +105,20 @@ bool td_request_fits_inline(const td_request *r, size_t size_bytes);
 void td_request_add_inline(td_request *r, const char *name, const td_data *data);
 
 /* These add an argument that is filled in later, by one of the next two. They give NULL if the request is spoiled. */
-td_argument *td_request_add_unbound(td_request *r, const char *name, bool moves);
+td_argument *td_request_add_unbound(td_request *r, const char *name);
 td_argument *td_request_add_literal(td_request *r, const char *name, const td_data *data);
 void td_argument_bind_handle(td_request *r, td_argument *a, td_handle *handle);
 /* Takes the draft, which has memory. */
 void td_argument_bind_draft(td_request *r, td_argument *a, td_draft *draft);
+/* Takes the reference to a later daemon's draft, in place of the argument's own. */
+void td_argument_replace_draft(td_request *r, td_argument *a, td_handle *allocated);
 void td_argument_unbind(td_request *r, td_argument *a);
-/* The first argument of this name, or NULL. */
-const td_argument *td_request_find(const td_request *r, const char *name);
+/* Changes "timeout_ms", if the request has one that is over 0. */
+void td_request_set_timeout(td_request *r, int64_t timeout_ms);
+/* The body starts with the op's name, after a byte each for its tag and its length. */
+static inline bool td_request_is(const td_request *r, const char *op) {
+    return r->arguments->body[1] == strlen(op) && memcmp(r->arguments->body + 2, op, strlen(op)) == 0;
+}
 
 /* Lets the releases of the inputs follow their request at once, which is what allows forwarding in a pipeline. */
 void td_arguments_lend(td_arguments *arguments, uint64_t position);

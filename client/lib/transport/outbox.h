@@ -21,7 +21,16 @@ typedef struct {
     uint64_t releases[TD_MAX_RIDING_RELEASES]; /* Handles whose release rides along with the next frame. */
 } td_outbox;
 
-td_code td_outbox_add(td_outbox *o, Tensord__Request *request, td_status *st);
+/* The fields of a Request that lie around its op and its arguments. */
+typedef struct {
+    uint64_t id, first_output, n_outputs, fetch_bytes, view, expiry_ms;
+    bool is_independent;
+} td_envelope;
+
+/* `body` is the op and the arguments, already encoded. */
+td_code td_outbox_add_request(td_outbox *o, const td_envelope *e, const uint8_t *body, size_t length, td_status *st);
+/* For a greeting, which no release rides along with. */
+td_code td_outbox_add(td_outbox *o, const Tensord__Request *request, td_status *st);
 /* The value that sent_bytes will have once all that is queued now has been sent. */
 static inline uint64_t td_outbox_position(const td_outbox *o) { return o->sent_bytes + td_stream_length(&o->frames); }
 

@@ -48,7 +48,7 @@ def test_a_get_whose_item_a_restart_put_back_is_made_again(service):
     queue, connection = client.queue("q"), client._connection
     queue.put(0)
     queue.put({"x": 1})
-    get = connection.start(connection.signature("QueueGet"), {"queue": queue, "timeout_ms": -1})
+    get = connection.start("QueueGet", queue=queue, timeout_ms=-1)
     get.advance()
     assert len(queue) == 1 and get.is_due()
     service.restart()
