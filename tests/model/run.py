@@ -11,6 +11,7 @@ from gpu.rig import COMPLAINT, Emulator, counters, pocl_env
 from model.process import Shared
 from model.program import Program
 from support import KIB, MIB, Daemon, Supervisor, wait_for_stats, wait_until
+from support.transports import TRANSPORT_FLAGS, transport_in_use
 
 DEVICES = ("cpu", "gpu:0", "opencl:0")
 N_CLIENTS = 3
@@ -27,8 +28,17 @@ SETUPS = [
 
 
 @contextlib.contextmanager
-def serving(device, seed):
-    flags = ("--device", device, "--memory", "1G", "--gpu-memory", "1G", *SETUPS[seed % 2][0])
+def serving(device, transport, seed):
+    flags = (
+        "--device",
+        device,
+        "--memory",
+        "1G",
+        "--gpu-memory",
+        "1G",
+        *SETUPS[seed % 2][0],
+        *TRANSPORT_FLAGS[transport],
+    )
     with tempfile.TemporaryDirectory() as folder:
         env = pocl_env() if device == "opencl:0" else {"OCL_ICD_VENDORS": "none"}
         env |= {**Emulator(Path(folder)).env(), "CUDA_EMULATOR_TRACE": None} if device == "gpu:0" else {}
@@ -49,9 +59,9 @@ def check_that_it_was_tried(shared, stats, device):
         assert stats["bytes_resident"] < shared.uploaded_bytes, (stats, shared.uploaded_bytes)
 
 
-def check(device, seed, n_steps):
+def check(device, transport, seed, n_steps):
     """Runs one program, and returns how often each step had each outcome."""
-    with serving(device, seed) as daemon:
+    with serving(device, transport, seed) as daemon:
         program = Program(daemon.address, Shared(seed, device, SETUPS[seed % 2][1]))
         try:
             for _ in range(N_CLIENTS):
@@ -66,13 +76,14 @@ def check(device, seed, n_steps):
 
             program.release_handles()
             program.use_up_store()
+            assert transport_in_use(daemon) == transport
             program.release_views()
             wait_for_stats(program.client, bytes_in_use=0, handles=0, names=0, in_transit=0, waiters=0)
             wait_until(lambda: counters(program.client, device)["bytes_in_use"] == 0)
             check_that_it_was_tried(program.shared, stats, device)
         except BaseException as error:
             error.add_note("\n".join(["The last steps:", *program.shared.log]))
-            error.add_note(f"To repeat: make model DEVICES={device} SEED={seed} STEPS={n_steps}")
+            error.add_note(f"To repeat: make model DEVICES={device} TRANSPORTS={transport} SEED={seed} STEPS={n_steps}")
             raise
         finally:
             program.abandon()
@@ -86,15 +97,17 @@ def main():
     parser.add_argument("--steps", type=int, default=1_000_000, help="in all")
     parser.add_argument("--seed", type=int, default=0, help="that of the first program")
     parser.add_argument("--devices", nargs="+", choices=DEVICES, default=DEVICES)
+    parser.add_argument("--transports", nargs="+", choices=TRANSPORT_FLAGS, default=list(TRANSPORT_FLAGS))
     options = parser.parse_args()
     # The other devices are emulated and slow, and share most of their code with the host.
     turns = [device for device in options.devices for _ in range(5 if device == "cpu" else 1)]
     outcomes, n_steps = collections.Counter(), 0
     for i in range(-(-options.steps // PROGRAM_STEPS)):
         device, seed, start = turns[i % len(turns)], options.seed + i, time.monotonic()
-        outcomes += check(device, seed, min(PROGRAM_STEPS, options.steps))
+        transport = options.transports[i // 4 % len(options.transports)]  # Four seeds in a row have every setup.
+        outcomes += check(device, transport, seed, min(PROGRAM_STEPS, options.steps))
         n_steps = outcomes.total()
-        print(f"seed {seed} on {device}: {time.monotonic() - start:.1f} s; {n_steps} steps so far", flush=True)
+        print(f"seed {seed} on {device}, {transport}: {time.monotonic() - start:.1f} s; {n_steps} steps", flush=True)
     for step in sorted({step for step, _ in outcomes}):
         print(f"{step:>14}:", ", ".join(f"{n} {code}" for (name, code), n in outcomes.most_common() if name == step))
 

@@ -2,6 +2,7 @@
 
 Storms, in which the daemon restarts every few seconds, alternate with calms, in which it lives long enough for a leak
 in its process to show. A leak in what it hands on shows from one calm to the next. Clients are killed throughout.
+Each storm and its calm have one transport.
 """
 
 import argparse
@@ -15,8 +16,10 @@ import time
 import tensord
 from soak import gauges, roles
 from support import Supervisor, wait_for_stats, wait_until
+from support.transports import TRANSPORT_FLAGS, transport_in_use
 
-PHASES = [("storm", 0.2), ("calm", 0.3), ("storm", 0.2), ("calm", 0.3)]
+FLAGS = ("--memory", "512M", "--transit-seconds", 1, "--threads", 2)
+CALM_SHARE = 0.6
 LEAST_CALM_S = 120  # The daemon takes half a minute to give pages back.
 MOST_STALL_S = 60
 PAUSE_S = 0.045  # Between a client's rounds, on average. The whole then takes about half a core.
@@ -138,23 +141,32 @@ class Soak:
         }
 
 
-def check(seconds):
-    """Returns what was done."""
-    with Supervisor("--memory", "512M", "--transit-seconds", 1, "--threads", 2) as service:
-        soak, calms = Soak(service), []
+def check_growth(samples, earlier_end):
+    """Returns what the gauges read at the end of this calm."""
+    n = len(samples) // 3  # The first third is for warming up.
+    middle, end = gauges.medians(samples[n : 2 * n]), gauges.medians(samples[2 * n :])
+    print(f"  its middle: {middle}\n  its end:    {end}", flush=True)
+    gauges.check_flat(middle, end, "in the life of one daemon")
+    gauges.check_flat(earlier_end or end, end, "across restarts")
+    return end
+
+
+def check(seconds, transports):
+    """Has a storm and a calm for each transport in the list, and returns what was done."""
+    calm_s, storm_s = (share * seconds / len(transports) for share in (CALM_SHARE, 1 - CALM_SHARE))
+    with Supervisor(*FLAGS) as service:
+        soak, calms = Soak(service), {}
         try:
             for place in range(len(roles.CAST)):
                 soak.start(place)
-            for kind, share in PHASES:
-                samples = soak.phase(kind, share * seconds)
-                print(f"{soak.now_s:.0f} s, after a {kind}: {soak.summary()}", flush=True)
-                if kind == "calm" and share * seconds >= LEAST_CALM_S:
-                    n = len(samples) // 3  # The first third is for warming up.
-                    middle, end = gauges.medians(samples[n : 2 * n]), gauges.medians(samples[2 * n :])
-                    print(f"  its middle: {middle}\n  its end:    {end}", flush=True)
-                    gauges.check_flat(middle, end, "in the life of one daemon")
-                    calms.append(end)
-                    gauges.check_flat(calms[0], end, "across restarts")
+            for transport in transports:
+                service.flags = (*FLAGS, *TRANSPORT_FLAGS[transport])  # A storm starts with a restart.
+                for kind, length_s in ("storm", storm_s), ("calm", calm_s):
+                    samples = soak.phase(kind, length_s)
+                    print(f"{soak.now_s:.0f} s, after a {kind} over the {transport}: {soak.summary()}", flush=True)
+                wait_until(lambda transport=transport: transport_in_use(service) == transport)
+                if calm_s >= LEAST_CALM_S:
+                    calms.setdefault(transport, check_growth(samples, calms.get(transport)))
             # On a busy machine, a short run may end before these have had a turn.
             wait_until(lambda: any(soak.ledger.name_acknowledged) and any(soak.ledger.received), soak.summary)
             for place in list(soak.workers):
@@ -177,7 +189,9 @@ def check(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
-    check(60 * parser.parse_args().minutes)
+    parser.add_argument("--transports", nargs="+", choices=TRANSPORT_FLAGS, default=list(TRANSPORT_FLAGS))
+    options = parser.parse_args()
+    check(60 * options.minutes, 2 * options.transports)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from support import SANITIZED
 
 @pytest.mark.skipif(SANITIZED, reason="forking 32 sanitized Pythons takes too long")
 def test_a_short_soak_loses_and_leaves_nothing():
-    done = run.check(seconds=2)
+    done = run.check(seconds=2, transports=["socket", "ring"])
     assert done["clients killed"] >= 4 and done["bundles published"] > 0 and done["items received"] > 0
 
 
