@@ -76,6 +76,7 @@ struct device {
     size_t overdraft_bytes; /* How far past it new buffers may go, while a compaction is planned. */
     size_t in_use_bytes;    /* What its buffers are charged. The device keeps this up to date. */
     size_t promised_bytes;  /* What begun sums still need. Requests that wait for room leave this much free. */
+    size_t n_prefetched, prefetched_bytes; /* Of the drafts that have been given out ahead of need. */
     /* Running totals, kept by the functions below. */
     uint64_t buffers_allocated, jobs_run, bytes_uploaded, bytes_downloaded;
 };

@@ -32,13 +32,8 @@ bool room_can_prefetch(room *r, size_t size_bytes) {
     enum { MAX_DRAFTS = 256, SHARE_OF_BUDGET = 8 };
     const device *host = r->devices->host;
     const room_queue *q = find_queue(r, host);
-    size_t n = 0, total_bytes = size_bytes;
-    list_for_each(node, &r->prefetched) {
-        n++;
-        total_bytes += container_of(node, mapped_range, prefetch.link)->tensor->size_bytes;
-    }
-    return (!q || list_is_empty(&q->requests)) && n < MAX_DRAFTS &&
-           total_bytes <= host->limit_bytes / SHARE_OF_BUDGET &&
+    return (!q || list_is_empty(&q->requests)) && host->n_prefetched < MAX_DRAFTS &&
+           host->prefetched_bytes + size_bytes <= host->limit_bytes / SHARE_OF_BUDGET &&
            host->in_use_bytes + host->promised_bytes + size_bytes <= host->limit_bytes / 2;
 }
 
@@ -57,6 +52,8 @@ void room_add_prefetched(room *r, mapped_range *draft, uint64_t token, table *ha
     atomic_store(draft_first_word(draft), token);
     draft->prefetch.token = token;
     draft->prefetch.handles = handles;
+    r->devices->host->n_prefetched++;
+    r->devices->host->prefetched_bytes += draft->tensor->size_bytes;
     list_append(&r->prefetched, &draft->prefetch.link);
     if (!uv_is_active((uv_handle_t *)&r->prefetch_expiry))
         uv_timer_start(&r->prefetch_expiry, on_expiry, PREFETCH_MS, 0);

@@ -10,6 +10,8 @@ bool draft_take_back(mapped_range *m) {
     list_remove(&m->prefetch.link);
     if (!token)
         return false;
+    m->tensor->device->n_prefetched--;
+    m->tensor->device->prefetched_bytes -= m->tensor->size_bytes;
     if (atomic_load(draft_first_word(m)) == token && atomic_compare_exchange_strong(draft_first_word(m), &token, 0))
         return true;
     m->tensor->device->buffers_allocated++;
