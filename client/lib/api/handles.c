@@ -15,6 +15,7 @@ bool td_tensor_data_at_hand(td_data *out, td_handle *tensor) {
         return false;
     if (d->info.kind != TD_KIND_TENSOR || !d->bytes || tensor->is_moved)
         return false;
+    td_handle_note_read(tensor);
     *out = (td_data){d->info.dtype, d->info.rank, d->info.shape, d->bytes, d->info.size_bytes};
     return true;
 }

@@ -142,6 +142,7 @@ static td_code look_at_hand(bool *has_bytes, td_handle **reply_view, td_handle *
     TD_LOCK(tensor->client);
     TD_TRY(td_failure_report(tensor->client->ended, st));
     TD_TRY(td_handle_wait(tensor, st));
+    td_handle_note_read(tensor);
     *has_bytes = tensor->description->bytes && !tensor->is_moved;
     *reply_view = tensor->is_moved || tensor->is_revoked ? NULL : td_reply_view_borrow(tensor);
     return TD_OK;

@@ -107,7 +107,7 @@ static td_code get_draft(td_operation *op, td_input *in, td_status *st) {
     const size_t spare_bytes = waits ? bytes_after(op, in) + op->margin_bytes : 0;
     /* Naming the slot that the draft is for lets the daemon admit a write that completes a sum first. */
     const td_arguments *write =
-        waits && op->first && td_request_is(op->first, "TensorArrayWriteV3") ? op->first->arguments : NULL;
+        waits && op->first && strcmp(op->first->op, "TensorArrayWriteV3") == 0 ? op->first->arguments : NULL;
     td_handle *array = write ? write->array : NULL;
 
     if (!spare_bytes && !array) {

@@ -67,13 +67,18 @@ static inline uint8_t *extend(td_request *r, size_t n) {
 
 /* ---- Making ---- */
 
-static unsigned flags_of(const char *op, size_t length) {
+typedef struct {
+    const char *name;
+    unsigned flags;
+} op_row;
+
+static op_row find_row(const char *op, size_t length) {
 #define OP(name, function, flags, ...)                                                                                 \
     if (length == sizeof #name - 1 && memcmp(op, #name, sizeof #name - 1) == 0)                                        \
-        return flags;
+        return (op_row){#name, flags};
 #include "daemon/ops/table.def"
 #undef OP
-    return 0;
+    return (op_row){"", 0};
 }
 
 td_request *td_request_make(td_client *c, const char *op) {
@@ -86,7 +91,8 @@ td_request *td_request_make(td_client *c, const char *op) {
         return NULL;
     }
     c->refs++;
-    *r = (td_request){.client = c, .op_flags = flags_of(op, length), .arguments = a, .handles = r->few_handles};
+    const op_row row = find_row(op, length);
+    *r = (td_request){.client = c, .op = row.name, .op_flags = row.flags, .arguments = a, .handles = r->few_handles};
     memset(a, 0, offsetof(td_arguments, arena));
     a->body = a->short_body;
     a->capacity = sizeof a->short_body;

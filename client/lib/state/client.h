@@ -65,6 +65,12 @@ typedef struct {
 
 enum { TD_N_MAPPING_BUCKETS = 256 };
 
+/* A tensor that the user has read. */
+typedef struct {
+    const char *op; /* The one that made the tensor, or NULL. */
+    size_t size_bytes;
+} td_read;
+
 struct td_client {
     pthread_mutex_t lock;
     td_waiters waiters;
@@ -86,6 +92,7 @@ struct td_client {
     LIST_HEAD(, td_mapping) mapping_buckets[TD_N_MAPPING_BUCKETS]; /* By segment. */
     td_prefetch prefetches[TD_MAX_PREFETCHES];
     size_t n_prefetch_sizes; /* How many sizes have taken turns in `prefetches`. */
+    td_read last_read;       /* state/request.c keeps this. */
     td_free_list free_requests, free_arguments, free_handles, free_descriptions, free_operations;
     td_transport transport;
     td_requests requests;

@@ -6,7 +6,7 @@ td_handle *td_handle_new(td_request *r, size_t index, uint64_t number) {
     td_handle *h = td_free_list_take(&r->client->free_handles, sizeof *h);
     if (!h)
         return NULL;
-    *h = (td_handle){.client = r->client, .number = number, .refs = 1, .request = r, .index = index};
+    *h = (td_handle){.client = r->client, .number = number, .refs = 1, .request = r, .index = index, .op = r->op};
     h->client->refs++;
     LIST_INSERT_HEAD(&h->client->handles, h, link);
     return h;

@@ -13,6 +13,7 @@ struct td_handle {
     uint64_t last_use;   /* The position of the last of those requests. */
     td_request *request; /* The one that makes the handle, for as long as that request exists. */
     size_t index;        /* Among that request's outputs. */
+    const char *op;      /* That request's. */
     td_description *description;
     td_contents *contents; /* Of a bundle that is not empty. */
     td_handle *reply_view; /* A view that came with the reply, so that reading the tensor needs no request. */

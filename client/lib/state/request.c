@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Outputs up to this size come with the reply, so that an op and a read of its result are one round trip. */
+/* Outputs up to this size always come with the reply, so that an op and a read of its result are one round trip. */
 enum { FETCH_BYTES = 512 };
 
 /* ---- The pending requests, by id ---- */
@@ -89,13 +89,29 @@ static td_code check_inputs(const td_request *r, td_status *st) {
     return TD_OK;
 }
 
+/* A program that has read an op's output will probably read the next one too. One read vouches for only one more
+ * output, so results that are kept unread do not fill the client's memory. */
+static size_t take_expected_read(td_client *c, const char *op) {
+    if (c->last_read.op != op)
+        return FETCH_BYTES;
+    c->last_read.op = NULL;
+    return c->last_read.size_bytes;
+}
+
+void td_handle_note_read(const td_handle *h) {
+    const size_t size_bytes = h->description->info.size_bytes;
+    if (size_bytes > FETCH_BYTES && size_bytes <= h->client->inline_bytes)
+        h->client->last_read = (td_read){h->op, size_bytes};
+}
+
 static td_code queue_frame(const td_request *r, td_status *st) {
     td_client *c = r->client;
+    const size_t fetch_bytes = r->reply_view ? SIZE_MAX : take_expected_read(c, r->op);
     const td_envelope envelope = {
         .id = r->id,
         .first_output = r->first_output,
         .n_outputs = r->n_outputs,
-        .fetch_bytes = r->reply_view || c->inline_bytes < FETCH_BYTES ? c->inline_bytes : FETCH_BYTES,
+        .fetch_bytes = fetch_bytes < c->inline_bytes ? fetch_bytes : c->inline_bytes,
         .view = r->reply_view,
         .expiry_ms = r->expiry_ms,
         .is_independent = r->is_independent,
@@ -203,6 +219,7 @@ void td_request_reset(td_request *r) {
     forget_outcome(r);
     td_arguments_reclaim(r->arguments);
     *r = (td_request){.client = r->client,
+                      .op = r->op,
                       .op_flags = r->op_flags,
                       .keeps_arguments = true,
                       .arguments = r->arguments,
@@ -324,6 +341,8 @@ void td_request_end(td_request *r, td_failure *failure) {
 
 /* ---- Replies ---- */
 
+static bool is_fetch(const td_request *r) { return r->op[0] == 'F' && strcmp(r->op, "Fetch") == 0; }
+
 static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_status *st) {
     const size_t n = r->n_described + reply->n_outputs;
     if (n > r->n_outputs || (!reply->more && n < r->n_outputs))
@@ -335,7 +354,7 @@ static td_code describe_outputs(td_request *r, const Tensord__Reply *reply, td_s
         if (r->reply_view && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_LOCATION)
             td_reply_view_accept(r, reply->outputs[i]);
         /* A fetch that arrives inline leaves no handle, to release or to resume. */
-        if (h && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_DATA && td_request_is(r, "Fetch"))
+        if (h && reply->outputs[i]->content_case == TENSORD__VALUE__CONTENT_DATA && is_fetch(r))
             h->is_gone = true;
     }
     return r->n_outputs == 1 && r->handles[0] ? td_contents_extend(&r->handles[0]->contents, reply, st) : TD_OK;

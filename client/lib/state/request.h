@@ -44,7 +44,8 @@ typedef td_code td_reply_hook(void *context, const Tensord__Reply *reply, int *f
 struct td_request {
     td_client *client;
     enum { TD_REQUEST_BUILDING, TD_REQUEST_PENDING, TD_REQUEST_ENDED } state;
-    unsigned op_flags;    /* From the op table. An op that this library does not know has none. */
+    const char *op;       /* The op table's own string, or "" for an op that this library does not know. */
+    unsigned op_flags;    /* From that table too. */
     bool is_independent;  /* See td_request_set_independent. */
     bool is_held;         /* The request is in the resend queue. */
     bool is_provisional;  /* The request has ended, and the daemon awaits an acknowledgement or a cancel. */
@@ -115,10 +116,6 @@ void td_argument_replace_draft(td_request *r, td_argument *a, td_handle *allocat
 void td_argument_unbind(td_request *r, td_argument *a);
 /* Changes "timeout_ms", if the request has one that is over 0. */
 void td_request_set_timeout(td_request *r, int64_t timeout_ms);
-/* The body starts with the op's name, after a byte each for its tag and its length. */
-static inline bool td_request_is(const td_request *r, const char *op) {
-    return r->arguments->body[1] == strlen(op) && memcmp(r->arguments->body + 2, op, strlen(op)) == 0;
-}
 
 /* Lets the releases of the inputs follow their request at once, which is what allows forwarding in a pipeline. */
 void td_arguments_lend(td_arguments *arguments, uint64_t position);
@@ -141,6 +138,8 @@ void td_request_reset(td_request *r);
 bool td_requests_reserve(td_requests *all);
 td_request *td_requests_find(const td_requests *all, uint64_t id);
 
+/* Notes that the user reads a tensor that has its description, so that its op's next reply can bring as many bytes. */
+void td_handle_note_read(const td_handle *h);
 /* Fails only if the reply makes no sense, which must end the connection. */
 td_code td_request_take_reply(td_request *r, const Tensord__Reply *reply, int *fd, td_status *st);
 /* Ends a pending request. Takes the failure, which is NULL for success. */

@@ -106,3 +106,17 @@ def test_a_view_from_an_earlier_daemon_is_not_used(supervise):
     assert same(view, VALUES)
     del view
     wait_for_stats(client, bytes_in_use=0)
+
+
+def test_once_an_ops_output_has_been_read_its_next_comes_with_the_reply(client):
+    values = pattern(4 * KIB)
+    x = client.put(values)
+
+    def count_fetches(tensor):
+        with counted(client) as growth:
+            assert same(tensor, values)
+        return growth["requests"] - 1  # One is for the counters.
+
+    assert [count_fetches(client.raw_ops.Snapshot(input=x)) for _ in range(3)] == [1, 0, 0]
+    other, first, second = client.raw_ops.Identity(input=x), *(client.raw_ops.Snapshot(input=x) for _ in range(2))
+    assert [count_fetches(tensor) for tensor in (other, first, second)] == [1, 0, 1]
