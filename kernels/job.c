@@ -149,3 +149,14 @@ size_t job_bytes(const job *j) {
     }
     __builtin_trap();
 }
+
+size_t job_cost_bytes(const job *j) {
+    enum { PIECE_BYTES = 512, SOURCE_BYTES = 128, ROW_BYTES = 32 };
+    const size_t visits_bytes = j->kind == JOB_COPY  ? j->copy.n_pieces * PIECE_BYTES
+                                : j->kind == JOB_MAP ? j->map.n_srcs * SOURCE_BYTES
+                                : j->kind == JOB_GATHER
+                                    ? (size_t)(j->gather.n_batches * j->gather.n_indices) * ROW_BYTES
+                                    : 0;
+    const size_t bytes = job_bytes(j);
+    return bytes > visits_bytes ? bytes : visits_bytes;
+}

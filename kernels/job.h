@@ -154,7 +154,9 @@ scalar_type job_type_of(td_dtype dtype);
 /* How many elements go into each result. */
 int64_t job_reduce_n_terms(const job_reduce *reduce);
 int64_t job_piece_count(const job_piece *piece);
-/* Bytes read plus bytes written: what a job costs. */
+/* Bytes read plus bytes written. */
 size_t job_bytes(const job *j);
+/* The bytes of a plain copy that would take as long. Many small pieces, sources or rows cost more than their bytes. */
+size_t job_cost_bytes(const job *j);
 
 #endif

@@ -4,17 +4,23 @@
 
 struct td_arena_block {
     struct td_arena_block *next;
+    size_t size_bytes;
     max_align_t data[];
 };
 
 enum { BLOCK_BYTES = 32 << 10 };
 
-void td_arena_free_blocks(td_arena *arena) {
-    while (arena->blocks) {
-        struct td_arena_block *block = arena->blocks;
-        arena->blocks = block->next;
-        free(block);
-    }
+void *td_arena_take_block(td_arena *arena, size_t *size_bytes) {
+    struct td_arena_block *block = arena->blocks;
+    arena->blocks = block->next;
+    *size_bytes = block->size_bytes;
+    return block;
+}
+
+void td_arena_rewind(td_arena *arena, const td_arena *earlier) {
+    while (arena->blocks != earlier->blocks)
+        free(td_arena_take_block(arena, &(size_t){0}));
+    *arena = *earlier;
 }
 
 static char *add_block(td_arena *arena, size_t size) {
@@ -24,6 +30,7 @@ static char *add_block(td_arena *arena, size_t size) {
     if (!block)
         return NULL;
     block->next = arena->blocks;
+    block->size_bytes = size;
     arena->blocks = block;
     arena->heap_bytes += size;
     return (char *)block->data;

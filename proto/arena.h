@@ -1,4 +1,4 @@
-/* A bump allocator with a cap. Nothing is freed until the whole arena is. */
+/* A bump allocator with a cap. No item is freed by itself. */
 #ifndef TD_ARENA_H
 #define TD_ARENA_H
 
@@ -19,11 +19,14 @@ static inline void td_arena_init(td_arena *arena, void *storage, size_t storage_
     *arena = (td_arena){.next = storage, .left_bytes = storage_bytes, .max_heap_bytes = max_heap_bytes};
 }
 
-void td_arena_free_blocks(td_arena *arena);
+/* Frees all that has been allocated since `earlier` was copied from the arena. */
+void td_arena_rewind(td_arena *arena, const td_arena *earlier);
+/* For ending an arena that has blocks bit by bit. Returns one, for the caller to pass to free. */
+void *td_arena_take_block(td_arena *arena, size_t *size_bytes);
 
 static inline void td_arena_deinit(td_arena *arena) {
     if (arena->blocks)
-        td_arena_free_blocks(arena);
+        td_arena_rewind(arena, &(td_arena){.heap_bytes = arena->heap_bytes, .max_heap_bytes = arena->max_heap_bytes});
 }
 
 static inline size_t td_arena_round(size_t size) {

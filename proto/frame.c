@@ -111,9 +111,12 @@ td_code td_frame_take(ProtobufCMessage **out, td_stream *s, const ProtobufCMessa
 
     const uint8_t *bytes = s->data + s->start + sizeof length;
     unpacking u = {arena, false};
+    const td_arena before = *arena;
     *out = td_shortcut_unpack(type, arena, bytes, length);
-    if (!*out)
+    if (!*out) {
+        td_arena_rewind(arena, &before);
         *out = protobuf_c_message_unpack(type, &(ProtobufCAllocator){arena_alloc, arena_keep, &u}, length, bytes);
+    }
     if (!*out && u.was_refused)
         return td_fail_memory(st, "a message");
     if (!*out)

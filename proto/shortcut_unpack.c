@@ -10,9 +10,6 @@
 #include <stdbool.h>
 #include <string.h>
 
-/* Longer messages are mostly data, and a second try after declining should cost little of the arena. */
-enum { MAX_MESSAGE_BYTES = 64 << 10 };
-
 typedef struct {
     uint8_t *at, *end;
 } reader;
@@ -276,7 +273,7 @@ static Tensord__Reply *read_reply(reader r, td_arena *arena) {
 ProtobufCMessage *td_shortcut_unpack(const ProtobufCMessageDescriptor *type, td_arena *arena, const uint8_t *bytes,
                                      size_t length) {
     /* The message's bytes and strings point into one copy of the frame. */
-    uint8_t *copy = length <= MAX_MESSAGE_BYTES ? td_arena_alloc(arena, length + 1, 1) : NULL;
+    uint8_t *copy = td_arena_alloc(arena, length + 1, 1);
     if (!copy)
         return NULL;
     copy[length] = 0;

@@ -48,6 +48,13 @@ static inline void chore_pause(void) {
         chore_pause_if_due();
 }
 
+/* The same, for item i of a loop that small requests take too. A short loop never pauses, whatever chore it is in. */
+static inline void chore_pause_at(size_t i) {
+    enum { ITEMS_PER_LOOK = 128 };
+    if (i % ITEMS_PER_LOOK == ITEMS_PER_LOOK - 1)
+        chore_pause_if_due();
+}
+
 /* For a large block that is about to be freed. In a chore, this gives its pages back a few at a time. */
 void chore_discard(void *block, size_t size_bytes);
 

@@ -8,6 +8,7 @@ static td_code cut_piece(op_context *c, size_t output, const tensor *t, int axis
                          const td_shape *shape, td_status *st) {
     const int64_t before = td_shape_product(&t->shape, 0, axis);
     const int64_t after = td_shape_product(&t->shape, axis + 1, t->shape.rank);
+    chore_pause_at(output);
     job_axis axes[] = {{before, 0, t->shape.dims[axis] * after}, {size * after, 0, 1}};
     if (before != 1 && size != t->shape.dims[axis])
         return op_return_copy(c, output, t, start * after, axes, 2, shape, st);
@@ -70,6 +71,7 @@ static td_code find_rest(int64_t *out, indices sizes, int64_t whole, td_status *
                            whole, i);
         else
             rest -= size;
+        chore_pause_at(i);
     }
     if (rest > 0 && !open)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected size_splits to add up to %" PRId64 ", got %" PRId64, whole,
@@ -111,6 +113,7 @@ static td_code join(op_context *c, const argument *values, const td_shape *shape
         job_axis axes[] = {{before, row, part}, {part, 1, 1}};
         TD_TRY(plan_copy(c->plan, t->dtype, plan_operand(whole, start), plan_operand(t, 0), axes, 2, st));
         start += part;
+        chore_pause_at(i);
     }
     return op_return(c, 0, whole);
 }
@@ -141,6 +144,7 @@ td_code op_concat(op_context *c, td_status *st) {
                            TD_SHAPE_TEXT(&shape), TD_SHAPE_TEXT(&t->shape));
         if (__builtin_add_overflow(total, t->shape.dims[axis], &total))
             return td_fail(st, TD_INVALID_ARGUMENT, "the joined size of axis %d overflows 64 bits", axis);
+        chore_pause_at(i);
     }
     shape.dims[axis] = total;
     return join(c, values, &shape, axis, st);

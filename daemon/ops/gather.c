@@ -39,14 +39,30 @@ static td_code gathered_shape(td_shape *out, const td_shape *params, const td_sh
     return TD_OK;
 }
 
+static td_code check_bounds(indices picks, int axis, int64_t n_rows, td_status *st) {
+    for (size_t first = 0; first < picks.n; first += OP_CHECKS_PER_ITEM) {
+        for (size_t i = first; i < picks.n && i < first + OP_CHECKS_PER_ITEM; i++)
+            if ((uint64_t)picks.values[i] >= (uint64_t)n_rows)
+                return td_fail(st, TD_INVALID_ARGUMENT,
+                               "index %" PRId64 " is out of bounds for axis %d, of size %" PRId64, picks.values[i],
+                               axis, n_rows);
+        chore_pause_at(first / OP_CHECKS_PER_ITEM);
+    }
+    return TD_OK;
+}
+
 /* `one` is the job of the first of n batches. */
 static td_code plan_batches(op_context *c, job_gather one, int64_t n, td_status *st) {
     const int64_t n_copied = one.n_batches * one.n_indices;
     if (n > 1 && (one.n_batches == 1 || n_copied < LEAST_JOB_ROWS)) {
         int64_t *rows = TRY_ALLOC(c->plan, (size_t)(n * n_copied), int64_t, st), *next = rows;
-        for (int64_t block = 0; block < n * one.n_batches; block++)
-            for (int64_t i = 0; i < one.n_indices; i++)
-                *next++ = block * one.n_rows + one.indices[block / one.n_batches * one.n_indices + i];
+        for (int64_t block = 0; block < n * one.n_batches; block++) {
+            const int64_t *picks = one.indices + block / one.n_batches * one.n_indices;
+            for (int64_t i = 0; i < one.n_indices; i++) {
+                chore_pause_at((size_t)(next - rows));
+                *next++ = block * one.n_rows + picks[i];
+            }
+        }
         one = (job_gather){one.row_bytes, 1, n * one.n_batches * one.n_rows, n * n_copied, rows, one.dst, one.src};
         n = 1;
     }
@@ -55,6 +71,7 @@ static td_code plan_batches(op_context *c, job_gather one, int64_t n, td_status 
         one.indices += one.n_indices;
         one.dst.offset_bytes += (size_t)n_copied * one.row_bytes;
         one.src.offset_bytes += (size_t)(one.n_batches * one.n_rows) * one.row_bytes;
+        chore_pause_at((size_t)n);
     }
     return TD_OK;
 }
@@ -74,15 +91,15 @@ td_code op_gather(op_context *c, td_status *st) {
     size_t count;
     TD_TRY(td_shape_bytes(&count, &shape, 1, st));
     const int64_t n_rows = t->shape.dims[axis];
-    for (size_t i = 0; i < picks.n && count; i++)
-        if (picks.values[i] < 0 || picks.values[i] >= n_rows)
-            return td_fail(st, TD_INVALID_ARGUMENT, "index %" PRId64 " is out of bounds for axis %d, of size %" PRId64,
-                           picks.values[i], axis, n_rows);
+    const int64_t n_batches = td_shape_product(&t->shape, 0, batch_dims);
+    if (count) {
+        TD_TRY(op_expect_items((size_t)n_batches));
+        TD_TRY(check_bounds(picks, axis, n_rows, st));
+    }
 
     tensor *result;
     TD_TRY(plan_tensor(&result, c->plan, t->dtype, &shape, st));
     if (count) {
-        const int64_t n_batches = td_shape_product(&t->shape, 0, batch_dims);
         const job_gather first = {.row_bytes = (size_t)td_shape_product(&t->shape, axis + 1, t->shape.rank) *
                                                tensor_element_bytes(t->dtype),
                                   .n_batches = td_shape_product(&t->shape, batch_dims, axis),

@@ -56,6 +56,7 @@ td_code arg_tensors(const argument **out, const op_context *c, const char *name,
         if (one_shape && !td_shape_equal(&t->shape, &first->shape))
             return td_fail(st, TD_INVALID_ARGUMENT, "expected %s[%zu] to have shape %s like %s[0], got %s", name, i,
                            TD_SHAPE_TEXT(&first->shape), name, TD_SHAPE_TEXT(&t->shape));
+        chore_pause_at(i);
     }
     *out = a;
     return TD_OK;
@@ -97,30 +98,53 @@ static td_code check_index_dtype(const input *in, unsigned accepted, td_status *
                    td_dtype_name(dtype));
 }
 
-/* A copy of variable length for each index would be slow, on the loop's thread. */
-static uint64_t load_integer(const void *at, size_t width) {
-    return width == 8   ? *(const uint64_t *)at
-           : width == 4 ? *(const uint32_t *)at
-           : width == 2 ? *(const uint16_t *)at
-                        : *(const uint8_t *)at;
+#define WIDEN(type)                                                                                                    \
+    for (size_t i = 0; i < n; i++)                                                                                     \
+        to[i] = (int64_t)((const type *)from)[i];                                                                      \
+    break
+
+static void widen(int64_t *to, const void *from, size_t n, td_dtype dtype) {
+    switch (dtype) {
+    case TD_INT8:
+        WIDEN(int8_t);
+    case TD_INT16:
+        WIDEN(int16_t);
+    case TD_INT32:
+        WIDEN(int32_t);
+    case TD_UINT8:
+        WIDEN(uint8_t);
+    case TD_UINT16:
+        WIDEN(uint16_t);
+    case TD_UINT32:
+        WIDEN(uint32_t);
+    default:
+        WIDEN(int64_t);
+    }
 }
 
 /* Each element is read once, since a client can still write to a draft. */
 static td_code read_indices(const int64_t **out, op_context *c, const input *in, td_status *st) {
+    enum { INDICES_PER_PAUSE = 4096 };
     const tensor *t = input_tensor(in);
     const size_t n = (size_t)td_shape_count(&t->shape), width = td_dtype_size(t->dtype);
     int64_t *values = TRY_ALLOC(c->plan, n, int64_t, st);
-    const char *elements = n ? tensor_elements(t) : NULL;
-    const uint64_t sign = is_signed(t->dtype) ? UINT64_C(1) << (8 * width - 1) : 0;
-    for (size_t i = 0; i < n; i++) {
-        const uint64_t bits = load_integer(elements + i * width, width);
-        if (!sign && bits > INT64_MAX)
-            return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be under 2^63, got %" PRIu64,
-                           in->parameter->name.bytes, bits);
-        values[i] = (int64_t)((bits ^ sign) - sign);
+    for (size_t first = 0; first < n; first += INDICES_PER_PAUSE) {
+        const size_t count = n - first < INDICES_PER_PAUSE ? n - first : INDICES_PER_PAUSE;
+        if (first)
+            chore_pause_if_due();
+        widen(values + first, (char *)tensor_elements(t) + first * width, count, t->dtype);
+        for (size_t i = first; t->dtype == TD_UINT64 && i < first + count; i++)
+            if (values[i] < 0)
+                return td_fail(st, TD_INVALID_ARGUMENT, "expected %s to be under 2^63, got %" PRIu64,
+                               in->parameter->name.bytes, (uint64_t)values[i]);
     }
     *out = values;
     return TD_OK;
+}
+
+/* A tensor op only checks each index, while a verb may make a slot for it. */
+static td_code expect_indices(const op_context *c, size_t n) {
+    return op_expect_items(c->row->plan ? n / OP_CHECKS_PER_ITEM : n);
 }
 
 td_code arg_indices(indices *out, op_context *c, const char *name, unsigned accepted, td_status *st) {
@@ -128,12 +152,14 @@ td_code arg_indices(indices *out, op_context *c, const char *name, unsigned acce
     if (!a->inputs) {
         const size_t n = a->is_list ? a->integers.n : 1;
         TD_TRY(check_index_shape(name, &(td_shape){a->is_list, {(int64_t)n}}, accepted, st));
+        TD_TRY(expect_indices(c, n));
         *out = (indices){a->is_list ? a->integers.values : &a->integer, n, TD_DTYPE_NONE};
         return TD_OK;
     }
     const tensor *t = input_tensor(a->inputs);
     TD_TRY(check_index_dtype(a->inputs, accepted, st));
     TD_TRY(check_index_shape(name, &t->shape, accepted, st));
+    TD_TRY(expect_indices(c, (size_t)td_shape_count(&t->shape)));
     if (!a->integers.values)
         TD_TRY(read_indices(&a->integers.values, c, a->inputs, st));
     *out = (indices){a->integers.values, (size_t)td_shape_count(&t->shape),

@@ -31,6 +31,9 @@ typedef td_code tensor_op_fn(op_context *c, td_status *st);
 /* The same, but the caller then calls the op in a chore, and does all the rest of the request in chores too. */
 #define OP_IS_LONG ((td_code)102)
 
+/* Checking this many indices takes as long as making one output or slot. */
+enum { OP_CHECKS_PER_ITEM = 64 };
+
 /* Comes before any loop over n slots, indices, inputs or outputs, so that chore_pause in it lets others be served. */
 static inline td_code op_expect_items(size_t n) {
     return n >= CHORE_LEAST_ITEMS && !chore_is_running() ? OP_IS_LONG : TD_OK;
@@ -177,6 +180,7 @@ typedef struct {
     td_dtype dtype; /* TD_DTYPE_NONE for integers or a literal. */
 } indices;
 
+/* Many indices make the request a long one, as op_expect_items does. */
 td_code arg_indices(indices *out, op_context *c, const char *name, unsigned accepted, td_status *st);
 /* One index, where a scalar is always accepted. */
 td_code arg_index(int64_t *out, op_context *c, const char *name, unsigned accepted, td_status *st);

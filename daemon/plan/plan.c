@@ -1,11 +1,16 @@
 #include "daemon/plan/plan.h"
 
 #include "daemon/base/bookkeeping.h"
+#include "daemon/base/chore.h"
 
 #include <assert.h>
 #include <string.h>
 
-enum { MOST_COPIED_AT_ONCE_BYTES = 64 << 10 };
+enum {
+    MOST_COPIED_AT_ONCE_BYTES = 64 << 10,
+    MOST_JOB_PIECES = 8192, /* The host plans a job without a pause, in time that grows with its pieces. */
+    CALLBACK_COST_BYTES = 256,
+};
 
 static td_code fail_memory(td_status *st) { return td_fail_memory(st, "an op's plan"); }
 
@@ -23,15 +28,26 @@ void plan_init(plan *p, td_arena *arena, device *host, void (*on_done)(plan *p))
 
 void plan_deinit(plan *p) {
     object **kept = p->kept.items;
-    for (size_t i = 0; i < p->kept.n; i++)
+    for (size_t i = 0; i < p->kept.n; i++) {
         object_unref(kept[i]);
+        chore_pause_at(i);
+    }
 }
 
 bool plan_list_grow(plan *p, plan_list *to, size_t item_bytes) {
-    void *items = td_arena_alloc(p->arena, 2 * to->capacity, item_bytes);
-    if (items)
-        *to = (plan_list){memcpy(items, to->items, to->n * item_bytes), to->n, 2 * to->capacity};
-    return items != NULL;
+    char *items = td_arena_alloc(p->arena, 2 * to->capacity, item_bytes);
+    if (!items)
+        return false;
+    const char *from = to->items;
+    size_t at = 0;
+    for (; to->n * item_bytes - at > MOST_COPIED_AT_ONCE_BYTES; at += MOST_COPIED_AT_ONCE_BYTES) {
+        memcpy(items + at, from + at, MOST_COPIED_AT_ONCE_BYTES);
+        if (p->to_withdraw.n == 0) /* Until those are withdrawn, another client could import one. */
+            chore_pause_if_due();
+    }
+    memcpy(items + at, from + at, to->n * item_bytes - at);
+    *to = (plan_list){items, to->n, 2 * to->capacity};
+    return true;
 }
 
 static inline td_code append(plan *p, plan_list *to, const void *item, size_t item_bytes, td_status *st) {
@@ -197,15 +213,26 @@ static const job_axis *keep_axes(plan *p, const job_axis *axes, int n_axes) {
     return copy ? memcpy(copy, axes, size_bytes) : NULL;
 }
 
+/* A copy job gets its pieces only now, since their list has been growing. */
+static void end_copy_job(struct plan_round *round) {
+    job_copy *copy = &((job *)round->jobs.items)[round->n_copy_jobs - 1].copy;
+    copy->pieces = round->pieces.items;
+    copy->n_pieces = round->pieces.n;
+    round->pieces = (plan_list){0};
+}
+
 td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes,
                   td_status *st) {
     for (int i = 0; i < n_axes; i++)
         if (axes[i].size == 0)
             return TD_OK;
-    /* The job comes first, and gets its pieces when the round runs. */
-    if (p->round.pieces.n == 0) {
-        assert(p->round.jobs.n == 0);
+    struct plan_round *round = &p->round;
+    if (round->pieces.n == MOST_JOB_PIECES && round->jobs.n == round->n_copy_jobs)
+        end_copy_job(round);
+    if (round->pieces.n == 0) {
+        assert(round->jobs.n == round->n_copy_jobs);
         TD_TRY(plan_job(p, &(job){.kind = JOB_COPY, .copy.element_bytes = tensor_element_bytes(dtype)}, st));
+        round->n_copy_jobs++;
     }
     n_axes = job_merge_axes(axes, n_axes);
     const job_piece piece = {dst, src, keep_axes(p, axes, n_axes), n_axes};
@@ -219,7 +246,7 @@ td_code plan_job(plan *p, const job *j, td_status *st) {
 }
 
 td_code plan_callback(plan *p, host_callback callback, td_status *st) {
-    p->round.callback_bytes += callback.cost_bytes;
+    p->round.callback_bytes += callback.cost_bytes + CALLBACK_COST_BYTES;
     return append(p, &p->round.callbacks, &callback, sizeof callback, st);
 }
 
@@ -241,12 +268,9 @@ static device_work *start_work(plan *p, const plan_list *fresh, const device *d)
     work->fresh = fresh->items;
     work->n_fresh = fresh->n;
     if (d == p->device && p->round.jobs.n) {
-        job *jobs = p->round.jobs.items;
-        if (p->round.pieces.n) {
-            jobs->copy.pieces = p->round.pieces.items;
-            jobs->copy.n_pieces = p->round.pieces.n;
-        }
-        work->jobs = jobs;
+        if (p->round.pieces.n)
+            end_copy_job(&p->round);
+        work->jobs = p->round.jobs.items;
         work->n_jobs = p->round.jobs.n;
     }
     return work;

@@ -32,6 +32,7 @@ typedef struct plan {
         plan_list pieces, jobs, uploads, downloads, callbacks;
         device_export export; /* If it has a buffer. */
         device *gpu;
+        size_t n_copy_jobs; /* These come first among the jobs, and `pieces` are those of the last. */
         size_t callback_bytes, fresh_bytes;
         enum { PLAN_ON_HOST, PLAN_ON_GPU, PLAN_ENDED } next;
     } round;
@@ -59,7 +60,7 @@ static inline bool plan_is_empty(const plan *p) {
 
 bool plan_list_grow(plan *p, plan_list *to, size_t item_bytes);
 
-/* Room for one more item, or NULL. */
+/* Room for one more item, or NULL. In a chore, this may pause while a long list grows. */
 static inline void *plan_append(plan *p, plan_list *to, size_t item_bytes) {
     enum { FIRST_CAPACITY = 2 };
     if (to->n == 0) {
@@ -103,7 +104,7 @@ static inline job_operand plan_operand(const tensor *t, int64_t first) {
     return (job_operand){&t->buffer->memory, t->offset_bytes + skipped_bytes};
 }
 
-/* Adds a piece to the round's one copy job, which runs before its other jobs. The axes may be empty or unmerged, and
+/* Adds a piece to the round's copying, which comes before its other jobs. The axes may be empty or unmerged, and
  * are overwritten; there is room for at least one. */
 td_code plan_copy(plan *p, td_dtype dtype, job_operand dst, job_operand src, job_axis *axes, int n_axes, td_status *st);
 td_code plan_job(plan *p, const job *j, td_status *st);

@@ -1,8 +1,12 @@
+#include "daemon/base/chore.h"
 #include "daemon/plan/plan.h"
 
 #include <string.h>
 
-enum { LENGTH_BYTES = sizeof(uint32_t) };
+enum {
+    LENGTH_BYTES = sizeof(uint32_t),
+    CELL_COST = 8, /* Following a cell to its string takes about as long as copying the cell this many times. */
+};
 
 struct strings_packing {
     tensor *tensor;
@@ -21,7 +25,7 @@ static td_code plan_filling(plan *p, strings_packing *packing, td_code (*fill)(v
         return td_fail(st, TD_RESOURCE_EXHAUSTED, "the size of these strings overflows 64 bits");
     t->buffer = buffer_unref(t->buffer);
     TD_TRY(plan_buffer(&t->buffer, p, p->host, size_bytes, st));
-    return plan_callback(p, (host_callback){fill, packing, size_bytes}, st);
+    return plan_callback(p, (host_callback){fill, packing, size_bytes + t->size_bytes * CELL_COST}, st);
 }
 
 static td_code fail_length(size_t count, size_t wire_bytes, const char *problem, td_status *st) {
@@ -93,14 +97,17 @@ td_code strings_plan_measuring(strings_packing **out, plan *p, td_status *st) {
         tensor *cells; /* This view keeps the cells when the tensor gets its new buffer. */
         TD_TRY(plan_view(&cells, p, loose[i], 0, &loose[i]->shape, st));
         packings[i] = (strings_packing){loose[i], tensor_elements(cells), 0};
-        TD_TRY(plan_callback(p, (host_callback){measure, &packings[i], cells->size_bytes}, st));
+        TD_TRY(plan_callback(p, (host_callback){measure, &packings[i], cells->size_bytes * CELL_COST}, st));
+        chore_pause_at(i);
     }
     *out = packings;
     return TD_OK;
 }
 
 td_code strings_plan_packing(strings_packing *measured, plan *p, td_status *st) {
-    for (size_t i = 0; i < p->loose_strings.n; i++)
+    for (size_t i = 0; i < p->loose_strings.n; i++) {
         TD_TRY(plan_filling(p, &measured[i], pack, st));
+        chore_pause_at(i);
+    }
     return TD_OK;
 }

@@ -162,8 +162,10 @@ static td_code take_input(call *c, input *in, const Tensord__Argument *wire, td_
 td_code bind_arguments(call *c, td_status *st) {
     const Tensord__Request *r = c->request;
     argument **matched = TRY_ALLOC(&c->plan, r->n_arguments, argument *, st);
-    for (size_t i = 0; i < r->n_arguments; i++)
+    for (size_t i = 0; i < r->n_arguments; i++) {
         TD_TRY(match(&matched[i], c, r->arguments[i], st));
+        chore_pause_at(i);
+    }
 
     c->op.inputs = TRY_ALLOC(&c->plan, r->n_arguments, input, st);
     c->sources = TRY_ALLOC(&c->plan, r->n_arguments, input_source, st);
@@ -182,9 +184,11 @@ td_code bind_arguments(call *c, td_status *st) {
         }
         c->op.n_inputs = last + 1;
     }
-    for (size_t i = 0; i < r->n_arguments; i++)
+    for (size_t i = 0; i < r->n_arguments; i++) {
         if (is_input(r->arguments[i]))
             TD_TRY(take_input(c, &matched[i]->inputs[matched[i]->n_inputs++], r->arguments[i], st));
+        chore_pause_at(i);
+    }
     if (c->op.row->flags & (OP_WAITS | OP_WAITS_FOR_ROOM) && arg_int(&c->op, "timeout_ms", 0) < -1)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected timeout_ms to be 0 or more, or -1 for ever, got %" PRId64,
                        arg_int(&c->op, "timeout_ms", 0));
@@ -225,8 +229,10 @@ static __attribute__((noinline)) td_code stage_literal(tensor **out, call *c, co
 }
 
 td_code bind_objects(call *c, td_status *st) {
-    for (input *in = c->op.inputs; in < c->op.inputs + c->op.n_inputs; in++) {
-        const input_source *from = call_source(c, in);
+    for (size_t i = 0; i < c->op.n_inputs; i++) {
+        input *in = &c->op.inputs[i];
+        const input_source *from = &c->sources[i];
+        chore_pause_at(i);
         const parameter_type type = from->literal ? PARAMETER_DRAFT : in->parameter->type;
         if (from->handle && !object_is(from->handle->object, kinds_of(type)))
             return fail_type(in->parameter, type, object_kind_name(from->handle->object->kind), st);

@@ -119,9 +119,11 @@ static bool must_travel(const input *in, const device *to) {
 
 td_code call_place_literals(call *c, device *to, td_status *st) {
     td_code code = TD_OK;
-    for (input *in = c->op.inputs; in < c->op.inputs + c->op.n_inputs && (code == TD_OK || code == OP_AGAIN); in++)
-        if (must_travel(in, to))
-            code = call_bring(c, in, to, st);
+    for (size_t i = 0; i < c->op.n_inputs && (code == TD_OK || code == OP_AGAIN); i++) {
+        chore_pause_at(i);
+        if (must_travel(&c->op.inputs[i], to))
+            code = call_bring(c, &c->op.inputs[i], to, st);
+    }
     return code;
 }
 

@@ -208,13 +208,17 @@ static void send_failure(call *c) {
     c->session->transport->send(c->session, &reply, -1);
 }
 
-bool reply_may_be_long(const call *c) {
-    enum { SHORT_ENTRIES = 512 }; /* Even with the longest names. */
-    if (c->op.n_outputs != 1 || c->op.outputs[0]->kind != OBJECT_BUNDLE)
-        return c->op.n_outputs + c->reply.n_entries + c->reply.message.n_holders > SHORT_ENTRIES;
+static bool lists_bundle(const call *c) {
+    return c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents;
+}
+
+size_t reply_count_items(const call *c) {
+    enum { METADATA_ITEM_BYTES = TD_MAX_PIECE_BYTES / 2 / REPLY_SHORT_ITEMS };
+    if (!lists_bundle(c))
+        return c->op.n_outputs + c->reply.n_entries + c->reply.message.n_holders;
     const bundle *b = bundle_of(c->op.outputs[0]);
-    return !c->reply.omits_contents &&
-           (table_count(&b->items) > SHORT_ENTRIES || b->metadata_bytes > TD_MAX_PIECE_BYTES / 2);
+    const size_t n_items = table_count(&b->items), n_for_metadata = b->metadata_bytes / METADATA_ITEM_BYTES;
+    return n_items > n_for_metadata ? n_items : n_for_metadata;
 }
 
 static cursor start_of(const call *c) {
@@ -235,10 +239,6 @@ static void send_short(call *c) {
     c->reply.message.outputs = &output;
     c->reply.message.n_outputs = c->op.n_outputs;
     send_frame(c);
-}
-
-static bool lists_bundle(const call *c) {
-    return c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents;
 }
 
 static __attribute__((noinline)) void send_in_batches(call *c) {
@@ -271,7 +271,9 @@ static __attribute__((noinline)) void send_in_batches(call *c) {
         send_frame(c);
         if (n_holders)
             reply->holders += BATCH;
-    } while (reply->more);
+        if (reply->more)
+            chore_pause_if_due();
+    } while (reply->more && !c->session->closing);
 }
 
 void reply_send(call *c) {

@@ -208,7 +208,7 @@ static void advance_in_chore(void *context) {
 static void advance(call *c) {
     session *s = c->session;
     s->active = c;
-    s->active_can_go = false;
+    s->active_can_go = c->progress.in_chore = false;
     if (c->turn.was_sole_waiter)
         list_remove(&c->turn.sole_link);
     const call_state state = c->progress.is_long ? CALL_IS_LONG : call_advance(c);
@@ -276,7 +276,7 @@ static bool cancel_parked(session *s, uint64_t id) {
     return entry != NULL;
 }
 
-static void take_releases(session *s, const Tensord__Request *r) {
+static void take_notices(session *s, const Tensord__Request *r) {
     acknowledge(s, r);
     for (size_t i = 0; i < r->n_cancel; i++)
         if (!cancel_parked(s, r->cancel[i]))
@@ -284,10 +284,14 @@ static void take_releases(session *s, const Tensord__Request *r) {
     if (r->retract && r->n_cancel && td_stream_length(&s->retracted) &&
         memcmp(s->retracted.data + s->retracted.start, r->cancel, sizeof *r->cancel) == 0)
         td_stream_consume(&s->retracted, sizeof *r->cancel);
+}
+
+static void take_releases(session *s, const Tensord__Request *r) {
     for (size_t i = 0; i < r->n_release; i++) {
         handle *h = handle_find(&s->handles, r->release[i]);
         if (h)
             handle_unlist(&s->handles, h);
+        chore_pause_at(i);
     }
     /* After a Hello that failed, a client that has listed handles will try again. */
     if (s->service->detached.by_session.first && (s->greeted || s->n_requests < N_LEAVING_REQUESTS))
@@ -350,6 +354,22 @@ bool scheduler_can_take(const session *s, const td_stream *frames) {
     return !s->active && !s->service->draining && (!list_is_empty(&s->woken) || td_frame_is_ready(frames));
 }
 
+/* Meanwhile the frame's call is the active one, and counts as begun. Its op, if it has one, runs in a later turn. */
+static void release_in_chore(void *context) {
+    call *c = context;
+    session *s = c->session;
+    s->active = c;
+    s->active_can_go = false;
+    c->progress.in_chore = true;
+    take_releases(s, c->request);
+    s->active_can_go = c->request->op.len > 0;
+    s->transport->schedule(s);
+    if (!s->active_can_go) {
+        s->active = NULL;
+        call_free(c);
+    }
+}
+
 td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
     const call *next = list_is_empty(&s->woken) ? NULL : container_of(s->woken.next, call, turn.waiter.link);
     if (!next || !next->turn.queue || next->turn.expired)
@@ -365,19 +385,30 @@ td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
     const size_t unpreviewed_bytes = td_stream_length(frames) - s->previewed_bytes;
     const td_code code = unpack(&c->request, frames, &c->arena, st);
     s->previewed_bytes = code == TD_OK ? td_stream_length(frames) - unpreviewed_bytes : 0;
-    if (code == TD_OK)
-        take_releases(s, c->request);
-    if (code != TD_OK || c->request->op.len == 0) {
+    if (code != TD_OK) {
         call_free(c);
-        s->now_ns = uv_hrtime();
         return code;
     }
-    /* The cap is for protobuf-c. What an op plans is bounded by the limits on outputs and slots. */
-    c->arena.max_heap_bytes = SIZE_MAX;
-    c->turn.waiter.wake = wake;
-    c->turn.is_retracted = is_retracted(s, c->request->id);
-    c->turn.arrival = s->service->n_requests++;
-    advance(c);
+    take_notices(s, c->request);
+    if (c->request->op.len) {
+        /* The cap is for protobuf-c. What an op plans is bounded by the limits on outputs and slots. */
+        c->arena.max_heap_bytes = SIZE_MAX;
+        c->turn.waiter.wake = wake;
+        c->turn.is_retracted = is_retracted(s, c->request->id);
+        c->turn.arrival = s->service->n_requests++;
+    }
+    if (c->request->n_release >= CHORE_LEAST_ITEMS) {
+        chore_run(release_in_chore, c);
+        s->now_ns = uv_hrtime();
+        return TD_OK;
+    }
+    take_releases(s, c->request);
+    if (c->request->op.len) {
+        advance(c);
+    } else {
+        call_free(c);
+        s->now_ns = uv_hrtime();
+    }
     return TD_OK;
 }
 

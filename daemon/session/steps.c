@@ -126,12 +126,14 @@ static td_code plan_op(call *c, td_status *st) {
     if (c->op.n_inputs || c->op.n_outputs || c->op.row == &op_table[OP_ROW_Fork])
         TD_TRY(journal_reserve(0, st));
     TD_TRY(check_access_to_op(c, st));
-    for (input *in = c->op.inputs; in < c->op.inputs + c->op.n_inputs; in++) {
+    for (size_t i = 0; i < c->op.n_inputs; i++) {
+        input *in = &c->op.inputs[i];
+        chore_pause_at(i);
         if (in->parameter->type == PARAMETER_INDICES)
             TD_TRY(call_bring(c, in, c->plan.host, st));
         if (in->object->methods->lock && c->op.row->flags & (OP_TENSORFLOW | OP_MUTATES) && in == call_target(c))
             TD_TRY(call_lock(c, in->object));
-        const input_source *from = call_source(c, in);
+        const input_source *from = &c->sources[i];
         in->is_last_use = !from->handle || (from->moved && handle_is_unshared(from->handle));
     }
     if (c->op.row->flags & OP_TENSORFLOW)
@@ -142,7 +144,8 @@ static td_code plan_op(call *c, td_status *st) {
     if (c->op.row->plan && c->plan.round.fresh_bytes && room_has_been_short(&c->service->room))
         TD_TRY(call_ask_for_room(c, (room_need){c->plan.device, c->plan.round.fresh_bytes, .is_result = true}, st));
     TD_TRY(check_access_to_change(c, st));
-    if (reply_may_be_long(c))
+    const size_t n_replied = reply_count_items(c);
+    if (n_replied > REPLY_SHORT_ITEMS)
         TD_TRY(bookkeeping_check_long_reply(st));
     const object *stored = c->change.value;
     if (stored && stored->methods->journal_bytes && !stored->saved && journal_is_on())
@@ -151,11 +154,13 @@ static td_code plan_op(call *c, td_status *st) {
     while (c->progress.n_withdrawn < c->plan.to_withdraw.n)
         registry_withdraw(to_withdraw(c, c->progress.n_withdrawn++));
     /* A read or a get may drop the registry's reference to its output. */
-    for (size_t i = 0; i < c->op.n_outputs; i++)
+    for (size_t i = 0; i < c->op.n_outputs; i++) {
         object_ref(c->op.outputs[i]);
+        chore_pause_at(i);
+    }
     c->progress.holds_outputs = true;
     c->progress.step = c->plan.loose_strings.n ? measure_strings : commit;
-    return TD_OK;
+    return op_expect_items(n_replied);
 }
 
 static td_code stage_inputs(call *c, td_status *st) {
@@ -195,15 +200,19 @@ static td_code make_output_handles(call *c, td_status *st) {
         return td_fail(st, TD_INVALID_ARGUMENT, "expected at most %d outputs, got %" PRIu32, TD_MAX_OUTPUTS, n);
     if (n)
         TD_TRY(session_check_room_for_handles(c->session, n, 0, st));
-    for (uint32_t i = 0; i < n; i++)
+    for (uint32_t i = 0; i < n; i++) {
         if (first + i == 0 || handle_find(&c->session->handles, first + i))
             return td_fail(st, TD_INVALID_ARGUMENT, "expected new handles other than 0 for the outputs, got %" PRIu64,
                            first + i);
+        chore_pause_at(i);
+    }
     c->output_handles = TRY_ALLOC(&c->plan, n, handle *, st);
     c->op.outputs = TRY_ALLOC(&c->plan, n, object *, st);
-    for (; c->op.n_outputs < n; c->op.n_outputs++) {
-        TD_TRY(handle_new(&c->output_handles[c->op.n_outputs], &c->session->handles, first + c->op.n_outputs, st));
-        c->output_handles[c->op.n_outputs]->producer = c;
+    for (uint32_t i = 0; i < n; i++) {
+        TD_TRY(handle_new(&c->output_handles[i], &c->session->handles, first + i, st));
+        c->output_handles[i]->producer = c;
+        c->op.n_outputs++;
+        chore_pause_at(i);
     }
     return TD_OK;
 }
@@ -225,6 +234,7 @@ static td_code check_output_count(const call *c, td_status *st) {
 
 static td_code bind_request(call *c, td_status *st) {
     const Tensord__Request *r = c->request;
+    TD_TRY(op_expect_items(r->n_outputs + r->n_arguments));
     c->progress.step = take_inputs;
     c->start_ns = c->session->now_ns;
     c->session->n_requests++;
@@ -266,18 +276,28 @@ call *call_new(session *s, void (*on_done)(plan *p)) {
 }
 
 void call_free(call *c) {
-    for (size_t i = 0; i < c->op.n_inputs; i++)
+    for (size_t i = 0; i < c->op.n_inputs; i++) {
         if (c->sources[i].handle)
             handle_unref(c->sources[i].handle);
+        chore_pause_at(i);
+    }
     for (size_t i = 0; i < c->op.n_outputs; i++) {
         handle_unref(c->output_handles[i]);
         if (c->progress.holds_outputs)
             object_unref(c->op.outputs[i]);
+        chore_pause_at(i);
     }
     if (c->reply.descriptor >= 0)
         close(c->reply.descriptor);
     plan_deinit(&c->plan);
-    td_arena_deinit(&c->arena);
+    while (c->arena.blocks) {
+        size_t size_bytes;
+        void *block = td_arena_take_block(&c->arena, &size_bytes);
+        chore_discard(block, size_bytes);
+        free(block);
+        if (c->progress.is_long)
+            chore_pause_if_due();
+    }
     bookkeeping.used_bytes -= c->turn.charged_bytes;
     td_free_list_give(&free_calls, c);
 }
@@ -294,8 +314,10 @@ static void start_over(call *c) {
     call_unlock(c);
     reinstate_withdrawn(c);
     stop_reading(c);
-    for (size_t i = 0; i < c->op.n_outputs && c->progress.holds_outputs; i++)
+    for (size_t i = 0; i < c->op.n_outputs && c->progress.holds_outputs; i++) {
         object_unref(c->op.outputs[i]);
+        chore_pause_at(i);
+    }
     plan_deinit(&c->plan);
     plan_init(&c->plan, &c->arena, c->plan.host, c->plan.on_done);
     c->progress.lock = NULL;
@@ -439,9 +461,12 @@ void call_conclude(call *c) {
         if (succeeded && c->reply.has_piece)
             handle_unlist(&c->session->handles, h);
         session_set_handle(c->session, h, object_ref(failure ? failure : c->op.outputs[i]));
+        chore_pause_at(i);
     }
     object_unref(failure);
-    for (const input_source *in = c->sources; in < c->sources + c->op.n_inputs; in++) {
+    for (size_t i = 0; i < c->op.n_inputs; i++) {
+        const input_source *in = &c->sources[i];
+        chore_pause_at(i);
         if (!in->moved)
             continue;
         in->handle->mover = NULL;

@@ -26,9 +26,13 @@ td_code bind_objects(call *c, td_status *st);
 
 /* ---- In reply.c ---- */
 
-/* Once the op has planned: whether its reply could be longer than a frame. */
-bool reply_may_be_long(const call *c);
-/* Sends as many frames as the outputs and entries take. */
+/* A reply of up to this many items is about a frame long at most, even with the longest names. */
+enum { REPLY_SHORT_ITEMS = 512 };
+
+/* Once the op has planned: how many values and entries its reply has. Metadata counts as the entries that it could be.
+ */
+size_t reply_count_items(const call *c);
+/* Sends as many frames as the outputs and entries take. In a chore, it may pause between them. */
 void reply_send(call *c);
 
 #endif

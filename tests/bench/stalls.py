@@ -101,6 +101,120 @@ def case(size: int, bytes_each: float = 1024) -> Callable[[Work], Work]:
     return add
 
 
+# ---- Tensor ops and frames ----
+
+
+def drain(wire: Wire) -> None:
+    while (reply := wire.receive()).more:
+        pass
+    require(reply.code == 0, reply.message)
+
+
+def unpack(run: Run, n: int, rows: np.ndarray, axis: int) -> None:
+    run.client.publish("rows", rows)
+    with contextlib.closing(Wire(run.client.address)) as wire:
+        wire.call("Get", n + 1, name="rows")
+        with run.watched():
+            wire.send("Unpack", 1, n, value=handle(n + 1), num=n, axis=axis)
+            drain(wire)
+        require(wire.call("Length", value=handle(n)).number == 2)
+
+
+@case(1 << 20)
+def views(run: Run, n: int) -> None:
+    """Unpack into so many views"""
+    unpack(run, n, np.ones((n, 2), np.int32), 0)
+
+
+@case(1 << 20)
+def copies(run: Run, n: int) -> None:
+    """Unpack into so many copies"""
+    unpack(run, n, np.ones((2, n), np.int32), 1)
+
+
+@case(1 << 18, bytes_each=4096)
+def string_copies(run: Run, n: int) -> None:
+    """Unpack strings into so many copies"""
+    unpack(run, n, np.full((2, n), b"word", object), 1)
+
+
+@case(60_000)
+def inputs(run: Run, n: int) -> None:
+    """Pack, ConcatV2 and AddN of so many inputs"""
+    with contextlib.closing(run.wire_with_rows(n)) as wire:
+        wire.call("Put", n + 2, value=np.ones(1, np.int32))
+        rows, vectors = tuple(map(handle, range(1, n + 1))), (handle(n + 2),) * n
+        frames = [
+            wire.encode("Pack", n + 3, values=rows),
+            wire.encode("ConcatV2", n + 4, values=vectors, axis=0),
+            wire.encode("AddN", n + 5, inputs=rows),
+        ]
+        with run.watched():
+            for request_id, frame in frames:
+                wire.socket.sendall(frame)
+                wire.expect(request_id)
+        require(wire.read(n + 5, "int32") == n * (n - 1) // 2)
+
+
+@case(45_000)
+def literals(run: Run, n: int) -> None:
+    """Pack so many literals"""
+    with contextlib.closing(Wire(run.client.address)) as wire:
+        request_id, frame = wire.encode("Pack", 1, values=(np.ones((), np.int32),) * n)
+        with run.watched():
+            wire.socket.sendall(frame)
+            require(wire.expect(request_id).outputs[0].shape == [n])
+
+
+@case(1_000_000)
+def listed_indices(run: Run, n: int) -> None:
+    """GatherV2 with so many indices in its frame"""
+    with contextlib.closing(Wire(run.client.address)) as wire:
+        request_id, frame = wire.encode("GatherV2", 1, params=np.ones(2, np.int32), indices=[1] * n, axis=0)
+        with run.watched():
+            wire.socket.sendall(frame)
+            require(wire.expect(request_id).outputs[0].shape == [n])
+
+
+@case(1 << 24, bytes_each=32)
+def indices(run: Run, n: int) -> None:
+    """GatherV2 of so many random indices, whole and in batches"""
+    order = np.random.default_rng(0).integers(n, size=n, dtype=np.int32)
+    numbers, picks, columns = run.numbers(n), run.client.put(order), run.client.put(order.reshape(-1, 4) % 4)
+    with run.watched():
+        gathered = run.client.raw_ops.GatherV2(params=numbers, indices=picks, axis=0)
+        run.client.raw_ops.GatherV2(params=numbers.reshape(-1, 4), indices=columns, axis=1, batch_dims=1)
+    require(np.array_equal(gathered.numpy(), order))
+
+
+@case(200_000, bytes_each=2048)
+def batches(run: Run, n: int) -> None:
+    """GatherV2 in so many batches of 64 rows"""
+    params = run.client.raw_ops.Fill(dims=[n, 64, 2], value=np.uint8(7))
+    picks = run.client.put(np.ones((n, 1), np.int32))
+    with run.watched():
+        require(run.client.raw_ops.GatherV2(params=params, indices=picks, axis=2, batch_dims=1).shape == (n, 64, 1))
+
+
+@case(1 << 24, bytes_each=64)
+def strings(run: Run, n: int) -> None:
+    """Tile to so many strings"""
+    words = run.client.put(np.full(1024, b"word", object))
+    with run.watched():
+        require(run.client.raw_ops.Tile(input=words, multiples=[n // 1024]).shape == (n // 1024 * 1024,))
+
+
+@case(300_000)
+def releases(run: Run, n: int) -> None:
+    """Release so many handles in one frame"""
+    with contextlib.closing(run.wire_with_rows(n)) as wire:
+        request_id, frame = wire.encode("Stats", fields={"release": range(1, n + 1)})
+        with run.watched():
+            wire.socket.sendall(frame)
+            wire.expect(request_id)
+        require(wire.stats()["handles"] < 10)
+
+
 # ---- TensorArrays ----
 
 

@@ -1,5 +1,6 @@
 /* A work on the host: populate the pages of its fresh buffers, then run each phase of each job. Everything that can
  * fail comes before the first job. */
+#include "daemon/base/chore.h"
 #include "daemon/device/host/internal.h"
 #include "proto/arena.h"
 #include "proto/free_list.h"
@@ -25,6 +26,7 @@ typedef struct {
     size_t n_cold, cold_bytes;
     atomic_int populate_error;
     cpu_plan **plans;
+    size_t cost_bytes; /* Of the jobs. */
     void *scratch;
 
     enum { STARTING, POPULATING, COMPUTING, FINISHING } stage;
@@ -55,12 +57,15 @@ static void add_cold_chunk(run *r, segment *s, page_range pages) {
 static bool plan_pages(run *r) {
     const device_work *work = r->work;
     size_t most_chunks = 0;
-    for (size_t i = 0; i < work->n_fresh; i++)
+    for (size_t i = 0; i < work->n_fresh; i++) {
         most_chunks += host_buffer_of(work->fresh[i])->cold ? work->fresh[i]->memory.size / PAGES_CHUNK_BYTES + 2 : 0;
+        chore_pause_at(i);
+    }
     if (!(r->cold = td_arena_alloc(&r->arena, most_chunks, sizeof *r->cold)))
         return false;
     for (size_t i = 0; i < work->n_fresh; i++) {
         const host_buffer *b = host_buffer_of(work->fresh[i]);
+        chore_pause_at(i);
         if (!b->cold)
             continue;
         segment *s = b->extent->segment;
@@ -84,6 +89,9 @@ static bool plan_jobs(run *r) {
         r->plans[i] = cpu_plan_init(storage, &work->jobs[i], &r->host->cpu);
         const size_t wanted_bytes = cpu_plan_scratch_bytes(r->plans[i]);
         scratch_bytes = wanted_bytes > scratch_bytes ? wanted_bytes : scratch_bytes;
+        r->cost_bytes += job_cost_bytes(&work->jobs[i]);
+        if (i > 0)
+            chore_pause_if_due();
     }
     if (scratch_bytes == 0)
         return true;
@@ -179,9 +187,7 @@ static bool submit(device *d, device_work *work, const host_callback *callback) 
 
     if (r->n_cold && pages_after_punches(&r->host->pages, &r->punches))
         return false;
-    size_t bytes = callback->cost_bytes;
-    for (size_t i = 0; i < work->n_jobs; i++)
-        bytes += job_bytes(&work->jobs[i]);
+    const size_t bytes = callback->cost_bytes + r->cost_bytes;
     if (bytes > r->host->cpu.chunk_bytes || r->cold_bytes > PAGES_INLINE_BYTES) {
         start(&r->punches);
         return false;
@@ -195,17 +201,18 @@ bool host_is_working(const device *d) { return container_of(d, host, device)->n_
 
 bool host_submit(device *d, device_work *work) { return submit(d, work, &(host_callback){0}); }
 
-/* One tiny job in pages that are ready takes less time than setting up a run would. Returns whether the work is done.
- */
+/* A tiny job in pages that are ready takes less time than setting up a run. Returns whether the work is done. */
 static bool run_tiny(const host *h, const device_work *work) {
     enum { TINY_BYTES = 16 << 10 };
+    if (work->n_jobs > 1)
+        return false;
+    const size_t bytes = work->n_jobs ? job_cost_bytes(work->jobs) : 0;
+    if (bytes > TINY_BYTES || bytes > h->cpu.chunk_bytes)
+        return false;
     for (size_t i = 0; i < work->n_fresh; i++)
         if (host_buffer_of(work->fresh[i])->cold)
             return false;
-    if (work->n_jobs != 1)
-        return work->n_jobs == 0;
-    const size_t bytes = job_bytes(work->jobs);
-    return bytes <= TINY_BYTES && bytes <= h->cpu.chunk_bytes && cpu_run(work->jobs, &h->cpu);
+    return work->n_jobs == 0 || cpu_run(work->jobs, &h->cpu);
 }
 
 bool host_submit_callback(device *d, device_work *work, const host_callback *callback) {
