@@ -41,6 +41,7 @@ typedef struct {
     bool holds_outputs;
     bool inherits_failure; /* The failure is an input's. */
     size_t n_withdrawn;    /* Of the plan's to_withdraw. */
+    size_t reply_bytes;    /* What a long reply is charged. */
     struct strings_packing *packing;
     fair_lock *lock;
     device *compacted; /* The full device that the call is compacting, or has compacted since it last waited. */

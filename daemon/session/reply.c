@@ -212,13 +212,12 @@ static bool lists_bundle(const call *c) {
     return c->op.n_outputs == 1 && c->op.outputs[0]->kind == OBJECT_BUNDLE && !c->reply.omits_contents;
 }
 
-size_t reply_count_items(const call *c) {
-    enum { METADATA_ITEM_BYTES = TD_MAX_PIECE_BYTES / 2 / REPLY_SHORT_ITEMS };
-    if (!lists_bundle(c))
-        return c->op.n_outputs + c->reply.n_entries + c->reply.message.n_holders;
-    const bundle *b = bundle_of(c->op.outputs[0]);
-    const size_t n_items = table_count(&b->items), n_for_metadata = b->metadata_bytes / METADATA_ITEM_BYTES;
-    return n_items > n_for_metadata ? n_items : n_for_metadata;
+size_t reply_long_bytes(const call *c) {
+    enum { SHORT_ENTRIES = 512 }; /* Even with the longest names. */
+    const bundle *b = lists_bundle(c) ? bundle_of(c->op.outputs[0]) : NULL;
+    const size_t n = b ? table_count(&b->items) : c->op.n_outputs + c->reply.n_entries + c->reply.message.n_holders;
+    const size_t metadata_bytes = b ? b->metadata_bytes : 0;
+    return n > SHORT_ENTRIES || metadata_bytes > TD_MAX_PIECE_BYTES / 2 ? n * REPLY_ENTRY_BYTES + metadata_bytes : 0;
 }
 
 static cursor start_of(const call *c) {

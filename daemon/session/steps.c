@@ -119,6 +119,12 @@ static td_code measure_strings(call *c, td_status *st) {
     return strings_plan_measuring(&c->progress.packing, &c->plan, st);
 }
 
+/* A long reply is written in turns, and until it has been, it counts against the others as if it were unsent. */
+static void charge_reply(call *c, size_t size_bytes) {
+    bookkeeping.unsent_bytes += size_bytes - c->progress.reply_bytes;
+    c->progress.reply_bytes = size_bytes;
+}
+
 static td_code plan_op(call *c, td_status *st) {
     c->plan.full = NULL;
     c->plan.to_withdraw.n = c->plan.n_forwarded = 0;
@@ -144,9 +150,12 @@ static td_code plan_op(call *c, td_status *st) {
     if (c->op.row->plan && c->plan.round.fresh_bytes && room_has_been_short(&c->service->room))
         TD_TRY(call_ask_for_room(c, (room_need){c->plan.device, c->plan.round.fresh_bytes, .is_result = true}, st));
     TD_TRY(check_access_to_change(c, st));
-    const size_t n_replied = reply_count_items(c);
-    if (n_replied > REPLY_SHORT_ITEMS)
+    const size_t reply_bytes = reply_long_bytes(c);
+    if (reply_bytes) {
+        charge_reply(c, 0);
         TD_TRY(bookkeeping_check_long_reply(st));
+        charge_reply(c, reply_bytes);
+    }
     const object *stored = c->change.value;
     if (stored && stored->methods->journal_bytes && !stored->saved && journal_is_on())
         TD_TRY(journal_reserve(stored->methods->journal_bytes(stored), st));
@@ -160,7 +169,7 @@ static td_code plan_op(call *c, td_status *st) {
     }
     c->progress.holds_outputs = true;
     c->progress.step = c->plan.loose_strings.n ? measure_strings : commit;
-    return op_expect_items(n_replied);
+    return op_expect_items(reply_bytes / REPLY_ENTRY_BYTES);
 }
 
 static td_code stage_inputs(call *c, td_status *st) {
@@ -476,6 +485,7 @@ void call_conclude(call *c) {
             handle_save(in->handle);
     }
     reply_send(c);
+    charge_reply(c, 0);
     stop_reading(c);
     c->session->now_ns = uv_hrtime();
     if (c->op.row)

@@ -26,12 +26,10 @@ td_code bind_objects(call *c, td_status *st);
 
 /* ---- In reply.c ---- */
 
-/* A reply of up to this many items is about a frame long at most, even with the longest names. */
-enum { REPLY_SHORT_ITEMS = 512 };
+enum { REPLY_ENTRY_BYTES = 32 }; /* About the least that a value or a name takes in a reply. */
 
-/* Once the op has planned: how many values and entries its reply has. Metadata counts as the entries that it could be.
- */
-size_t reply_count_items(const call *c);
+/* Once the op has planned: 0 if its reply is sure to be about a frame long at most, and otherwise about its size. */
+size_t reply_long_bytes(const call *c);
 /* Sends as many frames as the outputs and entries take. In a chore, it may pause between them. */
 void reply_send(call *c);
 
