@@ -48,6 +48,8 @@ static void before_poll(uv_prepare_t *watch) {
 }
 
 void trimmer_start(trimmer *t, uv_loop_t *loop) {
+    /* glibc merges all the blocks in its fast bins at once, which takes 100 ms after a million handles have ended. */
+    mallopt(M_MXFAST, 0);
     uv_timer_init(loop, &t->timer);
     uv_prepare_init(loop, &t->watch);
     uv_prepare_start(&t->watch, before_poll);
