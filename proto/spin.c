@@ -13,6 +13,7 @@ enum {
     TIME_PER_CREDIT = 1024,
     /* The debt is bounded, so that spinning soon resumes after the whole process has been stopped. */
     MAX_DEBT_NS = 2000000,
+    MAX_MISSES = 3,
     LOOK_NS = 3000,       /* A small op's reply comes within this, and so with no system call. */
     LONG_YIELD_NS = 1500, /* A yield that finds nobody else to run is shorter. */
 };
@@ -25,7 +26,7 @@ static void add_credit(td_spin *s, int64_t ns) {
 bool td_spin_begin(td_spin *s, int64_t now_ns) {
     add_credit(s, (now_ns - s->start_ns) / TIME_PER_CREDIT);
     s->start_ns = s->now_ns = now_ns;
-    return s->credit_ns > 0 && !td_cores_are_rationed();
+    return s->credit_ns > 0 && !td_spin_is_discouraged(s) && !td_cores_are_rationed();
 }
 
 bool td_spin_may_go_on(const td_spin *s) { return s->now_ns - s->start_ns < SPIN_NS; }
@@ -51,5 +52,13 @@ bool td_spin_look(td_spin *s, bool (*has_news)(void *context), void *context) {
 /* A spin that merely runs out has used an idle core, and costs little. Any time past SPIN_NS means that it lost its
  * core, and is charged in full. */
 void td_spin_end(td_spin *s) {
+    s->n_misses = td_spin_may_go_on(s) ? 0 : s->n_misses + 1;
     add_credit(s, td_spin_may_go_on(s) ? WAKE_NS : -WAKE_NS - (s->now_ns - s->start_ns - SPIN_NS));
+}
+
+bool td_spin_is_discouraged(const td_spin *s) { return s->n_misses >= MAX_MISSES; }
+
+void td_spin_note_message(td_spin *s, int64_t now_ns) {
+    if (now_ns - s->start_ns < SPIN_NS)
+        s->n_misses = MAX_MISSES - 1;
 }

@@ -59,6 +59,8 @@ static void take_turns(uv_check_t *check) {
     look_for_requests(s);
     const bool serves = !list_is_empty(&s->due);
     s->trimmer.is_busy |= serves;
+    if (serves && td_spin_is_discouraged(&s->spin))
+        td_spin_note_message(&s->spin, (int64_t)uv_hrtime());
     list batch;
     list_init(&batch);
     list_splice(&batch, &s->due);

@@ -121,6 +121,8 @@ td_code td_transport_receive(bool *got_bytes, td_transport *t, td_status *st) {
         t->outbox.n_frames_in_a_row = 0;
         t->has_traffic = true;
     }
+    if (td_transport_has_reply(t) && !t->is_spinning && td_spin_is_discouraged(&t->spin))
+        td_spin_note_message(&t->spin, td_now());
     td_transport_renew_poll(t);
     return code;
 }

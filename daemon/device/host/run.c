@@ -10,6 +10,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+enum { SHORT_BYTES = 32 << 20 }; /* Reading and writing this much takes well under a millisecond. */
+
 typedef struct {
     segment *segment;
     page_range pages;
@@ -185,9 +187,10 @@ static bool submit(device *d, device_work *work, const host_callback *callback) 
         return true;
     }
 
+    const size_t bytes = callback->cost_bytes + r->cost_bytes;
+    r->task.is_short = bytes <= SHORT_BYTES && !r->n_cold && !callback->run;
     if (r->n_cold && pages_after_punches(&r->host->pages, &r->punches))
         return false;
-    const size_t bytes = callback->cost_bytes + r->cost_bytes;
     if (bytes > r->host->cpu.chunk_bytes || r->cold_bytes > PAGES_INLINE_BYTES) {
         start(&r->punches);
         return false;

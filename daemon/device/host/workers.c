@@ -69,7 +69,12 @@ int core_avoid(const cpu_set_t *taken) {
 
 /* ---- Tasks ---- */
 
-enum { NO_CORE = -1 };
+enum {
+    NO_CORE = -1,
+    /* The loop runs chunks for this long between two passes, and leaves a task to the workers after HELP_NS. */
+    HELP_SLICE_NS = 20000,
+    HELP_NS = 1000000,
+};
 
 typedef struct {
     workers *team;
@@ -84,7 +89,16 @@ struct workers {
     atomic_uint n_rounds; /* The rounds started so far, for lingering workers to watch. */
     atomic_bool lingers;  /* False under a CPU quota, which lingering would use up. */
     bool stopping;
-    size_t n_submitted; /* Only the thread that submits uses this. */
+    size_t n_tasks;           /* Those that have not ended. */
+    size_t n_awake, n_places; /* How many workers are awake, and how many should be. */
+    task *helped;             /* The task that the loop works on, */
+    bool helped_has_ended;    /* which is not posted when it ends. */
+    int loop_core;            /* Where the loop worked on the latest task, or NO_CORE if it did not. */
+
+    uv_idle_t help; /* Only the loop's thread uses these three. */
+    int64_t help_until_ns;
+    size_t n_submitted;
+
     mailbox *mailbox;
     size_t n_shares, n_threads;
     worker threads[];
@@ -96,11 +110,21 @@ void task_run_here(task *t) {
             t->run(t, chunk);
 }
 
+static void end_task(workers *w, task *t) {
+    pthread_mutex_lock(&w->lock);
+    w->n_tasks--;
+    if (t == w->helped)
+        w->helped_has_ended = true;
+    else
+        mailbox_post(w->mailbox, &t->done);
+    pthread_mutex_unlock(&w->lock);
+}
+
 /* Starts the next round or ends the task, and wakes no worker. */
 static void start_round(workers *w, task *t) {
     const size_t n_chunks = t->next_round(t);
     if (n_chunks == 0) {
-        mailbox_post(w->mailbox, &t->done);
+        end_task(w, t);
         return;
     }
     t->n_chunks = n_chunks;
@@ -114,12 +138,12 @@ static void start_round(workers *w, task *t) {
     w->n_rounds++;
 }
 
-/* Only one worker is woken, and it wakes the next. By then the loop has gone to sleep and left its core free. */
-void workers_submit(workers *w, task *t) {
-    atomic_store_explicit(&w->lingers, !td_cores_are_rationed(), memory_order_relaxed);
-    t->is_backwards = w->n_submitted++ % 2 == 1;
-    start_round(w, t);
-    pthread_cond_signal(&w->has_work);
+/* Lets go of the lock. Only one worker is woken, and it wakes the next. */
+static void unlock_and_wake(workers *w) {
+    const bool wants_worker = !list_is_empty(&w->tasks) && w->n_awake < w->n_places;
+    pthread_mutex_unlock(&w->lock);
+    if (wants_worker)
+        pthread_cond_signal(&w->has_work);
 }
 
 /* The scheduler often wakes a worker on another's core, and leaves both there for a whole op while a core idles. This
@@ -129,6 +153,8 @@ static void find_core(worker *self) {
     self->core = NO_CORE;
     cpu_set_t taken;
     CPU_ZERO(&taken);
+    if (w->loop_core != NO_CORE)
+        CPU_SET((size_t)w->loop_core, &taken);
     for (size_t i = 0; i < w->n_threads; i++)
         if (w->threads[i].core != NO_CORE)
             CPU_SET((size_t)w->threads[i].core, &taken);
@@ -149,23 +175,19 @@ static size_t take_chunk(const workers *w, task *t, int core) {
     return t->is_backwards ? share->first++ : --share->end;
 }
 
-/* Lets go of the lock while the chunk runs. */
-static void run_next_chunk(const worker *self, core_yielder *y) {
-    workers *w = self->team;
+/* Lets go of the lock while the chunk runs. The loop's thread has no yielder. */
+static void run_next_chunk(workers *w, int core, core_yielder *y) {
     task *t = container_of(list_pop(&w->tasks), task, link);
-    const size_t n_chunks = t->n_chunks, chunk = take_chunk(w, t, self->core);
+    const size_t n_chunks = t->n_chunks, chunk = take_chunk(w, t, core);
     if (++t->n_started < n_chunks)
         list_append(&w->tasks, &t->link);
-    const bool has_more = !list_is_empty(&w->tasks);
-    pthread_mutex_unlock(&w->lock);
-    if (has_more)
-        pthread_cond_signal(&w->has_work);
+    unlock_and_wake(w);
 
     t->run(t, chunk);
 
     if (++t->n_finished == n_chunks)
         start_round(w, t);
-    else
+    else if (y)
         core_yield_if_due(y); /* Another worker may have ended the task by now. */
     pthread_mutex_lock(&w->lock);
 }
@@ -174,30 +196,88 @@ static void *work(void *context) {
     worker *self = context;
     workers *w = self->team;
     core_yielder y = {0};
-    bool has_worked = false;
+    unsigned seen_rounds = 0;
     pthread_setname_np(pthread_self(), "tensord-worker");
     pthread_mutex_lock(&w->lock);
+    w->n_awake++;
     while (!w->stopping || !list_is_empty(&w->tasks)) {
-        if (!list_is_empty(&w->tasks)) {
-            if (self->core != sched_getcpu())
-                find_core(self);
-            if (!list_is_empty(&w->tasks))
-                run_next_chunk(self, &y);
-            has_worked = true;
-        } else if (has_worked && w->lingers) {
-            const unsigned seen = w->n_rounds;
-            pthread_mutex_unlock(&w->lock);
-            core_linger(&y, &w->n_rounds, seen);
-            pthread_mutex_lock(&w->lock);
-            has_worked = false;
-        } else {
+        const bool lingers = w->lingers && seen_rounds != w->n_rounds;
+        if (w->n_awake > w->n_places || (list_is_empty(&w->tasks) && !lingers)) {
             self->core = NO_CORE;
+            w->n_awake--;
             pthread_cond_wait(&w->has_work, &w->lock);
+            w->n_awake++;
+            continue;
+        }
+        if (self->core != sched_getcpu() || self->core == w->loop_core)
+            find_core(self);
+        if (!list_is_empty(&w->tasks)) {
+            run_next_chunk(w, self->core, &y);
+        } else if (lingers) {
+            seen_rounds = w->n_rounds;
+            pthread_mutex_unlock(&w->lock);
+            core_linger(&y, &w->n_rounds, seen_rounds);
+            pthread_mutex_lock(&w->lock);
         }
     }
     pthread_mutex_unlock(&w->lock);
     return NULL;
 }
+
+/* ---- The loop's part ---- */
+
+/* Under the lock. If the loop has been helping, the workers take over. */
+static void give_up_place(workers *w) {
+    if (w->helped && w->helped_has_ended)
+        mailbox_post(w->mailbox, &w->helped->done);
+    w->helped = NULL;
+    w->n_places = w->n_threads;
+    w->loop_core = NO_CORE;
+    uv_idle_stop(&w->help);
+}
+
+static void help(uv_idle_t *idle) {
+    workers *w = container_of(idle, workers, help);
+    const int64_t start_ns = (int64_t)uv_hrtime();
+    pthread_mutex_lock(&w->lock);
+    w->loop_core = sched_getcpu();
+    const bool must_wait = list_is_empty(&w->tasks);
+    while (!list_is_empty(&w->tasks) && (int64_t)uv_hrtime() < start_ns + HELP_SLICE_NS)
+        run_next_chunk(w, w->loop_core, NULL);
+    task *ended = w->helped_has_ended ? w->helped : NULL;
+    if (ended) {
+        w->helped = NULL;
+        uv_idle_stop(idle);
+    } else if (start_ns > w->help_until_ns) {
+        give_up_place(w);
+    }
+    unlock_and_wake(w);
+    if (ended)
+        ended->done.deliver(&ended->done);
+    else if (must_wait)
+        sched_yield(); /* The worker that has the last chunk may be waiting for this core. */
+}
+
+void workers_submit(workers *w, task *t) {
+    atomic_store_explicit(&w->lingers, !td_cores_are_rationed(), memory_order_relaxed);
+    t->is_backwards = w->n_submitted++ % 2 == 1;
+    pthread_mutex_lock(&w->lock);
+    give_up_place(w);
+    if (w->n_tasks++ == 0 && t->is_short) {
+        w->helped = t;
+        w->helped_has_ended = false;
+        w->n_places--;
+        w->loop_core = sched_getcpu();
+        w->help_until_ns = (int64_t)uv_hrtime() + HELP_NS;
+        uv_idle_start(&w->help, help);
+    }
+    pthread_mutex_unlock(&w->lock);
+    start_round(w, t);
+    pthread_mutex_lock(&w->lock);
+    unlock_and_wake(w);
+}
+
+/* ---- Starting and stopping ---- */
 
 td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st) {
     workers *w = malloc(sizeof *w + n_threads * sizeof *w->threads);
@@ -206,6 +286,9 @@ td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st
     /* The lock is held for far less time than it takes to sleep and wake, so it spins first. */
     *w = (workers){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .has_work = PTHREAD_COND_INITIALIZER, .mailbox = box};
     list_init(&w->tasks);
+    w->n_places = n_threads;
+    w->loop_core = NO_CORE;
+    uv_idle_init(box->async.loop, &w->help);
     w->n_shares = n_threads < TASK_MAX_SHARES ? n_threads : TASK_MAX_SHARES;
     for (; w->n_threads < n_threads; w->n_threads++) {
         worker *next = &w->threads[w->n_threads];
@@ -223,12 +306,15 @@ td_code workers_new(workers **out, size_t n_threads, mailbox *box, td_status *st
     return TD_OK;
 }
 
+static void free_closed(uv_handle_t *help) { free(container_of((uv_idle_t *)help, workers, help)); }
+
 void workers_free(workers *w) {
     pthread_mutex_lock(&w->lock);
+    give_up_place(w);
     w->stopping = true;
     pthread_mutex_unlock(&w->lock);
     pthread_cond_broadcast(&w->has_work);
     for (size_t i = 0; i < w->n_threads; i++)
         pthread_join(w->threads[i].thread, NULL);
-    free(w);
+    uv_close((uv_handle_t *)&w->help, free_closed);
 }

@@ -21,6 +21,8 @@ static double share_spinning(td_spin *s, int64_t *now_ns, int64_t wait_ns, int64
             spun_ns += *now_ns - start_ns;
         }
         *now_ns = *now_ns > start_ns + wait_ns ? *now_ns : start_ns + wait_ns;
+        if (td_spin_is_discouraged(s))
+            td_spin_note_message(s, *now_ns);
     }
     return (double)spun_ns / (10 * SECOND);
 }
@@ -31,7 +33,7 @@ static void it_spins_only_while_that_pays(void **state) {
     int64_t now_ns = SECOND;
     assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) > 0.99);
     /* A slow peer, and then a busy machine. */
-    assert_true(share_spinning(&s, &now_ns, 1000 * US, 10 * US) < 0.015);
+    assert_true(share_spinning(&s, &now_ns, 1000 * US, 10 * US) < 0.0001);
     assert_true(share_spinning(&s, &now_ns, 20 * US, 3000 * US) < 0.005);
     assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) > 0.75);
     has_quota = true;
