@@ -8,10 +8,12 @@
 enum {
     SPIN_NS = 200000, /* Long enough for a producer to copy a few MiB. */
     WAKE_NS = 20000,  /* What a spin saves. */
-    MAX_CREDIT_NS = 2000000,
+    MAX_CREDIT_NS = 8000000,
+    /* One hiccup of the machine, however long, must not stop spins that have been paying. */
+    MAX_CHARGE_NS = MAX_CREDIT_NS / 2,
     /* The credit also grows by this fraction of the time that passes, which bounds the loss where spins never pay. */
     TIME_PER_CREDIT = 1024,
-    /* The debt is bounded, so that spinning soon resumes after the whole process has been stopped. */
+    /* The debt is bounded, so that spinning resumes within seconds once the machine is no longer busy. */
     MAX_DEBT_NS = 2000000,
     MAX_MISSES = 3,
     LOOK_NS = 3000,       /* A small op's reply comes within this, and so with no system call. */
@@ -50,10 +52,11 @@ bool td_spin_look(td_spin *s, bool (*has_news)(void *context), void *context) {
 }
 
 /* A spin that merely runs out has used an idle core, and costs little. Any time past SPIN_NS means that it lost its
- * core, and is charged in full. */
+ * core, and is charged too. */
 void td_spin_end(td_spin *s) {
     s->n_misses = td_spin_may_go_on(s) ? 0 : s->n_misses + 1;
-    add_credit(s, td_spin_may_go_on(s) ? WAKE_NS : -WAKE_NS - (s->now_ns - s->start_ns - SPIN_NS));
+    const int64_t charge_ns = WAKE_NS + s->now_ns - s->start_ns - SPIN_NS;
+    add_credit(s, td_spin_may_go_on(s) ? WAKE_NS : charge_ns < MAX_CHARGE_NS ? -charge_ns : -MAX_CHARGE_NS);
 }
 
 bool td_spin_is_discouraged(const td_spin *s) { return s->n_misses >= MAX_MISSES; }

@@ -273,8 +273,8 @@ void workers_submit(workers *w, task *t) {
     }
     pthread_mutex_unlock(&w->lock);
     start_round(w, t);
-    pthread_mutex_lock(&w->lock);
-    unlock_and_wake(w);
+    if (!w->helped)
+        pthread_cond_signal(&w->has_work);
 }
 
 /* ---- Starting and stopping ---- */

@@ -5,6 +5,7 @@
 #include "proto/spin.h"
 #include "tests/fuzz/support/clock.h"
 #include "tests/fuzz/support/message.h"
+#include "tests/fuzz/support/scribble.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +20,8 @@ enum { MAX_AWAITED = 64, MAX_SLEEPS = 100 * SCRIPT_MAX_STEPS };
 static struct {
     const script_step *next, *end;
     int fd; /* 0 between connections. */
-    bool is_away;
+    bool is_away, offers_ring, has_scribbled;
+    td_rings rings;
     td_stream in;
     const Tensord__Request *awaited[MAX_AWAITED];
     size_t n_awaited, n_sleeps;
@@ -29,15 +31,24 @@ static void hang_up(void) {
     if (peer.fd)
         close(peer.fd);
     td_stream_deinit(&peer.in);
+    td_rings_unmap(peer.rings.memory);
+    peer.rings = (td_rings){0};
+    peer.has_scribbled = false;
     peer.fd = 0;
     peer.n_awaited = 0;
 }
 
 static void receive(void) {
-    for (ssize_t n = 1; peer.fd && n > 0; peer.in.end += n > 0 ? (size_t)n : 0) {
+    for (ssize_t n = 1; peer.fd && n > 0;) {
         REQUIRE(td_stream_reserve(&peer.in, 1024));
         n = recv(peer.fd, peer.in.data + peer.in.end, peer.in.capacity - peer.in.end, 0);
+        peer.in.end += td_rings_count_received(&peer.rings, n > 0 ? (size_t)n : 0);
     }
+    if (peer.has_scribbled)
+        return;
+    if (peer.rings.reads && !peer.rings.writes)
+        td_rings_begin_writing(&peer.rings);
+    REQUIRE(!peer.rings.reads || td_rings_read(&peer.rings, &peer.in) == 0);
     for (uint32_t length; td_frame_is_ready(&peer.in); td_stream_consume(&peer.in, sizeof length + length)) {
         memcpy(&length, peer.in.data + peer.in.start, sizeof length);
         const uint8_t *bytes = peer.in.data + peer.in.start + sizeof length;
@@ -55,27 +66,50 @@ static int make_segment(void) {
     return fd;
 }
 
-static void send_frame(const uint8_t *bytes, size_t size, bool has_descriptor) {
+/* Takes the descriptor, unless it is -1. */
+static void send_bytes(const uint8_t *bytes, size_t size, int fd) {
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = "";
-    struct iovec parts[] = {{&(uint32_t){(uint32_t)size}, TD_FRAME_HEADER_BYTES}, {(void *)bytes, size}};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT(parts)};
-    const int fd = has_descriptor ? make_segment() : -1;
-    if (has_descriptor) {
+    struct iovec bell = {"", 1}, frames = {(void *)bytes, size};
+    struct msghdr message = {.msg_iov = peer.rings.writes ? &bell : &frames, .msg_iovlen = 1};
+    if (fd >= 0) {
         message.msg_control = control;
         message.msg_controllen = sizeof control;
         *CMSG_FIRSTHDR(&message) = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
         memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)), &fd, sizeof fd);
     }
-    sendmsg(peer.fd, &message, MSG_NOSIGNAL);
-    if (has_descriptor)
+    if (sendmsg(peer.fd, &message, MSG_NOSIGNAL) > 0)
+        peer.rings.socket_sent_bytes += size;
+    if (fd >= 0)
         close(fd);
+    td_stream copy = {0};
+    if (peer.rings.writes && size && td_stream_append(&copy, bytes, size))
+        td_rings_write(&peer.rings, &copy, size, false);
+    td_stream_deinit(&copy);
+}
+
+static void send_frame(const uint8_t *bytes, size_t size, int fd) {
+    uint8_t *frame = message_alloc(TD_FRAME_HEADER_BYTES + size, 1);
+    memcpy(mempcpy(frame, &(uint32_t){(uint32_t)size}, TD_FRAME_HEADER_BYTES), bytes, size);
+    send_bytes(frame, TD_FRAME_HEADER_BYTES + size, fd);
+}
+
+static void send_reply(Tensord__Reply *reply, int fd) {
+    blob packed = {message_alloc(4 * SCRIPT_MAX_STEP_BYTES, 1), 0, 4 * SCRIPT_MAX_STEP_BYTES};
+    message_pack(&packed, reply);
+    send_frame(packed.bytes, packed.size, fd);
+}
+
+static void offer_ring(void) {
+    Tensord__Reply offer = TENSORD__REPLY__INIT;
+    offer.n_descriptors = 1;
+    send_reply(&offer, td_rings_create(&peer.rings, peer.fd));
 }
 
 static void answer(size_t i, Tensord__Reply *reply) {
-    blob packed = {message_alloc(4 * SCRIPT_MAX_STEP_BYTES, 1), 0, 4 * SCRIPT_MAX_STEP_BYTES};
     reply->id = peer.awaited[i]->id;
-    message_pack(&packed, reply);
-    send_frame(packed.bytes, packed.size, reply->n_descriptors % 2);
+    send_reply(reply, reply->n_descriptors % 2 ? make_segment() : -1);
+    if (peer.offers_ring && peer.awaited[i]->takes_ring && !peer.rings.memory)
+        offer_ring();
     if (!reply->more)
         memmove(peer.awaited + i, peer.awaited + i + 1, (--peer.n_awaited - i) * sizeof *peer.awaited);
 }
@@ -102,14 +136,21 @@ static Tensord__Reply *own_reply(const Tensord__Request *r) {
     return reply;
 }
 
+static void scribble_on_ring(const script_step *step) {
+    scribble(peer.rings.memory, step->bytes, step->size);
+    peer.has_scribbled = true;
+}
+
 static void take_step(const script_step *step) {
     Tensord__Reply *reply = message_check_codec(&tensord__reply__descriptor, step->bytes, step->size);
     if (step->action <= PEER_ANSWER_NEWEST && reply && peer.n_awaited)
         answer(step->action == PEER_ANSWER_NEWEST ? peer.n_awaited - 1 : 0, reply);
     else if (step->action == PEER_SEND_FRAME && peer.fd)
-        send_frame(step->bytes, step->size, step->size % 4 == 0);
+        send_frame(step->bytes, step->size, step->size % 4 == 0 ? make_segment() : -1);
+    else if (step->action == PEER_SEND_BYTES && peer.rings.memory && step->size % 3 == 0)
+        scribble_on_ring(step);
     else if (step->action == PEER_SEND_BYTES && peer.fd)
-        send(peer.fd, step->bytes, step->size, MSG_NOSIGNAL);
+        send_bytes(step->bytes, step->size, -1);
     else if (step->action == PEER_HANG_UP || step->action == PEER_GO_AWAY)
         hang_up();
     else if (step->action == PEER_STALL)
@@ -141,6 +182,7 @@ void peer_begin(const script *s) {
     memset(&peer, 0, sizeof peer);
     peer.next = s->steps;
     peer.end = s->steps + s->n;
+    peer.offers_ring = s->n % 2;
 }
 
 void peer_end(void) { hang_up(); }

@@ -1,5 +1,6 @@
 /* A daemon that says what a script tells it to. libtensord's connect reaches it, and it acts whenever libtensord would
- * sleep. Left to itself, it greets, resumes, shares a segment, and refuses everything else. */
+ * sleep. Left to itself, it greets, resumes, shares a segment, and refuses everything else. If the script has an odd
+ * number of steps, it offers a request ring. */
 #ifndef TESTS_FUZZ_PEER_H
 #define TESTS_FUZZ_PEER_H
 
@@ -12,7 +13,7 @@ typedef enum {
     PEER_ANSWER_OLDEST, /* Any request. */
     PEER_ANSWER_NEWEST,
     PEER_SEND_FRAME,
-    PEER_SEND_BYTES,
+    PEER_SEND_BYTES, /* Or, if there are 3, 6, 9 and so on, it scribbles on its ring. */
     PEER_HANG_UP,
     PEER_GO_AWAY, /* It hangs up, and refuses the next connection. */
     PEER_STALL,

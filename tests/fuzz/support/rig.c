@@ -5,6 +5,7 @@
 #include "daemon/device/host/workers.h"
 #include "daemon/server/connection.h"
 #include "tests/fuzz/support/clock.h"
+#include "tests/fuzz/support/scribble.h"
 #include "tests/fuzz/support/store.h"
 
 #include <errno.h>
@@ -20,6 +21,8 @@ enum { MAX_SEGMENTS = 4, TRANSIT_SECONDS = 60, OWN_REQUEST = 1 << 30 };
 
 typedef struct {
     int fd; /* 0 while it is not connected. */
+    td_rings rings;
+    bool has_scribbled;
     td_stream in;
     int descriptor; /* That has come ahead of its reply, or 0. */
     int segments[MAX_SEGMENTS];
@@ -122,17 +125,27 @@ Tensord__Argument *request_add(Tensord__Request *r, const char *name, Tensord__A
 
 /* ---- Clients ---- */
 
-static void send_request(const rig_client *c, const Tensord__Request *r) {
+/* What does not fit is dropped. */
+static void send_bytes(rig_client *c, const void *bytes, size_t size) {
+    td_stream copy = {0};
+    if (c->rings.writes && size && td_stream_append(&copy, bytes, size))
+        td_rings_write(&c->rings, &copy, size, false);
+    td_stream_deinit(&copy);
+    const ssize_t n = c->rings.writes ? 0 : send(c->fd, bytes, size, MSG_NOSIGNAL);
+    c->rings.socket_sent_bytes += n > 0 ? (size_t)n : 0;
+}
+
+static void send_request(rig_client *c, const Tensord__Request *r) {
     td_stream frame = {0};
     REQUIRE_OK(td_frame_append(&frame, &r->base, &st));
-    send(c->fd, frame.data, td_stream_length(&frame), MSG_NOSIGNAL);
+    send_bytes(c, frame.data, td_stream_length(&frame));
     td_stream_deinit(&frame);
 }
 
-static void greet(const rig_client *c) {
+static void greet(rig_client *c) {
     Tensord__Request *hello = request_new("Hello", 0, 0);
     REQUEST_ADD(hello, "protocol", INTEGER)->integer = 1;
-    REQUEST_ADD(hello, "shared_memory", INTEGER)->integer = c != &rig.clients[RIG_PLAIN_CLIENT];
+    REQUEST_ADD(hello, "shared_memory", INTEGER)->integer = hello->takes_ring = c != &rig.clients[RIG_PLAIN_CLIENT];
     send_request(c, hello);
 }
 
@@ -142,6 +155,9 @@ static void hang_up(rig_client *c) {
     if (c->descriptor)
         close(c->descriptor);
     td_stream_deinit(&c->in);
+    td_rings_unmap(c->rings.memory);
+    c->rings = (td_rings){0};
+    c->has_scribbled = false;
     c->fd = c->descriptor = 0;
 }
 
@@ -159,7 +175,7 @@ void rig_connect_silently(size_t client) {
         connection_refuse(ends[1], &refusal);
 }
 
-static const rig_client *connected(size_t client) {
+static rig_client *connected(size_t client) {
     if (!rig.clients[client].fd) {
         rig_connect_silently(client);
         greet(&rig.clients[client]);
@@ -167,7 +183,16 @@ static const rig_client *connected(size_t client) {
     return &rig.clients[client];
 }
 
-void rig_send(size_t client, const void *bytes, size_t size) { send(connected(client)->fd, bytes, size, MSG_NOSIGNAL); }
+void rig_send(size_t client, const void *bytes, size_t size) { send_bytes(connected(client), bytes, size); }
+
+void rig_scribble(size_t client, const uint8_t *bytes, size_t size) {
+    rig_client *c = &rig.clients[client];
+    if (!c->rings.memory)
+        return;
+    scribble(c->rings.memory, bytes, size);
+    c->has_scribbled = true;
+    send(c->fd, "", 1, MSG_NOSIGNAL);
+}
 
 void rig_send_frame(size_t client, const void *bytes, size_t size) {
     uint8_t *frame = message_alloc(TD_FRAME_HEADER_BYTES + size, 1);
@@ -209,30 +234,14 @@ static void take_descriptor(rig_client *c) {
     }
 }
 
-static void take_reply(rig_client *c) {
-    uint32_t length;
-    memcpy(&length, c->in.data + c->in.start, sizeof length);
-    REQUIRE(length <= TD_MAX_FRAME_BYTES);
-    const Tensord__Reply *r =
-        message_check_codec(&tensord__reply__descriptor, c->in.data + c->in.start + sizeof length, length);
-    td_stream_consume(&c->in, sizeof length + length);
-    REQUIRE(r && r->code <= TD_DATA_LOSS && r->code != TD_INTERNAL && r->code != TD_UNKNOWN);
-    REQUIRE(r->n_descriptors <= (c->descriptor != 0));
-    if (r->code != TD_OK)
-        require_printable(r->message);
-    if (r->n_descriptors)
-        take_descriptor(c);
-    rig.last_reply = r;
-}
-
 /* Returns whether anything happened. */
-static bool receive(rig_client *c) {
+static bool read_socket(rig_client *c) {
     static uint8_t bytes[64 << 10];
     alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     struct msghdr message = {.msg_iov = &(struct iovec){bytes, sizeof bytes},
                              .msg_iovlen = 1,
                              .msg_control = control,
-                             .msg_controllen = sizeof control};
+                             .msg_controllen = c->has_scribbled ? 0 : sizeof control};
     const ssize_t n = recvmsg(c->fd, &message, MSG_CMSG_CLOEXEC);
     if (n < 0 && errno == EAGAIN)
         return false;
@@ -244,10 +253,46 @@ static bool receive(rig_client *c) {
         REQUIRE(!c->descriptor);
         memcpy(&c->descriptor, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(int));
     }
-    REQUIRE(td_stream_reserve(&c->in, (size_t)n));
-    memcpy(c->in.data + c->in.end, bytes, (size_t)n);
-    c->in.end += (size_t)n;
-    while (td_frame_is_ready(&c->in))
+    const size_t n_of_frames = td_rings_count_received(&c->rings, (size_t)n);
+    REQUIRE(!n_of_frames || td_stream_append(&c->in, bytes, n_of_frames));
+    return true;
+}
+
+static void join_ring(rig_client *c) {
+    REQUIRE(td_rings_join(&c->rings, c->fd, c->descriptor) && close(c->descriptor) == 0);
+    c->descriptor = 0;
+    td_rings_begin_writing(&c->rings);
+}
+
+static void take_reply(rig_client *c) {
+    uint32_t length;
+    memcpy(&length, c->in.data + c->in.start, sizeof length);
+    REQUIRE(length <= TD_MAX_FRAME_BYTES);
+    const Tensord__Reply *r =
+        message_check_codec(&tensord__reply__descriptor, c->in.data + c->in.start + sizeof length, length);
+    td_stream_consume(&c->in, sizeof length + length);
+    REQUIRE(r && r->code <= TD_DATA_LOSS && r->code != TD_INTERNAL && r->code != TD_UNKNOWN);
+    if (r->n_descriptors && !c->descriptor && c->rings.reads)
+        read_socket(c);
+    REQUIRE(r->n_descriptors <= (c->descriptor != 0));
+    if (r->n_descriptors && r->id == 0) {
+        join_ring(c);
+        return;
+    }
+    if (r->code != TD_OK)
+        require_printable(r->message);
+    if (r->n_descriptors)
+        take_descriptor(c);
+    rig.last_reply = r;
+}
+
+/* Returns whether anything happened. */
+static bool receive(rig_client *c) {
+    if (!c->has_scribbled && td_rings_have_news(&c->rings, (td_ring_wants){.bytes = true}))
+        REQUIRE(td_rings_read(&c->rings, &c->in) == 0);
+    else if (!read_socket(c))
+        return false;
+    while (!c->has_scribbled && td_frame_is_ready(&c->in))
         take_reply(c);
     return true;
 }
@@ -327,7 +372,8 @@ void rig_begin(rig_options options) {
     rig.free_descriptors = fuzz_free_descriptors();
     config *c = &rig.config;
     c->memory_bytes = options.has_low_limits ? 24 << 10 : 320 << 10;
-    c->max_bookkeeping_bytes = options.has_low_limits ? 8 << 10 : 4 << 20;
+    c->max_bookkeeping_bytes = options.has_low_limits ? 8 << 10 : 8 << 20;
+    c->ring_after = options.has_rings;
     c->chunk_bytes = options.has_small_chunks ? 24 : 64 << 10;
     c->max_connections = options.has_low_limits ? 3 : 64;
     c->max_handles = options.has_low_limits ? 12 : 256;

@@ -8,11 +8,12 @@
 #include "tests/fuzz/support/message.h"
 
 enum { RIG_N_CLIENTS = 4 };
-/* How each client starts. The others have shared memory. A forked child takes the place of the plain one. */
+/* How each client starts. The others have shared memory, and can use a request ring. A forked child takes the place of
+ * the plain one. */
 enum { RIG_PLAIN_CLIENT = 2, RIG_READ_ONLY_CLIENT = 3 };
 
 typedef struct {
-    bool has_store, has_small_chunks, has_low_limits;
+    bool has_store, has_small_chunks, has_low_limits, has_rings;
 } rig_options;
 
 /* Every input goes between these two. The second ends the daemon. If all in it came from requests, it is tidy: deleting
@@ -28,6 +29,8 @@ service *rig_service(void);
 /* A client connects, and says Hello, when it first sends. */
 void rig_send(size_t client, const void *bytes, size_t size);
 void rig_send_frame(size_t client, const void *bytes, size_t size);
+/* Overwrites the headers of the client's request ring, if it has one. It then reads no more replies. */
+void rig_scribble(size_t client, const uint8_t *bytes, size_t size);
 void rig_connect_silently(size_t client);
 void rig_disconnect(size_t client);
 /* The descriptors of segments that it has been sent: locks a range of each, or closes them all. */

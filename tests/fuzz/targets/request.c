@@ -19,6 +19,7 @@ enum {
     RESTART,
     CRASH,
     CONFIGURE, /* As the first step. */
+    SCRIBBLE,
     N_VERBS
 };
 
@@ -39,6 +40,8 @@ static void take_step(const script_step *step) {
         rig_send_frame(client, step->bytes, step->size);
     } else if (verb == SEND_UNFRAMED) {
         rig_send(client, step->bytes, step->size);
+    } else if (verb == SCRIBBLE) {
+        rig_scribble(client, step->bytes, step->size);
     } else if (verb == DISCONNECT) {
         rig_disconnect(client);
     } else if (verb == CONNECT) {
@@ -61,7 +64,10 @@ void fuzz_run(const uint8_t *bytes, size_t size) {
     script s;
     script_parse(&s, bytes, size);
     const uint8_t flags = s.n && verb_of(s.steps[0].action) == CONFIGURE ? byte_of(&s.steps[0], 0) : 0;
-    rig_begin((rig_options){.has_store = !(flags & 1), .has_small_chunks = flags & 2, .has_low_limits = flags & 4});
+    rig_begin((rig_options){.has_store = !(flags & 1),
+                            .has_small_chunks = flags & 2,
+                            .has_low_limits = flags & 4,
+                            .has_rings = !(flags & 8)});
     start();
     rig_service()->registry.names.last_version = 0;
     for (size_t i = 0; i < s.n; i++)
@@ -86,12 +92,12 @@ static void alter(uint8_t *action, blob *payload, bool is_new, const script *bef
         const bool was_request = !is_new && verb_of(*action) <= SEND_QUEUED;
         uint64_t verb = was_request || one_in(4) ? random_below(SEND_QUEUED + 1) : SEND;
         if (!was_request && one_in(before->n ? 6 : 2))
-            verb = before->n ? random_below(CONFIGURE) : CONFIGURE;
+            verb = before->n ? random_below(N_VERBS) : CONFIGURE;
         *action = (uint8_t)(verb * RIG_N_CLIENTS + (one_in(3) ? random_below(RIG_N_CLIENTS) : 0));
         if (was_request)
             return;
     }
-    if (verb_of(*action) == SEND_UNFRAMED)
+    if (verb_of(*action) == SEND_UNFRAMED || verb_of(*action) == SCRIBBLE)
         fuzz_mutate_bytes(payload);
     else if (verb_of(*action) > SEND_QUEUED)
         blob_splice(payload, 0, payload->size, &(uint64_t){random_below(UINT16_MAX)}, 2);

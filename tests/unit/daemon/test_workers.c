@@ -7,6 +7,8 @@
 typedef struct {
     task task;
     size_t n_rounds, n_chunks;
+    bool is_short;
+    atomic_size_t n_on_loop;
     atomic_size_t n_run;
     size_t n_expected;
     atomic_size_t last_chunk;
@@ -23,8 +25,11 @@ static size_t next_round(task *t) {
     return c->n_chunks;
 }
 
+static _Thread_local bool is_loop;
+
 static void run_chunk(task *t, size_t chunk) {
     counting *c = container_of(t, counting, task);
+    c->n_on_loop += is_loop;
     c->n_run += chunk + 1;
     c->last_chunk = chunk;
 }
@@ -35,11 +40,13 @@ static void run_together(counting *tasks, size_t n_tasks, size_t n_threads) {
     uv_loop_t loop;
     mailbox box;
     workers *w;
+    is_loop = true;
     assert_int_equal(uv_loop_init(&loop), 0);
     assert_int_equal(mailbox_init(&box, &loop, NULL), TD_OK);
     assert_int_equal(workers_new(&w, n_threads, &box, NULL), TD_OK);
     for (size_t i = 0; i < n_tasks; i++) {
         tasks[i].task = (task){.next_round = next_round, .run = run_chunk, .done.deliver = task_ended};
+        tasks[i].task.is_short = tasks[i].is_short;
         workers_submit(w, &tasks[i].task);
     }
     for (size_t i = 0; i < n_tasks; i++) {
@@ -91,6 +98,26 @@ static void every_share_is_emptied(void **state) {
     }
 }
 
+static void the_loop_works_only_on_a_short_task_that_is_alone(void **state) {
+    (void)state;
+    counting alone = {.n_rounds = 1, .n_chunks = 3, .is_short = true}, long_one = {.n_rounds = 1, .n_chunks = 3};
+    counting two[] = {alone, alone};
+    run_together(&alone, 1, 1);
+    run_together(&long_one, 1, 1);
+    run_together(two, 2, 1);
+    assert_true(alone.n_on_loop > 0);
+    assert_int_equal(long_one.n_on_loop + two[0].n_on_loop + two[1].n_on_loop, 0);
+}
+
+static void a_short_task_ends_whoever_runs_its_last_chunk(void **state) {
+    (void)state;
+    for (size_t i = 0; i < 60; i++) {
+        counting one = {.n_rounds = 1 + i * i, .n_chunks = 1 + i % 7, .is_short = true};
+        run_together(&one, 1, 1 + i % 3);
+        assert_int_equal(one.n_run, (1 + i * i) * (1 + i % 7) * (2 + i % 7) / 2);
+    }
+}
+
 static void a_thread_leaves_taken_cores_and_is_not_pinned(void **state) {
     (void)state;
     cpu_set_t allowed, after;
@@ -135,6 +162,8 @@ int main(void) {
         cmocka_unit_test(a_short_task_ends_while_an_endless_one_has_the_only_worker),
         cmocka_unit_test(tasks_go_forwards_and_backwards_in_turn),
         cmocka_unit_test(every_share_is_emptied),
+        cmocka_unit_test(the_loop_works_only_on_a_short_task_that_is_alone),
+        cmocka_unit_test(a_short_task_ends_whoever_runs_its_last_chunk),
         cmocka_unit_test(a_thread_leaves_taken_cores_and_is_not_pinned),
         cmocka_unit_test(a_lock_passes_to_the_longest_waiter),
     };

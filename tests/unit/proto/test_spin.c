@@ -40,7 +40,20 @@ static void it_spins_only_while_that_pays(void **state) {
     assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) == 0);
 }
 
+static void one_hiccup_does_not_stop_it(void **state) {
+    (void)state;
+    td_spin s = {0};
+    int64_t now_ns = SECOND;
+    has_quota = false;
+    assert_true(share_spinning(&s, &now_ns, 20 * US, 10 * US) > 0.99);
+    assert_true(td_spin_begin(&s, now_ns));
+    s.now_ns = now_ns += SECOND / 10;
+    td_spin_end(&s);
+    assert_true(td_spin_begin(&s, now_ns));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(it_spins_only_while_that_pays)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(it_spins_only_while_that_pays),
+                                       cmocka_unit_test(one_hiccup_does_not_stop_it)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
