@@ -14,8 +14,8 @@ import tensord
 VALUE = "v" * 64  # As large as the small op's 16 floats.
 
 
-def tensord_add(depth: int) -> Contender:
-    with tensord_server() as server:
+def tensord_add(depth: int, *flags: str) -> Contender:
+    with tensord_server(*flags) as server:
         yield lambda seconds: run_c("small_ops", server.address, "mean", "handles", 2, depth, seconds)
 
 

@@ -10,6 +10,7 @@ import footprint
 import from_c
 import from_python
 import handoff
+import iceoryx
 import model_serving
 import sums
 from results import CPU_SHARE, MEBIBYTES, MICROSECONDS, MILLISECONDS, Comparison, Target, Unit
@@ -38,16 +39,21 @@ def redis_clients(depth: int) -> dict[str, Entry]:
 
 
 def c_rows() -> Iterator[Row]:
-    title = "Small op from C, round trip"
-    yield Row(
-        "c-round-trip",
-        MICROSECONDS,
-        {"tensord": Entry(from_c.tensord_add, (1,)), "libuv echo": Entry(from_c.libuv_echo), **redis_clients(1)},
-        [
-            Comparison(title, ["libuv echo"], Target(1.3, within=True)),
-            Comparison(title, list(redis_clients(1)), Target(1)),
-        ],
-    )
+    title, bare, other_ring = "Small op from C, round trip", "tensord, bare socket", "iceoryx2's echo, from Python"
+    entries = {
+        "tensord": Entry(from_c.tensord_add, (1,)),
+        bare: Entry(from_c.tensord_add, (1, "--ring-after", "0")),
+        other_ring: Entry(iceoryx.request_and_response, needs_peers=True),
+        "libuv echo": Entry(from_c.libuv_echo),
+        **redis_clients(1),
+    }
+    comparisons = [
+        Comparison(title, [bare], Target(0.25, within=True)),
+        Comparison(title, [other_ring], Target(None)),
+        Comparison(title, ["libuv echo"], Target(1.3, within=True)),
+        Comparison(title, list(redis_clients(1)), Target(1)),
+    ]
+    yield Row("c-round-trip", MICROSECONDS, entries, comparisons)
     own = Entry(from_c.tensord_add, (64,))
     yield duel("c-in-flight", "Small op from C, 64 in flight", MICROSECONDS, Target(1.5), own, redis_clients(64))
 

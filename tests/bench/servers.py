@@ -41,8 +41,8 @@ def listening(command: Callable[[str], list[str]]) -> Iterator[Server]:
                 process.kill()
 
 
-def tensord_server() -> contextlib.AbstractContextManager[Server]:
-    return listening(lambda address: [built("tensord"), "--socket", address, "--log-level", "warning"])
+def tensord_server(*flags: str) -> contextlib.AbstractContextManager[Server]:
+    return listening(lambda address: [built("tensord"), "--socket", address, "--log-level", "warning", *flags])
 
 
 def redis_server() -> contextlib.AbstractContextManager[Server]:

@@ -16,7 +16,7 @@ from gpu.rig import COMPLAINT, counters
 from support import Supervisor, at_once, wait_for_stats, wait_until
 from support.processes import count_descriptors
 
-FLAGS = ("--memory", "16M", "--threads", 2)
+FLAGS = ("--memory", "16M", "--threads", 2, "--ring-after", 1)
 IDLE = {"connections": 1, "handles": 0, "names": 0, "in_transit": 0, "waiters": 0, "bytes_in_use": 0}
 DISCONNECTION = ("RESOURCE_EXHAUSTED", "UNAVAILABLE", "DATA_LOSS")
 

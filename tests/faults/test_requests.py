@@ -68,16 +68,16 @@ def test_an_input_that_an_op_fails_to_overwrite_keeps_its_pickles_and_survives_a
     def attempt(fault):
         nonlocal n_failures
         with tensord.connect(rig.daemon.address) as client:
-            ticket = client.put(SMALL)._export()
-            x, y = client._connection.redeem(ticket), client.put(SMALL, name="y")
-            rig.daemon.restart("kill")  # A new daemon's first job needs memory, after the op has been planned.
+            ticket = client.put(LARGE)._export()
+            x, y = client._connection.redeem(ticket), client.put(LARGE, name="y")
+            rig.daemon.restart("kill")  # A new daemon's first large job needs memory, after the planning.
             client.list()
             with rig.injector.failing(fault):
                 _, error = attempted(lambda: client.raw_ops.AddV2(x=x.move(), y=y))
             if error and not fault.may_disconnect:
                 n_failures += 1
                 rig.daemon.restart("kill")
-                assert same(x, SMALL) and same(client._connection.redeem(ticket), SMALL)
+                assert same(x, LARGE) and same(client._connection.redeem(ticket), LARGE)
 
     for_each_fault(mode, attempt)
     assert n_failures

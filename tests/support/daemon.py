@@ -9,9 +9,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .checks import BUILD, PATIENCE_S
+from .checks import BUILD, PATIENCE_S, SANITIZED
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|runtime error:")
+# Many tests end before a client would get its request ring, so the sanitizers' runs give it one at once.
+EARLY_FLAGS = ("--ring-after", 1) if SANITIZED else ()
 
 
 def environment_with(changes):
@@ -54,6 +56,7 @@ class Daemon(Served):
     def __init__(self, *flags, env=None, address=None):
         super().__init__(address)
         self._expected_status = 0
+        flags = (*EARLY_FLAGS, *flags)
         ready, ready_in_child = os.pipe()
         with open(ready, "rb") as report:
             with open(ready_in_child, "wb"), open(self._folder / "stderr", "wb") as stderr:

@@ -10,7 +10,7 @@ import socket
 import threading
 
 from .checks import BUILD, PATIENCE_S, wait_until
-from .daemon import SANITIZER_REPORT, Served, environment_with
+from .daemon import EARLY_FLAGS, SANITIZER_REPORT, Served, environment_with
 
 FIRST_PASSED_FD = 3
 
@@ -103,7 +103,8 @@ class Supervisor(Served):
             "FDSTORE": 8192,
             **self.env,
         }
-        command = ["sh", "-c", 'LISTEN_PID=$$ exec "$@"', "sh", BUILD / "tensord", *map(str, self.flags)]
+        flags = (*EARLY_FLAGS, *self.flags)
+        command = ["sh", "-c", 'LISTEN_PID=$$ exec "$@"', "sh", BUILD / "tensord", *map(str, flags)]
         self.pid = os.posix_spawnp("sh", command, environment_with(variables), file_actions=actions)
         for fd in copies:
             os.close(fd)
