@@ -48,9 +48,13 @@ $(WIRE).c $(WIRE).h &: proto/tensord.proto
 $(WIRE).o: $(WIRE).c
 	$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) -fPIC -fvisibility=hidden $(SANITIZE_FLAGS) $(CFLAGS) -c -o $@ $<
 
-$(BUILD)/obj/%.o: %.c Makefile mk/tuning.mk mk/kernels.mk | $(WIRE).h
-	@mkdir -p $(@D)
-	$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+OBJECT_RULES := Makefile mk/tuning.mk mk/kernels.mk
+define COMPILE
+@mkdir -p $(@D)
+$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) $(CFLAGS) -MD -MP -c -o $@ $<
+endef
+$(BUILD)/obj/%.o: %.c $(OBJECT_RULES) | $(WIRE).h
+	$(COMPILE)
 
 $(BUILD)/%.a:
 	@rm -f $@

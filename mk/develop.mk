@@ -13,8 +13,9 @@ C_FOLDERS := proto kernels daemon client tests examples
 C_FILES = $(shell find $(C_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cl' -o -name '*.cpp')
 # A part whose sources need more flags adds them to TIDY_FLAGS for its $(BUILD)/tidy/FOLDER/%.
 TIDY_FLAGS = $(TD_CPPFLAGS) -std=c11
-TIDIED = $(patsubst %.c,$(BUILD)/tidy/%,$(filter %.c,$(C_FILES)))
-$(BUILD)/tidy/%_avx2: TIDY_FLAGS += -mavx2 -mf16c
+TIDIED = $(patsubst %.c,$(BUILD)/tidy/%,$(filter %.c,$(C_FILES)) $(VECTOR_VARIANTS:=.c))
+$(BUILD)/tidy/%_avx2: TIDY_FLAGS += $(AVX2_FLAGS)
+$(BUILD)/tidy/%_avx512: TIDY_FLAGS += $(AVX512_FLAGS)
 $(BUILD)/tidy/client/python/%: TIDY_FLAGS += $(PYTHON_CPPFLAGS)
 $(BUILD)/tidy/examples/%: TIDY_FLAGS += -Iclient/lib
 
@@ -34,8 +35,13 @@ TIDY_STEPS ?= 75000
 TIDY_FLAGS += -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_STEPS)
 
 # These are never written, so every run checks every file.
+TIDY = @clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>/dev/null || { echo "clang-tidy: $< failed"; exit 1; }
 $(BUILD)/tidy/%: %.c $(WIRE).h
-	@clang-tidy --quiet $< -- $(TIDY_FLAGS) 2>/dev/null || { echo "clang-tidy: $< failed"; exit 1; }
+	$(TIDY)
+$(BUILD)/tidy/kernels/cpu/vector/%_avx2: kernels/cpu/vector/%.c
+	$(TIDY)
+$(BUILD)/tidy/kernels/cpu/vector/%_avx512: kernels/cpu/vector/%.c
+	$(TIDY)
 
 lint-python:
 	$(PYTHON) -m ruff check

@@ -9,6 +9,7 @@ enum { CARRY_BYTES = 8192 };
 typedef struct {
     cpu_plan plan;
     cpu_sum_kind kind;
+    uint64_t start;
     size_t chunk_count;
 } add_plan;
 
@@ -18,6 +19,9 @@ static void init(cpu_plan *plan) {
     add_plan *p = (add_plan *)plan;
     const job_map *map = &plan->job->map;
     p->kind = cpu_sum_kind_of(JOB_ADD, job_type_of(map->dtype));
+    /* Only -0 leaves every float as it is. */
+    const scalar_type sum_type = cpu_type(cpu_widened_kind(p->kind));
+    p->start = SCALAR_IS_INTEGER(sum_type) ? 0 : scalar_top_bit(sum_type);
     size_t count = (size_t)map->count, item_bytes = (map->n_srcs + 1) * cpu_element_bytes(p->kind);
     p->chunk_count = cpu_items_within(plan->chunk_bytes, item_bytes, count);
     plan->n_chunks[0] = cpu_parts(count, p->chunk_count);
@@ -27,7 +31,7 @@ static void init(cpu_plan *plan) {
 /* dst is written only once every source has been read, so it may be any of them. */
 static void add_range(const add_plan *p, size_t begin, size_t count) {
     const job_map *map = &p->plan.job->map;
-    const cpu_sum_kernels *kernels = p->plan.kernels.sum(p->kind);
+    const cpu_sum_kernels *kernels = p->plan.kernels->sum(p->kind);
     const size_t offset = begin * cpu_element_bytes(p->kind);
     alignas(CPU_LINE_BYTES) char carry[CARRY_BYTES];
     char *dst = cpu_address(map->dst) + offset;
@@ -39,10 +43,11 @@ static void add_range(const add_plan *p, size_t begin, size_t count) {
             srcs[s] = cpu_address(map->srcs[first + s]) + offset;
             stream &= srcs[s] != dst; /* Reading a line has cached it, and then streaming is the slower store. */
         }
+        const cpu_terms terms = {srcs, n, count, .n_blocks = 1, .start = p->start};
         if (first + n < map->n_srcs)
-            kernels->add(carry, first ? carry : NULL, srcs, n, count, CPU_STORE_SUMS);
+            kernels->add(carry, first ? carry : NULL, &terms, CPU_STORE_SUMS);
         else
-            kernels->add(dst, first ? carry : NULL, srcs, n, count, stream ? CPU_STREAM_ELEMENTS : CPU_STORE_ELEMENTS);
+            kernels->add(dst, first ? carry : NULL, &terms, stream ? CPU_STREAM_ELEMENTS : CPU_STORE_ELEMENTS);
     }
 }
 

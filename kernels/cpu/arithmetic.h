@@ -1,4 +1,4 @@
-/* Plain C arithmetic on short arrays. A cpu_sum_kind is a function and a type, which together pick a kernel. An
+/* The kinds of number that kernels work on. A cpu_sum_kind is a function and a type, which together pick a kernel. An
  * *element* is a number as a tensor holds it. A *sum* is one as it is accumulated, by addition or any other function:
  * float32 for the half floats, 64 bits for the mean of integers, and otherwise the same.
  *
@@ -22,14 +22,6 @@ typedef unsigned cpu_sum_kind;
 #define CPU_SIGNED(X, function) X(function, I8) X(function, I16) X(function, I32) X(function, I64)
 #define CPU_FLOATS(X, function) X(function, F16) X(function, BF16) X(function, F32) X(function, F64)
 #define CPU_REALS(X, function) CPU_UNSIGNED(X, function) CPU_SIGNED(X, function) CPU_FLOATS(X, function)
-
-/* As many independent sums as keep a processor's adders busy. */
-enum { CPU_LANES_BYTES = 128 };
-typedef union {
-    char bytes[CPU_LANES_BYTES];
-    float f32[CPU_LANES_BYTES / 4];
-    double f64[CPU_LANES_BYTES / 8];
-} cpu_lanes;
 
 CPU_INLINE job_function cpu_function(cpu_sum_kind kind) { return (job_function)(kind >> 8); }
 CPU_INLINE scalar_type cpu_type(cpu_sum_kind kind) { return kind & 0xff; }
@@ -76,14 +68,6 @@ CPU_INLINE void cpu_put(void *array, size_t i, size_t bytes, uint64_t bits) {
         ((any_64 *)array)[i] = bits;
 }
 
-/* The bits of elements[i] as a sum. */
-CPU_INLINE uint64_t cpu_load_widened(cpu_sum_kind kind, const void *elements, size_t i) {
-    const uint64_t bits = cpu_load(elements, i, cpu_element_bytes(kind));
-    if (cpu_is_half(cpu_type(kind)))
-        return bits_from_float(scalar_widen(cpu_type(kind), bits));
-    return cpu_function(kind) == JOB_MEAN ? scalar_extend(cpu_type(kind), bits) : bits;
-}
-
 /* A word with these bits in each of its lanes. */
 CPU_INLINE uint64_t cpu_repeat(uint64_t bits, size_t bytes) {
     return bits * (bytes == 1 ? 0x0101010101010101U : bytes == 2 ? 0x0001000100010001U : bytes == 4 ? 0x100000001U : 1);
@@ -95,48 +79,6 @@ CPU_INLINE uint64_t cpu_empty_sum(cpu_sum_kind kind) {
     return cpu_function(kind) == JOB_MAXIMUM   ? scalar_least(type)
            : cpu_function(kind) == JOB_MINIMUM ? scalar_greatest(type)
                                                : 0;
-}
-
-CPU_INLINE void cpu_clear(cpu_sum_kind kind, void *sums, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        cpu_put(sums, i, cpu_sum_bytes(kind), cpu_empty_sum(kind));
-}
-
-/* sums[i] = elements[i] */
-CPU_INLINE void cpu_widen(cpu_sum_kind kind, void *restrict sums, const void *restrict elements, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        cpu_put(sums, i, cpu_sum_bytes(kind), cpu_load_widened(kind, elements, i));
-}
-
-/* elements[i] = sums[i] */
-CPU_INLINE void cpu_narrow(cpu_sum_kind kind, void *restrict elements, const void *restrict sums, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        uint64_t bits = cpu_load(sums, i, cpu_sum_bytes(kind));
-        if (cpu_is_half(cpu_type(kind)))
-            bits = scalar_narrow(cpu_type(kind), float_from_bits((uint32_t)bits));
-        cpu_put(elements, i, cpu_element_bytes(kind), bits);
-    }
-}
-
-/* sums[i] += elements[i] */
-CPU_INLINE void cpu_accumulate(cpu_sum_kind kind, void *restrict sums, const void *restrict elements, size_t count) {
-    const job_function function = cpu_function(cpu_widened_kind(kind));
-    const scalar_type type = cpu_type(cpu_widened_kind(kind));
-    for (size_t i = 0; i < count; i++) {
-        const uint64_t sum = cpu_load(sums, i, SCALAR_BYTES(type)), term = cpu_load_widened(kind, elements, i);
-        if (function == JOB_MAXIMUM)
-            cpu_put(sums, i, SCALAR_BYTES(type), scalar_maximum(type, sum, term));
-        else if (function == JOB_MINIMUM)
-            cpu_put(sums, i, SCALAR_BYTES(type), scalar_minimum(type, sum, term));
-        else if (function != JOB_ADD)
-            __builtin_trap();
-        else if (type == SCALAR_F32)
-            ((float *)sums)[i] += td_float_from_bits((uint32_t)term);
-        else if (type == SCALAR_F64)
-            ((double *)sums)[i] += double_from_bits(term);
-        else
-            cpu_put(sums, i, SCALAR_BYTES(type), type == SCALAR_BOOL ? sum | term : sum + term);
-    }
 }
 
 #endif

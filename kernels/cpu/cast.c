@@ -1,17 +1,18 @@
 /* The cast kernels in plain C: to and from each of the types that cpu_cast_hub gives. */
 #include "kernels/cpu/kernels.h"
 
+enum { N_LANES = 16 };
+
 CPU_INLINE void cast_step(scalar_type from, scalar_type to, char *dst, const char *src, size_t at, size_t count) {
-    cpu_lanes lanes;
+    uint64_t lanes[N_LANES];
     for (size_t i = 0; i < count; i++)
-        cpu_put(&lanes, i, SCALAR_BYTES(to), scalar_cast(from, to, cpu_load(src, at + i, SCALAR_BYTES(from))));
-    memcpy(dst + at * SCALAR_BYTES(to), &lanes, count * SCALAR_BYTES(to));
+        cpu_put(lanes, i, SCALAR_BYTES(to), scalar_cast(from, to, cpu_load(src, at + i, SCALAR_BYTES(from))));
+    memcpy(dst + at * SCALAR_BYTES(to), lanes, count * SCALAR_BYTES(to));
 }
 
 /* The inner loop has a constant length, which compilers vectorise for any processor. */
 CPU_INLINE void cast(scalar_type from, scalar_type to, char *dst, const char *src, size_t count, bool stream) {
     (void)stream;
-    enum { N_LANES = CPU_LANES_BYTES / sizeof(uint64_t) };
     size_t i = 0;
     for (; i + N_LANES <= count; i += N_LANES)
         cast_step(from, to, dst, src, i, N_LANES);

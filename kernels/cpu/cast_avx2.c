@@ -1,7 +1,7 @@
 /* The casts to and from float32 that AVX2 and F16C have instructions for. */
-#include "kernels/cpu/avx2.h"
+#include "kernels/cpu/vector/numbers.h"
 
-enum { N_FLOATS = AVX2_BYTES / sizeof(float) };
+enum { N_FLOATS = VEC_BYTES / sizeof(float) };
 
 CPU_INLINE __m256i load_floats(scalar_type from, const char *src) {
     switch (from) {
@@ -10,19 +10,19 @@ CPU_INLINE __m256i load_floats(scalar_type from, const char *src) {
     case SCALAR_I8:
         return (__m256i)_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(src)));
     case SCALAR_U16:
-        return (__m256i)_mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(avx2_load_half(src)));
+        return (__m256i)_mm256_cvtepi32_ps(_mm256_cvtepu16_epi32(x86_load_128(src)));
     case SCALAR_I16:
-        return (__m256i)_mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(avx2_load_half(src)));
+        return (__m256i)_mm256_cvtepi32_ps(_mm256_cvtepi16_epi32(x86_load_128(src)));
     case SCALAR_I32:
-        return (__m256i)_mm256_cvtepi32_ps(avx2_load(src));
+        return (__m256i)_mm256_cvtepi32_ps(vec_load(src));
     case SCALAR_F32:
-        return avx2_load(src);
+        return vec_load(src);
     case SCALAR_F64:
-        return (__m256i)_mm256_set_m128(_mm256_cvtpd_ps((__m256d)avx2_load(src + AVX2_BYTES)),
-                                        _mm256_cvtpd_ps((__m256d)avx2_load(src)));
+        return (__m256i)_mm256_set_m128(_mm256_cvtpd_ps((__m256d)vec_load(src + VEC_BYTES)),
+                                        _mm256_cvtpd_ps((__m256d)vec_load(src)));
     case SCALAR_F16:
     case SCALAR_BF16:
-        return avx2_widen_halves(from, avx2_load_half(src));
+        return vec_from_halves(from, vec_load_low(src, VEC_BYTES / 2));
     default:
         __builtin_trap();
     }
@@ -38,17 +38,20 @@ CPU_INLINE __m256i saturate(__m256i floats) {
 /* One vector of results. */
 CPU_INLINE __m256i cast_vector(scalar_type from, scalar_type to, const char *src) {
     if (to == SCALAR_F64)
-        return (__m256i)_mm256_cvtps_pd((__m128)avx2_load_half(src));
+        return (__m256i)_mm256_cvtps_pd((__m128)x86_load_128(src));
     __m256i v[sizeof(float)];
     const size_t n_vectors = sizeof(float) / SCALAR_BYTES(to);
-    EACH_VECTOR(i, n_vectors) {
+    EACH(i, n_vectors) {
         v[i] = load_floats(from, src + i * N_FLOATS * SCALAR_BYTES(from));
         v[i] = SCALAR_IS_INTEGER(to) ? saturate(v[i]) : v[i];
     }
     if (SCALAR_BYTES(to) == sizeof(float))
         return v[0];
-    if (cpu_is_half(to))
-        return avx2_narrow_to_halves(to, v[0], v[1]);
+    if (to == SCALAR_F16)
+        return _mm256_set_m128i(X86_TO_128(vec_to_float16(v[1])), X86_TO_128(vec_to_float16(v[0])));
+    if (to == SCALAR_BF16)
+        return _mm256_permute4x64_epi64(_mm256_packus_epi32(vec_round_to_bfloat(v[0]), vec_round_to_bfloat(v[1])),
+                                        0xd8);
     /* The packs saturate, and work within each half of a vector. */
     const __m256i low = to == SCALAR_U16 ? _mm256_packus_epi32(v[0], v[1]) : _mm256_packs_epi32(v[0], v[1]);
     if (SCALAR_BYTES(to) == 2)
@@ -63,10 +66,10 @@ CPU_INLINE void cast(scalar_type from, scalar_type to, char *dst, const char *sr
     stream &= cpu_bytes_to_line(dst) == 0;
     for (; count >= step; count -= step, dst += CPU_LINE_BYTES, src += src_bytes) {
         for (size_t at = 0; at < src_bytes; at += CPU_LINE_BYTES)
-            avx2_read_ahead(src + at);
+            vec_read_ahead(src + at);
         const __m256i low = cast_vector(from, to, src), high = cast_vector(from, to, src + src_bytes / 2);
-        avx2_store(dst, low, stream);
-        avx2_store(dst + AVX2_BYTES, high, stream);
+        vec_store(dst, low, stream);
+        vec_store(dst + VEC_BYTES, high, stream);
     }
     if (count > 0)
         cpu_cast_c(from, to)(dst, src, count, false);

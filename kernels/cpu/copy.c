@@ -3,7 +3,7 @@
  * Pieces that cut up the rows of one operand, as those of a Split or a Concat do, share their outermost axis. Its
  * indices are then the table's rows, so a chunk goes through that operand once and in order. Any other copy is a table
  * of one row. */
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/moves.h"
 
 enum {
     /* A chunk goes through its pieces for a band of rows at a time: about what the first cache holds, */
@@ -47,12 +47,11 @@ static bool follows(job_operand operand, job_operand first, size_t bytes) {
     return operand.allocation == first.allocation && operand.offset_bytes == first.offset_bytes + bytes;
 }
 
-/* Whether the pieces are a few narrow channels that are packed together on one side and contiguous on the other. */
+/* Whether the pieces are short runs of one length that are packed together on one side and contiguous on the other. */
 static copy_method choose_method(const copy_plan *p) {
     const job_copy *copy = &p->plan.job->copy;
     const size_t n = copy->n_pieces, width = p->starts[1] * copy->element_bytes;
-    if (n > CPU_MAX_CHANNELS || width > CPU_PATTERN_BYTES || (width & (width - 1)) != 0 ||
-        p->n_rows * width < CPU_LINE_BYTES)
+    if (n > CPU_MAX_PLANES || width >= LONG_ROW_BYTES || n * width > CPU_MAX_PACKED_BYTES)
         return BY_PIECE;
     const int64_t plane_stride = (int64_t)p->starts[1], packed_stride = (int64_t)p->n_columns;
     bool packs = true, unpacks = true;
@@ -99,10 +98,11 @@ static void init(cpu_plan *plan) {
     if (p->method == BY_PIECE && p->n_rows > 1) /* With very many pieces, a chunk takes only some of them. */
         least_rows =
             cpu_items_within(cpu_min(VISIT_BYTES, plan->chunk_bytes / 2) * copy->n_pieces, row_bytes, p->n_rows);
-    p->chunk_rows = cpu_max(least_rows, cpu_items_within(plan->chunk_bytes, 2 * row_bytes, p->n_rows));
+    p->chunk_rows = cpu_max(least_rows, cpu_even_items_within(plan->chunk_bytes, 2 * row_bytes, p->n_rows));
     p->band_rows = cpu_max(least_rows, count_band_rows(p));
-    p->chunk_columns =
-        p->method == BY_PIECE ? cpu_items_within(plan->chunk_bytes, p->chunk_rows * cost, p->n_columns) : p->n_columns;
+    p->chunk_columns = p->method == BY_PIECE
+                           ? cpu_even_items_within(plan->chunk_bytes, p->chunk_rows * cost, p->n_columns)
+                           : p->n_columns;
     p->chunks_across = cpu_parts(p->n_columns, p->chunk_columns);
     plan->n_chunks[0] = cpu_parts(p->n_rows, p->chunk_rows) * p->chunks_across;
     plan->stream = 2 * p->n_rows * row_bytes >= plan->stream_bytes;
@@ -112,14 +112,15 @@ static void shuffle_rows(const copy_plan *p, size_t first, size_t count) {
     const job_copy *copy = &p->plan.job->copy;
     const size_t n = copy->n_pieces, width = p->starts[1] * copy->element_bytes;
     const bool packs = p->method == INTERLEAVE;
-    char *planes[CPU_MAX_CHANNELS];
+    char *planes[CPU_MAX_PLANES];
     for (size_t i = 0; i < n; i++)
         planes[i] = cpu_address(packs ? copy->pieces[i].src : copy->pieces[i].dst) + first * width;
     char *packed = cpu_address(packs ? copy->pieces[0].dst : copy->pieces[0].src) + first * n * width;
+    const cpu_copier copier = {p->plan.kernels, width, p->plan.stream};
     if (packs)
-        p->plan.kernels.move->interleave(packed, (const char *const *)planes, n, width, count, p->plan.stream);
+        cpu_interleave(&copier, packed, (const char *const *)planes, n, count);
     else
-        p->plan.kernels.move->deinterleave(planes, packed, n, width, count, p->plan.stream);
+        cpu_deinterleave(&copier, planes, packed, n, count);
 }
 
 static size_t find_piece(const copy_plan *p, size_t column) {
@@ -134,9 +135,13 @@ static size_t find_piece(const copy_plan *p, size_t column) {
 /* What piece i has of `count` rows from `first` and of columns [left, right). */
 static void copy_piece(const copy_plan *p, size_t i, size_t first, size_t count, size_t left, size_t right) {
     const job_piece *piece = &p->plan.job->copy.pieces[i];
-    const cpu_copier copier = {p->plan.kernels.move, p->plan.job->copy.element_bytes, p->plan.stream};
+    const cpu_copier copier = {p->plan.kernels, p->plan.job->copy.element_bytes, p->plan.stream};
     const size_t start = p->starts[i], columns = p->starts[i + 1] - start;
     size_t begin = cpu_max(left, start) - start, end = cpu_min(right - start, columns);
+    if (p->n_rows == 1 && copier.stream) {
+        cpu_piece_stream_range(&copier, piece, begin, end);
+        return;
+    }
     if (end - begin == columns) {
         cpu_piece_copy_rows(&copier, piece, first, p->n_rows > 1 ? count : (size_t)piece->axes->size);
         return;

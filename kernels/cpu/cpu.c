@@ -7,11 +7,34 @@ unsigned cpu_features(void) {
     unsigned eax, ebx, ecx, edx;
     bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
     /* The builtin also checks that the operating system saves the wide registers. */
-    return f16c && __builtin_cpu_supports("avx2") ? CPU_AVX2 : 0;
+    if (!f16c || !__builtin_cpu_supports("avx2"))
+        return 0;
+    /* Asking for VBMI also leaves out the first processors with AVX-512, which it slows down. */
+    const bool avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi");
+    return CPU_AVX2 | (avx512 ? CPU_AVX512 : 0);
 }
 #else
 unsigned cpu_features(void) { return 0; }
 #endif
+
+const char *cpu_kernels_name(unsigned features) {
+    return features & CPU_AVX512 ? "AVX-512" : features & CPU_AVX2 ? "AVX2" : "plain C";
+}
+
+static const cpu_kernels *kernels_for(unsigned features) {
+    static const cpu_kernels plain = {&cpu_move_c, cpu_squares_c, NULL, cpu_sum_c, cpu_apply_c, cpu_cast_c};
+#ifdef __x86_64__
+    static const cpu_kernels avx2 = {&cpu_move_avx2, cpu_squares_avx2, &cpu_shuffle_avx2,
+                                     cpu_sum_avx2,   cpu_apply_avx2,   cpu_cast_avx2};
+    static const cpu_kernels avx512 = {&cpu_move_avx512, cpu_squares_avx512, &cpu_shuffle_avx2,
+                                       cpu_sum_avx512,   cpu_apply_avx512,   cpu_cast_avx2};
+    if (features & CPU_AVX2)
+        return features & CPU_AVX512 ? &avx512 : &avx2;
+#endif
+    (void)features;
+    return &plain;
+}
 
 enum { MIN_CHUNK_BYTES = 64, DEFAULT_STREAM_BYTES = 16 << 20 };
 
@@ -40,11 +63,7 @@ cpu_plan *cpu_plan_init(void *storage, const job *j, const cpu_options *options)
     cpu_plan *plan = storage;
     plan->job = j;
     plan->planner = planner_for(j);
-    plan->kernels = (cpu_kernels){&cpu_move_c, cpu_sum_c, cpu_apply_c, cpu_cast_c};
-#ifdef __x86_64__
-    if (options->features & CPU_AVX2)
-        plan->kernels = (cpu_kernels){&cpu_move_avx2, cpu_sum_avx2, cpu_apply_avx2, cpu_cast_avx2};
-#endif
+    plan->kernels = kernels_for(options->features);
     plan->chunk_bytes = cpu_max(options->chunk_bytes, MIN_CHUNK_BYTES);
     plan->stream_bytes = options->stream_bytes ? options->stream_bytes : DEFAULT_STREAM_BYTES;
     plan->scratch_bytes = 0;
@@ -63,7 +82,7 @@ size_t cpu_plan_n_chunks(const cpu_plan *plan, int phase) { return plan->n_chunk
 void cpu_plan_run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     plan->planner->run(plan, scratch, phase, chunk);
     if (plan->stream)
-        plan->kernels.move->flush_stores();
+        plan->kernels->move->flush_stores();
 }
 
 __attribute__((flatten)) bool cpu_run(const job *j, const cpu_options *options) {

@@ -10,10 +10,15 @@
 
 #include "kernels/job.h"
 
-enum { CPU_AVX2 = 1 << 0 }; /* With F16C. */
+enum {
+    CPU_AVX2 = 1 << 0,   /* With F16C. */
+    CPU_AVX512 = 1 << 1, /* With BW, DQ, VL and VBMI, and all of the above. */
+};
 
 /* What this processor and its operating system support. */
 unsigned cpu_features(void);
+/* The name of the kernels that these features select. */
+const char *cpu_kernels_name(unsigned features);
 
 typedef struct {
     unsigned features;  /* 0 selects the plain C kernels. */

@@ -27,13 +27,14 @@ static void gather_large(const cpu_plan *plan, char *dst, const char *src, const
                          size_t bytes) {
     enum { AHEAD = 4 }; /* No hardware prefetcher can guess the next rows. */
     const size_t row_bytes = plan->job->gather.row_bytes;
+    const cpu_move_kernels *move = plan->kernels->move;
+    const cpu_runs run = {.count = 1, .bytes = bytes};
     for (size_t i = 0; i < count; i++) {
         if (i + AHEAD < count) {
             __builtin_prefetch(src + (size_t)indices[i + AHEAD] * row_bytes);
             __builtin_prefetch(src + (size_t)indices[i + AHEAD] * row_bytes + CPU_LINE_BYTES);
         }
-        plan->kernels.move->copy(dst + i * row_bytes, src + (size_t)indices[i] * row_bytes,
-                                 (cpu_runs){.count = 1, .bytes = bytes}, plan->stream);
+        (plan->stream ? move->stream : move->copy)(dst + i * row_bytes, src + (size_t)indices[i] * row_bytes, &run);
     }
 }
 

@@ -1,10 +1,10 @@
 /* Every map but a plain sum is cut into ranges of elements, and those into blocks that fit the first cache. Kernels
  * read only contiguous elements, so a source that is broadcast is first copied out into a block. */
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/moves.h"
 
 #include <stdalign.h>
 
-enum { BLOCK_BYTES = 4096 };
+enum { BLOCK_BYTES = 8192 };
 
 typedef struct {
     cpu_plan plan;
@@ -15,7 +15,7 @@ typedef struct {
 } map_plan;
 
 static void find_kernels(map_plan *p, const job_map *map) {
-    const cpu_kernels *kernels = &p->plan.kernels;
+    const cpu_kernels *kernels = p->plan.kernels;
     p->from = job_type_of(job_map_src_dtype(map));
     p->hub = p->to = job_type_of(map->dtype);
     p->apply = NULL;
@@ -60,7 +60,7 @@ static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
     const job_axis *axes = map->broadcasts[s].axes;
     r->allocation = (job_allocation){r->held, sizeof r->held};
     r->piece = (job_piece){{&r->allocation, 0}, map->srcs[s], axes, map->broadcasts[s].n_axes};
-    r->copier = (cpu_copier){p->plan.kernels.move, SCALAR_BYTES(p->from), false};
+    r->copier = (cpu_copier){p->plan.kernels, SCALAR_BYTES(p->from), false};
     r->period =
         axes && axes->src_stride == 0 && (size_t)axes->dst_stride <= p->block_count ? (size_t)axes->dst_stride : 0;
     if (r->period)

@@ -1,74 +1,65 @@
-/* Any range of a piece is a few boxes, and a box is a stack of grids: two axes of *units*. A unit is the innermost axis
- * if that is contiguous on both sides, and otherwise one element. */
-#include "kernels/cpu/plan.h"
+/* Any range of a piece is a few boxes. One call of a kernel takes the innermost axes of a box, as *units*: a unit is
+ * the innermost axis if that is contiguous on both sides, and otherwise one element. */
+#include "kernels/cpu/moves.h"
+
+#include <stdalign.h>
+
+enum {
+    /* Fewer units than this do not repay a call of their own. */
+    LEAST_UNITS = 32,
+    MAX_COLLECTED = 128,
+    /* A unit this long repays a call, and the cached stores at its ragged ends when it is streamed. */
+    LONG_UNIT_BYTES = 2048,
+    STAGE_BYTES = 8192,
+};
 
 typedef struct {
-    char *dst;
-    const char *src;
-    size_t unit_bytes;
-    job_span outer, inner;
-} grid;
+    enum { RUNS, REPEAT, COLLECT } method;
+    cpu_runs runs;
+    size_t unit_bytes, n_srcs;
+    const char *srcs[MAX_COLLECTED];
+} kernel_call;
 
-CPU_INLINE void copy_small_units(grid g, size_t bytes, size_t width) {
-    for (ptrdiff_t o = 0; o < (ptrdiff_t)g.outer.size; o++) {
-        char *dst = g.dst + o * g.outer.dst_step;
-        const char *src = g.src + o * g.outer.src_step;
-#pragma GCC unroll 2
-        for (ptrdiff_t i = 0; i < (ptrdiff_t)g.inner.size; i++)
-            cpu_small_move(dst + i * g.inner.dst_step, src + i * g.inner.src_step, bytes, width);
+static cpu_runs runs_along(job_span s, size_t bytes) { return (cpu_runs){s.size, bytes, s.dst_step, s.src_step}; }
+
+/* Lists the units of as many small axes as fit, and returns the number of axes outside those. One at least is left. */
+static int list_units(kernel_call *call, const job_span *spans, int n) {
+    for (; n > 1 && spans[n - 1].dst_step == (ptrdiff_t)(call->n_srcs * call->unit_bytes) &&
+           call->n_srcs * spans[n - 1].size <= MAX_COLLECTED && call->n_srcs < LEAST_UNITS;
+         n--) {
+        const size_t inside = call->n_srcs;
+        call->n_srcs *= spans[n - 1].size;
+        for (size_t i = inside; i < call->n_srcs; i++)
+            call->srcs[i] = call->srcs[i - inside] + spans[n - 1].src_step;
     }
+    return n;
 }
 
-static void copy_large_units(const cpu_copier *copier, const grid *g) {
-    const cpu_runs runs = {g->inner.size, g->unit_bytes, g->inner.dst_step, g->inner.src_step};
-    for (ptrdiff_t o = 0; o < (ptrdiff_t)g->outer.size; o++)
-        copier->move->copy(g->dst + o * g->outer.dst_step, g->src + o * g->outer.src_step, runs, copier->stream);
-}
-
-/* Each row of the grid is one unit over and over, for at least CPU_PATTERN_BYTES. */
-CPU_INLINE void fill_rows(const cpu_copier *copier, grid g, size_t width) {
-    const size_t bytes = g.inner.size * width;
-    for (ptrdiff_t o = 0; o < (ptrdiff_t)g.outer.size; o++) {
-        char *dst = g.dst + o * g.outer.dst_step, pattern[CPU_PATTERN_BYTES];
-        for (size_t i = 0; i < sizeof pattern; i += width)
-            memcpy(pattern + i, g.src + o * g.outer.src_step, width);
-        if (bytes >= 4 * CPU_LINE_BYTES) {
-            copier->move->fill(dst, pattern, bytes, copier->stream);
-            continue;
-        }
-        for (size_t i = 0; i + sizeof pattern < bytes; i += sizeof pattern)
-            memcpy(dst + i, pattern, sizeof pattern);
-        memcpy(dst + bytes - sizeof pattern, pattern, sizeof pattern);
+/* Gives the call the innermost axes, and returns the number that are left. */
+static int plan_call(kernel_call *call, const cpu_copier *copier, const job_span *spans, int n) {
+    const job_span one = {.size = 1}, inner = n > 0 ? spans[n - 1] : one, outer = n > 1 ? spans[n - 2] : one;
+    const size_t unit = call->unit_bytes;
+    if (inner.src_step == 0 && inner.dst_step == (ptrdiff_t)unit &&
+        unit <= copier->kernels->move->most_repeated_bytes && inner.size * outer.size >= LEAST_UNITS) {
+        call->method = REPEAT;
+        call->runs = runs_along(outer, inner.size * unit);
+        return n > 1 ? n - 2 : 0;
     }
+    if (inner.size < LEAST_UNITS && unit < LONG_UNIT_BYTES)
+        n = list_units(call, spans, n);
+    call->method = call->n_srcs > 1 ? COLLECT : RUNS;
+    call->runs = runs_along(n > 0 ? spans[n - 1] : one, unit);
+    return n > 0 ? n - 1 : 0;
 }
 
-/* False if the grid is not one that repeats a small unit, or is one that has no kernel of its own. */
-static bool repeat_units(const cpu_copier *copier, const grid *g) {
-    const size_t width = g->unit_bytes, n = g->inner.size;
-    if (g->inner.src_step != 0 || g->inner.dst_step != (ptrdiff_t)width || width > CPU_PATTERN_BYTES ||
-        (width & (width - 1)) != 0)
-        return false;
-    if (n >= 2 && n <= CPU_MAX_CHANNELS && g->outer.size * width >= CPU_LINE_BYTES &&
-        g->outer.src_step == (ptrdiff_t)width && g->outer.dst_step == (ptrdiff_t)(n * width)) {
-        const char *planes[CPU_MAX_CHANNELS] = {g->src, g->src, g->src, g->src};
-        copier->move->interleave(g->dst, planes, n, width, g->outer.size, copier->stream);
-        return true;
-    }
-    if (n * width < CPU_PATTERN_BYTES)
-        return false;
-    width == 1   ? fill_rows(copier, *g, 1)
-    : width == 2 ? fill_rows(copier, *g, 2)
-    : width == 4 ? fill_rows(copier, *g, 4)
-    : width == 8 ? fill_rows(copier, *g, 8)
-                 : fill_rows(copier, *g, 16);
-    return true;
-}
-
-static void copy_grid(const cpu_copier *copier, const grid *g) {
-    if (g->unit_bytes > CPU_SMALL_MOVE_BYTES)
-        copy_large_units(copier, g);
-    else if (!repeat_units(copier, g))
-        CPU_WITH_SMALL_MOVE(g->unit_bytes, copy_small_units, *g);
+static void make_call(const kernel_call *call, const cpu_copier *copier, char *dst, ptrdiff_t src_at) {
+    const cpu_move_kernels *move = copier->kernels->move;
+    if (call->method == REPEAT)
+        move->repeat(dst, call->srcs[0] + src_at, &call->runs, call->unit_bytes);
+    else if (call->method == COLLECT)
+        move->collect(dst, call->srcs, call->n_srcs, src_at, &call->runs);
+    else
+        (copier->stream ? move->stream : move->copy)(dst, call->srcs[0] + src_at, &call->runs);
 }
 
 /* `count` indices of one axis and all of the axes inside it, starting these many elements into each operand. */
@@ -76,36 +67,34 @@ static void copy_box(const cpu_copier *copier, const job_piece *piece, int axis,
                      int64_t src_at) {
     static const char zeros[16];
     const ptrdiff_t width = (ptrdiff_t)copier->element_bytes, src_width = piece->src.allocation ? width : 0;
-    grid g = {.dst = cpu_address(piece->dst) + dst_at * width,
-              .src = src_width ? cpu_address(piece->src) + src_at * width : zeros,
-              .unit_bytes = (size_t)width,
-              .outer.size = 1,
-              .inner.size = 1};
+    kernel_call call;
+    call.unit_bytes = (size_t)width;
+    call.n_srcs = 1;
+    call.srcs[0] = src_width ? cpu_address(piece->src) + src_at * width : zeros;
     job_span spans[JOB_MAX_AXES];
-    size_t index[JOB_MAX_AXES];
     int n = 0;
     for (const job_axis *a = piece->axes + axis; a < piece->axes + piece->n_axes; a++, n++)
         spans[n] = (job_span){n ? (size_t)a->size : count, a->dst_stride * width, a->src_stride * src_width};
     if (n > 0 && spans[n - 1].dst_step == width && spans[n - 1].src_step == width)
-        g.unit_bytes *= spans[--n].size;
-    if (n > 0)
-        g.inner = spans[--n];
-    if (n > 0)
-        g.outer = spans[--n];
+        call.unit_bytes *= spans[--n].size;
+    n = plan_call(&call, copier, spans, n);
+
+    char *dst = cpu_address(piece->dst) + dst_at * width;
+    size_t index[JOB_MAX_AXES];
     for (int i = 0; i < n; i++)
         index[i] = 0;
-    for (;;) {
-        copy_grid(copier, &g);
+    for (ptrdiff_t at = 0;;) {
+        make_call(&call, copier, dst, at);
         int i = n - 1;
         for (; i >= 0 && ++index[i] == spans[i].size; i--) {
             index[i] = 0;
-            g.dst -= (ptrdiff_t)(spans[i].size - 1) * spans[i].dst_step;
-            g.src -= (ptrdiff_t)(spans[i].size - 1) * spans[i].src_step;
+            dst -= (ptrdiff_t)(spans[i].size - 1) * spans[i].dst_step;
+            at -= (ptrdiff_t)(spans[i].size - 1) * spans[i].src_step;
         }
         if (i < 0)
             return;
-        g.dst += spans[i].dst_step;
-        g.src += spans[i].src_step;
+        dst += spans[i].dst_step;
+        at += spans[i].src_step;
     }
 }
 
@@ -135,5 +124,34 @@ void cpu_piece_copy_range(const cpu_copier *copier, const job_piece *piece, size
                 break;
             }
         }
+    }
+}
+
+static bool writes_one_run(const job_piece *piece) {
+    int64_t inside = 1;
+    for (int i = piece->n_axes - 1; i >= 0; inside *= piece->axes[i--].size)
+        if (piece->axes[i].dst_stride != inside)
+            return false;
+    return true;
+}
+
+void cpu_piece_stream_range(const cpu_copier *copier, const job_piece *piece, size_t begin, size_t end) {
+    const size_t width = copier->element_bytes;
+    const job_axis *inner = &piece->axes[piece->n_axes - 1];
+    const bool has_long_units =
+        piece->src.allocation && inner->src_stride == 1 && (size_t)inner->size * width >= LONG_UNIT_BYTES;
+    if (has_long_units || !writes_one_run(piece)) {
+        cpu_piece_copy_range(copier, piece, begin, end, 0);
+        return;
+    }
+    alignas(CPU_LINE_BYTES) char stage[STAGE_BYTES];
+    const job_allocation allocation = {stage, sizeof stage};
+    const job_piece staged = {{&allocation, 0}, piece->src, piece->axes, piece->n_axes};
+    while (begin < end) {
+        char *dst = cpu_address(piece->dst) + begin * width;
+        const size_t count = cpu_min(end - begin, (STAGE_BYTES - (uintptr_t)dst % CPU_LINE_BYTES) / width);
+        cpu_piece_copy_range(&(cpu_copier){copier->kernels, width, false}, &staged, begin, begin + count, begin);
+        copier->kernels->move->stream(dst, stage, &(cpu_runs){.count = 1, .bytes = count * width});
+        begin += count;
     }
 }

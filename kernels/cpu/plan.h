@@ -13,7 +13,7 @@ enum { CPU_MAX_PHASES = 10 };
 struct cpu_plan {
     const job *job;
     const struct cpu_planner *planner;
-    cpu_kernels kernels;
+    const cpu_kernels *kernels;
     size_t chunk_bytes, stream_bytes;
     /* A planner sets n_chunks, and may change the other three from 0, 1 and false. */
     size_t scratch_bytes;
@@ -50,16 +50,13 @@ static inline size_t cpu_items_within(size_t budget_bytes, size_t item_bytes, si
     return n < CPU_LINE_BYTES ? n : n - n % CPU_LINE_BYTES;
 }
 
-/* piece.c copies part of one piece of a copy job, with the kernel that suits its innermost axes. */
-typedef struct {
-    const cpu_move_kernels *move;
-    size_t element_bytes;
-    bool stream;
-} cpu_copier;
-
-/* Indices [first, first + count) of the outermost axis, and all of the others. */
-void cpu_piece_copy_rows(const cpu_copier *copier, const job_piece *piece, size_t first, size_t count);
-/* Elements [begin, end), in the order of the job's serial loop. Each lands `origin` elements early in dst. */
-void cpu_piece_copy_range(const cpu_copier *copier, const job_piece *piece, size_t begin, size_t end, size_t origin);
+/* The same, but as few as make that number of parts, so that the last part is not a sliver. */
+static inline size_t cpu_even_items_within(size_t budget_bytes, size_t item_bytes, size_t total) {
+    const size_t most = cpu_items_within(budget_bytes, item_bytes, total);
+    if (most == total)
+        return total;
+    const size_t even = cpu_parts(total, cpu_parts(total, most));
+    return most < CPU_LINE_BYTES ? even : cpu_parts(even, CPU_LINE_BYTES) * CPU_LINE_BYTES;
+}
 
 #endif

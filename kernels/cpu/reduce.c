@@ -1,39 +1,31 @@
-/* A reduction's innermost axes are taken as *blocks* (kept) of *rows* (reduced) of *columns* (kept), any but the rows
- * possibly of size 1. Of the axes outside those, the kept ones number the *planes* and the reduced ones the *layers*.
+/* A reduction's *main pass* (pass.h) takes the innermost reduced axis whose blocks are not small. Of the axes outside
+ * its blocks, the kept ones number the *planes* and the reduced ones the *layers*. Any reduced axes inside it are left
+ * for *inner passes* over its sums, so that narrow shapes, which fill vectors badly, meet only a part of the data. The
+ * columns that those passes mix are a *cell*.
  *
  * The terms of each sum, layers by rows, are cut into *slices* by the shape alone, so that no accumulator takes more
- * than CHAIN additions in a row. If there are several slices, their sums go to scratch memory, and the next phase
+ * than CPU_CHAIN additions in a row. If there are several slices, their sums go to scratch memory, and the next phase
  * reduces them in the same way. That bounds the rounding error, as pairwise summation does, and lets threads share a
  * long sum without changing it. Only the outputs are cut by the chunk size, into *tiles*. */
-#include "kernels/cpu/plan.h"
+#include "kernels/cpu/pass.h"
 
 #include <stdalign.h>
 
 enum {
-    CHAIN = 256,
-    TILE_BYTES = 16384,  /* A tile's sums stay in the first cache. */
-    WIDE_BYTES = 1024,   /* A row with this much of sums is read as a stream of its own. */
-    MIN_FOLDED_ROWS = 4, /* Fewer would not repay the folding. */
-    MIN_CHANNEL_BLOCKS = 64,
+    CELL_BYTES = 2048,
+    MAX_INNER_PASSES = 6, /* Each but the last at least quadruples a cell. */
+    /* Narrower tiles defeat the hardware prefetchers. */
+    LEAST_TILE_BYTES = 4096,
 };
 
-typedef enum {
-    WIDE,     /* A tile is some columns of one block. Otherwise it is some blocks. */
-    COLUMNS,  /* The sum_columns kernel. */
-    FOLDED,   /* The same, with several narrow rows taken as one so that they fill vectors. */
-    ROWS,     /* One column: the sum_rows kernel. */
-    CHANNELS, /* The same, for blocks of only a few rows. */
-} reduce_method;
-
 typedef struct {
-    cpu_sum_kind kind;
-    reduce_method method;
-    size_t n_planes, n_layers, n_blocks, n_rows, n_columns;
-    size_t fold; /* Rows taken as one. */
+    cpu_pass pass;
+    size_t n_planes, n_layers, n_blocks;
+    size_t n_cells, cell_columns, cell_outputs; /* Cells in a row, and the sums of one before and after. */
     size_t slice_layers, slice_rows, slices_per_layer, n_slices;
-    size_t tile_count, tiles_per_block, n_tiles; /* Outputs in a tile, and tiles in a plane. */
-    size_t chunk_steps;                          /* A step sums one slice of one tile. */
-    size_t scratch_offset;                       /* Where the phase writes its sums, unless it is the last. */
+    size_t tile_blocks, tile_cells, tiles_per_block, n_tiles; /* A tile is some blocks, or some cells of one. */
+    size_t chunk_steps;                                       /* A step sums one slice of one tile. */
+    size_t scratch_offset; /* Where the phase writes its sums, unless it is the last. */
 } reduce_phase;
 
 /* An outer axis, and the elements from one index to the next. */
@@ -43,65 +35,67 @@ typedef struct {
 
 typedef struct {
     cpu_plan plan;
-    /* Innermost first. Only the first phase has outer axes. */
+    /* These are all innermost first, and only the first phase has them. */
     outer_axis plane_axes[JOB_MAX_AXES / 2], layer_axes[JOB_MAX_AXES / 2];
+    cpu_pass inner_passes[MAX_INNER_PASSES];
+    int n_inner_passes;
     reduce_phase phases[CPU_MAX_PHASES];
 } reduce_plan;
 
 /* The slices fix the order of the additions, so this must not look at the options. */
 static void plan_slices(reduce_phase *p) {
-    const size_t sum_bytes = cpu_sum_bytes(p->kind), row_bytes = p->n_columns * sum_bytes;
-    p->fold = 1;
-    if (p->n_columns == 1) {
-        p->method =
-            p->n_rows <= CPU_MAX_CHANNELS && p->n_layers == 1 && p->n_blocks >= MIN_CHANNEL_BLOCKS ? CHANNELS : ROWS;
-        p->fold = CPU_LANES_BYTES / sum_bytes;
-    } else if (row_bytes >= WIDE_BYTES) {
-        p->method = WIDE;
-    } else {
-        while (p->fold * row_bytes % CPU_LANES_BYTES != 0 && p->fold * row_bytes < WIDE_BYTES / 2)
-            p->fold *= 2;
-        if (p->n_rows < MIN_FOLDED_ROWS * p->fold)
-            p->fold = 1;
-        p->method = p->fold > 1 ? FOLDED : COLUMNS;
-    }
-    p->slice_rows = cpu_min(p->n_rows, CHAIN * p->fold);
-    p->slices_per_layer = cpu_parts(p->n_rows, p->slice_rows);
-    p->slice_layers = p->n_layers == 1 ? 1 : cpu_min(p->n_layers, cpu_min(CHAIN, CHAIN * p->fold / p->slice_rows));
+    const size_t most_rows = CPU_CHAIN * p->pass.fold;
+    p->slice_rows = cpu_min(p->pass.n_rows, most_rows);
+    p->slices_per_layer = cpu_parts(p->pass.n_rows, p->slice_rows);
+    p->slice_layers = p->n_layers == 1 ? 1 : cpu_min(p->n_layers, cpu_min(CPU_CHAIN, most_rows / p->slice_rows));
     p->n_slices = cpu_parts(p->n_layers, p->slice_layers) * p->slices_per_layer;
 }
 
 /* Returns the number of chunks. */
 static size_t plan_tiles(reduce_phase *p, size_t chunk_bytes) {
-    const size_t most = TILE_BYTES / cpu_sum_bytes(p->kind);
-    const size_t output_cost = (p->slice_layers * p->slice_rows + 1) * cpu_element_bytes(p->kind);
-    if (p->method == WIDE) {
-        /* A step may be a few chunks' worth, because narrow tiles defeat the hardware prefetchers. */
-        size_t budget = chunk_bytes > SIZE_MAX / 4 ? chunk_bytes : 4 * chunk_bytes;
-        p->tile_count = cpu_items_within(budget, output_cost, cpu_min(p->n_columns, most));
-        p->tiles_per_block = cpu_parts(p->n_columns, p->tile_count);
-        p->n_tiles = p->n_blocks * p->tiles_per_block;
-    } else {
-        size_t blocks = cpu_items_within(most, p->n_columns, p->n_blocks);
-        blocks = cpu_items_within(chunk_bytes, p->n_columns * output_cost, blocks);
-        p->tile_count = blocks * p->n_columns;
-        p->n_tiles = cpu_parts(p->n_blocks, blocks);
-    }
-    size_t n_steps = p->n_planes * p->n_slices * p->n_tiles;
-    p->chunk_steps = cpu_items_within(chunk_bytes, p->tile_count * output_cost, n_steps);
+    const size_t cell_bytes = p->cell_columns * cpu_sum_bytes(p->pass.kind);
+    const size_t cell_cost = (p->slice_layers * p->slice_rows + 1) * p->cell_columns * cpu_element_bytes(p->pass.kind);
+    const size_t least_cells = cpu_items_within(cpu_min(LEAST_TILE_BYTES, chunk_bytes), cell_bytes, p->n_cells);
+    const size_t n_cells = p->n_blocks * p->n_cells;
+    const size_t most_cells = cpu_min(cpu_items_within(CPU_TILE_BYTES, cell_bytes, n_cells),
+                                      cpu_max(least_cells, cpu_items_within(chunk_bytes, cell_cost, n_cells)));
+    p->tile_cells = p->pass.method == CPU_BY_COLUMNS ? cpu_even_items_within(most_cells, 1, p->n_cells) : p->n_cells;
+    p->tile_blocks = p->tile_cells < p->n_cells ? 1 : cpu_even_items_within(most_cells, p->n_cells, p->n_blocks);
+    p->tiles_per_block = cpu_parts(p->n_cells, p->tile_cells);
+    p->n_tiles = cpu_parts(p->n_blocks, p->tile_blocks) * p->tiles_per_block;
+    const size_t n_steps = p->n_planes * p->n_slices * p->n_tiles;
+    p->chunk_steps = cpu_even_items_within(chunk_bytes, p->tile_blocks * p->tile_cells * cell_cost, n_steps);
     return cpu_parts(n_steps, p->chunk_steps);
+}
+
+/* Takes the main pass and all inside it. Returns the number of axes that are left. */
+static int read_inner_axes(reduce_plan *r, reduce_phase *p) {
+    const job_reduce *reduce = &r->plan.job->reduce;
+    const cpu_sum_kind kind = cpu_sum_kind_of(reduce->function, job_type_of(reduce->dtype));
+    int i = reduce->n_axes;
+    r->n_inner_passes = 0;
+    p->cell_columns = p->cell_outputs = 1;
+    for (;;) {
+        p->n_cells = reduce->axes[i - 1].reduced ? 1 : (size_t)reduce->axes[--i].size;
+        const size_t n_rows = (size_t)reduce->axes[--i].size, n_columns = p->n_cells * p->cell_columns;
+        if (i < 2 || n_rows * n_columns * cpu_sum_bytes(kind) > CELL_BYTES) {
+            cpu_pass_init(&p->pass, kind, n_rows, n_columns);
+            return i;
+        }
+        assert(r->n_inner_passes < MAX_INNER_PASSES);
+        cpu_pass_init(&r->inner_passes[r->n_inner_passes++], cpu_widened_kind(kind), n_rows, n_columns);
+        p->cell_columns = n_rows * n_columns;
+        p->cell_outputs *= p->n_cells;
+    }
 }
 
 static void read_axes(reduce_plan *r, reduce_phase *p) {
     const job_reduce *reduce = &r->plan.job->reduce;
-    int i = reduce->n_axes;
-    p->kind = cpu_sum_kind_of(reduce->function, job_type_of(reduce->dtype));
-    p->n_columns = reduce->axes[i - 1].reduced ? 1 : (size_t)reduce->axes[--i].size;
-    p->n_rows = (size_t)reduce->axes[--i].size;
+    int i = read_inner_axes(r, p);
     p->n_blocks = i > 0 ? (size_t)reduce->axes[--i].size : 1;
     p->n_planes = p->n_layers = 1;
     outer_axis *plane_axis = r->plane_axes, *layer_axis = r->layer_axes;
-    for (size_t stride = p->n_blocks * p->n_rows * p->n_columns; i-- > 0;) {
+    for (size_t stride = p->n_blocks * p->pass.n_rows * p->pass.n_columns; i-- > 0;) {
         outer_axis axis = {(size_t)reduce->axes[i].size, stride};
         if (reduce->axes[i].reduced) {
             *layer_axis++ = axis;
@@ -114,28 +108,26 @@ static void read_axes(reduce_plan *r, reduce_phase *p) {
     }
 }
 
-static size_t count_outputs(const reduce_phase *p) { return p->n_planes * p->n_blocks * p->n_columns; }
+static size_t count_outputs(const reduce_phase *p) { return p->n_planes * p->n_blocks * p->n_cells * p->cell_outputs; }
 
 static void init(cpu_plan *plan) {
     reduce_plan *r = (reduce_plan *)plan;
     reduce_phase *p = r->phases;
+    p->scratch_offset = 0;
     read_axes(r, p);
-    const size_t n_outputs = count_outputs(p), output_bytes = n_outputs * cpu_element_bytes(p->kind);
-    plan->stream = output_bytes * (p->n_layers * p->n_rows + 1) >= plan->stream_bytes;
+    const size_t n_outputs = count_outputs(p);
+    plan->stream = job_bytes(plan->job) >= plan->stream_bytes;
     for (;; p++, plan->n_phases++) {
         plan_slices(p);
         plan->n_chunks[plan->n_phases - 1] = plan_tiles(p, plan->chunk_bytes);
         if (p->n_slices == 1)
             return;
         p->scratch_offset = plan->scratch_bytes;
-        size_t sums_bytes = p->n_slices * n_outputs * cpu_sum_bytes(p->kind);
+        size_t sums_bytes = p->n_slices * n_outputs * cpu_sum_bytes(p->pass.kind);
         plan->scratch_bytes += cpu_parts(sums_bytes, CPU_LINE_BYTES) * CPU_LINE_BYTES;
-        p[1] = (reduce_phase){.kind = cpu_widened_kind(p->kind),
-                              .n_planes = 1,
-                              .n_layers = 1,
-                              .n_blocks = 1,
-                              .n_rows = p->n_slices,
-                              .n_columns = n_outputs};
+        p[1] = (reduce_phase){
+            .n_planes = 1, .n_layers = 1, .n_blocks = 1, .n_cells = n_outputs, .cell_columns = 1, .cell_outputs = 1};
+        cpu_pass_init(&p[1].pass, cpu_widened_kind(p->pass.kind), p->n_slices, n_outputs);
     }
 }
 
@@ -149,29 +141,9 @@ static size_t outer_offset(const outer_axis *axis, size_t index) {
     return offset;
 }
 
-/* One slice of one tile. */
-typedef struct {
-    const reduce_plan *plan;
-    const reduce_phase *phase;
-    const char *src; /* The first row of the slice in the tile's first column, in layer 0. */
-    size_t first_layer, end_layer, n_rows, n_outputs;
-} reduce_step;
-
-static const char *layer_start(const reduce_step *s, size_t layer) {
-    return s->src + outer_offset(s->plan->layer_axes, layer) * cpu_element_bytes(s->phase->kind);
-}
-
-static void clear(cpu_sum_kind kind, char *sums, size_t count) {
-    const size_t sum_bytes = cpu_sum_bytes(kind);
-    const uint64_t word = cpu_repeat(cpu_empty_sum(kind), sum_bytes);
-    memset(sums, 0, count * sum_bytes);
-    for (size_t at = 0; word && at < count * sum_bytes; at += sizeof word) /* The arrays are whole words. */
-        memcpy(sums + at, &word, sizeof word);
-}
-
 /* Turns sums into means. Compilers vectorise the loop of constant length. */
 static void divide(char *sums, size_t count, scalar_type type, int64_t n_terms) {
-    enum { N_LANES = CPU_LANES_BYTES / sizeof(float) };
+    enum { N_LANES = 32 };
     size_t done = 0;
     if (!SCALAR_IS_INTEGER(type) && type != SCALAR_F64)
         for (; done + N_LANES <= count; done += N_LANES)
@@ -187,72 +159,33 @@ static void divide(char *sums, size_t count, scalar_type type, int64_t n_terms) 
     }
 }
 
-static void sum_wide(const reduce_step *s, char *sums) {
-    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(s->phase->kind);
-    const size_t row_bytes = s->phase->n_columns * cpu_element_bytes(s->phase->kind);
-    const char *rows[CPU_MAX_SOURCES];
-    size_t n = 0;
-    for (size_t layer = s->first_layer; layer < s->end_layer; layer++) {
-        const char *src = layer_start(s, layer);
-        for (size_t row = 0; row < s->n_rows; row++) {
-            if (n == CPU_MAX_SOURCES) {
-                kernels->add(sums, sums, rows, n, s->n_outputs, CPU_STORE_SUMS);
-                n = 0;
-            }
-            rows[n++] = src + row * row_bytes;
-        }
+/* Runs the main pass and the inner ones, and stores the results: in `partial` if that is not NULL, and else in the
+ * job's dst, from this output on. */
+static void run_passes(const reduce_plan *r, const reduce_phase *p, cpu_pass_part part, char *partial, size_t output) {
+    const job_reduce *reduce = &r->plan.job->reduce;
+    const cpu_sum_kind result = r->phases[0].pass.kind;
+    const cpu_store store = partial ? CPU_STORE_SUMS : r->plan.stream ? CPU_STREAM_ELEMENTS : CPU_STORE_ELEMENTS;
+    char *dst = partial ? partial : cpu_address(reduce->dst) + output * cpu_element_bytes(result);
+    alignas(CPU_LINE_BYTES) char sums[2][CPU_TILE_BYTES];
+    const cpu_pass *pass = &p->pass;
+    const char *earlier = NULL;
+    int i = p == r->phases ? r->n_inner_passes : 0;
+    for (; i > 0; i--) {
+        cpu_pass_run(r->plan.kernels, pass, &part, sums[i % 2], CPU_STORE_SUMS, sums[i % 2]);
+        earlier = sums[i % 2];
+        pass = &r->inner_passes[i - 1];
+        const size_t n_blocks = part.n_blocks * part.n_columns / (pass->n_rows * pass->n_columns);
+        part = (cpu_pass_part){&earlier, 1, n_blocks, pass->n_rows, pass->n_columns};
     }
-    kernels->add(sums, sums, rows, n, s->n_outputs, CPU_STORE_SUMS);
-}
-
-/* Adds the rows of one block, in one layer, to its sums. */
-static void sum_folded(const reduce_step *s, char *sums, const char *src) {
-    const reduce_phase *p = s->phase;
-    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(p->kind);
-    const cpu_sum_kernels *sum_kernels = s->plan->plan.kernels.sum(cpu_widened_kind(p->kind));
-    const size_t n_lanes = p->fold * p->n_columns, whole = s->n_rows / p->fold;
-    alignas(CPU_LINE_BYTES) char lanes[WIDE_BYTES];
-    clear(p->kind, lanes, n_lanes);
-    kernels->sum_columns(lanes, src, 1, whole, n_lanes);
-    src += whole * n_lanes * cpu_element_bytes(p->kind);
-    kernels->sum_columns(lanes, src, 1, 1, s->n_rows % p->fold * p->n_columns);
-    sum_kernels->sum_columns(sums, lanes, 1, p->fold, p->n_columns);
-}
-
-/* A few channels are too short a row to fill a vector. They are taken apart into planes, which do. */
-static void sum_channels(const reduce_step *s, char *sums) {
-    enum { PLANE_BYTES = 2048 };
-    const cpu_sum_kind kind = s->phase->kind;
-    const cpu_kernels *kernels = &s->plan->plan.kernels;
-    const size_t width = cpu_element_bytes(kind), step = PLANE_BYTES / width;
-    alignas(CPU_LINE_BYTES) char room[CPU_MAX_CHANNELS][PLANE_BYTES];
-    char *planes[CPU_MAX_CHANNELS] = {room[0], room[1], room[2], room[3]};
-    for (size_t at = 0; at < s->n_outputs; at += step) {
-        const size_t count = cpu_min(step, s->n_outputs - at);
-        char *part = sums + at * cpu_sum_bytes(kind);
-        kernels->move->deinterleave(planes, s->src + at * s->n_rows * width, s->n_rows, width, count, false);
-        kernels->sum(kind)->add(part, part, (const char *const *)planes, s->n_rows, count, CPU_STORE_SUMS);
+    if (partial || (pass->kind == result && reduce->function != JOB_MEAN)) {
+        cpu_pass_run(r->plan.kernels, pass, &part, dst, store, sums[0]);
+        return;
     }
-}
-
-static void sum_blocks(const reduce_step *s, char *sums) {
-    const reduce_phase *p = s->phase;
-    const cpu_sum_kernels *kernels = s->plan->plan.kernels.sum(p->kind);
-    const size_t n_blocks = s->n_outputs / p->n_columns, row_sums_bytes = p->n_columns * cpu_sum_bytes(p->kind);
-    const size_t block_bytes = p->n_rows * p->n_columns * cpu_element_bytes(p->kind);
-    for (size_t layer = s->first_layer; layer < s->end_layer; layer++) {
-        const char *src = layer_start(s, layer);
-        if (p->method == ROWS)
-            kernels->sum_rows(sums, src, n_blocks, block_bytes, s->n_rows);
-        else if (p->method == FOLDED)
-            for (size_t b = 0; b < n_blocks; b++)
-                sum_folded(s, sums + b * row_sums_bytes, src + b * block_bytes);
-        else if (s->n_rows == p->n_rows)
-            kernels->sum_columns(sums, src, n_blocks, s->n_rows, p->n_columns);
-        else
-            for (size_t b = 0; b < n_blocks; b++)
-                kernels->sum_columns(sums + b * row_sums_bytes, src + b * block_bytes, 1, s->n_rows, p->n_columns);
-    }
+    cpu_pass_run(r->plan.kernels, pass, &part, sums[0], CPU_STORE_SUMS, sums[0]);
+    const cpu_terms nothing = {.count = part.n_blocks * part.n_columns, .n_blocks = 1};
+    if (reduce->function == JOB_MEAN)
+        divide(sums[0], nothing.count, job_type_of(reduce->dtype), job_reduce_n_terms(reduce));
+    r->plan.kernels->sum(result)->add(dst, sums[0], &nothing, store);
 }
 
 static const char *phase_source(const reduce_plan *r, const reduce_phase *p, const char *scratch) {
@@ -260,60 +193,39 @@ static const char *phase_source(const reduce_plan *r, const reduce_phase *p, con
 }
 
 static void run_step(const reduce_plan *r, const reduce_phase *p, char *scratch, size_t index) {
-    const job_reduce *reduce = &r->plan.job->reduce;
     assert(p->n_tiles > 0 && p->n_slices > 0);
     const size_t tile = index % p->n_tiles, slice = index / p->n_tiles % p->n_slices;
     const size_t plane = index / p->n_tiles / p->n_slices, first_row = slice % p->slices_per_layer * p->slice_rows;
-    reduce_step s = {.plan = r, .phase = p, .n_rows = cpu_min(p->slice_rows, p->n_rows - first_row)};
-    s.first_layer = slice / p->slices_per_layer * p->slice_layers;
-    s.end_layer = cpu_min(s.first_layer + p->slice_layers, p->n_layers);
-
-    size_t block, column = 0;
-    if (p->method == WIDE) {
-        block = tile / p->tiles_per_block;
-        column = tile % p->tiles_per_block * p->tile_count;
-        s.n_outputs = cpu_min(p->tile_count, p->n_columns - column);
-    } else {
-        block = tile * p->tile_count / p->n_columns;
-        s.n_outputs = cpu_min(p->tile_count, (p->n_blocks - block) * p->n_columns);
-    }
-    size_t src_at = outer_offset(r->plane_axes, plane) + (block * p->n_rows + first_row) * p->n_columns + column;
-    s.src = phase_source(r, p, scratch) + src_at * cpu_element_bytes(p->kind);
-
-    const size_t output = (plane * p->n_blocks + block) * p->n_columns + column, sum_bytes = cpu_sum_bytes(p->kind);
-    alignas(CPU_LINE_BYTES) char sums[TILE_BYTES];
-    clear(p->kind, sums, s.n_outputs);
-    if (p->method == WIDE)
-        sum_wide(&s, sums);
-    else if (p->method == CHANNELS)
-        sum_channels(&s, sums);
-    else
-        sum_blocks(&s, sums);
-    if (p->n_slices > 1) {
-        memcpy(scratch + p->scratch_offset + (slice * count_outputs(p) + output) * sum_bytes, sums,
-               s.n_outputs * sum_bytes);
-        return;
-    }
-    const cpu_sum_kind result = r->phases[0].kind;
-    if (reduce->function == JOB_MEAN)
-        divide(sums, s.n_outputs, job_type_of(reduce->dtype), job_reduce_n_terms(reduce));
-    r->plan.kernels.sum(result)->add(cpu_address(reduce->dst) + output * cpu_element_bytes(result), sums, NULL, 0,
-                                     s.n_outputs, r->plan.stream ? CPU_STREAM_ELEMENTS : CPU_STORE_ELEMENTS);
+    const size_t first_layer = slice / p->slices_per_layer * p->slice_layers;
+    const size_t block = tile / p->tiles_per_block * p->tile_blocks, cell = tile % p->tiles_per_block * p->tile_cells;
+    const size_t src_at = outer_offset(r->plane_axes, plane) +
+                          (block * p->pass.n_rows + first_row) * p->pass.n_columns + cell * p->cell_columns;
+    const char *layers[CPU_CHAIN];
+    const cpu_pass_part part = {layers, cpu_min(p->slice_layers, p->n_layers - first_layer),
+                                cpu_min(p->tile_blocks, p->n_blocks - block),
+                                cpu_min(p->slice_rows, p->pass.n_rows - first_row),
+                                cpu_min(p->tile_cells, p->n_cells - cell) * p->cell_columns};
+    for (size_t l = 0; l < part.n_layers; l++)
+        layers[l] = phase_source(r, p, scratch) +
+                    (src_at + outer_offset(r->layer_axes, first_layer + l)) * cpu_element_bytes(p->pass.kind);
+    const size_t output = ((plane * p->n_blocks + block) * p->n_cells + cell) * p->cell_outputs;
+    const size_t partial_at = p->scratch_offset + (slice * count_outputs(p) + output) * cpu_sum_bytes(p->pass.kind);
+    run_passes(r, p, part, p->n_slices > 1 ? scratch + partial_at : NULL, output);
 }
 
 /* With one output, a step is one run of memory. The steps of whole slices are then taken together, as rows that the
  * kernel can read side by side. Returns the first step that is left. */
 static size_t run_whole_slices(const reduce_plan *r, const reduce_phase *p, char *scratch, size_t step, size_t end) {
-    const size_t sum_bytes = cpu_sum_bytes(p->kind), slice_bytes = p->slice_rows * cpu_element_bytes(p->kind);
-    alignas(CPU_LINE_BYTES) char sums[CPU_LANES_BYTES];
-    end = cpu_min(end, p->n_rows / p->slice_rows);
+    enum { MOST_SLICES = 32 };
+    cpu_pass pass = p->pass;
+    pass.n_rows = p->slice_rows;
+    end = cpu_min(end, p->pass.n_rows / p->slice_rows);
     while (step < end) {
-        const size_t n = cpu_min(end - step, sizeof sums / sum_bytes);
-        clear(p->kind, sums, n);
-        r->plan.kernels.sum(p->kind)->sum_rows(sums, phase_source(r, p, scratch) + step * slice_bytes, n, slice_bytes,
-                                               p->slice_rows);
-        memcpy(scratch + p->scratch_offset + step * sum_bytes, sums, n * sum_bytes);
-        step += n;
+        const char *src = phase_source(r, p, scratch) + step * p->slice_rows * cpu_element_bytes(pass.kind);
+        const cpu_pass_part part = {&src, 1, cpu_min(end - step, MOST_SLICES), p->slice_rows, 1};
+        char *sums = scratch + p->scratch_offset + step * cpu_sum_bytes(pass.kind);
+        cpu_pass_run(r->plan.kernels, &pass, &part, sums, CPU_STORE_SUMS, sums);
+        step += part.n_blocks;
     }
     return step;
 }

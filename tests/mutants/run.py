@@ -31,7 +31,7 @@ BUGS = {
         "daemon/objects/array_saved.c", "i = 0; i < what->n_indices;", "i = 1; i < what->n_indices;"
     ),
     "starving-writer": Bug("daemon/memory/room.c", "overtaken_bytes += need->size_bytes;", "overtaken_bytes = 0;"),
-    "kernel-tail": Bug("kernels/cpu/sum_avx2.c", "for (; c < n_columns; c++)", "for (; c + 1 < n_columns; c++)"),
+    "kernel-tail": Bug("kernels/cpu/vector/sum.c", "if (n_last > 0) {", "if (n_last > 1) {"),
 }
 FAILED_TEST = re.compile(r"^(?:FAILED|ERROR|\[  FAILED  \]) +(\w\S*test\S*|[a-z]\w+)", re.MULTILINE)
 

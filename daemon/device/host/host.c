@@ -84,7 +84,7 @@ td_code host_new(device **out, uv_loop_t *loop, mailbox *box, const host_options
     h->device = (device){.methods = &methods, .name = "cpu", .limit_bytes = options->limit_bytes};
     h->cpu = (cpu_options){.features = cpu_features(), .chunk_bytes = options->chunk_bytes};
     snprintf(h->device.description, sizeof h->device.description, "%zu thread%s, %s kernels", options->n_threads,
-             options->n_threads == 1 ? "" : "s", h->cpu.features & CPU_AVX2 ? "AVX2" : "plain C");
+             options->n_threads == 1 ? "" : "s", cpu_kernels_name(h->cpu.features));
     pages_init(&h->pages, options->limit_bytes, h->workers);
     /* No daemon takes a connection each nanosecond, and no lock outlasts a boot, so these marks are new. */
     h->first_mark = h->next_mark = TD_FIRST_CONNECTION_LOCK + (int64_t)uv_hrtime();

@@ -112,19 +112,21 @@ static size_t find_difference(const region *got, const region *want, td_dtype fl
 
 void check_variants(const job *j, region *dst, const region *want, td_dtype floats) {
     static bool announced;
-    if (!cpu_features() && !announced)
-        print_message("Skipping the AVX2 kernels, which this processor cannot run.\n");
+    const unsigned best = cpu_features();
+    if (!(best & CPU_AVX512) && !announced)
+        print_message("Skipping the kernels beyond %s, which this processor cannot run.\n", cpu_kernels_name(best));
     announced = true;
 
     const size_t chunk_bytes[] = {SIZE_MAX, 1, (size_t)random_size(1 << 19)};
-    const cpu_options variants[] = {{.features = 0, .stream_bytes = 1},
-                                    {.features = cpu_features(), .stream_bytes = 1},
-                                    {.features = cpu_features(), .stream_bytes = SIZE_MAX}};
+    const unsigned features[] = {0, CPU_AVX2, CPU_AVX2 | CPU_AVX512};
     region before;
     region_init_copy(&before, dst);
-    for (size_t i = 0; i < COUNT(variants) * COUNT(chunk_bytes); i++) {
-        cpu_options options = variants[i / COUNT(chunk_bytes)];
-        options.chunk_bytes = chunk_bytes[i % COUNT(chunk_bytes)];
+    for (size_t i = 0; i < COUNT(features) * COUNT(chunk_bytes); i++) {
+        /* Streaming alternates, and each case starts the other way. */
+        const cpu_options options = {features[i / COUNT(chunk_bytes)], chunk_bytes[i % COUNT(chunk_bytes)],
+                                     (i + (size_t)current_case) % 2 ? 1 : SIZE_MAX};
+        if (options.features & ~best)
+            break;
         memcpy(dst->allocation.base, before.allocation.base, before.allocation.size);
         run_job(j, &options);
         const size_t at = find_difference(dst, want, floats);

@@ -1,0 +1,161 @@
+#include "kernels/cpu/pass.h"
+
+#include "kernels/cpu/moves.h"
+
+#include <stdalign.h>
+
+enum {
+    /* The add kernel takes this much of each row at once. A row that is no longer is read in order. */
+    GROUP_BYTES = 256,
+    /* A row with this much is read as a stream of its own. */
+    WIDE_BYTES = 1024,
+    NARROW_SOURCES = 16,
+    SCRATCH_BYTES = 8192,
+    LEAST_SHUFFLED_BLOCKS = 64,
+};
+
+/* Whether the rows of a block are so few and narrow that shuffles should take them apart into planes. */
+static bool suits_planes(const cpu_pass *pass) {
+    const size_t row_bytes = pass->n_columns * cpu_element_bytes(pass->kind);
+    return cpu_is_shuffled(row_bytes) && pass->n_rows * row_bytes <= CPU_LINE_BYTES;
+}
+
+void cpu_pass_init(cpu_pass *pass, cpu_sum_kind kind, size_t n_rows, size_t n_columns) {
+    const size_t row_bytes = n_columns * cpu_sum_bytes(kind);
+    *pass = (cpu_pass){kind, CPU_BY_COLUMNS, n_rows, n_columns, 1};
+    if (n_columns == 1 && n_rows * cpu_element_bytes(kind) >= CPU_LINE_BYTES) {
+        pass->method = CPU_BY_ROWS;
+        pass->fold = CPU_LINE_BYTES / row_bytes;
+    } else if (!suits_planes(pass)) {
+        /* The folded rows are added up in the end, so there must be many more of the others. */
+        const size_t least = row_bytes < CPU_LINE_BYTES ? 8 : 16;
+        while (pass->fold * row_bytes % GROUP_BYTES != 0 && 2 * pass->fold * row_bytes <= WIDE_BYTES &&
+               2 * pass->fold * cpu_max(2 * pass->fold, least) <= n_rows)
+            pass->fold *= 2;
+        pass->method = pass->fold > 1 ? CPU_FOLDED : CPU_BY_COLUMNS;
+    }
+}
+
+/* Adds up a series of sources, as many at a time as the hardware prefetchers can follow. */
+typedef struct {
+    const cpu_sum_kernels *kernels;
+    cpu_terms terms;
+    size_t most_srcs;
+    char *sums;
+    const char *carry;
+    const char *srcs[CPU_CHAIN];
+} adder;
+
+static void adder_init(adder *a, const cpu_kernels *kernels, cpu_sum_kind kind, char *sums, size_t count,
+                       size_t n_blocks, size_t block_step) {
+    const size_t bytes = count * cpu_element_bytes(kind);
+    a->kernels = kernels->sum(kind);
+    a->terms = (cpu_terms){a->srcs, 0, count, n_blocks, block_step, cpu_empty_sum(kind)};
+    a->most_srcs = bytes <= GROUP_BYTES ? CPU_CHAIN : bytes < WIDE_BYTES ? NARROW_SOURCES : CPU_MAX_SOURCES;
+    a->sums = sums;
+    a->carry = NULL;
+}
+
+static void adder_store(adder *a, char *dst, cpu_store store) {
+    a->kernels->add(dst, a->carry, &a->terms, store);
+    a->terms.n_srcs = 0;
+    a->carry = a->sums;
+}
+
+static void adder_take(adder *a, const char *src, size_t n_rows, size_t row_step) {
+    for (size_t r = 0; r < n_rows;) {
+        if (a->terms.n_srcs == a->most_srcs)
+            adder_store(a, a->sums, CPU_STORE_SUMS);
+        size_t n = a->terms.n_srcs;
+        for (const size_t end = cpu_min(a->most_srcs, n + n_rows - r); n < end; n++, r++)
+            a->srcs[n] = src + r * row_step;
+        a->terms.n_srcs = n;
+    }
+}
+
+static size_t row_bytes_of(const cpu_pass *pass) { return pass->n_columns * cpu_element_bytes(pass->kind); }
+
+static size_t stored_bytes(const cpu_pass *pass, cpu_store store) {
+    return store == CPU_STORE_SUMS ? cpu_sum_bytes(pass->kind) : cpu_element_bytes(pass->kind);
+}
+
+static void sum_columns(const cpu_kernels *kernels, const cpu_pass *pass, const cpu_pass_part *part, char *dst,
+                        cpu_store store, char *sums) {
+    adder a;
+    adder_init(&a, kernels, pass->kind, sums, part->n_columns, part->n_blocks, pass->n_rows * row_bytes_of(pass));
+    for (size_t l = 0; l < part->n_layers; l++)
+        adder_take(&a, part->layers[l], part->n_rows, row_bytes_of(pass));
+    adder_store(&a, dst, store);
+}
+
+/* This adds in the same order as sum_columns. */
+static void sum_planes(const cpu_kernels *kernels, const cpu_pass *pass, const cpu_pass_part *part, char *dst,
+                       cpu_store store) {
+    const size_t width = row_bytes_of(pass), n_planes = pass->n_rows;
+    const size_t band = cpu_items_within(SCRATCH_BYTES, n_planes * width, part->n_blocks);
+    const size_t pitch = cpu_parts(band * width, CPU_LINE_BYTES) * CPU_LINE_BYTES;
+    alignas(CPU_LINE_BYTES) char room[SCRATCH_BYTES + CPU_LINE_BYTES * CPU_LINE_BYTES];
+    char *planes[CPU_LINE_BYTES];
+    for (size_t r = 0; r < n_planes; r++)
+        planes[r] = room + r * pitch;
+    for (size_t b = 0; b < part->n_blocks; b += band) {
+        const size_t n = cpu_min(band, part->n_blocks - b);
+        cpu_deinterleave(&(cpu_copier){kernels, width, false}, planes, part->layers[0] + b * n_planes * width, n_planes,
+                         n);
+        const cpu_terms terms = {(const char *const *)planes, n_planes, n * pass->n_columns, 1, 0,
+                                 cpu_empty_sum(pass->kind)};
+        kernels->sum(pass->kind)->add(dst + b * pass->n_columns * stored_bytes(pass, store), NULL, &terms, store);
+    }
+}
+
+static void sum_folded(const cpu_kernels *kernels, const cpu_pass *pass, const cpu_pass_part *part, char *sums) {
+    const cpu_sum_kind kind = pass->kind;
+    const size_t row_bytes = row_bytes_of(pass), block_bytes = pass->n_rows * row_bytes,
+                 n_lanes = pass->fold * pass->n_columns;
+    const size_t sums_bytes = pass->n_columns * cpu_sum_bytes(kind), lanes_bytes = pass->fold * sums_bytes;
+    const size_t n_folded = part->n_rows / pass->fold, band = SCRATCH_BYTES / lanes_bytes;
+    alignas(CPU_LINE_BYTES) char lanes[SCRATCH_BYTES];
+    for (size_t b = 0; b < part->n_blocks; b += band, sums += band * sums_bytes) {
+        const size_t n = cpu_min(band, part->n_blocks - b);
+        adder a;
+        adder_init(&a, kernels, kind, lanes, n_lanes, n, block_bytes);
+        for (size_t l = 0; l < part->n_layers; l++)
+            adder_take(&a, part->layers[l] + b * block_bytes, n_folded, pass->fold * row_bytes);
+        adder_store(&a, lanes, CPU_STORE_SUMS);
+
+        adder_init(&a, kernels, cpu_widened_kind(kind), sums, pass->n_columns, n, lanes_bytes);
+        adder_take(&a, lanes, pass->fold, sums_bytes);
+        adder_store(&a, sums, CPU_STORE_SUMS);
+        if (part->n_rows % pass->fold == 0)
+            continue;
+        adder_init(&a, kernels, kind, sums, pass->n_columns, n, block_bytes);
+        a.carry = sums;
+        for (size_t l = 0; l < part->n_layers; l++)
+            adder_take(&a, part->layers[l] + b * block_bytes + n_folded * pass->fold * row_bytes,
+                       part->n_rows % pass->fold, row_bytes);
+        adder_store(&a, sums, CPU_STORE_SUMS);
+    }
+}
+
+static void sum_rows(const cpu_kernels *kernels, const cpu_pass *pass, const cpu_pass_part *part, char *sums) {
+    const cpu_sum_kernels *sum = kernels->sum(pass->kind);
+    const cpu_terms nothing = {.count = part->n_blocks, .n_blocks = 1, .start = cpu_empty_sum(pass->kind)};
+    sum->add(sums, NULL, &nothing, CPU_STORE_SUMS);
+    for (size_t l = 0; l < part->n_layers; l++)
+        sum->sum_rows(sums, part->layers[l], part->n_blocks, pass->n_rows * row_bytes_of(pass), part->n_rows);
+}
+
+void cpu_pass_run(const cpu_kernels *kernels, const cpu_pass *pass, const cpu_pass_part *part, char *dst,
+                  cpu_store store, char *sums) {
+    if (pass->method == CPU_BY_COLUMNS) {
+        if (suits_planes(pass) && part->n_layers == 1 && part->n_blocks >= LEAST_SHUFFLED_BLOCKS)
+            sum_planes(kernels, pass, part, dst, store);
+        else
+            sum_columns(kernels, pass, part, dst, store, sums);
+        return;
+    }
+    (pass->method == CPU_FOLDED ? sum_folded : sum_rows)(kernels, pass, part, sums);
+    if (dst != sums)
+        kernels->sum(pass->kind)
+            ->add(dst, sums, &(cpu_terms){.count = part->n_blocks * part->n_columns, .n_blocks = 1}, store);
+}

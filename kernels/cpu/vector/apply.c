@@ -1,0 +1,94 @@
+/* Makes a kernel of each row of functions.def. The compiler vectorises the row's own expression, and this file gives it
+ * the loads, the conversions of the 16-bit floats and the streaming stores. Each kernel inlines its own row and no
+ * other, so code size and compile time grow only with the number of rows. */
+#include "kernels/cpu/vector/numbers.h"
+
+/* These are constants wherever a loop is inlined. */
+typedef struct {
+    job_function function;
+    unsigned takes;
+    scalar_type type;
+} apply_case;
+
+typedef uint64_t apply_form(scalar_type type, uint64_t x, uint64_t y);
+
+CPU_INLINE void apply_each(apply_form *form, scalar_type type, void *restrict dst, const void *x, const void *y) {
+    const size_t bytes = SCALAR_BYTES(type);
+    for (size_t i = 0; i < VEC_BYTES / bytes; i++)
+        cpu_put(dst, i, bytes, form(type, cpu_load(x, i, bytes), cpu_load(y, i, bytes)));
+}
+
+/* A function that the compiler vectorises badly can be given its own instructions here. */
+CPU_INLINE vec apply_to_vectors(job_function function, apply_form *form, scalar_type type, vec x, vec y) {
+    if (function == JOB_MAXIMUM)
+        return vec_maximum(type, x, y);
+    if (function == JOB_MINIMUM)
+        return vec_minimum(type, x, y);
+    vec result;
+    apply_each(form, type, &result, &x, &y);
+    return result;
+}
+
+CPU_INLINE bool goes_through_floats(apply_case c) {
+    return cpu_is_half(c.type) &&
+           (c.takes & JOB_FLOAT_VALUES || c.function == JOB_MAXIMUM || c.function == JOB_MINIMUM);
+}
+
+CPU_INLINE vec apply_to_elements(apply_case c, apply_form *form, vec x, vec y) {
+    if (!goes_through_floats(c))
+        return apply_to_vectors(c.function, form, c.type, x, y);
+    return vec_to_halves(
+        c.type, apply_to_vectors(c.function, form, SCALAR_F32, vec_from_halves(c.type, x), vec_from_halves(c.type, y)));
+}
+
+CPU_INLINE void apply_loop(apply_case c, apply_form *form, char *dst, const char *x, const char *y, size_t count,
+                           bool stream) {
+    const size_t bytes = count * SCALAR_BYTES(c.type), step = goes_through_floats(c) ? VEC_BYTES / 2 : VEC_BYTES;
+    stream &= cpu_bytes_to_line(dst) == 0;
+    size_t at = 0;
+    for (; at + step <= bytes; at += step) {
+        vec_read_ahead(x + at);
+        vec_read_ahead(y + at);
+        const vec result = apply_to_elements(c, form, vec_load_low(x + at, step), vec_load_low(y + at, step));
+        vec_store_low(dst + at, result, step, stream);
+    }
+    if (at < bytes) {
+        const vec last_x = vec_load_part(x + at, bytes - at, step), last_y = vec_load_part(y + at, bytes - at, step);
+        vec_store_part(dst + at, apply_to_elements(c, form, last_x, last_y), bytes - at, step);
+    }
+}
+
+#define APPLY_CASE(name, real)                                                                                         \
+    case SCALAR_##real:                                                                                                \
+        if (JOB_TAKEN_BY_##name & JOB_CLASS_OF(SCALAR_##real))                                                         \
+            apply_loop((apply_case){JOB_##name, JOB_TAKEN_BY_##name, SCALAR_##real}, scalar_##name, dst, x, y, count,  \
+                       stream);                                                                                        \
+        return;
+/* With AVX-512, GCC 12 fuses the multiplications and additions of complex numbers even when it is told not to. */
+#ifdef VEC_AVX512
+#define COMPLEX_CASE(name, complex, real)                                                                              \
+    case SCALAR_##complex:                                                                                             \
+        cpu_apply_avx2(JOB_##name)(SCALAR_##complex, dst, x, y, count, stream);                                        \
+        return;
+#else
+#define COMPLEX_CASE(name, complex, real)                                                                              \
+    case SCALAR_##complex:                                                                                             \
+        for (size_t i = 0; JOB_TAKEN_BY_##name & JOB_COMPLEX_PAIRS && i < count; i++)                                  \
+            ((scalar_complex_##real *)dst)[i] = scalar_complex_##name##_##real(((const scalar_complex_##real *)x)[i],  \
+                                                                               ((const scalar_complex_##real *)y)[i]); \
+        return;
+#endif
+#define FUNCTION(name, ...)                                                                                            \
+    static void apply_##name(scalar_type type, char *dst, const char *x, const char *y, size_t count, bool stream) {   \
+        switch (type) { CPU_REALS(APPLY_CASE, name) COMPLEX_CASE(name, C64, float) COMPLEX_CASE(name, C128, double) }  \
+    }
+#include "kernels/functions.def"
+#undef FUNCTION
+
+static cpu_apply_kernel *const apply_kernels[] = {
+#define FUNCTION(name, ...) apply_##name,
+#include "kernels/functions.def" // NOLINT(readability-duplicate-include)
+#undef FUNCTION
+};
+
+cpu_apply_kernel *VARIANT(cpu_apply)(job_function function) { return apply_kernels[function]; }

@@ -1,0 +1,89 @@
+/* The vectors of any processor, in GNU C alone. Compilers make SSE2 or NEON of them. vector.h describes each function.
+ */
+#ifndef KERNELS_CPU_VECTOR_PLAIN_H
+#define KERNELS_CPU_VECTOR_PLAIN_H
+
+#include "kernels/cpu/kernels.h"
+
+#define VARIANT(name) name##_c
+enum { VEC_BYTES = 16, VEC_PICK_BYTES = 16 };
+typedef long long vec __attribute__((vector_size(VEC_BYTES)));
+#define VEC_OF(type) type __attribute__((vector_size(VEC_BYTES)))
+
+CPU_INLINE vec vec_load_low(const char *src, size_t bytes) {
+    vec v = {0};
+    if (bytes == VEC_BYTES)
+        memcpy(&v, src, sizeof v);
+    else
+        v[0] = (long long)cpu_load(src, 0, bytes);
+    return v;
+}
+
+CPU_INLINE void vec_store_low(char *dst, vec v, size_t bytes, bool stream) {
+    (void)stream;
+    memcpy(dst, &v, bytes);
+}
+
+CPU_INLINE void vec_flush_stores(void) {}
+
+CPU_INLINE vec vec_load_strip(vec v, size_t i, const char *src) {
+    return (void)v, (void)i, vec_load_low(src, VEC_BYTES);
+}
+CPU_INLINE vec vec_strip(vec v, size_t i) { return (void)i, v; }
+CPU_INLINE void vec_transpose_strips(vec *v) { (void)v; }
+
+#ifdef __clang__
+#define VEC_SHUFFLE(type, a, b, ...) (vec) __builtin_shufflevector((VEC_OF(type))(a), (VEC_OF(type))(b), __VA_ARGS__)
+#else
+#define VEC_SHUFFLE(type, a, b, ...)                                                                                   \
+    (vec) __builtin_shuffle((VEC_OF(type))(a), (VEC_OF(type))(b), (VEC_OF(type)){__VA_ARGS__})
+#endif
+
+CPU_INLINE vec vec_zip_low(vec a, vec b, size_t width) {
+    return width == 1   ? VEC_SHUFFLE(uint8_t, a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
+           : width == 2 ? VEC_SHUFFLE(uint16_t, a, b, 0, 8, 1, 9, 2, 10, 3, 11)
+           : width == 4 ? VEC_SHUFFLE(uint32_t, a, b, 0, 4, 1, 5)
+                        : VEC_SHUFFLE(uint64_t, a, b, 0, 2);
+}
+
+CPU_INLINE vec vec_zip_high(vec a, vec b, size_t width) {
+    return width == 1   ? VEC_SHUFFLE(uint8_t, a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)
+           : width == 2 ? VEC_SHUFFLE(uint16_t, a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+           : width == 4 ? VEC_SHUFFLE(uint32_t, a, b, 2, 6, 3, 7)
+                        : VEC_SHUFFLE(uint64_t, a, b, 1, 3);
+}
+
+CPU_INLINE vec vec_pick(vec v, vec indices) {
+#ifdef __clang__
+    VEC_OF(uint8_t) picked;
+    for (int i = 0; i < VEC_BYTES; i++)
+        picked[i] = ((VEC_OF(uint8_t))v)[((VEC_OF(uint8_t))indices)[i] % VEC_BYTES];
+    return (vec)picked;
+#else
+    return (vec)__builtin_shuffle((VEC_OF(uint8_t))v, (VEC_OF(uint8_t))indices);
+#endif
+}
+
+CPU_INLINE vec vec_extend(scalar_type type, vec v, size_t to_bytes) {
+    vec wide = {0};
+    for (size_t i = 0; i < VEC_BYTES / to_bytes; i++)
+        cpu_put(&wide, i, to_bytes, scalar_extend(type, cpu_load(&v, i, SCALAR_BYTES(type))));
+    return wide;
+}
+
+CPU_INLINE vec vec_low_halves(vec v) { return VEC_SHUFFLE(uint16_t, v, v, 0, 2, 4, 6, 8, 10, 12, 14); }
+
+CPU_INLINE vec vec_from_float16(vec halves) {
+    vec floats = vec_zip_low(halves, (vec){0}, 2);
+    for (size_t i = 0; i < VEC_BYTES / 4; i++)
+        cpu_put(&floats, i, 4, bits_from_float(float_from_half((uint16_t)cpu_load(&floats, i, 4))));
+    return floats;
+}
+
+CPU_INLINE vec vec_to_float16(vec floats) {
+    for (size_t i = 0; i < VEC_BYTES / 4; i++)
+        cpu_put(&floats, i, 4, half_from_float(float_from_bits((uint32_t)cpu_load(&floats, i, 4))));
+    return vec_low_halves(floats);
+}
+
+#endif
