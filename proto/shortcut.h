@@ -11,7 +11,8 @@
 #define TD_TAG_NUMBER(field) ((field) << 3 | PROTOBUF_C_WIRE_TYPE_VARINT)
 #define TD_TAG_BYTES(field) ((field) << 3 | PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
 
-/* The length written, or 0 if it declines: the message has a rare field, or nearly fills the room. */
+/* The length written, or 0 if it declines: the message is no reply, has a rare field, or nearly fills the room.
+ * libtensord encodes its requests itself. */
 size_t td_shortcut_pack(uint8_t *out, size_t room_bytes, const ProtobufCMessage *message);
 /* NULL if it declines: a field is rare, malformed or out of order, or the arena is full. */
 ProtobufCMessage *td_shortcut_unpack(const ProtobufCMessageDescriptor *type, td_arena *arena, const uint8_t *bytes,

@@ -1,44 +1,24 @@
-/* The fast path of packing, whose reason shortcut.h gives.
+/* The fast path of packing a reply, whose reason shortcut.h gives.
  *
  * Each function takes the place to write at, and returns the place after it, or NULL for want of room. Only fields of
  * unbounded size check for that, and leave enough for the bounded ones up to the next check. */
 #include "proto/shortcut.h"
 
-#include <stdbool.h>
-#include <string.h>
+#include "proto/fields.h"
 
-enum { MAX_VARINT_BYTES = 10, SLACK_BYTES = 128 };
+enum { SLACK_BYTES = 128 };
 
 static inline bool fits(const uint8_t *at, const uint8_t *end, size_t n) {
     return at && (size_t)(end - at) >= SLACK_BYTES && n <= (size_t)(end - at) - SLACK_BYTES;
 }
 
-static inline uint8_t *put_varint(uint8_t *at, uint64_t value) {
-    for (; value >= 0x80; value >>= 7)
-        *at++ = (uint8_t)(value | 0x80);
-    *at++ = (uint8_t)value;
-    return at;
-}
-
-static inline uint8_t *put_tagged(uint8_t *at, uint8_t tag, uint64_t value) {
-    *at = tag;
-    return put_varint(at + 1, value);
-}
-
 static inline uint8_t *put_number(uint8_t *at, uint8_t field, uint64_t value) {
-    return at && value ? put_tagged(at, (uint8_t)TD_TAG_NUMBER(field), value) : at;
+    return at ? td_put_unless_zero(at, field, value) : NULL;
 }
-
-static inline uint64_t zigzag(int64_t value) { return (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0); }
 
 /* Writes the field even if it has no bytes, as a member of a oneof requires. */
 static inline uint8_t *put_all_bytes(uint8_t *at, const uint8_t *end, uint8_t field, ProtobufCBinaryData bytes) {
-    if (!fits(at, end, bytes.len))
-        return NULL;
-    at = put_tagged(at, (uint8_t)TD_TAG_BYTES(field), bytes.len);
-    if (bytes.len)
-        memcpy(at, bytes.data, bytes.len);
-    return at + bytes.len;
+    return fits(at, end, bytes.len) ? td_put_bytes(at, field, bytes.data, bytes.len) : NULL;
 }
 
 static inline uint8_t *put_bytes(uint8_t *at, const uint8_t *end, uint8_t field, ProtobufCBinaryData bytes) {
@@ -51,7 +31,7 @@ static inline uint8_t *put_string(uint8_t *at, const uint8_t *end, uint8_t field
 
 /* Leaves one byte for the length of what follows. */
 static inline uint8_t *begin(uint8_t *at, const uint8_t *end, uint8_t field) {
-    return fits(at, end, 0) ? put_tagged(at, (uint8_t)TD_TAG_BYTES(field), 0) : NULL;
+    return fits(at, end, 0) ? td_put_length(at, field, 0) : NULL;
 }
 
 static inline uint8_t *begin_message(uint8_t *at, const uint8_t *end, uint8_t field, const ProtobufCMessage *m) {
@@ -59,8 +39,8 @@ static inline uint8_t *begin_message(uint8_t *at, const uint8_t *end, uint8_t fi
 }
 
 static uint8_t *widen_length(uint8_t *start, size_t length) {
-    uint8_t prefix[MAX_VARINT_BYTES];
-    const size_t n = (size_t)(put_varint(prefix, length) - prefix);
+    uint8_t prefix[TD_MAX_VARINT_BYTES];
+    const size_t n = (size_t)(td_put_varint(prefix, length) - prefix);
     memmove(start - 1 + n, start, length);
     memcpy(start - 1, prefix, n);
     return start - 1 + n + length;
@@ -75,78 +55,12 @@ static inline uint8_t *finish(uint8_t *start, uint8_t *at, const uint8_t *end) {
     return at;
 }
 
-static inline uint8_t *put_numbers(uint8_t *at, const uint8_t *end, uint8_t field, const uint64_t *values, size_t n,
-                                   bool zigzags) {
+static inline uint8_t *put_numbers(uint8_t *at, const uint8_t *end, uint8_t field, const uint64_t *values, size_t n) {
     if (n == 0)
         return at;
-    uint8_t *start =
-        n < SIZE_MAX / MAX_VARINT_BYTES && fits(at, end, n * MAX_VARINT_BYTES) ? begin(at, end, field) : NULL;
-    at = start;
-    for (size_t i = 0; start && i < n; i++)
-        at = put_varint(at, zigzags ? zigzag((int64_t)values[i]) : values[i]);
-    return finish(start, at, end);
+    const bool has_room = n < SIZE_MAX / TD_MAX_VARINT_BYTES && fits(at, end, n * TD_MAX_VARINT_BYTES);
+    return has_room ? td_put_packed(at, field, values, n, false) : NULL;
 }
-
-/* ---- Requests ---- */
-
-static uint8_t *put_literal(uint8_t *at, const uint8_t *end, const Tensord__Literal *m) {
-    uint8_t *start = begin_message(at, end, 4, &m->base);
-    at = put_number(start, 1, m->dtype);
-    at = put_numbers(at, end, 2, (const uint64_t *)m->shape, m->n_shape, false);
-    at = put_bytes(at, end, 3, m->data);
-    return finish(start, put_number(at, 4, m->draft), end);
-}
-
-static uint8_t *put_integers(uint8_t *at, const uint8_t *end, const Tensord__Integers *m) {
-    uint8_t *start = begin_message(at, end, 6, &m->base);
-    return finish(start, put_numbers(start, end, 1, (const uint64_t *)m->values, m->n_values, true), end);
-}
-
-static inline uint8_t *put_argument_value(uint8_t *at, const uint8_t *end, const Tensord__Argument *m) {
-    switch (m->value_case) {
-    case TENSORD__ARGUMENT__VALUE_HANDLE:
-        return put_tagged(at, TD_TAG_NUMBER(2), m->handle);
-    case TENSORD__ARGUMENT__VALUE_MOVE:
-        return put_tagged(at, TD_TAG_NUMBER(3), m->move);
-    case TENSORD__ARGUMENT__VALUE_LITERAL:
-        return put_literal(at, end, m->literal);
-    case TENSORD__ARGUMENT__VALUE_INTEGER:
-        return put_tagged(at, TD_TAG_NUMBER(5), zigzag(m->integer));
-    case TENSORD__ARGUMENT__VALUE_INTEGERS:
-        return put_integers(at, end, m->integers);
-    case TENSORD__ARGUMENT__VALUE_TEXT:
-        return put_all_bytes(at, end, 7, m->text);
-    default:
-        return NULL;
-    }
-}
-
-static inline uint8_t *put_argument(uint8_t *at, const uint8_t *end, const Tensord__Argument *m) {
-    uint8_t *start = begin_message(at, end, 3, &m->base);
-    at = put_bytes(start, end, 1, m->name);
-    return at ? finish(start, put_argument_value(at, end, m), end) : NULL;
-}
-
-static uint8_t *put_request(uint8_t *at, const uint8_t *end, const Tensord__Request *m) {
-    at = put_number(at, 1, m->id);
-    at = put_bytes(at, end, 2, m->op);
-    for (size_t i = 0; i < m->n_arguments && at; i++)
-        at = put_argument(at, end, m->arguments[i]);
-    at = put_number(at, 4, m->first_output);
-    at = put_number(at, 5, m->n_outputs);
-    at = put_number(at, 6, m->fetch_bytes);
-    at = put_number(at, 7, m->will_acknowledge != 0);
-    at = put_numbers(at, end, 8, m->acknowledge, m->n_acknowledge, false);
-    at = put_numbers(at, end, 9, m->cancel, m->n_cancel, false);
-    at = put_numbers(at, end, 10, m->release, m->n_release, false);
-    at = put_number(at, 11, m->independent != 0);
-    at = put_number(at, 12, m->view);
-    at = put_number(at, 13, m->retract != 0);
-    at = put_number(at, 14, m->expiry_ms);
-    return put_number(at, 15, m->takes_ring != 0);
-}
-
-/* ---- Replies ---- */
 
 static uint8_t *put_location(uint8_t *at, const uint8_t *end, const Tensord__Location *m) {
     uint8_t *start = begin_message(at, end, 8, &m->base);
@@ -159,7 +73,7 @@ static uint8_t *put_value(uint8_t *at, const uint8_t *end, uint8_t field, const 
     uint8_t *start = begin_message(at, end, field, &m->base);
     at = put_number(start, 1, (uint64_t)(int32_t)m->kind);
     at = put_number(at, 2, m->dtype);
-    at = put_numbers(at, end, 3, (const uint64_t *)m->shape, m->n_shape, false);
+    at = put_numbers(at, end, 3, (const uint64_t *)m->shape, m->n_shape);
     at = put_number(at, 4, m->size_bytes);
     at = put_string(at, end, 5, m->device);
     at = put_number(at, 6, m->version);
@@ -200,12 +114,9 @@ static uint8_t *put_reply(uint8_t *at, const uint8_t *end, const Tensord__Reply 
 }
 
 size_t td_shortcut_pack(uint8_t *out, size_t room_bytes, const ProtobufCMessage *message) {
-    if (room_bytes < SLACK_BYTES || message->n_unknown_fields)
+    if (room_bytes < SLACK_BYTES || message->descriptor != &tensord__reply__descriptor || message->n_unknown_fields)
         return 0;
-    const uint8_t *after = NULL;
-    if (message->descriptor == &tensord__request__descriptor)
-        after = put_request(out, out + room_bytes, (const Tensord__Request *)message);
-    else if (message->descriptor == &tensord__reply__descriptor && !has_rare_field((const Tensord__Reply *)message))
-        after = put_reply(out, out + room_bytes, (const Tensord__Reply *)message);
+    const Tensord__Reply *reply = (const Tensord__Reply *)message;
+    const uint8_t *after = has_rare_field(reply) ? NULL : put_reply(out, out + room_bytes, reply);
     return after ? (size_t)(after - out) : 0;
 }

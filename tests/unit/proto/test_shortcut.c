@@ -79,11 +79,11 @@ static ProtobufCMessage *any_message(const ProtobufCMessageDescriptor *type, td_
 static void packing_gives_the_same_bytes_within_its_room(void **state) {
     (void)state;
     srand48(1);
-    size_t n_taken[2] = {0};
+    size_t n_taken = 0;
     for (size_t i = 0; i < N_MESSAGES; i++) {
         td_arena arena;
         td_arena_init(&arena, NULL, 0, SIZE_MAX);
-        const ProtobufCMessage *m = any_message(types[i % 2], &arena);
+        const ProtobufCMessage *m = any_message(&tensord__reply__descriptor, &arena);
         const size_t length = protobuf_c_message_pack(m, expected);
         const size_t room_bytes = below(2) ? length + 1000 : below(length + 200);
         memset(got + room_bytes, 0xa5, 1000);
@@ -93,11 +93,11 @@ static void packing_gives_the_same_bytes_within_its_room(void **state) {
         if (taken) {
             assert_int_equal(taken, length);
             assert_memory_equal(got, expected, length);
-            n_taken[i % 2]++;
+            n_taken++;
         }
         td_arena_deinit(&arena);
     }
-    assert_true(n_taken[0] > N_MESSAGES / 10 && n_taken[1] > N_MESSAGES / 10);
+    assert_true(n_taken > N_MESSAGES / 5);
 }
 
 /* Returns whether the shortcut took it. Two messages are the same if they pack the same. */
@@ -149,10 +149,8 @@ static void every_field_of_a_request_is_taken(void **state) {
         bool has_values = true;
         for (size_t j = 0; j < r->n_arguments; j++)
             has_values &= r->arguments[j]->value_case != TENSORD__ARGUMENT__VALUE__NOT_SET;
-        if (has_values) {
-            assert_int_equal(td_shortcut_pack(got, sizeof got, &r->base), length);
+        if (has_values)
             assert_true(unpacks_the_same(&tensord__request__descriptor, expected, length));
-        }
         td_arena_deinit(&arena);
     }
 }
