@@ -6,8 +6,8 @@
 static PyObject *find_storage, *decode_strings; /* The package's two functions. */
 static PyObject *storages[UINT8_MAX + 1];       /* NumPy's dtype for each td_dtype, once it has been needed. */
 
-/* Two functions of NumPy's C API make an array in a tenth of the time that calling its class takes. NumPy 1 and 2 have
- * them at the same places in their table, so building needs no NumPy. With any later ABI they stay NULL. */
+/* Two functions of NumPy's C API make an array in a fraction of the time that calling its class takes. NumPy 1 and 2
+ * have them at the same places in their table, so building needs no NumPy. With any later ABI they stay NULL. */
 enum { NUMPY_ABI_VERSION = 0, NUMPY_NEW_FROM_DESCR = 94, NUMPY_SET_BASE_OBJECT = 282, LAST_KNOWN_ABI = 0x02000000 };
 static PyObject *(*new_from_descr)(PyObject *type, PyObject *storage, int rank, const Py_ssize_t *shape,
                                    const Py_ssize_t *strides, void *bytes, int flags, PyObject *parent);

@@ -137,12 +137,15 @@ PyObject *call_follow(PyObject *connection, PyObject *const *args, Py_ssize_t n_
 /* operation.c. operation_new takes the operation, even if it fails. */
 core_operation *operation_new(PyObject *connection, td_operation *operation, PyObject *result, size_t n_outputs);
 PyObject *operation_result(PyObject *object, void *closure);
-/* Takes the outcome if it is at hand. Returns false, with an exception, if memory ran out. */
-bool operation_look(core_operation *self);
-/* Waits for the outcome. Returns false if a signal handler raised an exception. */
-bool operation_wait(core_operation *self);
-/* As operation_wait, but a failure is raised too. */
-bool operation_await(core_operation *self);
+
+/* outcome.c. Each returns false if there is an exception. The first is for an operation that has ended. */
+bool outcome_take(core_operation *self);
+/* Takes the outcome if it is at hand. */
+bool outcome_look(core_operation *self);
+/* Waits for the outcome, unless a signal handler raises an exception. */
+bool outcome_wait(core_operation *self);
+/* As outcome_wait, but a failure is raised too. */
+bool outcome_await(core_operation *self);
 
 /* pipeline.c, with Connection's pipeline and leave_pipelines. */
 PyObject *pipeline_new(PyObject *connection, PyObject *args);

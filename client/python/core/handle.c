@@ -37,7 +37,7 @@ td_handle *handle_get(core_handle *self) {
 /* libtensord would wait for the handle's request too, but the pipeline must learn that its error has been raised. */
 static td_handle *await_handle(core_handle *self) {
     OWNED PyObject *maker = Py_XNewRef(self->maker);
-    if (maker && !operation_await((core_operation *)maker))
+    if (maker && !outcome_await((core_operation *)maker))
         return NULL;
     Py_CLEAR(self->maker);
     return handle_get(self);

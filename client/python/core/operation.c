@@ -44,41 +44,6 @@ static void operation_dealloc(PyObject *object) {
     core_free(object);
 }
 
-/* ---- The outcome ---- */
-
-/* Takes the outcome of an operation that has ended. */
-static bool collect(core_operation *self) {
-    td_status st;
-    if (!self->has_ended && td_operation_outcome(self->operation, &st) != TD_OK && !(self->failure = core_failure(&st)))
-        return false;
-    return self->has_ended = true;
-}
-
-bool operation_look(core_operation *self) {
-    return self->has_ended || !td_operation_advance_if_due(self->operation) || collect(self);
-}
-
-/* Signal handlers have their last turn before anything is acknowledged. */
-bool operation_wait(core_operation *self) {
-    while (!self->has_ended) {
-        PyThreadState *thread = PyEval_SaveThread();
-        (void)td_operation_wait_provisionally(self->operation, NULL);
-        PyEval_RestoreThread(thread);
-        if (PyErr_Occurred() || PyErr_CheckSignals() < 0)
-            return false;
-        if (td_operation_advance(self->operation) == TD_OPERATION_HAS_ENDED)
-            return collect(self);
-    }
-    return true;
-}
-
-bool operation_await(core_operation *self) {
-    if (!operation_wait(self))
-        return false;
-    self->is_raised = self->failure != NULL;
-    return !self->failure || core_raise(self->failure);
-}
-
 /* ---- Results ---- */
 
 /* Without a `maker` the handle's kind is known, so a blank of the class classes[0] gets that kind's class. */
@@ -141,7 +106,7 @@ static PyObject *get_final_result(PyObject *object, void *Py_UNUSED(closure)) {
     core_operation *self = (core_operation *)object;
     if (!has_result(self))
         return NULL;
-    PyObject *result = operation_await(self) ? take_result(self) : NULL;
+    PyObject *result = outcome_await(self) ? take_result(self) : NULL;
     let_go(self);
     return result;
 }
@@ -181,7 +146,7 @@ static PyObject *get_number(PyObject *object, void *Py_UNUSED(closure)) {
         td_operation_keep_order(self->operation);
     if (!has_result(self))
         return NULL;
-    PyObject *number = operation_await(self) ? PyLong_FromUnsignedLongLong(td_operation_number(self->operation)) : NULL;
+    PyObject *number = outcome_await(self) ? PyLong_FromUnsignedLongLong(td_operation_number(self->operation)) : NULL;
     if (number)
         release_given_up(self);
     let_go(self);
@@ -208,7 +173,7 @@ static PyObject *method_keep_result(PyObject *object, PyObject *Py_UNUSED(args))
 static PyObject *method_advance(PyObject *object, PyObject *Py_UNUSED(args)) {
     core_operation *self = (core_operation *)object;
     const td_progress progress = self->has_ended ? TD_OPERATION_HAS_ENDED : td_operation_advance(self->operation);
-    return progress != TD_OPERATION_HAS_ENDED || collect(self) ? PyLong_FromLong(progress) : NULL;
+    return progress != TD_OPERATION_HAS_ENDED || outcome_take(self) ? PyLong_FromLong(progress) : NULL;
 }
 
 static PyObject *method_is_due(PyObject *self, PyObject *Py_UNUSED(args)) {

@@ -52,7 +52,7 @@ static bool trim(core_pipeline *self) {
     while (self->unseen.first) {
         OWNED PyObject *oldest = Py_NewRef((PyObject *)self->unseen.first);
         core_operation *operation = (core_operation *)oldest;
-        if (!operation_look(operation))
+        if (!outcome_look(operation))
             return false;
         if (!operation->has_ended)
             break;
@@ -76,8 +76,8 @@ bool pipeline_defer(core_pipeline *self, core_operation *operation) {
 }
 
 static bool wait_for(core_operation *operation) {
-    OWNED PyObject *kept = Py_NewRef((PyObject *)operation);
-    return operation_wait((core_operation *)kept);
+    OWNED PyObject *kept = Py_XNewRef((PyObject *)operation);
+    return !kept || outcome_wait((core_operation *)kept);
 }
 
 /* An op passes its error to the ops that use its outputs, so equal errors stand for one cause. */

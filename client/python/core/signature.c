@@ -31,7 +31,9 @@ static bool read_description(core_signature *self) {
     self->n_outputs = PyTuple_Size(outputs);
     self->parameters = PyMem_Calloc((size_t)self->n_parameters, sizeof *self->parameters);
     self->outputs = PyMem_Calloc((size_t)self->n_outputs, sizeof *self->outputs);
-    bool ok = (self->parameters && self->outputs) || PyErr_NoMemory();
+    bool ok = self->parameters && self->outputs;
+    if (!ok)
+        PyErr_NoMemory();
     for (Py_ssize_t i = 0; ok && i < self->n_parameters; i++)
         ok = read_parameter(&self->parameters[i], PyTuple_GetItem(parameters, i));
     for (Py_ssize_t i = 0; ok && i < self->n_outputs; i++)
@@ -42,7 +44,9 @@ static bool read_description(core_signature *self) {
 /* Returns a capsule that the connection's dict keeps. */
 static PyObject *add_signature(core_connection *connection, PyObject *op) {
     core_signature *self = PyMem_Calloc(1, sizeof *self);
-    OWNED PyObject *capsule = self ? PyCapsule_New(self, NULL, free_signature) : PyErr_NoMemory();
+    if (!self)
+        return PyErr_NoMemory();
+    OWNED PyObject *capsule = PyCapsule_New(self, NULL, free_signature);
     if (!capsule) {
         PyMem_Free(self);
         return NULL;

@@ -103,6 +103,11 @@ def test_garbage_collection_releases_handles(daemon, client):
     wait_for_stats(observer, bytes_in_use=0, handles=0)
 
 
+def test_an_op_takes_keywords_that_are_built_at_run_time(client):
+    arguments = {name.lower(): value for name, value in {"VALUE": [1, 2], "AXIS": 0, "NUM_SPLIT": 2}.items()}
+    assert [piece.numpy().tolist() for piece in client.raw_ops.Split(**arguments)] == [[1], [2]]
+
+
 def test_threads_share_a_client(client):
     def work(seed):
         for size in (64, 100_000, 2 * MIB) * 10:

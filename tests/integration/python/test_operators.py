@@ -211,6 +211,24 @@ def test_numpys_clip_runs_in_the_daemon_and_takes_bounds_that_the_dtype_cannot_h
         assert (type(clipped), clipped.dtype, clipped.numpy().tolist()) == (tensord.Tensor, "uint8", values)
 
 
+@pytest.mark.parametrize("dtype", [*INTEGERS, "float16", "float32", "float64"])
+def test_a_number_at_the_edge_of_a_dtype_is_taken_as_numpy_casts_it_or_refused(client, dtype):
+    zero = client.put(np.zeros((), dtype))
+    if dtype in INTEGERS:
+        least, most = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+        held, refused = [least, most], [least - 1, most + 1]
+    else:
+        most = float(np.finfo(dtype).max)
+        held, refused = [most, -most, 0.1, 1e-300, 2049, float("inf")], [int(most) * 2]
+        if dtype != "float16":
+            held.append(2**60 + 2**36 + 1)  # Through float64, this would round down in float32.
+    for number in held:
+        assert (zero + number).numpy().tobytes() == np.array(number).astype(dtype).tobytes(), number
+    for number in refused:
+        with fails("INVALID_ARGUMENT"):
+            number + zero
+
+
 def test_a_bundle_or_a_queue_is_no_operand(client):
     for other in client.bundle({"a": 1}), client.queue("q"):
         with fails("INVALID_ARGUMENT", f"got a {type(other).__name__}"):

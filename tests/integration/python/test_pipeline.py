@@ -97,6 +97,18 @@ def test_pipelines_nest_and_each_is_used_once(daemon, client):
     assert x.numpy() == 1
 
 
+def test_a_block_may_end_before_one_that_began_in_it(daemon, client):
+    """Generators that take turns do that."""
+    first, second = client.pipeline(), client.pipeline()
+    first.__enter__()
+    with fails("NOT_FOUND", "absent"), second:
+        first.__exit__(None, None, None)
+        with daemon.paused():
+            client.get("absent")
+    with fails("NOT_FOUND"):
+        client.get("absent")
+
+
 def test_a_moved_item_of_a_dict_stays_if_its_put_fails(client):
     queue, x = client.queue(), client.put([1, 2])
     queue.close()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensord
-from support import MIB, counted, forked, pattern, same, wait_for_stats
+from support import MIB, counted, fails, forked, pattern, same, wait_for_stats
 
 BUDGET = 64 * MIB
 VALUES = pattern(4 * MIB, seed=1)
@@ -189,6 +189,21 @@ def test_a_killed_process_holds_nothing(daemon, client, make):
         assert child.receive()
         child.kill()
     assert_all_returns(client)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (1,), (2, 3)])
+@pytest.mark.parametrize("dtype", ["uint8", "complex128"])
+def test_a_small_tensors_array_is_a_copy_that_cannot_be_written(client, shape, dtype):
+    values = np.ones(shape, dtype)
+    tensor = client.put(values)
+    array = tensor.numpy()
+    assert not np.shares_memory(array, tensor.numpy())
+    client.close()
+    assert same(array, values) and array.flags.c_contiguous and array.flags.aligned
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        array.flags.writeable = True
+    with fails("UNAVAILABLE"):
+        tensor.numpy()
 
 
 def test_a_full_store_refuses_and_changes_nothing(client):
