@@ -25,6 +25,7 @@ typedef struct {
 typedef struct chore {
     void (*work)(void *context);
     void *context;
+    uint64_t client;
     bool is_cleanup, has_stack, has_ended;
     size_t journal_depth; /* Of the transactions that were open when this turn began. */
     list link;
@@ -37,7 +38,6 @@ static struct {
     uv_idle_t idle;
     bool is_open;
     list paused, cleanup_waiters;
-    size_t n_cleanups;
     uint64_t end_ns; /* The chores that start in one pass of the loop share a turn. 0 until the first has. */
 } turns;
 
@@ -116,6 +116,7 @@ static void chore_free(chore *k) {
 static void take_turn(chore *k) {
     chore *outer = chores.running;
     chores.running = k;
+    chores.client = k->client;
     k->journal_depth = journal_depth();
     switch_fiber(&k->caller, &k->own, false);
     finish_switch(&k->caller, &k->own);
@@ -125,7 +126,7 @@ static void take_turn(chore *k) {
         return;
     }
     chores.n_unfinished--;
-    if (k->is_cleanup && --turns.n_cleanups == 0)
+    if (k->is_cleanup)
         waiters_wake(&turns.cleanup_waiters);
     chore_free(k);
 }
@@ -134,7 +135,7 @@ static void take_next_turn(uv_idle_t *idle) {
     turns.end_ns = uv_hrtime() + TURN_NS;
     while (!list_is_empty(&turns.paused) && uv_hrtime() < turns.end_ns)
         take_turn(container_of(list_pop(&turns.paused), chore, link));
-    turns.end_ns = 0;
+    turns.end_ns = chores.client = 0;
     if (list_is_empty(&turns.paused))
         uv_idle_stop(idle);
 }
@@ -150,9 +151,9 @@ static void start(void (*work)(void *context), void *context, bool is_cleanup) {
     }
     k->work = work;
     k->context = context;
+    k->client = chores.client;
     k->is_cleanup = is_cleanup;
     chores.n_unfinished++;
-    turns.n_cleanups += is_cleanup;
     if (!turns.end_ns)
         turns.end_ns = uv_hrtime() + TURN_NS;
     uv_idle_start(&turns.idle, take_next_turn);
@@ -161,7 +162,15 @@ static void start(void (*work)(void *context), void *context, bool is_cleanup) {
 
 void chore_run(void (*work)(void *context), void *context) { start(work, context, false); }
 void chore_run_cleanup(void (*work)(void *context), void *context) { start(work, context, true); }
-list *chores_cleanup_waiters(void) { return turns.n_cleanups ? &turns.cleanup_waiters : NULL; }
+
+list *chores_cleanup_waiters(uint64_t client) {
+    list_for_each(node, &turns.paused) {
+        const chore *k = container_of(node, chore, link);
+        if (k->is_cleanup && (!client || k->client == client))
+            return &turns.cleanup_waiters;
+    }
+    return NULL;
+}
 
 void chore_pause_if_due(void) {
     chore *k = chores.running;

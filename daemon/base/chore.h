@@ -17,6 +17,7 @@ typedef struct {
     struct chore *running; /* NULL on the loop's own stack. */
     unsigned n_pauses;
     size_t n_unfinished;
+    uint64_t client; /* The connection that is being served, which answers for any cleanup that starts. */
 } chore_totals;
 
 /* The totals are a global, since small requests pass through chore_pause too. */
@@ -31,8 +32,8 @@ void chores_close(void);
 void chore_run(void (*work)(void *context), void *context);
 /* As chore_run, for work that frees memory and that no request is waiting for. */
 void chore_run_cleanup(void (*work)(void *context), void *context);
-/* Where to wait until no cleanup is left, or NULL if none is. */
-list *chores_cleanup_waiters(void);
+/* NULL if the connection has no cleanup under way, or with 0 if none has. Otherwise where to wait for one to end. */
+list *chores_cleanup_waiters(uint64_t client);
 
 static inline bool chore_is_running(void) { return chores.running != NULL; }
 static inline bool chores_are_under_way(void) { return chores.n_unfinished > 0; }

@@ -31,6 +31,7 @@ typedef enum {
     JOURNAL_NAME = 12,
     JOURNAL_VERSIONS = 13,
     JOURNAL_HANDLE = 14,
+    JOURNAL_BATCH_SLOT = 15,
     JOURNAL_N_KINDS
 } journal_kind;
 

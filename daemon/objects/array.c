@@ -70,24 +70,36 @@ static void drop_slot(array *a, array_slot *slot) {
 /* A ranked write that failed may have left room for parts past the size. */
 static int64_t end_of_use(const array *a) { return a->options.writers ? a->first + a->capacity : a->size; }
 
-static void close_array(array *a) {
-    for (int64_t i = a->first; i < end_of_use(a); i++)
-        drop_slot(a, array_slot_at(a, i));
-    bookkeeping_free(a->slots);
+static void free_slots(array_slot *slots, int64_t capacity) {
+    chore_discard(slots, (size_t)capacity * sizeof *slots);
+    bookkeeping_free(slots);
+}
+
+/* The array is closed, for others and in the journal, before its slots go. */
+static void close_array(array *a, bool saves) {
+    array_slot *slots = a->slots;
+    const int64_t first = a->first, end = end_of_use(a), capacity = a->capacity;
     a->slots = NULL;
     a->first = a->size = a->capacity = 0;
-    a->last_blank = tensor_unref(a->last_blank);
     a->closed = true;
+    journal_begin();
     table_for_each(array_gradient, g, &a->gradients) {
         journal_drop(&g->saved);
         table_remove(&a->gradients, &g->entry);
         object_unref(&g->array->object);
         bookkeeping_free(g);
     }
+    if (saves)
+        array_save_change(&a->object, &(change){.kind = CHANGE_CLOSE});
+    journal_end();
+    for (int64_t i = first; i < end; i++, chore_pause())
+        drop_slot(a, &slots[i & (capacity - 1)]);
+    free_slots(slots, capacity);
+    a->last_blank = tensor_unref(a->last_blank);
 }
 
 static void destroy(object *o) {
-    close_array(array_of(o));
+    close_array(array_of(o), false);
     bookkeeping_free(array_of(o));
 }
 
@@ -105,11 +117,13 @@ td_code array_reserve(array *a, int64_t index, td_status *st) {
     array_slot *slots = bookkeeping_calloc((size_t)capacity, sizeof *slots);
     if (!slots)
         return td_fail_memory(st, "a TensorArray's slots");
-    for (int64_t i = a->first; i < end_of_use(a); i++)
+    for (int64_t i = a->first; i < end_of_use(a); i++, chore_pause())
         slots[i & (capacity - 1)] = *array_slot_at(a, i);
-    bookkeeping_free(a->slots);
+    array_slot *old_slots = a->slots;
+    const int64_t old_capacity = a->capacity;
     a->slots = slots;
     a->capacity = capacity;
+    free_slots(old_slots, old_capacity);
     return TD_OK;
 }
 
@@ -148,7 +162,7 @@ static td_code prepend(td_shape *shape, const td_shape *prefix, td_status *st) {
 }
 
 static td_code copy_shapes(array *to, const array *from, const td_shape *prefix, td_status *st) {
-    for (int64_t i = from->first; i < from->size; i++) {
+    for (int64_t i = from->first; i < from->size; i++, chore_pause()) {
         const tensor *value = array_slot_at(from, i)->value;
         if (!value)
             continue;
@@ -205,14 +219,18 @@ static bool is_spent(const array *a, const array_slot *slot) {
 }
 
 /* Dropping the oldest slots keeps an endless loop over ever higher ones flat in memory. */
-static void drop_oldest(array *a) {
-    for (; a->first < a->size; a->first++) {
-        array_slot *slot = array_slot_at(a, a->first);
-        const bool is_surplus = a->options.keep_last && a->size - a->first > a->options.keep_last;
-        if (!is_surplus && !(a->options.forgets && is_spent(a, slot)))
-            return;
-        drop_slot(a, slot);
-    }
+static int64_t find_first_kept(const array *a) {
+    const int64_t most = a->options.keep_last;
+    int64_t first = most && a->size - a->first > most ? a->size - most : a->first;
+    for (; a->options.forgets && first < a->size && is_spent(a, array_slot_at(a, first)); chore_pause())
+        first++;
+    return first;
+}
+
+/* Drops the slots from this index up to the first live one. */
+static void drop_slots_from(array *a, int64_t index) {
+    for (; index < a->first; index++, chore_pause())
+        drop_slot(a, array_slot_at(a, index));
 }
 
 /* Takes the reference. */
@@ -236,11 +254,11 @@ static void write_slot(array *a, array_slot *slot, uint32_t rank, tensor *value)
 static void write_slots(array *a, const change *what) {
     const array_writes *w = what->details;
     /* A value can be what another of these writes is about to replace. */
-    for (size_t i = 0; i < what->n_indices; i++)
+    for (size_t i = 0; i < what->n_indices; i++, chore_pause())
         tensor_ref(w->values[i]);
-    for (size_t i = 0; i < what->n_indices; i++)
+    for (size_t i = 0; i < what->n_indices; i++, chore_pause())
         write_slot(a, touch(a, what->indices[i]), w->rank, w->values[i]);
-    for (size_t i = 0; i < what->n_indices && w->wide_sums; i++)
+    for (size_t i = 0; i < what->n_indices && w->wide_sums; i++, chore_pause())
         set_wide_sum(a, array_slot_at(a, what->indices[i]), w->wide_sums[i]);
     a->element_shape = w->element_shape;
     if (w->is_split && !a->is_gradient)
@@ -259,7 +277,7 @@ static void clear_if_spent(array *a, array_slot *slot) {
 }
 
 static void read_slots(array *a, const change *what) {
-    for (size_t i = 0; i < what->n_indices; i++) {
+    for (size_t i = 0; i < what->n_indices; i++, chore_pause()) {
         array_slot *slot = touch(a, what->indices[i]);
         slot->n_reads = a->options.clear_after_reads ? slot->n_reads + 1 : 1;
         slot->n_provisional += what->consumer != 0;
@@ -277,15 +295,21 @@ list *array_slot_waiters(array *a, int64_t index) {
 
 /* A slot that has been read or dropped will get no more writes, so its readers are woken too, to fail. */
 static void change_slots(array *a, const change *what) {
-    const int64_t first = a->first;
+    a->before.first = a->first;
+    a->before.size = a->size;
+    a->before.is_changing = true;
     if (what->kind == CHANGE_WRITE)
         write_slots(a, what);
     else
         read_slots(a, what);
-    drop_oldest(a);
-    for (size_t i = 0; i < what->n_indices && a->awaited; i++)
+    a->first = find_first_kept(a);
+    if (what->takes_turns && a->object.saved && journal_is_on())
+        array_save_batch(a, what);
+    a->before.is_changing = false;
+    drop_slots_from(a, a->before.first);
+    for (size_t i = 0; i < what->n_indices && a->awaited; i++, chore_pause())
         waiters_wake(array_slot_waiters(a, what->indices[i]));
-    for (int64_t index = first; index < a->first && a->awaited; index++)
+    for (int64_t index = a->before.first; index < a->first && a->awaited; index++, chore_pause())
         waiters_wake(array_slot_waiters(a, index));
 }
 
@@ -299,13 +323,13 @@ static td_code apply(object *o, const change *what, uint64_t *number, td_status 
     if (what->kind == CHANGE_ATTACH)
         TD_TRY(array_add_gradient(a, what->name, array_of(what->value), st));
     else
-        close_array(a);
+        close_array(a, what->takes_turns && o->saved && journal_is_on());
     if (a->awaited) /* The array has closed or stopped growing, which may concern the reader of any slot. */
         topics_wake_all();
     return TD_OK;
 }
 
-/* Settling does not wait for the lock. It frees only spent slots, which the holder of the lock cannot be using. */
+/* Settling waits for the lock only if a chore may have it. It frees only spent slots, which no job can be using. */
 static void settle(object *o, const change *read, bool keep) {
     array *a = array_of(o);
     for (size_t i = 0; i < read->n_indices && !a->closed; i++) {
@@ -316,7 +340,9 @@ static void settle(object *o, const change *read, bool keep) {
         slot->n_reads -= !keep;
         clear_if_spent(a, slot);
     }
-    drop_oldest(a);
+    const int64_t first = a->first;
+    a->first = find_first_kept(a);
+    drop_slots_from(a, first);
 }
 
 static void hold(object *o, void *context) {
@@ -341,8 +367,8 @@ static object_description describe(const object *o) {
     const array *a = array_of(o);
     return (object_description){.dtype = a->options.dtype,
                                 .device = a->device,
-                                .length = a->size,
-                                .first_index = a->first,
+                                .length = a->before.is_changing ? a->before.size : a->size,
+                                .first_index = a->before.is_changing ? a->before.first : a->first,
                                 .why_no_length = a->closed ? ARRAY_IS_CLOSED : NULL};
 }
 

@@ -1,6 +1,9 @@
 /* A TensorArray: numbered slots of tensors. Verbs check what they ask against its state, and reserve the slots that a
  * change lists as its indices. The details of a CHANGE_WRITE are an array_writes, and those of a CHANGE_READ are the
- * element shape. CHANGE_ATTACH makes its value the gradient for the source in its name. */
+ * element shape. CHANGE_ATTACH makes its value the gradient for the source in its name.
+ *
+ * A change that takes turns is made under the lock, and its maker holds the tensors that the slots of a saved array had.
+ * Others see the array's length, and a later daemon all of it, as before or as after. */
 #ifndef DAEMON_OBJECTS_ARRAY_H
 #define DAEMON_OBJECTS_ARRAY_H
 
@@ -31,7 +34,7 @@ typedef struct {
     uint32_t n_reads;       /* Goes no higher than clear_after_reads, or than 1 without it. */
     uint32_t n_provisional; /* Reads that may yet be undone. */
     bool is_open;           /* The slot is an unranked sum that has been written, and not read. */
-    uint32_t scratch;       /* For a verb's own use while it plans, and otherwise 0. */
+    uint32_t scratch;       /* For the use of whoever holds the lock, and otherwise 0. */
     journal_key saved;
 } array_slot;
 
@@ -49,6 +52,11 @@ typedef struct {
     int64_t split_size;  /* The slots that a Split wrote, into this array or a gradient's forward array; or -1. */
     size_t n_open, promised_bytes; /* While any slot is open, the array is promised room for one term. */
     size_t n_wide_sums;
+    struct {
+        bool is_changing; /* A change is under way, so the array is described with these bounds. */
+        int64_t first, size;
+    } before;
+    uint64_t n_batches; /* The changes that have been saved in turns. */
     array_slot *slots;
     tensor *last_blank;
     table gradients;
@@ -91,7 +99,7 @@ td_code array_new(array **out, const array_options *options, td_status *st);
 td_code array_new_gradient(array **out, const array *forward, const td_shape *prefix, td_status *st);
 array_gradient *array_find_gradient(const array *forward, text source);
 
-/* Makes array_slot_at good for this index, which is not below `first`, without changing the size. */
+/* Makes array_slot_at good for this index, which is not below `first`, without changing the size. This may pause. */
 td_code array_reserve(array *a, int64_t index, td_status *st);
 static inline array_slot *array_slot_at(const array *a, int64_t index) { return &a->slots[index & (a->capacity - 1)]; }
 /* One of a slot's ranked writes so far, or NULL. */
@@ -121,6 +129,8 @@ void array_restore_slot(array *a, int64_t index, const array_slot *saved);
 /* No request may be adding in place to the array, or to a gradient that is not saved yet. */
 void array_save(object *o);
 void array_save_change(object *o, const change *what);
+/* The same, in turns. */
+void array_save_batch(array *a, const change *what);
 td_code array_recover(recovery *v, td_status *st);
 
 #endif

@@ -28,6 +28,10 @@ void bundle_truncate(bundle *b, size_t n_items, size_t n_pairs) {
 }
 
 static void destroy(object *o) {
+    table_for_each(bundle_entry, e, &bundle_of(o)->items) {
+        remove_entry(bundle_of(o), e);
+        chore_pause();
+    }
     bundle_truncate(bundle_of(o), 0, 0);
     bookkeeping_free(bundle_of(o));
 }
@@ -73,6 +77,7 @@ td_code bundle_append(bundle *b, text key, text more, td_status *st) {
 static td_code add_all(bundle *to, const table *entries, td_status *st) {
     table_for_each(bundle_entry, e, entries) {
         TD_TRY(bundle_add(to, e->key, e->tensor, e->value, st));
+        chore_pause();
     }
     return TD_OK;
 }
@@ -121,7 +126,10 @@ static void save(object *o) {
     const bundle *b = bundle_of(o);
     table_for_each(bundle_entry, e, &b->items) {
         object_save(&e->tensor->object);
+        chore_pause();
     }
+    if (o->saved) /* Another request has saved the bundle during a pause. */
+        return;
     journal_start(JOURNAL_BUNDLE);
     add_entries(&b->items);
     add_entries(&b->metadata);

@@ -12,15 +12,41 @@ typedef struct {
 
 void (*object_on_saved)(object *o), (*object_on_destroy)(object *o);
 
-void object_destroy(object *o) {
-    if (LIST_EMPTY(&o->weak_names) && !o->saved) {
-        o->methods->destroy(o);
-        return;
-    }
-    journal_begin();
-    object_on_destroy(o);
+/* A container's record goes last, since those of its slots or items refer to it. */
+static void destroy_in_turns(void *context) {
+    object *o = context;
+    journal_key own = o->saved;
     o->methods->destroy(o);
-    journal_end();
+    journal_drop(&own);
+}
+
+static void destroy_large(object *o) {
+    const journal_key own = object_is(o, CONTAINER_KINDS) ? o->saved : 0;
+    o->saved = own ? 0 : o->saved;
+    object_on_destroy(o);
+    o->saved = own;
+    chore_run_cleanup(destroy_in_turns, o);
+}
+
+size_t object_count_held(const object *o) {
+    if (!o->methods->visit)
+        return 0;
+    const object_description about = o->methods->describe(o);
+    return (size_t)(about.length - about.first_index);
+}
+
+void object_destroy(object *o) {
+    if (LIST_EMPTY(&o->weak_names) && !o->saved && !o->methods->visit) {
+        o->methods->destroy(o);
+    } else if (object_count_held(o) >= CHORE_LEAST_ITEMS) {
+        destroy_large(o);
+    } else {
+        journal_begin(); /* This also keeps a chore from pausing in the middle of whatever let the object go. */
+        if (o->saved || !LIST_EMPTY(&o->weak_names))
+            object_on_destroy(o);
+        o->methods->destroy(o);
+        journal_end();
+    }
 }
 
 const char *object_kind_name(object_kind kind) {

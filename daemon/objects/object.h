@@ -3,6 +3,7 @@
 #ifndef DAEMON_OBJECTS_OBJECT_H
 #define DAEMON_OBJECTS_OBJECT_H
 
+#include "daemon/base/chore.h"
 #include "daemon/base/journal.h"
 #include "daemon/base/waiter.h"
 #include "daemon/device/device.h"
@@ -47,6 +48,7 @@ typedef struct {
     object *value;
     uint64_t ttl_ms;
     const void *details;
+    bool takes_turns; /* The change may pause, so it is no transaction, and sees to the journal itself. */
     /* If a read or an import is provisional, these members say what it took, and are kept until it is settled. */
     uint64_t consumer; /* The connection, or 0 for a change that is final. */
     text name;
@@ -69,6 +71,7 @@ typedef void object_visitor(object *held, void *context);
 typedef struct recovery recovery;
 
 typedef struct object_methods {
+    /* This may call chore_pause for each object that it lets go of. */
     void (*destroy)(object *o);
     object_description (*describe)(const object *o);
     /* Calls the visitor for each object that this one holds. NULL if it holds none. */
@@ -107,7 +110,10 @@ static inline void *object_as(const object *o, unsigned kinds) {
     return (object *)o;
 }
 
+/* A large bundle or container goes in a chore. */
 void object_destroy(object *o);
+/* How many slots, items or keys the object has. */
+size_t object_count_held(const object *o);
 
 static inline object *object_ref(object *o) {
     o->refs++;

@@ -32,9 +32,12 @@ static void free_item(queue_item *item) {
 
 static void destroy(object *o) {
     queue *q = queue_of(o);
-    list_splice(&q->items, &q->reserved);
+    list_for_each(node, &q->reserved) {
+        free_item(item_of(node));
+    }
     list_for_each(node, &q->items) {
         free_item(item_of(node));
+        chore_pause();
     }
     bookkeeping_free(q);
 }

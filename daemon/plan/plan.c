@@ -63,6 +63,11 @@ td_code plan_keep(plan *p, object *o, td_status *st) {
     return object_unref_on_failure(o, code == TD_OK ? append(p, &p->kept, &o, sizeof o, st) : code);
 }
 
+void plan_hold(plan *p, object *o) {
+    object_ref(o);
+    p->lacks_memory |= object_unref_on_failure(o, append(p, &p->kept, &o, sizeof o, NULL)) != TD_OK;
+}
+
 static void use_gpu(plan *p, device *gpu) {
     assert(!p->round.gpu || p->round.gpu == gpu);
     p->round.gpu = gpu;

@@ -25,7 +25,7 @@ typedef struct plan {
 
     size_t n_forwarded;
     plan_list to_withdraw; /* object *: forwarded tensors that have tickets, or a record in the journal. */
-    bool lacks_memory;     /* That list could not grow, so the plan must not run. */
+    bool lacks_memory;     /* One of those lists could not grow, so the plan must not run. */
 
     struct plan_round {
         plan_list host_fresh, gpu_fresh; /* buffer * */
@@ -75,6 +75,8 @@ static inline void *plan_append(plan *p, plan_list *to, size_t item_bytes) {
 /* Takes the caller's reference, even on failure. Every new object comes here, so this is where the limit on bookkeeping
  * refuses them. Views are exempt, since reading a full store takes those. */
 td_code plan_keep(plan *p, object *o, td_status *st);
+/* Takes a reference of its own to an object that exists. Without memory, this sets lacks_memory. */
+void plan_hold(plan *p, object *o);
 td_code plan_buffer(buffer **out, plan *p, device *d, size_t size_bytes, td_status *st);
 /* Lists a buffer that has just been allocated in some other way, so that the run gives it memory. */
 td_code plan_fresh(plan *p, buffer *b, td_status *st);

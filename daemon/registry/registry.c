@@ -109,6 +109,8 @@ static void save_change(const change *what) {
 }
 
 td_code registry_commit(registry *r, const change *what, uint64_t *number, td_status *st) {
+    if (what->takes_turns)
+        return apply(r, what, number, st);
     journal_begin();
     const td_code code = apply(r, what, number, st);
     if (code == TD_OK)

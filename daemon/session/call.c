@@ -73,8 +73,7 @@ void call_unlock(call *c) {
 }
 
 static td_code save_between_requests(call *c, object *container, td_status *st) {
-    if (container->saved)
-        return TD_OK;
+    TD_TRY(op_expect_items(object_count_held(container)));
     TD_TRY(plan_keep(&c->plan, object_ref(container), st)); /* The lock must outlast the wait for it. */
     TD_TRY(call_lock(c, container));
     object_save(container);
@@ -82,12 +81,21 @@ static td_code save_between_requests(call *c, object *container, td_status *st) 
 }
 
 td_code call_prepare_naming(call *c, object *o, td_status *st) {
-    if (!o->methods->lock || o->saved || !journal_is_on())
+    if (o->saved || !journal_is_on())
         return TD_OK;
-    if (o->kind == OBJECT_ARRAY) {
-        table_for_each(array_gradient, g, &array_of(o)->gradients) {
-            TD_TRY(save_between_requests(c, &g->array->object, st));
-        }
+    if (o->kind == OBJECT_BUNDLE && object_count_held(o) >= CHORE_LEAST_ITEMS) {
+        TD_TRY(op_expect_items(object_count_held(o)));
+        TD_TRY(journal_reserve(o->methods->journal_bytes(o), st));
+        object_save(o);
+    }
+    if (o->kind != OBJECT_ARRAY)
+        return TD_OK;
+    table_for_each(array_gradient, g, &array_of(o)->gradients) {
+        if (g->array->object.saved)
+            continue;
+        TD_TRY(save_between_requests(c, &g->array->object, st));
+        if (chore_is_running()) /* The gradients may have changed during a pause. */
+            return OP_AGAIN;
     }
     return save_between_requests(c, o, st);
 }

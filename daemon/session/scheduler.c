@@ -207,6 +207,7 @@ static void advance_in_chore(void *context) {
 
 static void advance(call *c) {
     session *s = c->session;
+    chores.client = s->id;
     s->active = c;
     s->active_can_go = c->progress.in_chore = false;
     if (c->turn.was_sole_waiter)
@@ -277,6 +278,7 @@ static bool cancel_parked(session *s, uint64_t id) {
 }
 
 static void take_notices(session *s, const Tensord__Request *r) {
+    chores.client = s->id;
     acknowledge(s, r);
     for (size_t i = 0; i < r->n_cancel; i++)
         if (!cancel_parked(s, r->cancel[i]))

@@ -80,6 +80,9 @@ typedef struct {
     object *target; /* NULL for a ticket, whose text follows the indices. */
     void *item;
     size_t n_indices, ticket_bytes;
+    waiter waiter; /* These three are for settling in a chore. */
+    registry *registry;
+    bool keep;
     int64_t indices[];
 } provisional_reply;
 
@@ -93,17 +96,48 @@ td_code session_add_provisional(session *s, uint64_t request_id, const change *c
     provisional_reply *r = table_add_new(&s->unacknowledged, size_bytes, &request_id, sizeof request_id);
     if (!r)
         return td_fail_memory(st, "a provisional reply");
-    *r = (provisional_reply){r->entry, consuming->target, consuming->item, n, ticket.length};
+    *r = (provisional_reply){r->entry, consuming->target, consuming->item, n, .ticket_bytes = ticket.length};
     if (r->target)
         object_ref(r->target);
     else
         memcpy(r->indices + n, ticket.bytes, ticket.length);
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < n; i++, chore_pause())
         r->indices[i] = consuming->indices[i];
     return TD_OK;
 }
 
+/* Each piece stands alone in the journal. A crash between two is like one that loses the acknowledgement. */
+static void settle_in_turns(void *context) {
+    enum { PIECE_INDICES = 512 };
+    provisional_reply *r = context;
+    for (size_t at = 0; at < r->n_indices; at += PIECE_INDICES) {
+        chore_pause_if_due();
+        const size_t n = r->n_indices - at < PIECE_INDICES ? r->n_indices - at : PIECE_INDICES;
+        const change piece = {CHANGE_READ, .target = r->target, .indices = r->indices + at, .n_indices = n};
+        registry_settle(r->registry, &piece, r->keep);
+    }
+    lock_release(r->target->methods->lock(r->target), &r->waiter);
+    object_unref(r->target);
+    chore_discard(r->indices, r->n_indices * sizeof *r->indices);
+    bookkeeping_free(r);
+}
+
+static void start_settling(waiter *w) { chore_run_cleanup(settle_in_turns, container_of(w, provisional_reply, waiter)); }
+
 static void settle(session *s, provisional_reply *r, bool keep) {
+    /* A long read is settled under the array's lock, and so is any while a chore may be paused with that lock. */
+    fair_lock *lock = r->target && r->target->methods->lock ? r->target->methods->lock(r->target) : NULL;
+    if (lock && (r->n_indices >= CHORE_LEAST_ITEMS || (lock->holder && chores_are_under_way()))) {
+        table_remove(&s->unacknowledged, &r->entry);
+        r->waiter.wake = start_settling;
+        r->registry = &s->service->registry;
+        r->keep = keep;
+        if (lock_take(lock, &r->waiter))
+            start_settling(&r->waiter);
+        else
+            list_append(&lock->waiters, &r->waiter.link);
+        return;
+    }
     const change what = {.kind = r->target ? CHANGE_READ : CHANGE_END_TICKET,
                          .name = {(char *)(r->indices + r->n_indices), r->ticket_bytes},
                          .target = r->target,

@@ -184,6 +184,10 @@ static td_code stage_inputs(call *c, td_status *st) {
 }
 
 static td_code take_inputs(call *c, td_status *st) {
+    /* What a connection has let go of is gone by its next request. */
+    list *cleanup = chores_are_under_way() ? chores_cleanup_waiters(c->session->id) : NULL;
+    if (cleanup)
+        return call_block(c, cleanup);
     call *earlier = find_earlier(c);
     for (const input_source *in = c->sources; in < c->sources + c->op.n_inputs && !earlier; in++) {
         if (in->handle && !in->handle->object) {
@@ -359,7 +363,7 @@ static td_code compact(call *c, td_status *st) {
 
 static td_code await_cleanup(call *c, td_status *st) {
     start_over(c);
-    list *waiters = chores_cleanup_waiters();
+    list *waiters = chores_cleanup_waiters(0);
     return waiters ? call_block(c, waiters) : stage_inputs(c, st);
 }
 
@@ -374,7 +378,7 @@ static bool turn_to_compacting(call *c, td_code code) {
         return true;
     }
     const bool lacks_room = code == TD_RESOURCE_EXHAUSTED || (code == CALL_WAITS && c->turn.waiting != WAIT_BLOCKING);
-    if (lacks_room && c->plan.full && !c->progress.has_awaited_cleanup && chores_cleanup_waiters()) {
+    if (lacks_room && c->plan.full && !c->progress.has_awaited_cleanup && chores_cleanup_waiters(0)) {
         c->progress.has_awaited_cleanup = true;
         c->turn.awaited = NULL;
         c->progress.step = await_cleanup;

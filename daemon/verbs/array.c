@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st) {
+static td_code check_index(array *a, int64_t index, bool may_grow, td_status *st) {
     if (index < 0)
         return td_fail(st, TD_INVALID_ARGUMENT, "expected an index of 0 or more, got %" PRId64, index);
     if (index < a->first)
@@ -18,12 +18,36 @@ td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st)
     if (index >= a->size && !may_grow)
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "expected an index below the TensorArray's size, %" PRId64 ", got %" PRId64, a->size, index);
+    if (index - a->first >= a->capacity)
+        TD_TRY(op_expect_items((size_t)a->capacity));
     return array_reserve(a, index, st);
 }
 
+td_code array_check_indices(array *a, indices at, bool may_grow, td_status *st) {
+    TD_TRY(op_expect_items(at.n));
+    for (size_t i = 0; i < at.n; i++, chore_pause())
+        if (at.values[i] < a->first || at.values[i] >= a->size)
+            TD_TRY(check_index(a, at.values[i], may_grow, st));
+    return TD_OK;
+}
+
+static void keep(object *o, void *context) { plan_hold(context, o); }
+
+td_code array_ask_for_change(call *c, change what, td_status *st) {
+    array *a = call_array(c);
+    c->change = what;
+    c->change.target = &a->object;
+    c->change.takes_turns = chore_is_running();
+    /* Until the whole change is in the journal, a later daemon would want what the slots had. */
+    for (size_t i = 0; i < what.n_indices && c->change.takes_turns && a->object.saved; i++, chore_pause())
+        array_visit_slot(a, array_slot_at(a, what.indices[i]), keep, &c->plan);
+    return c->plan.lacks_memory ? td_fail_memory(st, "an op's plan") : TD_OK;
+}
+
 td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_status *st) {
+    TD_TRY(op_expect_items(n));
     int64_t *values = TRY_ALLOC(&c->plan, n, int64_t, st);
-    for (size_t i = 0; i < n; i++)
+    for (size_t i = 0; i < n; i++, chore_pause())
         values[i] = first + (int64_t)i;
     *out = (indices){.values = values, .n = n};
     return TD_OK;
@@ -109,10 +133,14 @@ static td_code return_gradient(call *c, const td_shape *prefix, td_status *st) {
         c->op.outputs[0] = &existing->array->object;
         return TD_OK;
     }
+    TD_TRY(op_expect_items(object_count_held(&forward->object)));
     array *gradient;
     TD_TRY(array_new_gradient(&gradient, forward, prefix, st));
     c->change = (change){.kind = CHANGE_ATTACH, .name = source, .value = &gradient->object, .target = &forward->object};
-    return call_return_new(c, &gradient->object, st);
+    TD_TRY(call_return_new(c, &gradient->object, st));
+    if (chore_is_running() && forward->object.saved && journal_is_on()) /* The commit could not pause for this. */
+        object_save(&gradient->object);
+    return TD_OK;
 }
 
 td_code verb_array_grad(call *c, td_status *st) { return return_gradient(c, &(td_shape){0}, st); }
@@ -136,7 +164,6 @@ td_code verb_array_size(call *c, td_status *st) {
 }
 
 td_code verb_array_close(call *c, td_status *st) {
-    (void)st;
-    c->change = (change){.kind = CHANGE_CLOSE, .target = &call_array(c)->object};
-    return TD_OK;
+    TD_TRY(op_expect_items(object_count_held(&call_array(c)->object)));
+    return array_ask_for_change(c, (change){.kind = CHANGE_CLOSE}, st);
 }

@@ -18,8 +18,10 @@ static inline td_code array_check_dtype(const array *a, td_dtype dtype, td_statu
     return TD_OK;
 }
 
-/* Checks that the slot exists, or may come to, and reserves it. */
-td_code array_check_index(array *a, int64_t index, bool may_grow, td_status *st);
+/* Checks that each slot exists, or may come to, and reserves it. If that is long work, the call goes on in a chore. */
+td_code array_check_indices(array *a, indices at, bool may_grow, td_status *st);
+/* Makes a planned read or write the call's change. */
+td_code array_ask_for_change(call *c, change what, td_status *st);
 /* Gives n indices from `first` up. */
 td_code array_index_range(indices *out, call *c, int64_t first, size_t n, td_status *st);
 

@@ -46,8 +46,9 @@ static td_code check_read(const change *read, size_t i, td_status *st) {
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "cannot read slot %" PRId64 ": it is unwritten, and zeros need a known element shape, not %s",
                        index, TD_SHAPE_TEXT(element_shape_of(read)));
-    size_t size_bytes;
-    TD_TRY(td_shape_bytes(&size_bytes, shape_at(read, i), tensor_element_bytes(options->dtype), st));
+    size_t size_bytes = slot->value ? slot->value->size_bytes : 0;
+    if (!slot->value)
+        TD_TRY(td_shape_bytes(&size_bytes, element_shape_of(read), tensor_element_bytes(options->dtype), st));
     if (options->dtype == TD_STRING && size_bytes && !(slot->value && slot->value->buffer))
         return td_fail(st, TD_INVALID_ARGUMENT,
                        "cannot read slot %" PRId64 ": it is unwritten, and strings have no zero", index);
@@ -58,18 +59,14 @@ static td_code check_read(const change *read, size_t i, td_status *st) {
 static td_code plan_reads(call *c, indices at, const td_shape *element_shape, td_status *st) {
     array *a = call_array(c);
     TD_TRY(array_check_open(a, st));
-    for (size_t i = 0; i < at.n; i++)
-        TD_TRY(array_check_index(a, at.values[i], a->is_gradient, st));
-    c->change = (change){CHANGE_READ,
-                         .target = &a->object,
-                         .consumer = at.n && a->options.clear_after_reads ? call_consumer(c) : 0,
-                         .indices = at.values,
-                         .n_indices = at.n,
-                         .details = element_shape};
+    TD_TRY(array_check_indices(a, at, a->is_gradient, st));
+    const change read = {CHANGE_READ, .consumer = at.n && a->options.clear_after_reads ? call_consumer(c) : 0,
+                         .indices = at.values, .n_indices = at.n, .details = element_shape};
+    TD_TRY(array_ask_for_change(c, read, st));
     td_code code = TD_OK;
-    for (size_t i = 0; i < at.n && code == TD_OK; i++)
+    for (size_t i = 0; i < at.n && code == TD_OK; i++, chore_pause())
         code = check_read(&c->change, i, st);
-    for (size_t i = 0; i < at.n; i++)
+    for (size_t i = 0; i < at.n && a->options.clear_after_reads; i++, chore_pause())
         array_slot_at(a, at.values[i])->scratch = 0;
     return code;
 }
@@ -79,24 +76,43 @@ static td_code check_asked_dtype(const call *c, td_status *st) {
     return array_check_dtype(a, (td_dtype)arg_int(&c->op, "dtype", a->options.dtype), st);
 }
 
+/* The elements that follow each other in a source and in the result. */
+typedef struct {
+    job_operand src;
+    size_t size_bytes;
+} stretch;
+
+/* Takes the slots from *i on for as long as they follow each other in memory, as the rows of a scatter do, or are all
+ * zeros. Unwritten slots cost their client nothing, so there can be very many. */
+static stretch take_stretch(const change *read, size_t *i) {
+    const array *a = array_of(read->target);
+    stretch s = {plan_operand(data_at(read, *i), 0), 0};
+    for (; *i < read->n_indices; ++*i, chore_pause()) {
+        const tensor *value = array_slot_at(a, read->indices[*i])->value;
+        const job_operand next = plan_operand(value, 0);
+        if (next.allocation != s.src.allocation ||
+            (next.allocation && next.offset_bytes != s.src.offset_bytes + s.size_bytes))
+            break;
+        s.size_bytes += value ? value->size_bytes
+                              : (size_t)td_shape_count(element_shape_of(read)) * tensor_element_bytes(a->options.dtype);
+    }
+    return s;
+}
+
 /* Returns the slots of the call's change, one after another. */
 static td_code return_joined(call *c, const td_shape *shape, td_status *st) {
     const change *read = &c->change;
-    const td_dtype dtype = call_array(c)->options.dtype;
     tensor *only = read->n_indices == 1 ? data_at(read, 0) : NULL, *joined;
     if (only)
         return op_return_as(&c->op, only, shape, st);
-    TD_TRY(plan_tensor(&joined, &c->plan, dtype, shape, st));
-    int64_t first = 0, count = 0;
-    for (size_t i = 0; i < read->n_indices && joined->buffer; i++) {
-        count += td_shape_count(shape_at(read, i));
-        /* Unwritten slots cost their client nothing, so there can be very many. A run of them is one piece. */
-        if (!data_at(read, i) && i + 1 < read->n_indices && !data_at(read, i + 1))
-            continue;
-        const job_operand src = plan_operand(data_at(read, i), 0);
-        TD_TRY(plan_copy(&c->plan, dtype, plan_operand(joined, first), src, &(job_axis){count, 1, 1}, 1, st));
-        first += count;
-        count = 0;
+    TD_TRY(plan_tensor(&joined, &c->plan, call_array(c)->options.dtype, shape, st));
+    const size_t element_bytes = tensor_element_bytes(joined->dtype);
+    job_operand dst = plan_operand(joined, 0);
+    for (size_t i = 0; i < read->n_indices && joined->buffer;) {
+        const stretch s = take_stretch(read, &i);
+        job_axis all = {(int64_t)(s.size_bytes / element_bytes), 1, 1};
+        TD_TRY(plan_copy(&c->plan, joined->dtype, dst, s.src, &all, 1, st));
+        dst.offset_bytes += s.size_bytes;
     }
     return op_return(&c->op, 0, joined);
 }
@@ -111,7 +127,7 @@ static td_code await_writes(call *c, int64_t index, td_status *st) {
     if (wanted == 0)
         return TD_OK;
     TD_TRY(array_check_open(a, st));
-    TD_TRY(array_check_index(a, index, a->grows, st));
+    TD_TRY(array_check_indices(a, (indices){.values = &index, .n = 1}, a->grows, st));
     const array_slot *slot = array_slot_at(a, index);
     if (slot->n_writes >= (uint64_t)wanted)
         return TD_OK;
@@ -170,7 +186,8 @@ td_code verb_array_gather(call *c, td_status *st) {
     if (!td_shape_compatible(&shape, &asked))
         return fail_slot_shape(read, 0, &asked, st);
     /* TensorFlow looks no further than an empty first slot. */
-    for (size_t i = 1; i < at.n && td_shape_count(&shape); i++)
+    const size_t n_compared = td_shape_count(&shape) ? at.n : 0;
+    for (size_t i = 1; i < n_compared; i++, chore_pause())
         if (!td_shape_equal(shape_at(read, i), &shape))
             return fail_slot_shape(read, i, &shape, st);
     TD_TRY(td_shape_insert(&shape, 0, (int64_t)at.n, st));
@@ -184,7 +201,7 @@ static td_code measure_rows(td_shape *out, int64_t *lengths, const call *c, td_s
     if (shape.rank != TD_UNKNOWN_SIZE)
         TD_TRY(td_shape_insert(&shape, 0, TD_UNKNOWN_SIZE, st));
     int64_t total = 0;
-    for (size_t i = 0; i < read->n_indices; i++) {
+    for (size_t i = 0; i < read->n_indices; i++, chore_pause()) {
         const td_shape *own = shape_at(read, i);
         if (own->rank == 0)
             return td_fail(st, TD_INVALID_ARGUMENT,

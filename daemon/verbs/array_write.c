@@ -4,7 +4,6 @@
 #include "daemon/verbs/array.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 typedef struct {
     call *call;
@@ -16,15 +15,18 @@ typedef struct {
 } writes;
 
 /* Nobody can read the slot meanwhile, because of the lock. The journal counts as a holder: a crash in the middle of an
- * add must not spoil the earlier ones. */
-static bool can_overwrite(const tensor *held) { return held && !held->object.saved && tensor_can_forward(held); }
+ * add must not spoil the earlier ones. So does a ticket, which could be imported while a chore pauses. */
+static bool can_overwrite(const tensor *held) {
+    return held && !held->object.saved && tensor_can_forward(held) &&
+           (!chore_is_running() || LIST_EMPTY(&held->object.weak_names));
+}
 
 /* Returns a term that nobody else holds, or NULL. */
 static tensor *find_unshared(tensor *const *terms, size_t n, const input *whole) {
     for (size_t i = 0; i < n; i++)
         if (can_overwrite(terms[i]))
             return terms[i];
-    return whole && input_can_forward(whole) ? input_tensor(whole) : NULL;
+    return whole && !chore_is_running() && input_can_forward(whole) ? input_tensor(whole) : NULL;
 }
 
 /* Replaces *value by the tensor that is to take its sum with the terms. */
@@ -131,26 +133,25 @@ static td_code get_rank(uint32_t *out, const call *c, const array *a, td_status 
 
 static td_code plan_writes(call *c, indices at, tensor **values, const input *whole, bool is_split, td_status *st) {
     array *a = call_array(c);
-    for (size_t i = 0; i < at.n; i++)
-        TD_TRY(array_check_index(a, at.values[i], a->grows, st));
+    TD_TRY(array_check_indices(a, at, a->grows, st));
     writes w = {c, a, at.values, TRY_ALLOC(&c->plan, 1, array_writes, st), .whole = whole};
     *w.out = (array_writes){values, .element_shape = a->element_shape, .is_split = is_split};
     TD_TRY(get_rank(&w.out->rank, c, a, st));
     if (array_sums_wide(a)) {
         w.out->wide_sums = TRY_ALLOC(&c->plan, at.n, tensor *, st);
-        memset(w.out->wide_sums, 0, at.n * sizeof *w.out->wide_sums);
+        for (size_t i = 0; i < at.n; i++, chore_pause())
+            w.out->wide_sums[i] = NULL;
     }
 
     td_code code = TD_OK;
-    for (size_t i = 0; i < at.n && code == TD_OK; i++) {
+    for (size_t i = 0; i < at.n && code == TD_OK; i++, chore_pause()) {
         code = plan_write(&w, i, st);
         array_slot_at(a, at.values[i])->scratch = (uint32_t)i + 1;
     }
-    for (size_t i = 0; i < at.n; i++)
+    for (size_t i = 0; i < at.n; i++, chore_pause())
         array_slot_at(a, at.values[i])->scratch = 0;
-    c->change =
-        (change){.kind = CHANGE_WRITE, .target = &a->object, .indices = at.values, .n_indices = at.n, .details = w.out};
-    return code;
+    TD_TRY(code);
+    return array_ask_for_change(c, (change){CHANGE_WRITE, .indices = at.values, .n_indices = at.n, .details = w.out}, st);
 }
 
 static td_code check_target(const call *c, td_status *st) {
@@ -204,12 +205,13 @@ td_code verb_array_append(call *c, td_status *st) {
 /* Cuts the value's first axis into n views: of these lengths, or with NULL into its entries. */
 static td_code cut_rows(tensor ***out, call *c, const int64_t *lengths, size_t n, td_status *st) {
     const tensor *t = arg_tensor(&c->op, "value");
+    TD_TRY(op_expect_items(n));
     tensor **pieces = TRY_ALLOC(&c->plan, n, tensor *, st);
     td_shape shape = t->shape;
     if (!lengths)
         td_shape_remove(&shape, 0);
     int64_t first = 0;
-    for (size_t i = 0; i < n; i++) {
+    for (size_t i = 0; i < n; i++, chore_pause()) {
         if (lengths)
             shape.dims[0] = lengths[i];
         if (i > 0 && pieces[i - 1]->size_bytes == 0 && td_shape_equal(&pieces[i - 1]->shape, &shape))
@@ -237,7 +239,8 @@ td_code verb_array_scatter(call *c, td_status *st) {
 
 static td_code check_lengths(indices lengths, const td_shape *shape, td_status *st) {
     int64_t total = 0;
-    for (size_t i = 0; i < lengths.n; i++) {
+    TD_TRY(op_expect_items(lengths.n));
+    for (size_t i = 0; i < lengths.n; i++, chore_pause()) {
         if (lengths.values[i] < 0)
             return td_fail(st, TD_INVALID_ARGUMENT, "expected lengths[%zu] to be 0 or more, got %" PRId64, i,
                            lengths.values[i]);

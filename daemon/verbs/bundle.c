@@ -64,6 +64,7 @@ static td_code extend(bundle *b, call *c, td_status *st) {
 
 td_code verb_make_bundle(call *c, td_status *st) {
     const input *base = arg_input(&c->op, "base");
+    TD_TRY(op_expect_items(base && !can_extend(base) ? object_count_held(base->object) : 0));
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
     c->reply.omits_contents = arg_int(&c->op, "more", false);
     bundle *b = base ? bundle_of(base->object) : NULL;

@@ -57,7 +57,8 @@ td_code verb_publish(call *c, td_status *st) {
     c->change =
         (change){CHANGE_PUBLISH, .name = name, .value = arg_input(&c->op, "value")->object, .ttl_ms = (uint64_t)ttl_ms};
     TD_TRY(check_version(c, name, st));
-    return call_prepare_naming(c, c->change.value, st);
+    TD_TRY(call_prepare_naming(c, c->change.value, st));
+    return chore_is_running() ? check_version(c, name, st) : TD_OK;
 }
 
 td_code verb_get(call *c, td_status *st) {

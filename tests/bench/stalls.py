@@ -439,10 +439,10 @@ def measure(work: Work, n: int, memory_bytes: int, has_journal: bool) -> tuple[f
     """The longest wait, and how long the work took."""
     messages()  # Before the fork, so that protoc runs once.
     gc.collect()
-    with (Supervisor if has_journal else Daemon)("--memory", max(memory_bytes, 1 << 20)) as daemon:
-        with forked(send_tiny_requests, daemon.address) as watcher:
-            run = Run(daemon.connect(), watcher)
-            work(run, n)
+    daemon = (Supervisor if has_journal else Daemon)("--memory", max(memory_bytes, 1 << 20))
+    with daemon, forked(send_tiny_requests, daemon.address) as watcher:
+        run = Run(daemon.connect(), watcher)
+        work(run, n)
     return run.longest_wait, run.seconds
 
 

@@ -84,18 +84,23 @@ static void a_chore_does_not_pause_in_its_own_transaction(void **state) {
 
 static void note_wake(waiter *w) { w->place = 1; }
 
-static void waiters_wake_once_the_last_cleanup_has_ended(void **state) {
+static void a_client_can_wait_for_its_own_cleanup(void **state) {
     (void)state;
-    int first = 1, last = 5;
+    int own = 1, others = 50;
     waiter w = {.wake = note_wake};
-    assert_null(chores_cleanup_waiters());
-    chore_run_cleanup(await_passes, &first);
-    chore_run_cleanup(await_passes, &last);
-    list_append(chores_cleanup_waiters(), &w.link);
+    chores.client = 1;
+    chore_run_cleanup(await_passes, &own);
+    chores.client = 2;
+    chore_run_cleanup(await_passes, &others);
+    assert_null(chores_cleanup_waiters(3));
+    list_append(chores_cleanup_waiters(1), &w.link);
     while (!w.place)
         go_round();
-    assert_int_equal(first + last, 0);
-    assert_null(chores_cleanup_waiters());
+    assert_int_equal(own, 0);
+    assert_null(chores_cleanup_waiters(1));
+    while (chores_cleanup_waiters(0))
+        go_round();
+    assert_int_equal(others, 0);
 }
 
 static void await_closing(void *has_ended) {
@@ -119,7 +124,7 @@ int main(void) {
         TEST(chores_take_turns_with_the_loop_and_each_other),
         TEST(a_chore_outlasts_the_one_that_started_it),
         TEST(a_chore_does_not_pause_in_its_own_transaction),
-        TEST(waiters_wake_once_the_last_cleanup_has_ended),
+        TEST(a_client_can_wait_for_its_own_cleanup),
         TEST(closing_finishes_every_chore),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
