@@ -172,12 +172,18 @@ list *chores_cleanup_waiters(uint64_t client) {
     return NULL;
 }
 
-void chore_pause_if_due(void) {
+bool chore_yield(void) {
     chore *k = chores.running;
-    if (!k || !k->has_stack || journal_depth() != k->journal_depth || uv_hrtime() < turns.end_ns)
-        return;
+    if (!k || !k->has_stack || journal_depth() != k->journal_depth)
+        return false;
     switch_fiber(&k->own, &k->caller, false);
     finish_switch(&k->own, &k->caller);
+    return true;
+}
+
+void chore_pause_if_due(void) {
+    if (chores.running && uv_hrtime() >= turns.end_ns)
+        (void)chore_yield();
 }
 
 void chore_discard(void *block, size_t size_bytes) {

@@ -42,7 +42,10 @@ static inline bool chores_are_under_way(void) { return chores.n_unfinished > 0; 
  * chore has begun, this does nothing. */
 void chore_pause_if_due(void);
 
-/* The same, for each small item of a loop. It reads the clock only now and then. */
+/* The same, whether the turn is over or not. Returns whether the chore has paused. */
+bool chore_yield(void);
+
+/* As chore_pause_if_due, for each small item of a loop. It reads the clock only now and then. */
 static inline void chore_pause(void) {
     enum { PAUSES_PER_LOOK = 16 };
     if (chores.running && ++chores.n_pauses % PAUSES_PER_LOOK == 0)

@@ -24,6 +24,11 @@ enum {
     RESERVED_KEYS = 1024,
     SLACK_BYTES = 256 << 10, /* Of dead records, below which compacting is not worth it. */
     MAX_NUMBER_BYTES = 10,
+    /* Growing, compacting and shrinking hold the loop, so each goes in steps. */
+    MOST_GROWTH_BYTES = 1 << 20,
+    LEAST_STEP_BYTES = 4 << 10, /* What each commit copies of a compaction. */
+    LONG_STEP_BYTES = 256 << 10,
+    SHRINK_FACTOR = 16, /* Cutting a byte off the file costs this much less than copying one. */
 };
 
 static const char magic[8] = "tensordJ";
@@ -56,6 +61,13 @@ static struct {
     stretch log;
     size_t cursor; /* The end of the record that is being written. */
     size_t depth, live_bytes;
+    size_t committed_end;
+
+    /* A compaction copies the live records in order of their keys, and the log counts until it has copied the last.
+     * It copies to the front of the file if they fit before the log, and otherwise appends them to the log. */
+    enum { RESTING, COPYING_TO_FRONT, COPYING_TO_END, SHRINKING } upkeep;
+    stretch copies;
+    size_t next_copied_key;
 
     /* By key: twice the offset of its record, or if it is free, 1 plus twice the next free key. */
     uint64_t *places;
@@ -90,6 +102,7 @@ static void commit(void) {
     journal.log.own_checksum = checksum_of_entry(&journal.log);
     head()->entries[unused] = journal.log;
     journal.is_dirty = false;
+    journal.committed_end = journal.log.end;
     atomic_store_explicit(&head()->selector, entry_selectors[unused], memory_order_release);
     /* Nor may the compiler move a later write, to memory that this has freed, ahead of it. */
     atomic_signal_fence(memory_order_seq_cst);
@@ -111,7 +124,8 @@ static bool have_bytes(size_t end) {
     const size_t old_bytes = journal.capacity_bytes;
     if (end <= old_bytes)
         return true;
-    size_t size_bytes = (end + end / 8) / RESERVED_BYTES * RESERVED_BYTES + RESERVED_BYTES;
+    const size_t spare_bytes = end / 8 < MOST_GROWTH_BYTES ? end / 8 : MOST_GROWTH_BYTES;
+    size_t size_bytes = (end + spare_bytes) / RESERVED_BYTES * RESERVED_BYTES + RESERVED_BYTES;
     journal.most_bytes = td_rlimit_bytes(RLIMIT_FSIZE);
     if (end <= journal.most_bytes && size_bytes > journal.most_bytes)
         size_bytes = journal.most_bytes;
@@ -155,24 +169,98 @@ static bool is_cramped(void) {
            journal.log.end - LOG_START > 2 * journal.live_bytes;
 }
 
-/* Copies the live records to the front of the file if they fit before the log, and otherwise to its end. */
-static void compact(void) {
-    const size_t start = LOG_START + journal.live_bytes <= journal.log.start ? LOG_START : journal.log.end;
-    if (!have_bytes(start + journal.live_bytes))
+/* ---- Compaction ---- */
+
+static bool is_copying(void) { return journal.upkeep == COPYING_TO_FRONT || journal.upkeep == COPYING_TO_END; }
+
+static void start_copying(bool to_front) {
+    const size_t start = to_front ? LOG_START : journal.log.end;
+    journal.upkeep = to_front ? COPYING_TO_FRONT : COPYING_TO_END;
+    journal.copies = (stretch){start, start, 0, 0};
+    journal.next_copied_key = 1;
+}
+
+static void start_compaction(void) {
+    const bool to_front = LOG_START + journal.live_bytes <= journal.log.start;
+    if (to_front || journal.log.end + journal.live_bytes <= journal.most_bytes)
+        start_copying(to_front);
+}
+
+/* Copies a record of the log to the front. If the front is full, the compaction starts again at the end. */
+static void copy_to_front(size_t offset) {
+    const prefix p = prefix_at(offset);
+    if (journal.copies.end + bytes_at(offset) > journal.log.start) {
+        start_copying(false);
         return;
-    stretch fresh = {start, start, 0, 0};
-    for (size_t key = 1; key < journal.n_keys; key++) {
-        if (is_live(key)) {
-            memcpy(journal.file + fresh.end, journal.file + offset_of(key), bytes_at(offset_of(key)));
-            journal.places[key] = 2 * fresh.end;
-            extend(&fresh);
+    }
+    memcpy(journal.file + journal.copies.end, journal.file + offset, bytes_at(offset));
+    if (p.size_bytes)
+        journal.places[p.key] = 2 * journal.copies.end;
+    extend(&journal.copies);
+}
+
+/* Takes the record at the log's end into the log. The copies get it too, unless its key's turn is yet to come. */
+static void extend_log(void) {
+    const size_t offset = journal.log.end;
+    extend(&journal.log);
+    if (journal.upkeep == COPYING_TO_END)
+        extend(&journal.copies);
+    else if (journal.upkeep == COPYING_TO_FRONT && prefix_at(offset).key < journal.next_copied_key)
+        copy_to_front(offset);
+}
+
+/* False if the file cannot grow. The room that is kept for a request stays free, unless this is the last chance. */
+static bool copy_to_end(size_t key) {
+    const size_t size_bytes = bytes_at(offset_of(key));
+    if (!have_bytes(journal.log.end + size_bytes + (is_cramped() ? 0 : RESERVED_BYTES)))
+        return false;
+    memcpy(journal.file + journal.log.end, journal.file + offset_of(key), size_bytes);
+    journal.places[key] = 2 * journal.log.end;
+    extend_log();
+    return true;
+}
+
+static bool copy_some(size_t most_bytes) {
+    for (size_t bytes = 0; bytes < most_bytes && journal.next_copied_key < journal.n_keys; bytes++) {
+        const size_t key = journal.next_copied_key++;
+        if (!is_live(key))
+            continue;
+        bytes += bytes_at(offset_of(key));
+        if (journal.upkeep == COPYING_TO_FRONT) {
+            copy_to_front(offset_of(key));
+        } else if (!copy_to_end(key)) {
+            journal.next_copied_key--;
+            commit();
+            return false;
         }
     }
-    journal.log = fresh;
+    if (journal.next_copied_key >= journal.n_keys) {
+        journal.log = journal.copies;
+        journal.upkeep = journal.upkeep == COPYING_TO_FRONT && is_oversized() ? SHRINKING : RESTING;
+    }
     commit();
-    if (start == LOG_START && is_oversized() && remap(3 * usual_bytes()) &&
-        ftruncate(journal.fd, (off_t)journal.capacity_bytes) < 0)
+    return true;
+}
+
+static void shrink(size_t most_bytes) {
+    const size_t used_bytes = journal.log.end + RESERVED_BYTES;
+    size_t size_bytes = 3 * usual_bytes() > used_bytes ? 3 * usual_bytes() : used_bytes;
+    const bool is_last_step = journal.capacity_bytes <= size_bytes + most_bytes;
+    size_bytes = is_last_step ? size_bytes : journal.capacity_bytes - most_bytes;
+    const bool has_shrunk = size_bytes < journal.capacity_bytes && remap(size_bytes);
+    if (has_shrunk && ftruncate(journal.fd, (off_t)size_bytes) < 0)
         log_warning("cannot shrink the restart journal: %s", strerror(errno));
+    if (is_last_step || !has_shrunk)
+        journal.upkeep = RESTING;
+}
+
+/* Takes a step that costs about as much as copying so many bytes. False if the file has no room for it. */
+static bool keep_up(size_t most_bytes) {
+    if (is_copying() && !copy_some(most_bytes))
+        return false;
+    if (journal.upkeep == SHRINKING)
+        shrink(SHRINK_FACTOR * most_bytes);
+    return true;
 }
 
 /* ---- Writing ---- */
@@ -183,9 +271,13 @@ size_t journal_depth(void) { return journal.depth; }
 void journal_end(void) {
     if (--journal.depth > 0 || !journal.is_on || !journal.is_dirty)
         return;
+    const size_t written_bytes = journal.log.end - journal.committed_end;
     commit();
-    if (journal.log.end - journal.log.start > usual_bytes() || is_cramped())
-        compact();
+    if (!is_copying() && (journal.log.end - journal.log.start > usual_bytes() || is_cramped()))
+        start_compaction();
+    if (journal.upkeep != RESTING)
+        (void)keep_up(journal.live_bytes < LONG_STEP_BYTES / 2 || is_cramped() ? LONG_STEP_BYTES + usual_bytes()
+                                                                               : LEAST_STEP_BYTES + 4 * written_bytes);
 }
 
 static bool have_room(size_t size_bytes) {
@@ -223,7 +315,7 @@ static void append(journal_key key) {
     else
         free_key(key);
     journal_begin();
-    extend(&journal.log);
+    extend_log();
     journal.is_dirty = true;
     journal_end();
 }
@@ -300,13 +392,19 @@ static void forget_last_free_keys(void) {
     }
 }
 
-void journal_trim(void) {
+bool journal_trim(void) {
     if (!journal.is_on || journal.depth > 0)
-        return;
-    forget_last_free_keys();
-    /* The first compaction may have to go to the end of the file. */
-    for (int i = 0; i < 2 && is_oversized(); i++)
-        compact();
+        return false;
+    if (journal.upkeep == RESTING) { /* The file must keep room for any key that the copies have. */
+        forget_last_free_keys();
+        if (!is_oversized())
+            return false;
+        start_compaction();
+    }
+    const size_t old_bytes = journal.capacity_bytes;
+    const bool was_at_end = journal.upkeep == COPYING_TO_END;
+    /* After a compaction to the end of the file, another can go to the front. */
+    return keep_up(LONG_STEP_BYTES) && (journal.upkeep != RESTING || was_at_end || journal.capacity_bytes < old_bytes);
 }
 
 /* ---- Opening ---- */
@@ -363,6 +461,7 @@ static td_code read_header(td_status *st) {
     if (s->start < LOG_START || s->start > s->end || s->end > journal.capacity_bytes)
         return fail_damaged("it has been cut short", st);
     journal.log = *s;
+    journal.committed_end = s->end;
     return TD_OK;
 }
 

@@ -32,6 +32,7 @@ typedef enum {
     JOURNAL_VERSIONS = 13,
     JOURNAL_HANDLE = 14,
     JOURNAL_BATCH_SLOT = 15,
+    JOURNAL_DELETION = 16,
     JOURNAL_N_KINDS
 } journal_kind;
 
@@ -52,8 +53,8 @@ size_t journal_size_bytes(void);
  * journal is given up, and says so to the next daemon. */
 td_code journal_reserve(size_t more_bytes, td_status *st);
 
-/* Gives back the memory that only an earlier peak needed. */
-void journal_trim(void);
+/* Gives back the memory that only an earlier peak needed, a step at a time. Returns whether to go on. */
+bool journal_trim(void);
 
 /* A crash leaves all or none of what is written between these, which nest. Otherwise each write stands at once. No
  * memory that is freed in between may be reused before the end. */

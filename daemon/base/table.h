@@ -55,4 +55,10 @@ static inline void table_cursor_close(table_cursor *cursor) { list_remove(&curso
     for (__typeof__(type) *(item) = (void *)(t)->first, *item##_next = NULL;                                           \
          (item) && (item##_next = table_next((void *)(item)), true); (item) = item##_next)
 
+/* For a chore, which pauses after each entry. The body may pause too, but must not leave the loop. */
+#define table_for_each_in_turns(type, item, t)                                                                         \
+    for (table_cursor item##_cursor, *item##_open = (table_cursor_open(&item##_cursor, (t)), &item##_cursor);          \
+         item##_open; table_cursor_close(item##_open), item##_open = NULL)                                             \
+        for (__typeof__(type) *(item); ((item) = table_cursor_next(item##_open)); chore_pause())
+
 #endif

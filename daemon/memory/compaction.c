@@ -1,12 +1,14 @@
 #include "daemon/memory/compaction.h"
 
+#include "daemon/base/chore.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     /* A store that is quite full has no room for the copies that would empty it, so they may take this share more. */
     OVERDRAFT_SHARE = 8,
-    ROUND_SLICES = 1 << 14, /* A round takes no more buffers once it has this many, since planning holds the loop. */
+    ROUND_SLICES = 1 << 14, /* A round takes no more buffers once it has this many, which bounds its plan. */
 };
 
 typedef struct {
@@ -24,13 +26,15 @@ static size_t slices_place(size_t *end_bytes, const tensor *t) {
     return offset_bytes;
 }
 
+/* Padding and strings are left out of a long list, which only a round has the time to walk. */
 static bool is_sparse(const slices *all) {
     buffer *b = all->buffer;
     if (b->refs != all->n_tensors || 2 * all->size_bytes >= b->memory.size)
         return false;
     size_t end_bytes = 0;
     const tensor *t;
-    LIST_FOREACH(t, &all->tensors, slice_link) { slices_place(&end_bytes, t); }
+    if (all->n_tensors < CHORE_LEAST_ITEMS)
+        LIST_FOREACH(t, &all->tensors, slice_link) { slices_place(&end_bytes, t); }
     return 2 * end_bytes < b->memory.size && !buffer_is_mapped(b);
 }
 
@@ -65,45 +69,51 @@ static td_code copy_strings(void *context, td_status *st) {
     return TD_OK;
 }
 
-static td_code plan_move(compaction *k, plan *p, move m) {
-    move *listed = plan_append(p, &k->moves, sizeof m);
-    if (!listed)
-        return TD_RESOURCE_EXHAUSTED;
-    *listed = m;
-    TD_TRY(plan_keep(p, object_ref(&m.slice->object), NULL));
-    /* The list may grow, but its arena keeps the earlier copies. */
-    if (m.slice->dtype == TD_STRING)
-        return plan_callback(p, (host_callback){copy_strings, listed, tensor_used_bytes(m.slice)}, NULL);
-    return plan_copy(p, TD_UINT8, (job_operand){&m.to->memory, m.offset_bytes}, plan_operand(m.slice, 0),
-                     &(job_axis){(int64_t)m.slice->size_bytes, 1, 1}, 1, NULL);
+static td_code plan_move(plan *p, move m) {
+    if (m.slice->dtype != TD_STRING)
+        return plan_copy(p, TD_UINT8, (job_operand){&m.to->memory, m.offset_bytes}, plan_operand(m.slice, 0),
+                         &(job_axis){(int64_t)m.slice->size_bytes, 1, 1}, 1, NULL);
+    move *kept = TRY_ALLOC(p, 1, move, NULL);
+    *kept = m;
+    return plan_callback(p, (host_callback){copy_strings, kept, tensor_used_bytes(m.slice)}, NULL);
 }
 
-/* Packs one buffer's slices into a new buffer. Succeeds without planning anything if there is no room for that. */
-static td_code plan_buffer_of(compaction *k, plan *p, const slices *all) {
-    size_t end_bytes = 0;
-    tensor *t, *packed;
-    LIST_FOREACH(t, &all->tensors, slice_link) { slices_place(&end_bytes, t); }
-    p->full = NULL;
-    td_status refusal;
-    if (plan_tensor(&packed, p, TD_UINT8, &(td_shape){1, {(int64_t)end_bytes}}, &refusal) != TD_OK)
-        return p->full ? TD_OK : refusal.code;
-    end_bytes = 0;
-    LIST_FOREACH(t, &all->tensors, slice_link) {
-        TD_TRY(plan_move(k, p, (move){t, packed->buffer, slices_place(&end_bytes, t)}));
+/* Adds a move for each slice, as yet to nowhere. The plan holds the slices, so they stay listed through a pause. */
+static td_code list_moves(size_t *end_bytes, compaction *k, plan *p, const slices *all) {
+    for (tensor *t = LIST_FIRST(&all->tensors); t; t = LIST_NEXT(t, slice_link)) {
+        plan_hold(p, &t->object);
+        move *m = p->lacks_memory ? NULL : plan_append(p, &k->moves, sizeof *m);
+        if (!m)
+            return TD_RESOURCE_EXHAUSTED;
+        *m = (move){t, NULL, slices_place(end_bytes, t)};
+        chore_pause();
     }
     return TD_OK;
 }
 
-bool compaction_plan(compaction *k, plan *p, device *d) {
-    td_code code = TD_OK;
-    k->moves = (plan_list){0};
-    p->device = d;
-    d->overdraft_bytes = d->limit_bytes / OVERDRAFT_SHARE;
-    for (const slices *all = NULL; code == TD_OK && k->moves.n < ROUND_SLICES && (all = slices_next_sparse(all, d));)
-        code = plan_buffer_of(k, p, all);
-    d->overdraft_bytes = 0;
-    k->copier = code == TD_OK && k->moves.n ? p : NULL;
-    return k->copier != NULL;
+/* Packs one buffer's slices into a new buffer. Succeeds without planning anything if that gains little or cannot fit.
+ */
+static td_code plan_buffer_of(compaction *k, plan *p, const slices *all) {
+    const size_t n_earlier = k->moves.n;
+    size_t end_bytes = 0;
+    TD_TRY(list_moves(&end_bytes, k, p, all));
+    tensor *packed = NULL;
+    td_status refusal;
+    p->full = NULL;
+    p->device->overdraft_bytes = p->device->limit_bytes / OVERDRAFT_SHARE;
+    const td_code code = 2 * end_bytes < all->buffer->memory.size
+                             ? plan_tensor(&packed, p, TD_UINT8, &(td_shape){1, {(int64_t)end_bytes}}, &refusal)
+                             : TD_OK;
+    p->device->overdraft_bytes = 0;
+    if (!packed) {
+        k->moves.n = n_earlier;
+        return p->full ? TD_OK : code;
+    }
+    for (move *m = (move *)k->moves.items + n_earlier; m < (move *)k->moves.items + k->moves.n; m++, chore_pause()) {
+        m->to = packed->buffer;
+        TD_TRY(plan_move(p, *m));
+    }
+    return TD_OK;
 }
 
 static void end_round(compaction *k) {
@@ -115,16 +125,29 @@ static void end_round(compaction *k) {
     waiters_wake(&k->waiters);
 }
 
+bool compaction_plan(compaction *k, plan *p, device *d) {
+    td_code code = TD_OK;
+    k->moves = (plan_list){0};
+    k->copier = p;
+    p->device = d;
+    for (const slices *all = NULL; code == TD_OK && k->moves.n < ROUND_SLICES && (all = slices_next_sparse(all, d));)
+        code = plan_buffer_of(k, p, all);
+    if (code != TD_OK || k->moves.n == 0)
+        end_round(k);
+    return k->copier != NULL;
+}
+
+/* Each move stands alone in the journal, so a round that the journal has no room for ends early. */
 td_code compaction_commit(compaction *k, td_status *st) {
-    TD_TRY(journal_reserve(k->moves.n * tensor_journal_bytes(TD_MAX_RANK), st));
+    TD_TRY(journal_reserve(0, st));
     if (!(k->vacated = calloc(k->moves.n, sizeof *k->vacated)))
         return td_fail_memory(st, "a compaction");
-    journal_begin();
-    for (const move *m = k->moves.items; k->n_vacated < k->moves.n; m++) {
-        k->vacated[k->n_vacated++] = buffer_ref(m->slice->buffer);
+    const move *moves = k->moves.items;
+    for (const move *m = moves; m < moves + k->moves.n && journal_reserve(0, NULL) == TD_OK; m++, chore_pause()) {
+        if (m == moves || m->to != m[-1].to)
+            k->vacated[k->n_vacated++] = buffer_ref(m->slice->buffer);
         tensor_move(m->slice, m->to, m->offset_bytes);
     }
-    journal_end();
     k->copier = NULL;
     list_splice(&k->readers, &k->running);
     if (list_is_empty(&k->readers))
@@ -139,7 +162,7 @@ void compaction_add_reader(compaction *k, list *link) {
 
 void compaction_drop_reader(compaction *k, list *link) {
     list_remove(link);
-    if (k->vacated && list_is_empty(&k->readers))
+    if (k->vacated && !k->copier && list_is_empty(&k->readers))
         end_round(k);
 }
 

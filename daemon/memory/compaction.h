@@ -1,13 +1,13 @@
 /* Compaction: copying small slices out of the large buffers that only they keep alive, when a device is full.
  *
- * A call that lacks room compacts in rounds of its own plan. One round is under way at a time. */
+ * A call that lacks room compacts in rounds of its own plan, as a chore. One round is under way at a time. */
 #ifndef DAEMON_MEMORY_COMPACTION_H
 #define DAEMON_MEMORY_COMPACTION_H
 
 #include "daemon/plan/plan.h"
 
 typedef struct {
-    const plan *copier; /* The plan whose round is copying, or NULL. */
+    const plan *copier; /* The plan whose round is being planned, copied or committed, or NULL. */
     plan_list moves;    /* In that plan's arena. */
     /* The buffers that the slices have left. The calls that were running then may still be reading them. */
     buffer **vacated;

@@ -90,7 +90,7 @@ static void close_array(array *a, bool saves) {
         bookkeeping_free(g);
     }
     if (saves)
-        array_save_change(&a->object, &(change){.kind = CHANGE_CLOSE});
+        a->object.methods->save_change(&a->object, &(change){.kind = CHANGE_CLOSE});
     journal_end();
     for (int64_t i = first; i < end; i++, chore_pause())
         drop_slot(a, &slots[i & (capacity - 1)]);
@@ -304,7 +304,7 @@ static void change_slots(array *a, const change *what) {
         read_slots(a, what);
     a->first = find_first_kept(a);
     if (what->takes_turns && a->object.saved && journal_is_on())
-        array_save_batch(a, what);
+        a->object.methods->save_change(&a->object, what);
     a->before.is_changing = false;
     drop_slots_from(a, a->before.first);
     for (size_t i = 0; i < what->n_indices && a->awaited; i++, chore_pause())
@@ -374,9 +374,9 @@ static object_description describe(const object *o) {
 
 static void visit(const object *o, object_visitor *visitor, void *context) {
     const array *a = array_of(o);
-    for (int64_t i = a->first; i < a->size; i++)
+    for (int64_t i = a->first; i < a->size; i++, chore_pause())
         array_visit_slot(a, array_slot_at(a, i), visitor, context);
-    table_for_each(array_gradient, g, &a->gradients) {
+    table_for_each_in_turns(array_gradient, g, &a->gradients) {
         visitor(&g->array->object, context);
     }
 }

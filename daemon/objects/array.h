@@ -2,8 +2,8 @@
  * change lists as its indices. The details of a CHANGE_WRITE are an array_writes, and those of a CHANGE_READ are the
  * element shape. CHANGE_ATTACH makes its value the gradient for the source in its name.
  *
- * A change that takes turns is made under the lock, and its maker holds the tensors that the slots of a saved array had.
- * Others see the array's length, and a later daemon all of it, as before or as after. */
+ * A change that takes turns is made under the lock, and its maker holds the tensors that the slots of a saved array
+ * had. Others see the array's length, and a later daemon all of it, as before or as after. */
 #ifndef DAEMON_OBJECTS_ARRAY_H
 #define DAEMON_OBJECTS_ARRAY_H
 
@@ -129,8 +129,6 @@ void array_restore_slot(array *a, int64_t index, const array_slot *saved);
 /* No request may be adding in place to the array, or to a gradient that is not saved yet. */
 void array_save(object *o);
 void array_save_change(object *o, const change *what);
-/* The same, in turns. */
-void array_save_batch(array *a, const change *what);
 td_code array_recover(recovery *v, td_status *st);
 
 #endif

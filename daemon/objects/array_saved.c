@@ -126,17 +126,8 @@ void array_save(object *o) {
     journal_end();
 }
 
-void array_save_change(object *o, const change *what) {
-    array *a = array_of(o);
-    save_array_state(a);
-    for (size_t i = 0; i < what->n_indices; i++)
-        save_slot(a, o->saved, what->indices[i], 0);
-    if (what->kind == CHANGE_ATTACH)
-        save_gradient(a, array_find_gradient(a, what->name));
-}
-
 /* A slot's scratch is the key of its earlier record, or NO_RECORD. */
-void array_save_batch(array *a, const change *what) {
+static void save_batch(array *a, const change *what) {
     static const journal_key NO_RECORD = UINT32_MAX;
     for (size_t i = 0; i < what->n_indices; i++, chore_pause()) {
         array_slot *slot = array_slot_at(a, what->indices[i]);
@@ -154,6 +145,19 @@ void array_save_batch(array *a, const change *what) {
             slot->scratch = 0;
         journal_drop(&slot->scratch);
     }
+}
+
+void array_save_change(object *o, const change *what) {
+    array *a = array_of(o);
+    if (what->takes_turns) {
+        save_batch(a, what);
+        return;
+    }
+    save_array_state(a);
+    for (size_t i = 0; i < what->n_indices; i++)
+        save_slot(a, o->saved, what->indices[i], 0);
+    if (what->kind == CHANGE_ATTACH)
+        save_gradient(a, array_find_gradient(a, what->name));
 }
 
 /* ---- Recovery ---- */

@@ -74,7 +74,7 @@ typedef struct object_methods {
     /* This may call chore_pause for each object that it lets go of. */
     void (*destroy)(object *o);
     object_description (*describe)(const object *o);
-    /* Calls the visitor for each object that this one holds. NULL if it holds none. */
+    /* Calls the visitor for each object that this one holds. NULL if it holds none. An array's may pause. */
     void (*visit)(const object *o, object_visitor *visitor, void *context);
 
     /* Writes the records of an object that is not in the journal yet, and of all that it holds. NULL for a mapping. */

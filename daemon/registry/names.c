@@ -2,8 +2,8 @@
 
 #include "daemon/base/bookkeeping.h"
 #include "daemon/objects/saved.h"
+#include "proto/protocol.h"
 
-#include <stdlib.h>
 #include <time.h>
 
 void names_init(names *n, uv_loop_t *loop, void (*on_expiry)(names *n, text name)) {
@@ -13,9 +13,8 @@ void names_init(names *n, uv_loop_t *loop, void (*on_expiry)(names *n, text name
     *n = (names){.last_version = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000,
                  .loop = loop,
                  .on_expiry = on_expiry};
+    list_init(&n->walks);
 }
-
-name_entry *names_find(const names *n, text name) { return table_find(&n->entries, name.bytes, name.length); }
 
 const name_entry *names_find_weak(const names *n, const object *o) {
     const name_entry *e = LIST_FIRST(&o->weak_names);
@@ -36,30 +35,64 @@ text ticket_id(text ticket) {
 
 text name_as_listed(const name_entry *e) { return e->owner->is_hidden ? ticket_id(e->name) : e->name; }
 
-static bool is_listed(const name_entry *e, text prefix) {
+bool name_is_listed(const name_entry *e, text prefix) {
     return !(e->owner->is_hidden && e->weak) && text_starts_with(name_as_listed(e), prefix);
 }
 
-static int compare(const void *left, const void *right) {
-    const text a = name_as_listed(*(name_entry *const *)left), b = name_as_listed(*(name_entry *const *)right);
-    const int order = memcmp(a.bytes, b.bytes, a.length < b.length ? a.length : b.length);
-    return order ? order : (a.length > b.length) - (a.length < b.length);
+/* ---- Walks. A walk takes turns, but visits or deletes just the names that there were when it began ---- */
+
+typedef struct {
+    list link;
+    text prefix;
+    uint64_t version;      /* The last when the walk began. */
+    uint64_t position;     /* Of the last entry that the walk has passed. */
+    name_visitor *visitor; /* NULL if the walk deletes. */
+    void *context;
+    size_t n_deleted;
+} walk;
+
+static bool is_ahead(const walk *w, const name_entry *e) {
+    return e->position > w->position && e->object && e->version <= w->version && name_is_listed(e, w->prefix);
 }
 
-td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text prefix, const object *value,
-                   td_arena *arena, td_status *st) {
-    const name_entry **found = td_arena_alloc(arena, table_count(&n->entries), sizeof *found);
-    if (!found)
-        return td_fail_memory(st, "a list of names");
-    size_t n_found = 0;
-    table_for_each(name_entry, e, &n->entries) {
-        if (is_listed(e, prefix) && (!value || e->object == value))
-            found[n_found++] = e;
+/* Whether a deletion has yet to reach the entry, of those that began before the walk, or with NULL of all. */
+static bool is_deleted(const name_entry *e, const walk *before) {
+    list_for_each(node, &e->owner->walks) {
+        const walk *w = container_of(node, walk, link);
+        if (w == before)
+            break;
+        if (!w->visitor && is_ahead(w, e))
+            return true;
     }
-    qsort(found, n_found, sizeof *found, compare);
-    *out = found;
-    *n_out = n_found;
-    return TD_OK;
+    return false;
+}
+
+/* The transaction keeps the visitor from pausing. */
+static void show(const walk *w, const name_entry *e) {
+    journal_begin();
+    w->visitor(e, w->context);
+    journal_end();
+}
+
+/* The entry is about to change or go. */
+static void tell_walks(const name_entry *e) {
+    list_for_each(node, &e->owner->walks) {
+        walk *w = container_of(node, walk, link);
+        if (!is_ahead(w, e))
+            continue;
+        if (!w->visitor) {
+            w->n_deleted++;
+            break;
+        }
+        show(w, e);
+    }
+}
+
+/* ---- Changes ---- */
+
+name_entry *names_find(const names *n, text name) {
+    name_entry *e = table_find(&n->entries, name.bytes, name.length);
+    return e && !is_deleted(e, NULL) ? e : NULL;
 }
 
 /* Returns the reference that the entry held, if it did. */
@@ -86,6 +119,7 @@ static void expire(void *entry) {
 }
 
 static void delete_entry(names *n, name_entry *e) {
+    tell_walks(e);
     object *held = e->object ? detach(e) : NULL;
     journal_drop(&e->saved);
     countdown_free(e->expiry);
@@ -115,12 +149,12 @@ void name_save(name_entry *e) {
 }
 
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st) {
-    name_entry *e = names_find(n, name);
+    name_entry *e = table_find(&n->entries, name.bytes, name.length);
     if (!e) {
         TD_TRY(bookkeeping_check(name.length, st));
         if (!(e = table_add_new(&n->entries, sizeof *e, name.bytes, name.length)))
             return td_fail_memory(st, "a name");
-        *e = (name_entry){e->entry, .owner = n, .name = {(char *)(e + 1), name.length}};
+        *e = (name_entry){e->entry, .owner = n, .name = {(char *)(e + 1), name.length}, .position = ++n->last_position};
     }
     countdown *expiry = NULL;
     const td_code code = ttl_ms ? countdown_new(&expiry, n->loop, ttl_ms, expire, e, st) : TD_OK;
@@ -129,6 +163,7 @@ td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms
             delete_entry(n, e);
         return code;
     }
+    tell_walks(e);
     object *replaced = e->object ? detach(e) : NULL;
     attach(e, value, weak);
     countdown_free(e->expiry);
@@ -147,6 +182,7 @@ td_code names_restore(names *n, const name_entry *saved, td_status *st) {
     TD_TRY(names_set(n, saved->name, saved->object, saved->weak, ttl_ms, st));
     name_entry *e = names_find(n, saved->name);
     e->version = saved->version;
+    n->last_version = e->version > n->last_version ? e->version : n->last_version;
     e->published_ms = saved->published_ms;
     e->expires_ms = saved->expires_ms;
     e->saved = saved->saved;
@@ -175,18 +211,38 @@ size_t names_delete(names *n, text name) {
     return 1;
 }
 
-static name_entry *first_listed(name_entry *e, text prefix) {
-    while (e && !is_listed(e, prefix))
-        e = table_next(&e->entry);
-    return e;
+static void take_walk(names *n, walk *w) {
+    table_cursor cursor;
+    table_cursor_open(&cursor, &n->entries);
+    list_append(&n->walks, &w->link);
+    const uint64_t last_position = n->last_position;
+    for (name_entry *e; (e = table_cursor_next(&cursor)) && e->position <= last_position; chore_pause()) {
+        const uint64_t position = e->position;
+        if (is_ahead(w, e) && !w->visitor)
+            delete_entry(n, e);
+        else if (is_ahead(w, e) && !is_deleted(e, w))
+            show(w, e);
+        w->position = position;
+    }
+    list_remove(&w->link);
+    table_cursor_close(&cursor);
 }
 
-/* Deleting a ticket can delete stems, so the next entry to delete is found first. That entry is never a stem. */
+void names_visit(names *n, text prefix, name_visitor *visitor, void *context) {
+    take_walk(n, &(walk){.prefix = prefix, .version = n->last_version, .visitor = visitor, .context = context});
+}
+
 size_t names_delete_prefix(names *n, text prefix) {
-    size_t n_deleted = 0;
-    for (name_entry *e = first_listed((void *)n->entries.first, prefix), *next; e; e = next, n_deleted++) {
-        next = first_listed(table_next(&e->entry), prefix);
-        delete_entry(n, e);
+    walk w = {.prefix = prefix, .version = n->last_version};
+    journal_key deletion = 0;
+    if (chore_is_running() && prefix.length <= TD_MAX_NAME_BYTES) {
+        journal_start(JOURNAL_DELETION);
+        journal_add(saved_flag(n->is_hidden, SAVED_HIDDEN));
+        journal_add_text(prefix);
+        journal_add(w.version);
+        journal_put(&deletion);
     }
-    return n_deleted;
+    take_walk(n, &w);
+    journal_drop(&deletion);
+    return w.n_deleted;
 }

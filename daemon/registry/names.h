@@ -7,7 +7,6 @@
 #include "daemon/base/table.h"
 #include "daemon/base/text.h"
 #include "daemon/objects/object.h"
-#include "proto/arena.h"
 
 typedef struct names names;
 
@@ -17,6 +16,7 @@ typedef struct name_entry {
     text name;
     object *object;
     uint64_t version;
+    uint64_t position;                 /* Rises along the table. */
     uint64_t published_ms, expires_ms; /* These are by names_now_ms, and 0 is never. */
     countdown *expiry;
     journal_key saved;
@@ -28,7 +28,8 @@ struct names {
     table entries;
     size_t n_strong;
     bool is_hidden;
-    uint64_t last_version;
+    list walks; /* Those under way, oldest first. */
+    uint64_t last_position, last_version;
     uint64_t version_limit; /* The journal says that no version has reached this. */
     journal_key saved_limit;
     uv_loop_t *loop;
@@ -48,10 +49,12 @@ text ticket_stem(text ticket);
 text ticket_id(text ticket);
 /* The name, or for a ticket only its id. Prefixes are matched against this. */
 text name_as_listed(const name_entry *e);
-/* The entries that start with the prefix and, unless it is NULL, refer to the value, in byte order. They last until the
- * next commit. The stems of tickets are left out. */
-td_code names_list(const name_entry ***out, size_t *n_out, const names *n, text prefix, const object *value,
-                   td_arena *arena, td_status *st);
+/* Whether the entry starts with the prefix. The stems of tickets are left out. */
+bool name_is_listed(const name_entry *e, text prefix);
+typedef void name_visitor(const name_entry *e, void *context);
+/* Shows the visitor every entry that is listed under the prefix now. In a chore this takes turns, and whoever is about
+ * to change an entry meanwhile shows it first. So the visitor must not change a name. */
+void names_visit(names *n, text prefix, name_visitor *visitor, void *context);
 
 /* ttl_ms is 0 for ever. On success the version is n->last_version. */
 td_code names_set(names *n, text name, object *value, bool weak, uint64_t ttl_ms, td_status *st);
@@ -63,6 +66,8 @@ void name_save(name_entry *e);
 td_code names_restore(names *n, const name_entry *saved, td_status *st);
 /* These return how many names went. */
 size_t names_delete(names *n, text name);
+/* In a chore, this takes turns. The names are gone at once all the same, for others and in the journal, which until the
+ * end has a record of the deletion: flags, prefix, and the last version that it covers. */
 size_t names_delete_prefix(names *n, text prefix);
 /* Deletes an object's weak names. */
 void names_forget(object *o);

@@ -33,6 +33,20 @@ static td_code recover_name(recovery *v, journal_reader *r, td_status *st) {
     return names_restore(n, &e, st);
 }
 
+static td_code finish_deletion(recovery *v, journal_reader *r, td_status *st) {
+    names *n = journal_take(r, SAVED_HIDDEN) ? &v->registry->tickets : &v->registry->names;
+    const text prefix = journal_take_text(r);
+    const uint64_t version = journal_take(r, INT64_MAX);
+    TD_TRY(journal_check(r, true, st));
+    table_for_each(name_entry, e, &n->entries) {
+        if (e->version <= version && name_is_listed(e, prefix)) {
+            v->made[e->saved] = NULL;
+            names_delete(n, e->name);
+        }
+    }
+    return TD_OK;
+}
+
 static td_code recover_handle(recovery *v, journal_reader *r, td_status *st) {
     saved_client client = {.session = journal_take(r, UINT64_MAX)};
     client.origin = journal_take(r, UINT64_MAX);
@@ -70,6 +84,7 @@ static td_code recover_all(recovery *v, td_status *st) {
             TD_TRY(kinds[i]->recover(v, st));
     TD_TRY(recovery_each(v, JOURNAL_VERSIONS, recover_versions, st));
     TD_TRY(recovery_each(v, JOURNAL_NAME, recover_name, st));
+    TD_TRY(recovery_each(v, JOURNAL_DELETION, finish_deletion, st));
     return recovery_each(v, JOURNAL_HANDLE, recover_handle, st);
 }
 

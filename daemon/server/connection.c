@@ -155,9 +155,8 @@ static void end(connection *c) {
 }
 
 static void end_session(connection *c) {
-    scheduler_end_session(&c->session);
-    c->session_gone = true;
-    c->server->n_connections--;
+    c->session_gone = scheduler_end_session(&c->session);
+    c->server->n_connections -= c->session_gone;
 }
 
 void connection_end(list *link, td_status *why) {
@@ -239,7 +238,7 @@ void connection_take_turn(list *due_link) {
     /* What the client held goes at once, so that the next request of another client finds it gone. */
     if (!c->session_gone)
         end_session(c);
-    if (c->poll_closed) {
+    if (c->session_gone && c->poll_closed) {
         list_remove(&c->link);
         list_remove(&c->due_link);
         peer_release(&c->session.peer);

@@ -12,10 +12,13 @@ enum {
     REST_FACTOR = 50,
 };
 
-static void trim(trimmer *t) {
+static void trim(void *context) {
+    trimmer *t = context;
+    t->rest_until_ns = UINT64_MAX;
+    while (journal_trim())
+        chore_pause_if_due();
     const uint64_t start_ns = uv_hrtime();
     td_free_list_empty_listed();
-    journal_trim();
     malloc_trim(0);
     t->peak_bytes = bookkeeping.used_bytes;
     t->rest_until_ns = start_ns + REST_FACTOR * (uv_hrtime() - start_ns);
@@ -26,7 +29,7 @@ static void end_period(uv_timer_t *timer) {
     trimmer *t = container_of(timer, trimmer, timer);
     const bool has_shrunk = t->peak_bytes > 2 * t->period_peak_bytes + WORTHWHILE_BYTES;
     if ((!t->is_busy || has_shrunk) && uv_hrtime() >= t->rest_until_ns) {
-        trim(t);
+        chore_run(trim, t);
         if (!t->is_busy)
             uv_timer_stop(timer);
     }

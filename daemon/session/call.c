@@ -85,7 +85,10 @@ td_code call_prepare_naming(call *c, object *o, td_status *st) {
         return TD_OK;
     if (o->kind == OBJECT_BUNDLE && object_count_held(o) >= CHORE_LEAST_ITEMS) {
         TD_TRY(op_expect_items(object_count_held(o)));
-        TD_TRY(journal_reserve(o->methods->journal_bytes(o), st));
+        enum { STEP_BYTES = 256 << 10 };
+        const size_t needed_bytes = o->methods->journal_bytes(o);
+        for (size_t bytes = 0; bytes < needed_bytes; bytes += STEP_BYTES, chore_pause_if_due())
+            TD_TRY(journal_reserve(bytes + STEP_BYTES, st));
         object_save(o);
     }
     if (o->kind != OBJECT_ARRAY)

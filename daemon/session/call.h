@@ -19,10 +19,18 @@ typedef struct {
     const Tensord__Literal *literal;
 } input_source;
 
+/* A name as a listing found it. */
+typedef struct {
+    text name;
+    object *object;
+    uint64_t version, published_ms, expires_ms;
+    size_t contents_bytes; /* The memory that a container keeps. */
+} listed_name;
+
 /* What a verb adds to the reply, besides its outputs. */
 typedef struct {
     Tensord__Reply message;
-    const name_entry **entries;
+    listed_name **entries;
     size_t n_entries;
     uint64_t version;          /* Of the name that the output came from. */
     ProtobufCBinaryData piece; /* Some bytes of the one output, which then leaves no handle. */

@@ -10,6 +10,14 @@ typedef struct {
     size_t found_bytes; /* Only during usage_count. */
 } usage;
 
+/* Whether counting must be a chore: the store is large, or a chore is counting. */
+bool usage_is_long(void);
+/* Counts go between these. They leave stamps, so in a chore the first waits until no other is counting. A count that
+ * takes turns sees each holder as it is when its turn comes, and no session is freed meanwhile. */
+void usage_begin(void);
+void usage_end(void);
+bool usage_is_under_way(void);
+
 /* Starts a count of one device, or with NULL of every device. */
 usage usage_start(const device *d);
 /* Starts a count that leaves out what an earlier one has met. Only such counts may have been taken since that one. */

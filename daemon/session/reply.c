@@ -1,7 +1,6 @@
 /* Describing a call's outcome to its client. */
 #include "daemon/objects/bundle.h"
 #include "daemon/objects/mapped_range.h"
-#include "daemon/session/holders.h"
 #include "daemon/session/steps.h"
 #include "proto/protocol.h"
 
@@ -145,14 +144,12 @@ static inline Tensord__Value *next_output(description *d, cursor *at) {
 }
 
 /* Adds what only a listing says of a name. */
-static void describe_name(Tensord__Entry *out, const name_entry *e) {
+static void describe_name(Tensord__Entry *out, const listed_name *e) {
     const uint64_t now_ms = names_now_ms();
     out->age_ms = now_ms > e->published_ms ? now_ms - e->published_ms : 0;
     out->ttl_ms = e->expires_ms > now_ms ? e->expires_ms - now_ms : e->expires_ms > 0;
-    if (object_is(e->object, CONTAINER_KINDS)) {
-        const usage contents = usage_start(NULL);
-        out->value->size_bytes = usage_count(&contents, e->object);
-    }
+    if (object_is(e->object, CONTAINER_KINDS))
+        out->value->size_bytes = e->contents_bytes;
 }
 
 static Tensord__Entry *next_entry(description *d, cursor *at) {
@@ -164,8 +161,8 @@ static Tensord__Entry *next_entry(description *d, cursor *at) {
         d->entry.value = describe(d, at->call, &e->tensor->object, 0);
         add_data(d->entry.value, at, &e->tensor->object);
     } else {
-        const name_entry *e = at->call->reply.entries[at->name++];
-        d->entry.name = data_of(name_as_listed(e));
+        const listed_name *e = at->call->reply.entries[at->name++];
+        d->entry.name = data_of(e->name);
         d->entry.value = describe(d, at->call, e->object, e->version);
         describe_name(&d->entry, e);
     }

@@ -1,6 +1,7 @@
 #include "daemon/session/scheduler.h"
 
 #include "daemon/objects/mapped_range.h"
+#include "daemon/session/holders.h"
 #include "daemon/session/steps.h"
 #include "proto/shortcut.h"
 
@@ -55,7 +56,7 @@ static void wake_sole_waiters(session *s) {
 
 static void free_call(void *c) { call_free(c); }
 
-static void end(call *c) {
+static void conclude(call *c) {
     assert(!c->progress.running);
     session *s = c->session;
     list_remove(&c->turn.waiter.link);
@@ -81,6 +82,20 @@ static void end(call *c) {
         chore_run_cleanup(free_call, c);
     else
         call_free(c);
+}
+
+static void conclude_in_chore(void *context) {
+    session *s = ((call *)context)->session;
+    conclude(context);
+    s->transport->schedule(s);
+}
+
+/* The failure of a full device names its largest holders, which may take long to find. */
+static void end(call *c) {
+    if (c->plan.full && c->status.code > TD_CANCELLED && c->session->active == c && usage_is_long())
+        chore_run(conclude_in_chore, c);
+    else
+        conclude(c);
 }
 
 static void cancel(call *c) {
@@ -447,9 +462,10 @@ void scheduler_close_session(session *s) {
     session_undo_provisional(s);
 }
 
-void scheduler_end_session(session *s) {
+static void let_go(void *context) {
+    session *s = context;
     session_undo_provisional(s);
-    table_for_each(handle, h, &s->handles) {
+    table_for_each_in_turns(handle, h, &s->handles) {
         if (s->client_memory && h->object->kind == OBJECT_DRAFT)
             pin_hold(mapped_range_of(h->object)->pin);
         handle_unlist(&s->handles, h);
@@ -459,5 +475,25 @@ void scheduler_end_session(session *s) {
         detached_end(unfinished);
     if (s->client_memory)
         client_memory_close(s->client_memory);
+    s->client_memory = NULL;
+    s->has_let_go = true;
+    if (chore_is_running())
+        s->transport->schedule(s);
+}
+
+bool scheduler_end_session(session *s) {
+    if (!s->is_letting_go) {
+        s->is_letting_go = true;
+        chores.client = s->id;
+        if (table_count(&s->handles) >= CHORE_LEAST_ITEMS)
+            chore_run_cleanup(let_go, s);
+        else
+            let_go(s);
+    }
+    if (s->has_let_go && usage_is_under_way())
+        s->transport->schedule(s);
+    if (!s->has_let_go || usage_is_under_way())
+        return false;
     list_remove(&s->service_link);
+    return true;
 }

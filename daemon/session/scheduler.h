@@ -18,7 +18,8 @@ td_code scheduler_take(session *s, td_stream *frames, td_status *st);
 void scheduler_take_acknowledgements(session *s, td_stream *frames);
 /* The connection has ended. A request whose work has started still runs to its end, in later turns. */
 void scheduler_close_session(session *s);
-/* Frees all that a session holds, once it is closed and no longer busy. */
-void scheduler_end_session(session *s);
+/* Frees all that a session holds, once it is closed and no longer busy. False if that takes more turns, in each of
+ * which this is to be called again. */
+bool scheduler_end_session(session *s);
 
 #endif

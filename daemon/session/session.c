@@ -122,7 +122,9 @@ static void settle_in_turns(void *context) {
     bookkeeping_free(r);
 }
 
-static void start_settling(waiter *w) { chore_run_cleanup(settle_in_turns, container_of(w, provisional_reply, waiter)); }
+static void start_settling(waiter *w) {
+    chore_run_cleanup(settle_in_turns, container_of(w, provisional_reply, waiter));
+}
 
 static void settle(session *s, provisional_reply *r, bool keep) {
     /* A long read is settled under the array's lock, and so is any while a chore may be paused with that lock. */

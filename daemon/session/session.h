@@ -53,7 +53,7 @@ struct session {
     char label[128];       /* As the client gave it, as far as it fits. */
     uint64_t n_requests;
     uint64_t now_ns; /* When the turn began or a request last ended. Reading the clock takes 5% of a small op. */
-    bool greeted, closing;
+    bool greeted, closing, is_letting_go, has_let_go;
     bool awaits_ring;             /* The client can use a request ring, and has not been offered one. */
     bool may_hold_sums;           /* False if the connection surely holds no aggregating array, which saves a scan. */
     client_memory *client_memory; /* NULL unless Hello asked for shared memory. */

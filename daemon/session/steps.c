@@ -351,6 +351,8 @@ static td_code commit_compaction(call *c, td_status *st) {
 static td_code compact(call *c, td_status *st) {
     compaction *k = &c->service->room.compaction;
     start_over(c);
+    if (!chore_is_running())
+        return OP_IS_LONG;
     if (compaction_is_under_way(k))
         return call_block(c, &k->waiters);
     if (compaction_plan(k, &c->plan, c->progress.compacted)) {

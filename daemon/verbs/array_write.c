@@ -14,11 +14,13 @@ typedef struct {
     const input *whole; /* The input, if that is written whole, or else NULL. */
 } writes;
 
+/* A ticket could give the tensor a new holder while a chore pauses. */
+static bool may_be_imported(const tensor *t) { return chore_is_running() && !LIST_EMPTY(&t->object.weak_names); }
+
 /* Nobody can read the slot meanwhile, because of the lock. The journal counts as a holder: a crash in the middle of an
- * add must not spoil the earlier ones. So does a ticket, which could be imported while a chore pauses. */
+ * add must not spoil the earlier ones. */
 static bool can_overwrite(const tensor *held) {
-    return held && !held->object.saved && tensor_can_forward(held) &&
-           (!chore_is_running() || LIST_EMPTY(&held->object.weak_names));
+    return held && !held->object.saved && tensor_can_forward(held) && !may_be_imported(held);
 }
 
 /* Returns a term that nobody else holds, or NULL. */
@@ -26,7 +28,7 @@ static tensor *find_unshared(tensor *const *terms, size_t n, const input *whole)
     for (size_t i = 0; i < n; i++)
         if (can_overwrite(terms[i]))
             return terms[i];
-    return whole && !chore_is_running() && input_can_forward(whole) ? input_tensor(whole) : NULL;
+    return whole && input_can_forward(whole) && !may_be_imported(input_tensor(whole)) ? input_tensor(whole) : NULL;
 }
 
 /* Replaces *value by the tensor that is to take its sum with the terms. */
@@ -151,7 +153,8 @@ static td_code plan_writes(call *c, indices at, tensor **values, const input *wh
     for (size_t i = 0; i < at.n; i++, chore_pause())
         array_slot_at(a, at.values[i])->scratch = 0;
     TD_TRY(code);
-    return array_ask_for_change(c, (change){CHANGE_WRITE, .indices = at.values, .n_indices = at.n, .details = w.out}, st);
+    return array_ask_for_change(c, (change){CHANGE_WRITE, .indices = at.values, .n_indices = at.n, .details = w.out},
+                                st);
 }
 
 static td_code check_target(const call *c, td_status *st) {

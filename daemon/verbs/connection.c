@@ -52,15 +52,17 @@ static td_code copy_handle(session *child, const handle *h, td_status *st) {
 /* After a failure the descriptor is closed, which ends the child's connection. */
 td_code verb_fork(call *c, td_status *st) {
     session *parent = c->session, *child;
+    TD_TRY(op_expect_items(table_count(&parent->handles)));
     TD_TRY(handles_check_room(0, table_count(&parent->handles), st));
     TD_TRY(parent->transport->check_room_for_descriptor(parent, st));
     TD_TRY(parent->transport->open_child(&child, &c->reply.descriptor, parent, st));
     session_save_as(child, child->id, parent->saved_as.origin);
     c->reply.message.number = child->id;
-    table_for_each(handle, h, &parent->handles) {
-        TD_TRY(copy_handle(child, h, st));
+    td_code code = TD_OK;
+    table_for_each_in_turns(handle, h, &parent->handles) {
+        code = code == TD_OK ? copy_handle(child, h, st) : code;
     }
-    return TD_OK;
+    return code;
 }
 
 /* ---- Resume ---- */

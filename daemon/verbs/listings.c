@@ -4,6 +4,8 @@
 #include "daemon/session/holders.h"
 #include "daemon/verbs/verbs.h"
 
+#include <stdlib.h>
+
 /* Sets *out to n initialised messages, as the array of pointers that protobuf-c wants. The messages are contiguous. */
 static td_code new_messages(void *out, call *c, const ProtobufCMessageDescriptor *type, size_t n, td_status *st) {
     void **pointers = TRY_ALLOC(&c->plan, n, void *, st);
@@ -25,6 +27,70 @@ td_code verb_length(call *c, td_status *st) {
         return td_fail(st, TD_INVALID_ARGUMENT, "expected a value with a length, got a scalar");
     c->reply.message.number = (uint64_t)(about.tensor ? about.tensor->shape.dims[0] : about.length);
     c->reply.message.first_index = (uint64_t)about.first_index;
+    return TD_OK;
+}
+
+/* ---- Names ---- */
+
+typedef struct {
+    call *call;
+    const object *value; /* Unless it is NULL, only its names are listed. */
+    const object *last_held;
+    bool has_container;
+} listing;
+
+static void add_name(const name_entry *e, void *context) {
+    listing *l = context;
+    call *c = l->call;
+    const text name = name_as_listed(e);
+    if (l->value && e->object != l->value)
+        return;
+    listed_name *copy = td_arena_alloc(&c->arena, 1, sizeof *copy + name.length);
+    c->plan.lacks_memory |= !copy;
+    if (!copy)
+        return;
+    const text own_name = {memcpy(copy + 1, name.bytes, name.length), name.length};
+    *copy = (listed_name){own_name, e->object, e->version, e->published_ms, e->expires_ms, 0};
+    c->reply.entries[c->reply.n_entries++] = copy;
+    if (e->object != l->last_held)
+        plan_hold(&c->plan, e->object);
+    l->last_held = e->object;
+    l->has_container |= object_is(e->object, CONTAINER_KINDS);
+}
+
+static int compare_names(const void *left, const void *right) {
+    chore_pause();
+    const text a = (*(listed_name *const *)left)->name, b = (*(listed_name *const *)right)->name;
+    const int order = memcmp(a.bytes, b.bytes, a.length < b.length ? a.length : b.length);
+    return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
+static td_code count_contents(call *c) {
+    if (usage_is_long() && !chore_is_running())
+        return OP_IS_LONG;
+    usage_begin();
+    for (size_t i = 0; i < c->reply.n_entries; i++, chore_pause()) {
+        listed_name *e = c->reply.entries[i];
+        const usage contents = usage_start(NULL);
+        e->contents_bytes = object_is(e->object, CONTAINER_KINDS) ? usage_count(&contents, e->object) : 0;
+    }
+    usage_end();
+    return TD_OK;
+}
+
+td_code verb_list(call *c, td_status *st) {
+    registry *r = &c->service->registry;
+    names *listed = arg_int(&c->op, "tickets", false) ? &r->tickets : &r->names;
+    TD_TRY(op_expect_items(table_count(&listed->entries)));
+    listing l = {c, .value = arg_has(&c->op, "value") ? arg_input(&c->op, "value")->object : NULL};
+    c->reply.entries = TRY_ALLOC(&c->plan, table_count(&listed->entries), listed_name *, st);
+    c->reply.n_entries = 0;
+    names_visit(listed, arg_text(&c->op, "prefix"), add_name, &l);
+    if (c->plan.lacks_memory)
+        return td_fail_memory(st, "a list of names");
+    if (l.has_container)
+        TD_TRY(count_contents(c));
+    qsort(c->reply.entries, c->reply.n_entries, sizeof *c->reply.entries, compare_names);
     return TD_OK;
 }
 
@@ -183,11 +249,14 @@ static const struct {
 } others[] = {{"names", holders_count_names}, {"tickets", holders_count_tickets}, {"absent", holders_count_detached}};
 enum { N_OTHERS = sizeof others / sizeof *others };
 
-static void describe_client(Tensord__Holder *h, session *s, bool uses_gpus) {
+/* The later count may have found more. */
+static size_t difference(size_t all, size_t part) { return all > part ? all - part : 0; }
+
+static void describe_client(Tensord__Holder *h, session *s, char *label, bool uses_gpus) {
     h->kind = "client";
     h->pid = s->peer.pid;
     h->uid = s->peer.uid;
-    h->label = (ProtobufCBinaryData){strlen(s->label), (uint8_t *)s->label};
+    h->label = (ProtobufCBinaryData){strlen(s->label), memcpy(label, s->label, sizeof s->label)};
     h->read_only = s->peer.read_only;
     h->n_handles = table_count(&s->handles);
     h->n_waiters = table_count(&s->parked_by_id);
@@ -198,7 +267,7 @@ static void describe_client(Tensord__Holder *h, session *s, bool uses_gpus) {
     h->size_bytes = h->view_bytes + h->draft_bytes + holders_count_handles(&all, &s->handles, ANY_KIND);
     if (uses_gpus) {
         const usage host = usage_start(s->service->devices.host);
-        h->gpu_bytes = h->size_bytes - holders_count_handles(&host, &s->handles, ANY_KIND);
+        h->gpu_bytes = difference(h->size_bytes, holders_count_handles(&host, &s->handles, ANY_KIND));
     }
 }
 
@@ -211,10 +280,10 @@ static bool gpus_hold_memory(const devices *set) {
 }
 
 /* This count comes last, since any other count would overwrite the stamps of the names. */
-static void find_unnamed(Tensord__Holder *h, const service *daemon) {
+static void find_unnamed(Tensord__Holder *h, const service *daemon, size_t n_clients) {
     const usage named = usage_start(NULL);
     (void)holders_count_names(&named, daemon);
-    list_for_each(node, &daemon->sessions) {
+    for (const list *node = daemon->sessions.next; n_clients--; node = node->next, chore_pause()) {
         const usage rest = usage_without(&named);
         h++->unnamed_bytes =
             holders_count_handles(&rest, &container_of(node, session, service_link)->handles, ANY_KIND);
@@ -225,29 +294,41 @@ static void find_unnamed(Tensord__Holder *h, const service *daemon) {
     }
 }
 
-td_code verb_list_holders(call *c, td_status *st) {
+/* The clients that connect meanwhile are left out. */
+static td_code list_holders(call *c, td_status *st) {
+    enum { LABEL_BYTES = sizeof c->session->label };
     service *daemon = c->service;
     room_revoke_prefetched(&daemon->room);
-    size_t n = N_OTHERS + 1;
+    size_t n_clients = 0;
     list_for_each(node, &daemon->sessions) {
-        n++;
+        n_clients++;
     }
-    TD_TRY(new_messages(&c->reply.message.holders, c, &tensord__holder__descriptor, n, st));
-    c->reply.message.n_holders = n;
+    c->reply.message.n_holders = n_clients + N_OTHERS + 1;
+    TD_TRY(new_messages(&c->reply.message.holders, c, &tensord__holder__descriptor, c->reply.message.n_holders, st));
+    char *labels = TRY_ALLOC(&c->plan, n_clients * LABEL_BYTES, char, st);
     Tensord__Holder *h = c->reply.message.holders[0];
 
     const bool uses_gpus = gpus_hold_memory(&daemon->devices);
-    list_for_each(node, &daemon->sessions) {
-        describe_client(h++, container_of(node, session, service_link), uses_gpus);
-    }
+    const list *node = daemon->sessions.next;
+    for (size_t i = 0; i < n_clients; i++, node = node->next, chore_pause())
+        describe_client(h++, container_of(node, session, service_link), labels + i * LABEL_BYTES, uses_gpus);
     for (size_t i = 0; i < N_OTHERS; i++, h++) {
         h->kind = (char *)others[i].kind;
         const usage all = usage_start(NULL), host = usage_start(daemon->devices.host);
         h->size_bytes = others[i].count(&all, daemon);
-        h->gpu_bytes = uses_gpus ? h->size_bytes - others[i].count(&host, daemon) : 0;
+        h->gpu_bytes = uses_gpus ? difference(h->size_bytes, others[i].count(&host, daemon)) : 0;
     }
     h->kind = "leases";
     h->size_bytes = h->view_bytes = h->unnamed_bytes = host_get_statistics(daemon->devices.host).leased_bytes;
-    find_unnamed(c->reply.message.holders[0], daemon);
+    find_unnamed(c->reply.message.holders[0], daemon, n_clients);
     return TD_OK;
+}
+
+td_code verb_list_holders(call *c, td_status *st) {
+    if (usage_is_long() && !chore_is_running())
+        return OP_IS_LONG;
+    usage_begin();
+    const td_code code = list_holders(c, st);
+    usage_end();
+    return code;
 }

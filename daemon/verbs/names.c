@@ -81,18 +81,11 @@ td_code verb_get(call *c, td_status *st) {
     return call_wait(c, registry_name_waiters(name), st);
 }
 
-td_code verb_list(call *c, td_status *st) {
-    const registry *r = &c->service->registry;
-    const object *value = arg_has(&c->op, "value") ? arg_input(&c->op, "value")->object : NULL;
-    const names *listed = arg_int(&c->op, "tickets", false) ? &r->tickets : &r->names;
-    return names_list(&c->reply.entries, &c->reply.n_entries, listed, arg_text(&c->op, "prefix"), value, &c->arena, st);
-}
-
 /* A ticket is dropped by its id, which is too little to import it by. A whole ticket will do too. */
 static td_code drop_ticket(call *c, text id, td_status *st) {
     id = ticket_id(id);
     table_for_each(name_entry, e, &c->service->registry.tickets.entries) {
-        if (!e->weak && text_equal(ticket_id(e->name), id)) {
+        if (!e->weak && text_equal(ticket_id(e->name), id) && names_find(e->owner, e->name)) {
             c->change = (change){CHANGE_END_TICKETS, .name = id};
             return TD_OK;
         }
@@ -106,7 +99,10 @@ td_code verb_delete(call *c, td_status *st) {
                        arg_has(&c->op, "name") ? "both" : "neither");
     const bool of_tickets = arg_int(&c->op, "tickets", false);
     if (arg_has(&c->op, "prefix")) {
+        const registry *r = &c->service->registry;
+        TD_TRY(op_expect_items(table_count(of_tickets ? &r->tickets.entries : &r->names.entries)));
         c->change = (change){.kind = of_tickets ? CHANGE_END_TICKETS : CHANGE_DELETE_PREFIX,
+                             .takes_turns = chore_is_running(),
                              .name = arg_text(&c->op, "prefix")};
         return TD_OK;
     }

@@ -306,7 +306,7 @@ def arrays_end(run: Run, n: int) -> None:
     require(run.client.stats()["bytes_in_use"] < n)
 
 
-@case(1_000_000, bytes_each=100)
+@case(1_000_000, bytes_each=130)
 def compaction(run: Run, n: int) -> None:
     """Compact a buffer that a quarter of so many slots keep"""
     array = run.client.tensor_array("uint8", clear_after_reads=1)

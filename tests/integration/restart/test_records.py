@@ -4,13 +4,14 @@ import contextlib
 import os
 import random
 
+import numpy as np
 import pytest
 
 import tensord
 from support.journal import read_records, varint, write_records
 from support.program import Program, use_up
 
-N_KINDS = 14
+N_KINDS, ARRAY = 16, 7
 NUMBERS = [0, 1, 2, 3, 64, 2**24, 2**31 - 1, 2**32 - 1, 2**61, 2**62, 2**63 - 1, 2**63, 2**64 - 1]
 
 
@@ -94,3 +95,22 @@ def test_an_unknown_kind_or_a_segment_without_a_record_is_refused(service):
         for kind in 0, N_KINDS + 1:
             assert is_refused(service, records | {max(records) + 1: bytes([kind])})
         assert not is_refused(service, records)
+
+
+@pytest.mark.parametrize("has_counted", [False, True])
+def test_a_batch_of_slots_counts_from_when_its_array_has_its_number(service, has_counted):
+    """The journal is as a crash leaves it between writing a large change's slots and dropping the earlier ones."""
+    numbers = np.arange(3000, dtype=np.int32)
+    with service.connect() as client:
+        terms = client.put(numbers, name="terms")
+        array = client.tensor_array("int32", len(numbers), name="array", aggregate=True)
+        array.scatter(numbers, terms)
+        before = read_records(service.store["journal"])
+        array.scatter(numbers, terms)
+        service.stop()
+    after = read_records(service.store["journal"])
+    counted = {key: record for key, record in after.items() if record[0] == ARRAY and has_counted}
+    assert not is_refused(service, after | before | counted)
+    for _ in range(2):
+        service.restart("kill")
+    assert np.array_equal(service.connect().get("array").gather(numbers), (1 + has_counted) * numbers)

@@ -99,6 +99,64 @@ static void random_changes_match_a_model_in_bounded_space(void **state) {
     assert_in_range(journal_size_bytes(), 1, 2 << 20);
 }
 
+/* Reads the file in a child, so that this process goes on with its compaction. */
+static void check_as_a_later_daemon(const journal_key *keys, const uint64_t *values, size_t n_things) {
+    const pid_t reader = fork();
+    if (reader == 0) {
+        size_t n_left = 0;
+        for (size_t i = 0; i < n_things; i++)
+            n_left += keys[i] != 0;
+        bool is_right = reload() == TD_OK;
+        for (journal_reader r = {0}; is_right && journal_next(&r, JOURNAL_ITEM); n_left--) {
+            const uint64_t i = journal_take(&r, n_things - 1);
+            is_right = r.key == keys[i] && journal_take(&r, UINT64_MAX) == values[i];
+        }
+        _exit(!is_right || n_left);
+    }
+    int status;
+    waitpid(reader, &status, 0);
+    assert_int_equal(status, 0);
+}
+
+static void a_large_journal_is_right_all_through_its_compactions(void **state) {
+    (void)state;
+    enum { N_THINGS = 2000, N_STEPS = 40000, CHECK_EVERY = 97 };
+    static journal_key keys[N_THINGS];
+    static uint64_t values[N_THINGS];
+    static const char filler[200];
+    unsigned short seed[3] = {4, 5, 6};
+    for (size_t step = 1; step <= N_STEPS; step++) {
+        const size_t thing = (size_t)nrand48(seed) % N_THINGS;
+        if (nrand48(seed) % 4) {
+            journal_start(JOURNAL_ITEM);
+            journal_add(thing);
+            journal_add(values[thing] = step);
+            journal_add_text((text){filler, sizeof filler});
+            journal_put(&keys[thing]);
+        } else {
+            journal_drop(&keys[thing]);
+        }
+        if (step % CHECK_EVERY == 0)
+            check_as_a_later_daemon(keys, values, N_THINGS);
+    }
+    assert_in_range(journal_size_bytes(), 1, 3 << 20);
+}
+
+static void trimming_ends_with_a_small_file(void **state) {
+    (void)state;
+    enum { N_THINGS = 1000000, N_KEPT = 10 };
+    static journal_key keys[N_THINGS];
+    static uint64_t values[N_KEPT];
+    for (size_t i = 0; i < N_THINGS; i++)
+        JOURNAL_PUT(&keys[i], JOURNAL_ITEM, i, 0);
+    for (size_t i = N_KEPT; i < N_THINGS; i++)
+        journal_drop(&keys[i]);
+    while (journal_trim())
+        check_as_a_later_daemon(keys, values, N_KEPT);
+    check_as_a_later_daemon(keys, values, N_KEPT);
+    assert_in_range(journal_size_bytes(), 1, 2 << 20);
+}
+
 static void the_file_shrinks_after_a_peak(void **state) {
     (void)state;
     static char filler[1 << 16];
@@ -253,6 +311,8 @@ int main(void) {
         TEST(fields_come_back_as_they_were),
         TEST(random_changes_match_a_model_in_bounded_space),
         TEST(the_file_shrinks_after_a_peak),
+        TEST(a_large_journal_is_right_all_through_its_compactions),
+        TEST(trimming_ends_with_a_small_file),
         TEST(a_kill_leaves_each_change_whole_or_absent),
         TEST(nothing_changes_while_it_is_paused),
         TEST(a_flipped_bit_is_reported_or_harmless),
