@@ -10,7 +10,8 @@
 typedef struct waiter {
     list link;
     void (*wake)(struct waiter *w);
-    uint64_t place; /* In a wait queue, or 0 until it has joined one. */
+    uint64_t place;     /* In a wait queue, or 0 until it has joined one. */
+    uint64_t return_ns; /* When the waiter came, if a wait queue had served its client before, or else 0. */
 } waiter;
 
 /* Wakes the longest waiter, if there is one, and takes it off the list. */
@@ -37,16 +38,24 @@ void topics_wake_all(void);
  *
  * A change wakes the first waiter of `wake_one`, and every waiter of `wake_all`. Only a waiter that is sure to look
  * promptly may join `wake_one`, and if it then leaves with nothing, it must wake the next. Both lists are woken in the
- * order in which their waiters first joined, so that neither starves the other. */
+ * order in which their waiters first joined, so that neither starves the other.
+ *
+ * There is one exception. Serving a crowd strictly in turn finds each process asleep and out of the cache, which
+ * doubles the cost of a small item. So waking the first waiter of `wake_one` begins a *slice* of time, in which the
+ * last goes first if it has only just returned for more. A waiter loses at most one slice to each that is ahead of it.
+ */
+enum { WAIT_SLICE_NS = 500000 };
+
 typedef struct {
     list wake_one, wake_all;
     uint64_t last_place;
+    uint64_t slice_end_ns;
 } wait_queue;
 
 static inline void wait_queue_init(wait_queue *q) {
     list_init(&q->wake_one);
     list_init(&q->wake_all);
-    q->last_place = 0;
+    q->last_place = q->slice_end_ns = 0;
 }
 
 static inline bool wait_queue_is_empty(const wait_queue *q) {
@@ -71,13 +80,7 @@ static inline void wait_queue_join(wait_queue *q, list *kind, waiter *w) {
 }
 
 /* For a change that one waiter can use. */
-static inline void wait_queue_notify(wait_queue *q) {
-    const uint64_t first_place = list_is_empty(&q->wake_one) ? 0 : wait_queue_place(q->wake_one.next);
-    while (!list_is_empty(&q->wake_all) && wait_queue_place(q->wake_all.next) < first_place)
-        waiters_wake_first(&q->wake_all);
-    waiters_wake_first(&q->wake_one);
-    waiters_wake(&q->wake_all);
-}
+void wait_queue_notify(wait_queue *q);
 
 /* For a change that ends every wait. */
 static inline void wait_queue_wake_all(wait_queue *q) {

@@ -71,6 +71,7 @@ static void conclude(call *c) {
         list_remove(&c->turn.sole_link);
     if (c->turn.was_sole_waiter && c->status.code != TD_OK)
         waiters_wake_first(&c->turn.queue->wake_one);
+    s->is_regular |= c->turn.queue && c->status.code == TD_OK;
     c->progress.in_chore = chore_is_running(); /* The reply takes turns too. */
     call_conclude(c);
     if (s->active == c)
@@ -411,6 +412,7 @@ td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
         /* The cap is for protobuf-c. What an op plans is bounded by the limits on outputs and slots. */
         c->arena.max_heap_bytes = SIZE_MAX;
         c->turn.waiter.wake = wake;
+        c->turn.waiter.return_ns = s->is_regular ? s->now_ns : 0;
         c->turn.is_retracted = is_retracted(s, c->request->id);
         c->turn.arrival = s->service->n_requests++;
     }

@@ -65,6 +65,7 @@ struct session {
     list parked; /* In order of arrival. */
     list woken;
     list sole_waiters; /* The parked calls that a wait queue wakes alone, or has just woken so. */
+    bool is_regular;   /* A wait queue has served the connection. */
     table parked_by_id;
     size_t parked_bytes, n_holding_up;
     size_t previewed_bytes; /* Of the frames that have yet to be taken. */
