@@ -16,7 +16,7 @@ from gpu.rig import COMPLAINT, counters
 from support import Supervisor, at_once, wait_for_stats, wait_until
 from support.processes import count_descriptors
 
-FLAGS = ("--memory", "16M", "--threads", 2, "--ring-after", 1)
+FLAGS = ("--memory", "16M", "--threads", 2)
 IDLE = {"connections": 1, "handles": 0, "names": 0, "in_transit": 0, "waiters": 0, "bytes_in_use": 0}
 DISCONNECTION = ("RESOURCE_EXHAUSTED", "UNAVAILABLE", "DATA_LOSS")
 
@@ -155,6 +155,7 @@ class Rig:
 def rig_with(injector, side, *flags, env=None, device=None):
     """`side` says whose calls fail: "daemon" or "client"."""
     is_in_client = side == "client"
+    flags = ("--ring-after", 0, *flags)  # Bells come or not by chance, and would shift the numbers of the other calls.
     env = {"OCL_ICD_VENDORS": "none"} | (env or {}) | ({} if is_in_client else injector.env())
     with injector.attached() if is_in_client else contextlib.nullcontext(), Supervisor(*flags, env=env) as daemon:
         rig = Rig(daemon, injector, is_in_client, device)
