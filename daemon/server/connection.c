@@ -17,6 +17,7 @@ enum {
     TURN_NS = 500000,
     /* With nobody else to serve, replies leave this many at a time, so that the client works on them meanwhile. */
     EARLY_REPLIES = 16,
+    EARLY_REPLIES_IN_RING = 8,
     /* The rings together take at most this fraction of --max-bookkeeping, on top of it. */
     RINGS_SHARE = 8,
 };
@@ -181,8 +182,9 @@ static td_code take_requests(connection *c, td_status *st) {
     scheduler_preview(&c->session, &ch->in);
     c->session.now_ns = uv_hrtime();
     const uint64_t deadline = c->session.now_ns + TURN_NS;
+    const int n_early = ch->rings.writes ? EARLY_REPLIES_IN_RING : EARLY_REPLIES;
     for (int i = 0; i < REQUESTS_PER_TURN && c->session.now_ns < deadline; i++) {
-        if (channel_is_backlogged(ch) || (c->server->serves_one && i > 0 && i % EARLY_REPLIES == 0))
+        if (channel_is_backlogged(ch) || (c->server->serves_one && i > 0 && i % n_early == 0))
             channel_flush(ch);
         if (ch->is_broken || channel_is_backlogged(ch) || !scheduler_can_take(&c->session, &ch->in))
             break;

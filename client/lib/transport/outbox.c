@@ -4,7 +4,7 @@
 
 /* A pipeline is sent unasked, so that the daemon works while it is being built: after this many frames, each time that
  * their number has doubled, and whenever there are this many bytes. */
-enum { FIRST_BATCH = 16, BATCH_BYTES = 16 << 10 };
+enum { FIRST_BATCH = 8, BATCH_BYTES = 16 << 10 };
 
 /* The numbers of a Request's fields in tensord.proto. */
 enum {
