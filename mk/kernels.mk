@@ -3,7 +3,7 @@
 
 CPU_SOURCES := $(wildcard kernels/*.c kernels/cpu/*.c kernels/cpu/vector/*.c)
 ifeq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
-CPU_SOURCES := $(filter-out %_avx2.c,$(CPU_SOURCES))
+CPU_SOURCES := $(filter-out %_avx2.c %_avx512.c,$(CPU_SOURCES))
 else
 VECTOR_VARIANTS := $(foreach set,avx2 avx512,$(patsubst %.c,%_$(set),$(wildcard kernels/cpu/vector/*.c)))
 endif

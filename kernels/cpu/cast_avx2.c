@@ -50,8 +50,9 @@ CPU_INLINE __m256i cast_vector(scalar_type from, scalar_type to, const char *src
     if (to == SCALAR_F16)
         return _mm256_set_m128i(X86_TO_128(vec_to_float16(v[1])), X86_TO_128(vec_to_float16(v[0])));
     if (to == SCALAR_BF16)
-        return _mm256_permute4x64_epi64(_mm256_packus_epi32(vec_round_to_bfloat(v[0]), vec_round_to_bfloat(v[1])),
-                                        0xd8);
+        return _mm256_permute4x64_epi64(
+            _mm256_packus_epi32(vec_round_to_bfloat(vec_quiet_nans(v[0])), vec_round_to_bfloat(vec_quiet_nans(v[1]))),
+            0xd8);
     /* The packs saturate, and work within each half of a vector. */
     const __m256i low = to == SCALAR_U16 ? _mm256_packus_epi32(v[0], v[1]) : _mm256_packs_epi32(v[0], v[1]);
     if (SCALAR_BYTES(to) == 2)

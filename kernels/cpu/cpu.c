@@ -27,7 +27,7 @@ static const cpu_kernels *kernels_for(unsigned features) {
 #ifdef __x86_64__
     static const cpu_kernels avx2 = {&cpu_move_avx2, cpu_squares_avx2, &cpu_shuffle_avx2,
                                      cpu_sum_avx2,   cpu_apply_avx2,   cpu_cast_avx2};
-    static const cpu_kernels avx512 = {&cpu_move_avx512, cpu_squares_avx512, &cpu_shuffle_avx2,
+    static const cpu_kernels avx512 = {&cpu_move_avx512, cpu_squares_avx512, &cpu_shuffle_avx512,
                                        cpu_sum_avx512,   cpu_apply_avx512,   cpu_cast_avx2};
     if (features & CPU_AVX2)
         return features & CPU_AVX512 ? &avx512 : &avx2;

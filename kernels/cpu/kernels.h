@@ -9,7 +9,6 @@
 
 enum {
     CPU_LINE_BYTES = 64,
-    CPU_FEW_PLANES = 4,
     CPU_SMALL_MOVE_BYTES = 64,
     /* Rows that are read side by side. More than this and the hardware prefetchers lose track. */
     CPU_MAX_SOURCES = 8,
@@ -80,11 +79,13 @@ typedef struct {
 typedef void cpu_squares_kernel(const cpu_matrices *m);
 enum { CPU_SQUARE_BYTES = 16 };
 
-/* packed[i][c] = planes[c][i], and the reverse, for 2 to CPU_FEW_PLANES planes of at least CPU_LINE_BYTES. Their units
- * are 1, 2, 4, 8 or 16 bytes wide. */
+/* Faster transposes of matrices that have a few *planes* on one side, and are *packed* on the other. To interleave, the
+ * planes are the rows, and the columns follow on from the first, which alone need be listed. Deinterleaving is the
+ * reverse. A unit is a power of two up to 16 bytes, and a unit of each plane comes to at most a cache line. */
 typedef struct {
-    void (*interleave)(char *packed, const char *const *planes, size_t n_planes, size_t width, size_t plane_bytes);
-    void (*deinterleave)(char *const *planes, const char *packed, size_t n_planes, size_t width, size_t plane_bytes);
+    void (*interleave)(const cpu_matrices *m);
+    void (*deinterleave)(const cpu_matrices *m);
+    size_t most_planes, least_plane_bytes;
 } cpu_shuffle_kernels;
 
 typedef enum { CPU_STORE_SUMS, CPU_STORE_ELEMENTS, CPU_STREAM_ELEMENTS } cpu_store;
@@ -139,7 +140,7 @@ CPU_DECLARE_VARIANT(c)
 CPU_DECLARE_VARIANT(avx2)
 CPU_DECLARE_VARIANT(avx512)
 
-extern const cpu_shuffle_kernels cpu_shuffle_avx2;
+extern const cpu_shuffle_kernels cpu_shuffle_avx2, cpu_shuffle_avx512;
 cpu_cast_kernel *cpu_cast_c(scalar_type from, scalar_type to), *cpu_cast_avx2(scalar_type from, scalar_type to);
 
 /* These expand a list of casts. A DEFINE specialises the file's own inline function, and a LIST is the case that

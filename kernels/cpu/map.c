@@ -4,7 +4,11 @@
 
 #include <stdalign.h>
 
-enum { BLOCK_BYTES = 8192 };
+enum {
+    BLOCK_BYTES = 8192,
+    /* A row of a broadcast source that has this much repays a call of the kernel to itself. */
+    LONG_ROW_BYTES = 2048,
+};
 
 typedef struct {
     cpu_plan plan;
@@ -48,9 +52,16 @@ static void init(cpu_plan *plan) {
 
 /* Reads one source, for one chunk. */
 typedef struct {
+    enum {
+        DIRECT,   /* The source is not broadcast. */
+        PERIODIC, /* It repeats after `unit` elements, and `held` has that and a block more. */
+        BY_ROW,   /* Each `unit` elements are a row of it, or one element of it, which `held` then repeats. */
+        BY_BLOCK, /* `held` has the whole indices of an axis that cover a block, with `unit` elements in each. */
+    } method;
+    size_t unit;
     job_piece piece; /* Broadcasts the source into `held`. */
     cpu_copier copier;
-    size_t period; /* If not 0, the source repeats after this many elements, and `held` has that and a block more. */
+    const char *repeated; /* The element that `held` repeats. */
     job_allocation allocation;
     alignas(CPU_LINE_BYTES) char held[2 * BLOCK_BYTES];
 } reader;
@@ -61,30 +72,60 @@ static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
     r->allocation = (job_allocation){r->held, sizeof r->held};
     r->piece = (job_piece){{&r->allocation, 0}, map->srcs[s], axes, map->broadcasts[s].n_axes};
     r->copier = (cpu_copier){p->plan.kernels, SCALAR_BYTES(p->from), false};
-    r->period =
-        axes && axes->src_stride == 0 && (size_t)axes->dst_stride <= p->block_count ? (size_t)axes->dst_stride : 0;
-    if (r->period)
+    r->method = DIRECT;
+    r->repeated = NULL;
+    if (!axes)
+        return;
+    const job_axis *row = &axes[r->piece.n_axes - 1];
+    if (axes->src_stride == 0 && (size_t)axes->dst_stride <= p->block_count) {
+        r->method = PERIODIC;
+        r->unit = (size_t)axes->dst_stride;
         cpu_piece_copy_range(&r->copier, &r->piece, 0,
-                             cpu_min(r->period + cpu_min(p->block_count, count), (size_t)map->count), 0);
+                             cpu_min(r->unit + cpu_min(p->block_count, count), (size_t)map->count), 0);
+    } else if ((row->src_stride == 0 || row->src_stride == 1) &&
+               (size_t)row->size * r->copier.element_bytes >= LONG_ROW_BYTES) {
+        r->method = BY_ROW;
+        r->unit = (size_t)row->size;
+    } else {
+        while ((size_t)axes->dst_stride > p->block_count / 4)
+            axes++;
+        r->method = BY_BLOCK;
+        r->unit = (size_t)axes->dst_stride;
+    }
+}
+
+static const char *read_row(reader *r, size_t at) {
+    const size_t width = r->copier.element_bytes;
+    const job_axis *axis = &r->piece.axes[r->piece.n_axes - 1];
+    const bool repeats = axis->src_stride == 0;
+    const char *first = cpu_address(r->piece.src);
+    for (; at > 0; at /= (size_t)(axis--)->size)
+        first += (int64_t)(at % (size_t)axis->size * width) * axis->src_stride;
+    if (repeats && first != r->repeated) {
+        const cpu_runs run = {.count = 1, .bytes = cpu_min(r->unit * width, BLOCK_BYTES)};
+        r->copier.kernels->move->repeat(r->held, first, &run, width);
+        r->repeated = first;
+    }
+    return repeats ? r->held : first;
+}
+
+/* How many of `count` elements from `at` one read can give. */
+static size_t reader_reach(const reader *r, size_t at, size_t count) {
+    return r->method == BY_ROW ? cpu_min(count, r->unit - at % r->unit) : count;
 }
 
 /* Returns elements [at, at + count) of the source, which are at most a block. */
 static const char *reader_read(reader *r, size_t at, size_t count) {
     const size_t width = r->copier.element_bytes;
-    const job_axis *axes = r->piece.axes;
-    if (!axes)
+    if (r->method == DIRECT)
         return cpu_address(r->piece.src) + at * width;
-    if (r->period)
-        return r->held + at % r->period * width;
-    const job_axis *row = &axes[r->piece.n_axes - 1];
-    if (row->src_stride != 1 || at % (size_t)row->size + count > (size_t)row->size) {
-        cpu_piece_copy_range(&r->copier, &r->piece, at, at + count, at);
-        return r->held;
-    }
-    int64_t offset = 0;
-    for (const job_axis *axis = axes; axis <= row; axis++)
-        offset += (int64_t)at / axis->dst_stride % axis->size * axis->src_stride;
-    return cpu_address(r->piece.src) + offset * (int64_t)width;
+    if (r->method == BY_ROW)
+        return read_row(r, at);
+    const size_t skipped = at % r->unit;
+    if (r->method == BY_BLOCK)
+        cpu_piece_copy_range(&r->copier, &r->piece, at - skipped, cpu_parts(at + count, r->unit) * r->unit,
+                             at - skipped);
+    return r->held + skipped * width;
 }
 
 CPU_INLINE void truncate_from(scalar_type from, scalar_type to, char *dst, const char *src, size_t count) {
@@ -118,9 +159,12 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     reader_init(&x, p, 0, end - begin);
     if (is_binary)
         reader_init(&y, p, 1, end - begin);
-    for (size_t at = begin; at < end; at += p->block_count) {
-        const size_t count = cpu_min(p->block_count, end - at);
+    for (size_t at = begin, count; at < end; at += count) {
         char *dst = cpu_address(map->dst) + at * SCALAR_BYTES(p->to);
+        /* After the end of a row, a short block brings the stores back to the start of a line. */
+        const size_t to_line = cpu_bytes_to_line(dst) / SCALAR_BYTES(p->to);
+        count = reader_reach(&x, at, cpu_min(to_line > 0 && at > begin ? to_line : p->block_count, end - at));
+        count = is_binary ? reader_reach(&y, at, count) : count;
         const char *first = reader_read(&x, at, count);
         if (p->apply)
             p->apply(p->to, dst, first, is_binary ? reader_read(&y, at, count) : first, count, plan->stream);

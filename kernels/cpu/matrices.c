@@ -1,4 +1,6 @@
-/* The squares kernel overruns a row or a column that is shorter than a square's. That is harmless until the end of the
+/* Picks the kernel that transposes some matrices.
+ *
+ * The squares kernel overruns a row or a column that is shorter than a square's. That is harmless until the end of the
  * source, or until the last columns of a solid destination, and what is left there moves a unit at a time. */
 #include "kernels/cpu/moves.h"
 
@@ -38,22 +40,32 @@ static void transpose_near_end(const cpu_kernels *kernels, const cpu_matrices *m
     kernels->move->transpose(has_squares ? &rest : m);
 }
 
-void cpu_transpose(const cpu_kernels *kernels, const cpu_matrices *m, const char *src_end, bool is_solid) {
-    const size_t column_bytes = m->n_rows * m->width;
-    const bool overruns_src = m->n_columns * m->width < CPU_SQUARE_BYTES,
-               overruns_dst = column_bytes < CPU_SQUARE_BYTES;
-    if (!cpu_is_shuffled(m->width) ||
-        (overruns_dst && !(is_solid && m->n_columns * column_bytes >= CPU_SQUARE_BYTES))) {
-        kernels->move->transpose(m);
-        return;
-    }
+static void transpose_by_squares(const cpu_kernels *kernels, const cpu_matrices *m, const cpu_surroundings *around) {
     cpu_matrices some = *m;
-    some.count = cpu_min(overruns_src ? count_overrunnable(m, src_end) : m->count, m->count - overruns_dst);
+    if (m->n_columns * m->width < CPU_SQUARE_BYTES)
+        some.count = count_overrunnable(m, around->src_end);
+    if (m->n_rows * m->width < CPU_SQUARE_BYTES)
+        some.count = cpu_min(some.count, around->has_solid_stack ? m->count - 1 : 0);
     kernels->squares(&some);
     for (size_t i = some.count; i < m->count; i++) {
         some.count = 1;
         some.dst_at = m->dst_at + (ptrdiff_t)i * m->dst_step;
         some.src_at = m->src_at + (ptrdiff_t)i * m->src_step;
-        transpose_near_end(kernels, &some, src_end);
+        transpose_near_end(kernels, &some, around->src_end);
     }
+}
+
+void cpu_transpose(const cpu_kernels *kernels, const cpu_matrices *m, const cpu_surroundings *around) {
+    const size_t column_bytes = m->n_rows * m->width;
+    const bool packs = around->has_solid_columns && cpu_fits_shuffles(kernels, m->n_rows, m->width, m->n_columns);
+    const bool unpacks = around->has_solid_rows && cpu_fits_shuffles(kernels, m->n_columns, m->width, m->n_rows);
+    const bool may_overrun_columns = around->has_solid_columns && m->n_columns * column_bytes >= CPU_SQUARE_BYTES;
+    if (packs && (!unpacks || m->n_rows < m->n_columns))
+        kernels->shuffle->interleave(m);
+    else if (unpacks)
+        kernels->shuffle->deinterleave(m);
+    else if (cpu_fits_squares(m->width) && (column_bytes >= CPU_SQUARE_BYTES || may_overrun_columns))
+        transpose_by_squares(kernels, m, around);
+    else
+        kernels->move->transpose(m);
 }

@@ -24,9 +24,26 @@ void cpu_piece_stream_range(const cpu_copier *copier, const job_piece *piece, si
 
 /* ---- matrices.c ---- */
 
-/* Transposes matrices whose src_step is not negative. It reads nothing at or past src_end. `is_solid` says that each
- * column's destination follows the one before it, from the first matrix to the last. */
-void cpu_transpose(const cpu_kernels *kernels, const cpu_matrices *m, const char *src_end, bool is_solid);
+/* What lies around the rows and columns of some matrices. */
+typedef struct {
+    const char *src_end; /* Nothing at or past this may be read. */
+    /* Whether each follows the one before it: a matrix's rows in src, its columns in dst, and then the matrices too. */
+    bool has_solid_rows, has_solid_columns, has_solid_stack;
+} cpu_surroundings;
+
+/* Transposes matrices whose src_step is not negative. */
+void cpu_transpose(const cpu_kernels *kernels, const cpu_matrices *m, const cpu_surroundings *around);
+
+/* Whether the squares kernel takes units of this size. */
+static inline bool cpu_fits_squares(size_t width) { return width < CPU_SQUARE_BYTES && cpu_is_power_of_two(width); }
+
+/* Whether the shuffle kernels take planes of `count` units. */
+static inline bool cpu_fits_shuffles(const cpu_kernels *kernels, size_t n_planes, size_t width, size_t count) {
+    const cpu_shuffle_kernels *shuffle = kernels->shuffle;
+    return shuffle && n_planes >= 2 && n_planes <= shuffle->most_planes && width <= CPU_SQUARE_BYTES &&
+           cpu_is_power_of_two(width) && n_planes * width <= CPU_LINE_BYTES &&
+           count * width >= shuffle->least_plane_bytes;
+}
 
 /* ---- planes.c: packed[i][c] = planes[c][i] for i below count, and the reverse. Elements may have any size ---- */
 
@@ -34,9 +51,6 @@ enum { CPU_MAX_PLANES = 256, CPU_MAX_PACKED_BYTES = 16384 /* An element of each 
 
 void cpu_interleave(const cpu_copier *copier, char *packed, const char *const *planes, size_t n_planes, size_t count);
 void cpu_deinterleave(const cpu_copier *copier, char *const *planes, const char *packed, size_t n_planes, size_t count);
-
-/* Whether vector shuffles move units of this size. */
-static inline bool cpu_is_shuffled(size_t width) { return width < CPU_SQUARE_BYTES && cpu_is_power_of_two(width); }
 
 static inline void cpu_prefetch(const char *src, size_t bytes) {
     for (size_t at = 0; at < bytes; at += CPU_LINE_BYTES)

@@ -17,7 +17,7 @@ enum {
 /* Whether the rows of a block are so few and narrow that shuffles should take them apart into planes. */
 static bool suits_planes(const cpu_pass *pass) {
     const size_t row_bytes = pass->n_columns * cpu_element_bytes(pass->kind);
-    return cpu_is_shuffled(row_bytes) && pass->n_rows * row_bytes <= CPU_LINE_BYTES;
+    return cpu_fits_squares(row_bytes) && pass->n_rows * row_bytes <= CPU_LINE_BYTES;
 }
 
 void cpu_pass_init(cpu_pass *pass, cpu_sum_kind kind, size_t n_rows, size_t n_columns) {

@@ -14,40 +14,33 @@ enum {
     MOST_STREAMED_PLANES = BAND_BYTES / LEAST_STREAMED_BYTES,
 };
 
-static bool suits_shuffles(const cpu_copier *copier, size_t n_planes, size_t count) {
-    const size_t width = copier->element_bytes;
-    return copier->kernels->shuffle && n_planes >= 2 && n_planes <= CPU_FEW_PLANES && width <= CPU_SQUARE_BYTES &&
-           cpu_is_power_of_two(width) && count * width >= CPU_LINE_BYTES;
-}
-
 /* Transposes whole matrices, and then one more that overlaps the last of those. One step of `m` is one element. */
-static void transpose_stack(const cpu_copier *copier, cpu_matrices m, size_t count, const char *src_end,
-                            bool is_solid) {
+static void transpose_stack(const cpu_copier *copier, cpu_matrices m, size_t count, const cpu_surroundings *around) {
     const size_t each = cpu_min(count, MATRIX_COUNT);
     cpu_matrices stack = m;
     stack.count = count / each;
     stack.dst_step *= (ptrdiff_t)each;
     stack.src_step *= (ptrdiff_t)each;
-    cpu_transpose(copier->kernels, &stack, src_end, is_solid);
+    cpu_transpose(copier->kernels, &stack, around);
     if (count % each == 0)
         return;
     m.dst_at += (ptrdiff_t)(count - each) * m.dst_step;
     m.src_at += (ptrdiff_t)(count - each) * m.src_step;
-    cpu_transpose(copier->kernels, &m, src_end, is_solid);
+    cpu_transpose(copier->kernels, &m, around);
 }
 
 static void interleave_cached(const cpu_copier *copier, char *packed, const char *const *planes, size_t n_planes,
                               size_t count) {
     const size_t width = copier->element_bytes, n_columns = cpu_min(count, MATRIX_COUNT);
     const ptrdiff_t step = (ptrdiff_t)(n_planes * width);
-    if (suits_shuffles(copier, n_planes, count)) {
-        copier->kernels->shuffle->interleave(packed, planes, n_planes, width, count * width);
-    } else if (cpu_is_shuffled(width) && count * width >= CPU_SQUARE_BYTES) {
+    if (cpu_fits_shuffles(copier->kernels, n_planes, width, count)) {
+        copier->kernels->shuffle->interleave(&(cpu_matrices){planes, &packed, n_planes, count, width, .count = 1});
+    } else if (cpu_fits_squares(width) && count * width >= CPU_SQUARE_BYTES) {
         char *columns[MATRIX_COUNT];
         for (size_t c = 0; c < n_columns; c++)
             columns[c] = packed + (ptrdiff_t)c * step;
         const cpu_matrices m = {planes, columns, n_planes, n_columns, width, 1, 0, 0, step, (ptrdiff_t)width};
-        transpose_stack(copier, m, count, planes[0], true);
+        transpose_stack(copier, m, count, &(cpu_surroundings){.has_solid_columns = true, .has_solid_stack = true});
     } else {
         copier->kernels->move->collect(packed, planes, n_planes, 0, &(cpu_runs){count, width, step, (ptrdiff_t)width});
     }
@@ -56,14 +49,14 @@ static void interleave_cached(const cpu_copier *copier, char *packed, const char
 static void deinterleave_cached(const cpu_copier *copier, char *const *planes, const char *packed, size_t n_planes,
                                 size_t count, const char *src_end) {
     const size_t width = copier->element_bytes, step = n_planes * width, n_rows = cpu_min(count, MATRIX_COUNT);
-    if (suits_shuffles(copier, n_planes, count)) {
-        copier->kernels->shuffle->deinterleave(planes, packed, n_planes, width, count * width);
-    } else if (cpu_is_shuffled(width)) {
+    if (cpu_fits_shuffles(copier->kernels, n_planes, width, count)) {
+        copier->kernels->shuffle->deinterleave(&(cpu_matrices){&packed, planes, count, n_planes, width, .count = 1});
+    } else if (cpu_fits_squares(width)) {
         const char *rows[MATRIX_COUNT];
         for (size_t r = 0; r < n_rows; r++)
             rows[r] = packed + r * step;
         const cpu_matrices m = {rows, planes, n_rows, n_planes, width, 1, 0, 0, (ptrdiff_t)width, (ptrdiff_t)step};
-        transpose_stack(copier, m, count, src_end, false);
+        transpose_stack(copier, m, count, &(cpu_surroundings){.src_end = src_end});
     } else {
         /* Planes often fall in one set of the first cache, so each takes many lines in its turn. */
         const size_t band = cpu_max(BAND_BYTES / step, 1);

@@ -1,10 +1,12 @@
 /* Byte shuffles for so few planes that the transposing kernel's squares would be mostly empty. */
 #include "kernels/cpu/vector/vector.h"
 
+enum { MOST_PLANES = 4 };
+
 /* Interleaving n planes, or undoing it, permutes n * 16 bytes at a time, whatever the width of an element. Each strip
  * of a vector does one such permutation: output o is the OR, over the inputs i, of a byte shuffle by masks[o][i]. */
 typedef struct {
-    __m256i masks[CPU_FEW_PLANES][CPU_FEW_PLANES];
+    __m256i masks[MOST_PLANES][MOST_PLANES];
 } permutation;
 
 /* Byte b of the outputs, laid end to end, is byte from[b] of the inputs. */
@@ -31,62 +33,61 @@ CPU_INLINE size_t packed_offset(size_t b, size_t c, size_t n, size_t width) {
 }
 
 /* In these two, the last step overlaps the one before it. */
-CPU_INLINE void interleave_planes(char *packed, const char *const *planes, size_t width, size_t bytes, size_t n) {
-    char from[CPU_FEW_PLANES * STRIP_BYTES];
-    const char *src[CPU_FEW_PLANES];
+CPU_INLINE void interleave_planes(cpu_matrices m, size_t n) {
+    const size_t bytes = m.n_columns * m.width;
+    char from[MOST_PLANES * STRIP_BYTES], *const first = m.columns[0];
+    const char *planes[MOST_PLANES];
     EACH(c, n) {
-        src[c] = planes[c];
+        planes[c] = m.rows[c];
         for (size_t b = 0; b < STRIP_BYTES; b++)
-            from[packed_offset(b, c, n, width)] = (char)(c * STRIP_BYTES + b);
+            from[packed_offset(b, c, n, m.width)] = (char)(c * STRIP_BYTES + b);
     }
     permutation p;
     permutation_init(&p, from, n);
-    for (size_t next = 0; next < bytes; next += VEC_BYTES) {
-        const size_t at = cpu_min(next, bytes - VEC_BYTES);
-        __m256i inputs[CPU_FEW_PLANES];
-        __m128i strips[2 * CPU_FEW_PLANES];
-        EACH(c, n) inputs[c] = vec_load(src[c] + at);
-        EACH(o, n) {
-            __m256i output = permute(&p, inputs, n, o);
-            strips[o] = _mm256_castsi256_si128(output);
-            strips[n + o] = _mm256_extracti128_si256(output, 1);
+    for (size_t i = 0; i < m.count; i++, m.dst_at += m.dst_step, m.src_at += m.src_step)
+        for (size_t next = 0; next < bytes; next += VEC_BYTES) {
+            const size_t at = cpu_min(next, bytes - VEC_BYTES);
+            char *packed = first + m.dst_at + at * n;
+            __m256i inputs[MOST_PLANES];
+            __m128i strips[2 * MOST_PLANES];
+            EACH(c, n) inputs[c] = vec_load(planes[c] + m.src_at + at);
+            EACH(o, n) {
+                __m256i output = permute(&p, inputs, n, o);
+                strips[o] = _mm256_castsi256_si128(output);
+                strips[n + o] = _mm256_extracti128_si256(output, 1);
+            }
+            EACH(o, n) vec_store(packed + o * VEC_BYTES, _mm256_set_m128i(strips[2 * o + 1], strips[2 * o]), false);
         }
-        EACH(o, n)
-        vec_store(packed + at * n + o * VEC_BYTES, _mm256_set_m128i(strips[2 * o + 1], strips[2 * o]), false);
-    }
 }
 
-CPU_INLINE void deinterleave_planes(char *const *planes, const char *packed, size_t width, size_t bytes, size_t n) {
-    char from[CPU_FEW_PLANES * STRIP_BYTES], *dst[CPU_FEW_PLANES];
+CPU_INLINE void deinterleave_planes(cpu_matrices m, size_t n) {
+    const size_t bytes = m.n_rows * m.width;
+    char from[MOST_PLANES * STRIP_BYTES], *planes[MOST_PLANES];
+    const char *const first = m.rows[0];
     EACH(c, n) {
-        dst[c] = planes[c];
+        planes[c] = m.columns[c];
         for (size_t b = 0; b < STRIP_BYTES; b++)
-            from[c * STRIP_BYTES + b] = (char)packed_offset(b, c, n, width);
+            from[c * STRIP_BYTES + b] = (char)packed_offset(b, c, n, m.width);
     }
     permutation p;
     permutation_init(&p, from, n);
-    for (size_t next = 0; next < bytes; next += VEC_BYTES) {
-        const size_t at = cpu_min(next, bytes - VEC_BYTES);
-        const char *src = packed + at * n;
-        __m256i inputs[CPU_FEW_PLANES];
-        EACH(i, n) {
-            inputs[i] =
-                _mm256_set_m128i(x86_load_128(src + (n + i) * STRIP_BYTES), x86_load_128(src + i * STRIP_BYTES));
+    for (size_t i = 0; i < m.count; i++, m.dst_at += m.dst_step, m.src_at += m.src_step)
+        for (size_t next = 0; next < bytes; next += VEC_BYTES) {
+            const size_t at = cpu_min(next, bytes - VEC_BYTES);
+            const char *packed = first + m.src_at + at * n;
+            __m256i inputs[MOST_PLANES];
+            EACH(s, n) {
+                inputs[s] = _mm256_set_m128i(x86_load_128(packed + (n + s) * STRIP_BYTES),
+                                             x86_load_128(packed + s * STRIP_BYTES));
+            }
+            EACH(c, n) vec_store(planes[c] + m.dst_at + at, permute(&p, inputs, n, c), false);
         }
-        EACH(c, n) vec_store(dst[c] + at, permute(&p, inputs, n, c), false);
-    }
 }
 
-/* Calls loop(..., n) with a constant n. */
-#define WITH_PLANES(n, loop, ...)                                                                                      \
-    ((n) == 2 ? loop(__VA_ARGS__, 2) : (n) == 3 ? loop(__VA_ARGS__, 3) : loop(__VA_ARGS__, 4))
+/* Calls loop(m, n) with a constant n. */
+#define WITH_PLANES(n, loop, m) ((n) == 2 ? loop(m, 2) : (n) == 3 ? loop(m, 3) : loop(m, 4))
 
-static void interleave(char *packed, const char *const *planes, size_t n_planes, size_t width, size_t plane_bytes) {
-    WITH_PLANES(n_planes, interleave_planes, packed, planes, width, plane_bytes);
-}
+static void interleave(const cpu_matrices *m) { WITH_PLANES(m->n_rows, interleave_planes, *m); }
+static void deinterleave(const cpu_matrices *m) { WITH_PLANES(m->n_columns, deinterleave_planes, *m); }
 
-static void deinterleave(char *const *planes, const char *packed, size_t n_planes, size_t width, size_t plane_bytes) {
-    WITH_PLANES(n_planes, deinterleave_planes, planes, packed, width, plane_bytes);
-}
-
-const cpu_shuffle_kernels cpu_shuffle_avx2 = {interleave, deinterleave};
+const cpu_shuffle_kernels cpu_shuffle_avx2 = {interleave, deinterleave, MOST_PLANES, VEC_BYTES};

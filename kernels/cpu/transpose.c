@@ -35,7 +35,7 @@ typedef struct {
     cpu_plan plan;
     layout l;
     enum { BLOCKED, INTERLEAVE, DEINTERLEAVE } method;
-    bool has_solid_columns, has_solid_stack; /* Within a tile, each follows the one before it in dst. */
+    bool has_solid_rows, has_solid_columns, has_solid_stack; /* Those of a tile. */
     size_t src_bytes;
     size_t tile_rows, tile_columns, tile_matrices, tiles_down, tiles_across, tiles_deep, n_tiles, chunk_tiles;
 } transpose_plan;
@@ -142,8 +142,8 @@ static void init(cpu_plan *plan) {
                            l->columns.spans->dst_step == (ptrdiff_t)column_bytes;
     p->has_solid_stack =
         p->has_solid_columns && p->tile_columns == l->columns.size && l->stack.dst_step == (ptrdiff_t)matrix_bytes;
-    if (!p->has_solid_stack && column_bytes < CPU_SQUARE_BYTES)
-        p->tile_matrices = 1;
+    p->has_solid_rows = p->tile_columns == l->columns.size && l->rows.n_spans == 1 &&
+                        l->rows.spans->src_step == (ptrdiff_t)(p->tile_columns * l->width);
     p->src_bytes = copy->element_bytes;
     for (const job_axis *a = copy->pieces->axes; a < copy->pieces->axes + copy->pieces->n_axes; a++)
         p->src_bytes += (size_t)((a->size - 1) * a->src_stride) * copy->element_bytes;
@@ -250,8 +250,9 @@ static void list_tile(listed_tile *out, const transpose_plan *p, tile t) {
                             l->stack.src_step};
 }
 
-static const char *source_end(const transpose_plan *p) {
-    return cpu_address(p->plan.job->copy.pieces->src) + p->src_bytes;
+static cpu_surroundings surroundings_of(const transpose_plan *p) {
+    return (cpu_surroundings){cpu_address(p->plan.job->copy.pieces->src) + p->src_bytes, p->has_solid_rows,
+                              p->has_solid_columns, p->has_solid_stack};
 }
 
 /* Fetches the rows of a tile that will be read soon, a few at a time. They are too short for the hardware to follow. */
@@ -309,12 +310,14 @@ static void stream_tile(const transpose_plan *p, const listed_tile *t, prefetche
         staged[c] = stage + c * pitch;
     cpu_matrices panel = {m->rows, staged, m->n_rows,   0,          m->width, takes_all ? m->count : 1,
                           0,       0,      m->dst_step, m->src_step};
+    cpu_surroundings around = surroundings_of(p);
     for (size_t i = 0; i < m->count; i += panel.count)
         for (size_t first = 0; first < m->n_columns; first += across) {
             const ptrdiff_t dst_at = (ptrdiff_t)i * m->dst_step;
             panel.n_columns = cpu_min(across, m->n_columns - first);
             panel.src_at = (ptrdiff_t)i * m->src_step + (ptrdiff_t)(first * m->width);
-            cpu_transpose(p->plan.kernels, &panel, source_end(p), p->has_solid_columns);
+            around.has_solid_rows = p->has_solid_rows && panel.n_columns == m->n_columns;
+            cpu_transpose(p->plan.kernels, &panel, &around);
             if (p->has_solid_columns)
                 drain_run(p, m->columns[first] + dst_at, stage, panel.count * panel.n_columns * pitch, ahead);
             for (size_t c = 0; !p->has_solid_columns && c < panel.n_columns; c++)
@@ -338,8 +341,8 @@ static void stream_tiles(const transpose_plan *p, size_t first, size_t end) {
 static void transpose_tile(const transpose_plan *p, tile t) {
     listed_tile listed;
     list_tile(&listed, p, t);
-    cpu_transpose(p->plan.kernels, &listed.m, source_end(p),
-                  t.n_matrices > 1 ? p->has_solid_stack : p->has_solid_columns);
+    const cpu_surroundings around = surroundings_of(p);
+    cpu_transpose(p->plan.kernels, &listed.m, &around);
 }
 
 static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {

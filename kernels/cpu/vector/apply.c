@@ -34,21 +34,33 @@ CPU_INLINE bool goes_through_floats(apply_case c) {
            (c.takes & JOB_FLOAT_VALUES || c.function == JOB_MAXIMUM || c.function == JOB_MINIMUM);
 }
 
+/* Half a vector of float16 makes a whole one of float32. */
+CPU_INLINE size_t step_bytes(apply_case c) {
+    return goes_through_floats(c) && c.type == SCALAR_F16 ? VEC_BYTES / 2 : VEC_BYTES;
+}
+
 CPU_INLINE vec apply_to_elements(apply_case c, apply_form *form, vec x, vec y) {
     if (!goes_through_floats(c))
         return apply_to_vectors(c.function, form, c.type, x, y);
-    return vec_to_halves(
-        c.type, apply_to_vectors(c.function, form, SCALAR_F32, vec_from_halves(c.type, x), vec_from_halves(c.type, y)));
+    if (c.type == SCALAR_F16)
+        return vec_to_float16(apply_to_vectors(c.function, form, SCALAR_F32, vec_from_float16(x), vec_from_float16(y)));
+    /* A bfloat16 is the top of a float32, so taking the even and the odd ones apart needs no shuffle. */
+    const vec top = vec_repeat(0xffff0000, 4);
+    const vec even = apply_to_vectors(c.function, form, SCALAR_F32, vec_raise(x), vec_raise(y));
+    const vec odd = apply_to_vectors(c.function, form, SCALAR_F32, x & top, y & top);
+    return vec_round_to_bfloat(even) | vec_raise(vec_round_to_bfloat(odd));
 }
 
 CPU_INLINE void apply_loop(apply_case c, apply_form *form, char *dst, const char *x, const char *y, size_t count,
                            bool stream) {
-    const size_t bytes = count * SCALAR_BYTES(c.type), step = goes_through_floats(c) ? VEC_BYTES / 2 : VEC_BYTES;
+    const size_t bytes = count * SCALAR_BYTES(c.type), step = step_bytes(c);
     stream &= cpu_bytes_to_line(dst) == 0;
     size_t at = 0;
     for (; at + step <= bytes; at += step) {
-        vec_read_ahead(x + at);
-        vec_read_ahead(y + at);
+        if (stream) {
+            vec_read_ahead(x + at);
+            vec_read_ahead(y + at);
+        }
         const vec result = apply_to_elements(c, form, vec_load_low(x + at, step), vec_load_low(y + at, step));
         vec_store_low(dst + at, result, step, stream);
     }

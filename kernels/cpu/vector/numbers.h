@@ -76,17 +76,25 @@ CPU_INLINE vec vec_plus(cpu_sum_kind kind, vec a, vec b) {
                                      : VEC_OPERATE(uint64_t, a, +, b);
 }
 
-/* Each lane becomes a bfloat16, in its lower half. */
+/* Moves the lower half of each lane of 32 bits to its top. */
+CPU_INLINE vec vec_raise(vec v) { return (vec)((VEC_OF(uint32_t))v << 16); }
+
+/* Each float32 becomes a bfloat16, in its lower half. It must come of arithmetic on bfloat16 values, or be a NaN that
+ * vec_quiet_nans has seen: rounding could carry any other NaN into infinity or zero. */
 CPU_INLINE vec vec_round_to_bfloat(vec floats) {
-    const VEC_OF(uint32_t) bits = (VEC_OF(uint32_t))floats, rounded = bits + 0x7fff + (bits >> 16 & 1);
+    const VEC_OF(uint32_t) bits = (VEC_OF(uint32_t))floats;
+    return (vec)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+
+/* Makes each NaN a quiet one whose payload fits a bfloat16. */
+CPU_INLINE vec vec_quiet_nans(vec floats) {
     const vec is_nan = VEC_OPERATE(float, floats, !=, floats); // NOLINT(misc-redundant-expression)
-    return (vec)((VEC_OF(uint32_t))vec_select(is_nan, (vec)(bits | 0x00400000), (vec)rounded) >> 16);
+    return vec_select(is_nan, (floats & vec_repeat(0xffff0000, 4)) | vec_repeat(0x00400000, 4), floats);
 }
 
 /* These two go between the lower half of a vec, of float16 or bfloat16, and a whole one of float32. */
 CPU_INLINE vec vec_from_halves(scalar_type type, vec halves) {
-    return type == SCALAR_F16 ? vec_from_float16(halves)
-                              : (vec)((VEC_OF(uint32_t))vec_extend(SCALAR_U16, halves, 4) << 16);
+    return type == SCALAR_F16 ? vec_from_float16(halves) : vec_raise(vec_extend(SCALAR_U16, halves, 4));
 }
 
 CPU_INLINE vec vec_to_halves(scalar_type type, vec floats) {

@@ -65,25 +65,39 @@ CPU_INLINE vec vec_pick(vec v, vec indices) {
 }
 
 CPU_INLINE vec vec_extend(scalar_type type, vec v, size_t to_bytes) {
-    vec wide = {0};
-    for (size_t i = 0; i < VEC_BYTES / to_bytes; i++)
-        cpu_put(&wide, i, to_bytes, scalar_extend(type, cpu_load(&v, i, SCALAR_BYTES(type))));
-    return wide;
+    const long long sign = SCALAR_KIND(type) == SCALAR_SIGNED ? (long long)scalar_top_bit(type) : 0;
+#pragma GCC unroll 3
+    for (size_t width = SCALAR_BYTES(type); width < to_bytes; width *= 2)
+        v = vec_zip_low(v, (vec){0}, width);
+    return (v ^ sign) - sign;
 }
 
-CPU_INLINE vec vec_low_halves(vec v) { return VEC_SHUFFLE(uint16_t, v, v, 0, 2, 4, 6, 8, 10, 12, 14); }
+CPU_INLINE vec vec_low_halves(vec v) {
+    v = vec_zip_low(v, vec_zip_high(v, v, 8), 2);
+    return vec_zip_low(v, vec_zip_high(v, v, 8), 2);
+}
+
+/* These two are proto/half.h's conversions, lane by lane and without branches. */
+typedef VEC_OF(int32_t) vec_words;
 
 CPU_INLINE vec vec_from_float16(vec halves) {
-    vec floats = vec_zip_low(halves, (vec){0}, 2);
-    for (size_t i = 0; i < VEC_BYTES / 4; i++)
-        cpu_put(&floats, i, 4, bits_from_float(float_from_half((uint16_t)cpu_load(&floats, i, 4))));
-    return floats;
+    const vec_words bits = (vec_words)vec_zip_low(halves, (vec){0}, 2), magnitude = bits & 0x7fff;
+    const vec_words is_denormal = magnitude < 0x400, is_finite = magnitude < 0x7c00;
+    const vec_words normal = (magnitude << 13) + (112 << 23) + (~is_finite & 112 << 23);
+    const vec_words denormal = (vec_words)(__builtin_convertvector(magnitude, VEC_OF(float)) * 0x1p-24F);
+    const vec sign = vec_zip_low((vec){0}, halves, 2) & (vec)((vec_words){0} + INT32_MIN);
+    return sign | (vec)((is_denormal & denormal) | (~is_denormal & normal));
 }
 
 CPU_INLINE vec vec_to_float16(vec floats) {
-    for (size_t i = 0; i < VEC_BYTES / 4; i++)
-        cpu_put(&floats, i, 4, half_from_float(float_from_bits((uint32_t)cpu_load(&floats, i, 4))));
-    return vec_low_halves(floats);
+    const vec_words bits = (vec_words)floats, magnitude = bits & INT32_MAX;
+    const vec_words is_nan = magnitude > 0x7f800000, overflows = magnitude >= 143 << 23,
+                    is_denormal = magnitude < 113 << 23;
+    const vec_words normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    const vec_words denormal = (vec_words)((VEC_OF(float))magnitude + 0.5F) - (126 << 23);
+    const vec_words finite = (is_denormal & denormal) | (~is_denormal & normal);
+    const vec_words beyond = 0x7c00 | (is_nan & (0x200 | (magnitude >> 13 & 0x3ff)));
+    return vec_low_halves((vec)((bits >> 16 & 0x8000) | (overflows & beyond) | (~overflows & finite)));
 }
 
 #endif

@@ -1,6 +1,5 @@
-/* The transposing kernel. A *square* is a strip of each of as many rows as a strip has units, and log2 of that many
- * perfect shuffles transpose it. A *block* is as many squares as vectors take at once. */
-#include "kernels/cpu/vector/vector.h"
+/* The kernel that transposes by squares. A *block* is as many squares as vectors take at once. */
+#include "kernels/cpu/vector/squares.h"
 
 typedef enum {
     FULL,   /* A vector of each row, and of each column. */
@@ -16,18 +15,6 @@ typedef struct {
     size_t n_rows, n_columns; /* At most a square's side, and less only if the whole matrix has so few. */
 } block;
 
-CPU_INLINE void transpose_squares(vec *v, size_t width) {
-    const size_t n = STRIP_BYTES / width;
-    vec zipped[STRIP_BYTES];
-    EACH(round, (size_t)__builtin_ctzl(n)) {
-        EACH(i, n / 2) {
-            zipped[2 * i] = vec_zip_low(v[i], v[n / 2 + i], width);
-            zipped[2 * i + 1] = vec_zip_high(v[i], v[n / 2 + i], width);
-        }
-        EACH(i, n) v[i] = zipped[i];
-    }
-}
-
 CPU_INLINE void transpose_full(const block *b, size_t width) {
     const size_t n = STRIP_BYTES / width;
     vec v[N_STRIPS][STRIP_BYTES];
@@ -38,7 +25,7 @@ CPU_INLINE void transpose_full(const block *b, size_t width) {
         EACH(s, N_STRIPS) v[s][i] = strips[s];
     }
     EACH(s, N_STRIPS) {
-        transpose_squares(v[s], width);
+        vec_transpose_squares(v[s], width);
         EACH(i, n) vec_store(b->columns[s * n + i] + b->dst_at, v[s][i], false);
     }
 }
@@ -51,7 +38,7 @@ CPU_INLINE void transpose_tall(const block *b, size_t width) {
         EACH(s, N_STRIPS) strips = vec_load_strip(strips, s, b->rows[s * n + i] + b->src_at);
         v[i] = strips;
     }
-    transpose_squares(v, width);
+    vec_transpose_squares(v, width);
     EACH(i, n) {
         if (i < b->n_columns)
             vec_store(b->columns[i] + b->dst_at, v[i], false);
@@ -62,29 +49,27 @@ CPU_INLINE void transpose_wide(const block *b, size_t width, size_t n_strips) {
     const size_t n = STRIP_BYTES / width;
     vec v[STRIP_BYTES];
     EACH(i, n) v[i] = i < b->n_rows ? vec_load_low(b->rows[i] + b->src_at, n_strips * STRIP_BYTES) : (vec){0};
-    transpose_squares(v, width);
+    vec_transpose_squares(v, width);
     EACH(s, n_strips) EACH(i, n) {
         if (n_strips > 1 || i < b->n_columns)
             vec_store_low(b->columns[s * n + i] + b->dst_at, vec_strip(v[i], s), STRIP_BYTES, false);
     }
 }
 
-/* The last block each way overlaps the one before it. */
+/* Goes down a few columns at a time, since misses cost stores more than loads. The last block each way overlaps the one
+ * before it. */
 CPU_INLINE void transpose_blocks(const cpu_matrices *given, block_shape shape, size_t width) {
-    const cpu_matrices m = *given; /* A store cannot change the copy, so it stays in registers. */
+    cpu_matrices m = *given; /* A store cannot change the copy, so it stays in registers. */
     const size_t n = STRIP_BYTES / width;
     const size_t down = shape == FULL || shape == TALL ? N_STRIPS * n : cpu_min(n, m.n_rows);
     const size_t across = shape == FULL || shape == WIDE ? N_STRIPS * n : cpu_min(n, m.n_columns);
-    for (ptrdiff_t i = 0; i < (ptrdiff_t)m.count; i++)
-        for (size_t row = 0; row < m.n_rows; row += down)
-            for (size_t column = 0; column < m.n_columns; column += across) {
+    for (size_t i = 0; i < m.count; i++, m.dst_at += m.dst_step, m.src_at += m.src_step)
+        for (size_t column = 0; column < m.n_columns; column += across)
+            for (size_t row = 0; row < m.n_rows; row += down) {
                 const size_t r = cpu_min(row, m.n_rows - down), c = cpu_min(column, m.n_columns - across);
-                const block b = {m.rows + r,
-                                 m.columns + c,
-                                 m.src_at + i * m.src_step + (ptrdiff_t)(c * width),
-                                 m.dst_at + i * m.dst_step + (ptrdiff_t)(r * width),
-                                 down,
-                                 across};
+                const block b = {
+                    m.rows + r, m.columns + c, m.src_at + (ptrdiff_t)(c * width), m.dst_at + (ptrdiff_t)(r * width),
+                    down,       across};
                 shape == FULL   ? transpose_full(&b, width)
                 : shape == TALL ? transpose_tall(&b, width)
                                 : transpose_wide(&b, width, shape == WIDE ? N_STRIPS : 1);

@@ -11,66 +11,88 @@ CPU_INLINE vec load_sums(cpu_sum_kind kind, const char *elements, size_t v) {
     return vec_widen(kind, vec_load_low(elements + v * vec_element_bytes(kind), vec_element_bytes(kind)));
 }
 
-/* One block of an add. It is a copy of the caller's, which no store to dst can change, so it stays in registers. */
+/* An add, with its steps in bytes. No store to dst can change this copy, so it stays in registers. */
 typedef struct {
     char *dst;
     const char *carry;
     const char *const *srcs;
-    size_t n_srcs, src_at;
+    size_t n_srcs, dst_step, carry_step, src_step;
     vec start;
     bool stores_sums;
-} block;
+} adding;
 
-CPU_INLINE void add_vectors(cpu_sum_kind kind, const block *b, size_t at, size_t n_vectors, bool stream) {
+/* Adds a group of whole vectors, from element `at` of a block. */
+CPU_INLINE void add_group(cpu_sum_kind kind, const adding *a, size_t block, size_t at, bool stream) {
     const size_t element_at = at * cpu_element_bytes(kind), sum_at = at * cpu_sum_bytes(kind);
-    const size_t bytes = vec_element_bytes(kind);
+    const size_t bytes = vec_element_bytes(kind), src_at = block * a->src_step + element_at;
+    char *dst = a->dst + block * a->dst_step;
     vec sums[GROUP_VECTORS];
-    EACH(v, n_vectors) sums[v] = b->carry ? vec_load(b->carry + sum_at + v * VEC_BYTES) : b->start;
-    for (size_t s = 0; s < b->n_srcs; s++) {
-        const char *src = b->srcs[s] + b->src_at + element_at;
-        EACH(v, n_vectors) sums[v] = vec_plus(kind, sums[v], load_sums(kind, src, v));
+    EACH(v, GROUP_VECTORS)
+    sums[v] = a->carry ? vec_load(a->carry + block * a->carry_step + sum_at + v * VEC_BYTES) : a->start;
+    for (size_t s = 0; s < a->n_srcs; s++) {
+        EACH(v, GROUP_VECTORS) sums[v] = vec_plus(kind, sums[v], load_sums(kind, a->srcs[s] + src_at, v));
     }
-    if (b->stores_sums && cpu_widened_kind(kind) != kind) {
-        EACH(v, n_vectors) vec_store(b->dst + sum_at + v * VEC_BYTES, sums[v], false);
+    if (a->stores_sums && cpu_widened_kind(kind) != kind) {
+        EACH(v, GROUP_VECTORS) vec_store(dst + sum_at + v * VEC_BYTES, sums[v], false);
     } else {
-        EACH(v, n_vectors) vec_store_low(b->dst + element_at + v * bytes, vec_narrow(kind, sums[v]), bytes, stream);
+        EACH(v, GROUP_VECTORS) vec_store_low(dst + element_at + v * bytes, vec_narrow(kind, sums[v]), bytes, stream);
     }
 }
 
-/* Adds fewer elements than fill a vector. With `has_slack`, the sources go on for a whole one. */
-CPU_INLINE void add_part(cpu_sum_kind kind, const block *b, size_t at, size_t count, bool has_slack) {
+/* Adds at most one vector, from element `at` of each of n blocks. With `has_slack`, the sources go on for a whole one.
+ */
+CPU_INLINE void add_parts(cpu_sum_kind kind, const adding *a, size_t block, size_t n, size_t at, size_t count,
+                          bool has_slack) {
     const size_t element_at = at * cpu_element_bytes(kind), sum_at = at * cpu_sum_bytes(kind);
     const size_t most = vec_element_bytes(kind), bytes = count * cpu_element_bytes(kind);
-    vec sums = b->carry ? vec_load_part(b->carry + sum_at, count * cpu_sum_bytes(kind), VEC_BYTES) : b->start;
-    for (size_t s = 0; s < b->n_srcs; s++) {
-        const char *src = b->srcs[s] + b->src_at + element_at;
-        const vec elements = !VEC_HAS_MASKS && has_slack ? vec_load_low(src, most) : vec_load_part(src, bytes, most);
-        sums = vec_plus(kind, sums, vec_widen(kind, elements));
+    const size_t sums_bytes = count * cpu_sum_bytes(kind), src_at = block * a->src_step + element_at;
+    vec sums[GROUP_VECTORS];
+    EACH(b, n)
+    sums[b] =
+        a->carry ? vec_load_part(a->carry + (block + b) * a->carry_step + sum_at, sums_bytes, VEC_BYTES) : a->start;
+    for (size_t s = 0; s < a->n_srcs; s++) {
+        EACH(b, n) {
+            const char *src = a->srcs[s] + src_at + b * a->src_step;
+            const vec elements =
+                !VEC_HAS_MASKS && has_slack ? vec_load_low(src, most) : vec_load_part(src, bytes, most);
+            sums[b] = vec_plus(kind, sums[b], vec_widen(kind, elements));
+        }
     }
-    if (b->stores_sums && cpu_widened_kind(kind) != kind)
-        vec_store_part(b->dst + sum_at, sums, count * cpu_sum_bytes(kind), VEC_BYTES);
-    else
-        vec_store_part(b->dst + element_at, vec_narrow(kind, sums), bytes, most);
+    EACH(b, n) {
+        char *dst = a->dst + (block + b) * a->dst_step;
+        if (a->stores_sums && cpu_widened_kind(kind) != kind)
+            vec_store_part(dst + sum_at, sums[b], sums_bytes, VEC_BYTES);
+        else
+            vec_store_part(dst + element_at, vec_narrow(kind, sums[b]), bytes, most);
+    }
 }
 
+/* What is left of a block after its groups is added beside the same part of its neighbours. */
 CPU_INLINE void add(cpu_sum_kind kind, char *dst, const char *carry, const cpu_terms *terms, cpu_store store) {
-    const size_t step = VEC_BYTES / cpu_sum_bytes(kind), count = terms->count, block_step = terms->block_step;
-    const size_t dst_step = count * (store == CPU_STORE_SUMS ? cpu_sum_bytes(kind) : cpu_element_bytes(kind));
+    const size_t step = VEC_BYTES / cpu_sum_bytes(kind), count = terms->count, n_blocks = terms->n_blocks;
+    const size_t grouped = count - count % (GROUP_VECTORS * step), sums_bytes = count * cpu_sum_bytes(kind);
+    const adding a = {dst,
+                      carry,
+                      terms->srcs,
+                      terms->n_srcs,
+                      store == CPU_STORE_SUMS ? sums_bytes : count * cpu_element_bytes(kind),
+                      sums_bytes,
+                      terms->block_step,
+                      vec_repeat(terms->start, cpu_sum_bytes(kind)),
+                      store == CPU_STORE_SUMS};
     const bool stream = store == CPU_STREAM_ELEMENTS && cpu_bytes_to_line(dst) == 0 &&
-                        (terms->n_blocks == 1 || dst_step % CPU_LINE_BYTES == 0);
-    const vec start = vec_repeat(terms->start, cpu_sum_bytes(kind));
-    block b = {dst, carry, terms->srcs, terms->n_srcs, 0, start, store == CPU_STORE_SUMS};
-    for (size_t n_left = terms->n_blocks; n_left-- > 0;) {
-        size_t at = 0;
-        for (; at + GROUP_VECTORS * step <= count; at += GROUP_VECTORS * step)
-            add_vectors(kind, &b, at, GROUP_VECTORS, stream);
-        for (; at + step <= count; at += step)
-            add_vectors(kind, &b, at, 1, stream);
-        if (at < count)
-            add_part(kind, &b, at, count - at, n_left * block_step >= VEC_BYTES);
-        b.dst += dst_step;
-        b.src_at += block_step;
-        b.carry = b.carry ? b.carry + count * cpu_sum_bytes(kind) : NULL;
+                        (n_blocks == 1 || a.dst_step % CPU_LINE_BYTES == 0);
+    const size_t n_with_slack =
+        VEC_HAS_MASKS ? n_blocks : n_blocks - cpu_min(n_blocks, (VEC_BYTES - 1) / cpu_max(a.src_step, 1) + 1);
+    for (size_t block = 0, n; block < n_blocks; block += n) {
+        n = block + GROUP_VECTORS <= n_with_slack ? GROUP_VECTORS : 1;
+        for (size_t b = block; grouped > 0 && b < block + n; b++)
+            for (size_t at = 0; at < grouped; at += GROUP_VECTORS * step)
+                add_group(kind, &a, b, at, stream);
+        for (size_t at = grouped; at < count; at += step)
+            n > 1 ? add_parts(kind, &a, block, GROUP_VECTORS, at, cpu_min(step, count - at), true)
+                  : add_parts(kind, &a, block, 1, at, cpu_min(step, count - at),
+                              at + step <= count || block < n_with_slack);
     }
 }
 
