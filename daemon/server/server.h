@@ -14,6 +14,7 @@ typedef struct {
     size_t period_peak_bytes; /* Its peak in the timer's period. */
     size_t peak_bytes;        /* Its peak since the last trim. */
     uint64_t rest_until_ns;
+    uintptr_t heap_start;
 } trimmer;
 
 typedef struct server {
