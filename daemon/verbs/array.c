@@ -39,7 +39,8 @@ td_code array_ask_for_change(call *c, change what, td_status *st) {
     c->change.target = &a->object;
     c->change.takes_turns = chore_is_running();
     /* Until the whole change is in the journal, a later daemon would want what the slots had. */
-    for (size_t i = 0; i < what.n_indices && c->change.takes_turns && a->object.saved; i++, chore_pause())
+    const bool may_free = what.kind == CHANGE_WRITE || a->options.clear_after_reads || a->n_wide_sums;
+    for (size_t i = 0; i < what.n_indices && c->change.takes_turns && a->object.saved && may_free; i++, chore_pause())
         array_visit_slot(a, array_slot_at(a, what.indices[i]), keep, &c->plan);
     return c->plan.lacks_memory ? td_fail_memory(st, "an op's plan") : TD_OK;
 }
