@@ -55,7 +55,7 @@ static inline void chore_pause(void) {
 /* The same, for item i of a loop that small requests take too. A short loop never pauses, whatever chore it is in. */
 static inline void chore_pause_at(size_t i) {
     enum { ITEMS_PER_LOOK = 128 };
-    if (i % ITEMS_PER_LOOK == ITEMS_PER_LOOK - 1)
+    if (__builtin_expect_with_probability(i >= ITEMS_PER_LOOK, false, 1) && i % ITEMS_PER_LOOK == 0)
         chore_pause_if_due();
 }
 

@@ -15,13 +15,18 @@ enum {
     MOST_BUCKETS_PER_ENTRY = 8,
 };
 
+static inline uint64_t number_of(const void *key) {
+    uint64_t number;
+    memcpy(&number, key, sizeof number);
+    return number;
+}
+
 /* Most keys are consecutive numbers, which are dealt to consecutive buckets to keep every chain short. Only the higher
  * bits are mixed. */
 static inline uint32_t hash(const void *key, size_t key_bytes) {
     if (key_bytes != sizeof(uint64_t))
         return (uint32_t)XXH3_64bits(key, key_bytes);
-    uint64_t number;
-    memcpy(&number, key, sizeof number);
+    const uint64_t number = number_of(key);
     const __uint128_t product = (__uint128_t)(number >> 8 ^ number >> 40) * UINT64_C(0x9e3779b97f4a7c15);
     return (uint32_t)(product >> 64 ^ product >> 32) + (uint8_t)number;
 }
@@ -101,6 +106,8 @@ void table_add(table *t, table_entry *entry, const void *key, size_t key_bytes) 
     *entry = (table_entry){NULL, hash(key, key_bytes), (uint32_t)key_bytes, key, t->last, NULL};
     *(t->last ? &t->last->next : &t->first) = entry;
     t->last = entry;
+    if (key_bytes == sizeof(uint64_t) && number_of(key) > t->number_bound)
+        t->number_bound = number_of(key);
     if (t->pages)
         enter_bucket(t, entry);
     if (2 * ++t->n_entries > t->n_buckets && t->n_entries > MOST_UNHASHED)
@@ -132,7 +139,7 @@ static inline __attribute__((always_inline)) table_entry *find(const table *t, c
 }
 
 void *table_find(const table *t, const void *key, size_t key_bytes) { return find(t, key, key_bytes); }
-void *table_find_number(const table *t, uint64_t key) { return find(t, &key, sizeof key); }
+void *table_find_number(const table *t, uint64_t key) { return key > t->number_bound ? NULL : find(t, &key, sizeof key); }
 
 static list open_cursors = {&open_cursors, &open_cursors};
 
