@@ -44,7 +44,7 @@ test-address:
 THREADED_UNIT_TESTS = $(patsubst %.c,build/thread/%,tests/unit/daemon/test_workers.c \
 	$(shell grep -l pthread_create tests/unit/*/test_*.c))
 THREADED_TESTS := $(patsubst %,tests/integration/python/test_%.py,concurrency aio prefetching) \
-	$(patsubst %,tests/gpu/test_%.py,devices faults) \
+	$(patsubst %,tests/gpu/test_%.py,devices faults) tests/integration/daemon/test_ring.py \
 	tests/conformance/test_numpy.py::test_a_sum_does_not_depend_on_the_thread_count \
 	tests/conformance/test_numpy.py::test_random_chains_of_ops_in_small_chunks
 test-thread: ## Run the tests of threads under ThreadSanitizer

@@ -175,7 +175,7 @@ enum { MAPPINGS_PER_LIMIT = 256 };
 
 size_t td_rlimit_bytes(int resource) {
     struct rlimit limit;
-    return getrlimit(resource, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
+    return getrlimit((unsigned)resource, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY ? SIZE_MAX : limit.rlim_cur;
 }
 
 size_t td_rlimit_mapping_bytes(void) {
