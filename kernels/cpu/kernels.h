@@ -65,6 +65,8 @@ CPU_INLINE size_t cpu_bytes_to_line(const char *address) { return -(uintptr_t)ad
 typedef struct {
     void (*copy)(char *dst, const char *src, const cpu_runs *runs);
     void (*stream)(char *dst, const char *src, const cpu_runs *runs);
+    /* Streams one run from the cache, and meanwhile prefetches as much from `ahead`, unless that is NULL. */
+    void (*drain)(char *dst, const char *src, size_t bytes, const char *ahead);
     /* Each step of dst takes one run from each source in turn, src_at bytes into it. */
     void (*collect)(char *dst, const char *const *srcs, size_t n_srcs, ptrdiff_t src_at, const cpu_runs *runs);
     /* Each run of dst is its source's first unit over and over. A unit has at most most_repeated_bytes. */

@@ -20,6 +20,10 @@ typedef struct {
     const char *srcs[MAX_COLLECTED];
 } kernel_call;
 
+static bool streams_well(size_t unit_bytes) {
+    return unit_bytes >= LONG_UNIT_BYTES || (unit_bytes >= LONG_UNIT_BYTES / 4 && unit_bytes % CPU_LINE_BYTES == 0);
+}
+
 static cpu_runs runs_along(job_span s, size_t bytes) { return (cpu_runs){s.size, bytes, s.dst_step, s.src_step}; }
 
 /* Lists the units of as many small axes as fit, and returns the number of axes outside those. One at least is left. */
@@ -45,7 +49,7 @@ static int plan_call(kernel_call *call, const cpu_copier *copier, const job_span
         call->runs = runs_along(outer, inner.size * unit);
         return n > 1 ? n - 2 : 0;
     }
-    if (inner.size < LEAST_UNITS && unit < LONG_UNIT_BYTES)
+    if (inner.size < LEAST_UNITS && unit < LONG_UNIT_BYTES && !(copier->stream && streams_well(unit)))
         n = list_units(call, spans, n);
     call->method = call->n_srcs > 1 ? COLLECT : RUNS;
     call->runs = runs_along(n > 0 ? spans[n - 1] : one, unit);
@@ -139,7 +143,7 @@ void cpu_piece_stream_range(const cpu_copier *copier, const job_piece *piece, si
     const size_t width = copier->element_bytes;
     const job_axis *inner = &piece->axes[piece->n_axes - 1];
     const bool has_long_units =
-        piece->src.allocation && inner->src_stride == 1 && (size_t)inner->size * width >= LONG_UNIT_BYTES;
+        piece->src.allocation && inner->src_stride == 1 && streams_well((size_t)inner->size * width);
     if (has_long_units || !writes_one_run(piece)) {
         cpu_piece_copy_range(copier, piece, begin, end, 0);
         return;
@@ -151,7 +155,7 @@ void cpu_piece_stream_range(const cpu_copier *copier, const job_piece *piece, si
         char *dst = cpu_address(piece->dst) + begin * width;
         const size_t count = cpu_min(end - begin, (STAGE_BYTES - (uintptr_t)dst % CPU_LINE_BYTES) / width);
         cpu_piece_copy_range(&(cpu_copier){copier->kernels, width, false}, &staged, begin, begin + count, begin);
-        copier->kernels->move->stream(dst, stage, &(cpu_runs){.count = 1, .bytes = count * width});
+        copier->kernels->move->drain(dst, stage, count * width, NULL);
         begin += count;
     }
 }

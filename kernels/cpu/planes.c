@@ -8,6 +8,8 @@ enum {
     /* The packed side is a stack of matrices, each with this many elements of each plane. */
     MATRIX_COUNT = 64,
     BAND_BYTES = CPU_MAX_PACKED_BYTES,
+    /* How far reading runs ahead of streaming. Bands are a few times smaller, so that memory is never idle for long. */
+    AHEAD_BYTES = 8192,
     /* A plane streams in runs of at least this much, */
     LEAST_STREAMED_BYTES = 512,
     /* so only this many planes fit a stage. */
@@ -70,10 +72,11 @@ static void deinterleave_cached(const cpu_copier *copier, char *const *planes, c
 
 /* Streams one band of a run. Bands but the last are at least a line, and leave their partial last line for the next,
  * in the line before `staged`. */
-static void drain(const cpu_copier *copier, char *dst, char *staged, size_t bytes, bool is_first, bool is_last) {
+static void drain(const cpu_copier *copier, char *dst, char *staged, size_t bytes, bool is_first, bool is_last,
+                  const char *ahead) {
     const size_t held = is_first ? 0 : (uintptr_t)dst % CPU_LINE_BYTES;
     const size_t left = is_last ? 0 : (uintptr_t)(dst + bytes) % CPU_LINE_BYTES;
-    copier->kernels->move->stream(dst - held, staged - held, &(cpu_runs){.count = 1, .bytes = held + bytes - left});
+    copier->kernels->move->drain(dst - held, staged - held, held + bytes - left, ahead);
     if (left > 0)
         memcpy(staged - CPU_LINE_BYTES, staged + bytes - CPU_LINE_BYTES, CPU_LINE_BYTES);
 }
@@ -84,7 +87,7 @@ void cpu_interleave(const cpu_copier *copier, char *packed, const char *const *p
         return;
     }
     const size_t width = copier->element_bytes, step = n_planes * width;
-    const size_t band = cpu_items_within(BAND_BYTES, step, count);
+    const size_t band = cpu_items_within(AHEAD_BYTES / 2, step, count);
     alignas(CPU_LINE_BYTES) char stage[CPU_LINE_BYTES + BAND_BYTES];
     for (size_t at = 0; at < count; at += band) {
         const size_t n = cpu_min(band, count - at);
@@ -92,9 +95,9 @@ void cpu_interleave(const cpu_copier *copier, char *packed, const char *const *p
         for (size_t c = 0; c < n_planes; c++)
             parts[c] = planes[c] + at * width;
         interleave_cached(copier, stage + CPU_LINE_BYTES, parts, n_planes, n);
-        for (size_t c = 0; c < n_planes; c++)
-            cpu_prefetch(parts[c] + n * width, cpu_min(band, count - at - n) * width);
-        drain(copier, packed + at * step, stage + CPU_LINE_BYTES, n * step, at == 0, at + n == count);
+        for (size_t c = 0; at + 3 * band <= count && c < n_planes; c++)
+            cpu_prefetch(parts[c] + 2 * band * width, band * width);
+        drain(copier, packed + at * step, stage + CPU_LINE_BYTES, n * step, at == 0, at + n == count, NULL);
     }
 }
 
@@ -106,18 +109,19 @@ void cpu_deinterleave(const cpu_copier *copier, char *const *planes, const char 
         deinterleave_cached(copier, planes, packed, n_planes, count, src_end);
         return;
     }
-    const size_t band = cpu_items_within(BAND_BYTES, step, count);
+    const size_t band = cpu_items_within(cpu_max(AHEAD_BYTES / 4, n_planes * LEAST_STREAMED_BYTES), step, count);
+    const size_t lead = cpu_max(AHEAD_BYTES / step, 2 * band);
     const size_t pitch = (cpu_parts(band * width, CPU_LINE_BYTES) + 1) * CPU_LINE_BYTES;
     alignas(CPU_LINE_BYTES) char stage[BAND_BYTES + MOST_STREAMED_PLANES * 2 * CPU_LINE_BYTES];
     char *staged[MOST_STREAMED_PLANES];
     for (size_t c = 0; c < n_planes; c++)
         staged[c] = stage + CPU_LINE_BYTES + c * pitch;
     for (size_t at = 0; at < count; at += band) {
-        const size_t n = cpu_min(band, count - at), next_bytes = cpu_min(band, count - at - n) * width;
+        const size_t n = cpu_min(band, count - at), ahead = at + lead;
         deinterleave_cached(copier, staged, packed + at * step, n_planes, n, src_end);
         for (size_t c = 0; c < n_planes; c++) {
-            cpu_prefetch(packed + (at + n) * step + c * next_bytes, next_bytes);
-            drain(copier, planes[c] + at * width, staged[c], n * width, at == 0, at + n == count);
+            drain(copier, planes[c] + at * width, staged[c], n * width, at == 0, at + n == count,
+                  ahead + band < count ? packed + ahead * step + c * band * width : NULL);
         }
     }
 }

@@ -43,8 +43,17 @@ CPU_INLINE void transpose_shares(vec *v, size_t n_shares) {
     v[0] = low;
 }
 
-/* In these two, the last step overlaps the one before it. */
-CPU_INLINE void interleave_shares(cpu_matrices m, size_t n_shares) {
+/* Masks are slower, so these two do without where that is harmless. */
+CPU_INLINE vec load(const char *src, uint64_t mask, bool is_whole) {
+    return is_whole ? vec_load(src) : _mm512_maskz_loadu_epi8(mask, src);
+}
+
+CPU_INLINE void store(char *dst, vec v, uint64_t mask, bool is_whole) {
+    is_whole ? vec_store(dst, v, false) : _mm512_mask_storeu_epi8(dst, mask, v);
+}
+
+/* In these two, the last step overlaps the one before it. `is_whole` says that a plane fills a vector. */
+CPU_INLINE void interleave_shares(cpu_matrices m, bool is_whole, size_t n_shares) {
     const size_t plane_bytes = m.n_columns * m.width, packed_step = VEC_BYTES / n_shares * m.n_rows;
     layout l;
     layout_init(&l, m.n_rows, m.width, plane_bytes, true, n_shares);
@@ -55,15 +64,15 @@ CPU_INLINE void interleave_shares(cpu_matrices m, size_t n_shares) {
             vec v[MOST_PLANES];
             EACH(p, n_shares) {
                 const bool exists = p <= n_shares / 2 || p < l.n_planes;
-                v[p] = exists ? _mm512_maskz_loadu_epi8(l.plane_mask, m.rows[p] + m.src_at + at) : (vec){0};
+                v[p] = exists ? load(m.rows[p] + m.src_at + at, l.plane_mask, is_whole) : (vec){0};
             }
             transpose_shares(v, n_shares);
             EACH(s, n_shares)
-            _mm512_mask_storeu_epi8(packed + s * packed_step, l.packed_masks[s], vec_pick(v[s], l.indices));
+            store(packed + s * packed_step, vec_pick(v[s], l.indices), l.packed_masks[s], is_whole && s + 1 < n_shares);
         }
 }
 
-CPU_INLINE void deinterleave_shares(cpu_matrices m, size_t n_shares) {
+CPU_INLINE void deinterleave_shares(cpu_matrices m, bool is_whole, size_t n_shares) {
     const size_t plane_bytes = m.n_rows * m.width, packed_step = VEC_BYTES / n_shares * m.n_columns;
     layout l;
     layout_init(&l, m.n_columns, m.width, plane_bytes, false, n_shares);
@@ -73,20 +82,34 @@ CPU_INLINE void deinterleave_shares(cpu_matrices m, size_t n_shares) {
             const char *packed = m.rows[0] + m.src_at + at * l.n_planes;
             vec v[MOST_PLANES];
             EACH(s, n_shares)
-            v[s] = vec_pick(_mm512_maskz_loadu_epi8(l.packed_masks[s], packed + s * packed_step), l.indices);
+            v[s] = vec_pick(load(packed + s * packed_step, l.packed_masks[s], is_whole && s + 1 < n_shares), l.indices);
             transpose_shares(v, n_shares);
             EACH(p, n_shares) {
                 if (p <= n_shares / 2 || p < l.n_planes)
-                    _mm512_mask_storeu_epi8(m.columns[p] + m.dst_at + at, l.plane_mask, v[p]);
+                    store(m.columns[p] + m.dst_at + at, v[p], l.plane_mask, is_whole);
             }
         }
 }
 
-/* Calls loop(m, n_shares) with a constant n_shares. */
-#define WITH_SHARES(n_planes, loop, m)                                                                                 \
-    ((n_planes) == 2 ? loop(m, 2) : (n_planes) <= 4 ? loop(m, 4) : (n_planes) <= 8 ? loop(m, 8) : loop(m, 16))
+/* Calls loop(..., n_shares) with a constant n_shares. */
+#define WITH_SHARES(n_planes, loop, ...)                                                                               \
+    ((n_planes) == 2   ? loop(__VA_ARGS__, 2)                                                                          \
+     : (n_planes) <= 4 ? loop(__VA_ARGS__, 4)                                                                          \
+     : (n_planes) <= 8 ? loop(__VA_ARGS__, 8)                                                                          \
+                       : loop(__VA_ARGS__, 16))
 
-static void interleave(const cpu_matrices *m) { WITH_SHARES(m->n_rows, interleave_shares, *m); }
-static void deinterleave(const cpu_matrices *m) { WITH_SHARES(m->n_columns, deinterleave_shares, *m); }
+static void interleave(const cpu_matrices *m) {
+    if (m->n_columns * m->width >= VEC_BYTES)
+        WITH_SHARES(m->n_rows, interleave_shares, *m, true);
+    else
+        WITH_SHARES(m->n_rows, interleave_shares, *m, false);
+}
+
+static void deinterleave(const cpu_matrices *m) {
+    if (m->n_rows * m->width >= VEC_BYTES)
+        WITH_SHARES(m->n_columns, deinterleave_shares, *m, true);
+    else
+        WITH_SHARES(m->n_columns, deinterleave_shares, *m, false);
+}
 
 const cpu_shuffle_kernels cpu_shuffle_avx512 = {interleave, deinterleave, MOST_PLANES, .least_plane_bytes = 1};

@@ -5,8 +5,11 @@
 #include <stdalign.h>
 
 enum {
-    /* A tile's runs on either side: long enough for streaming stores, and for a page to be worth its lookup. */
-    RUN_BYTES = 512,
+    /* A tile's runs in src and in dst. Memory needs longer ones for streaming stores than for prefetched loads. */
+    ROW_BYTES = 256,
+    COLUMN_BYTES = 1024,
+    /* Rows or columns that are shorter than this take in another axis. */
+    SHORT_BYTES = 512,
     /* A tile with shorter runs on one side has longer ones on the other, or more matrices, to come to this. */
     LEAST_TILE_BYTES = 16384,
     MAX_LINES = 1024, /* The rows or the columns of a tile. */
@@ -15,7 +18,7 @@ enum {
     CHUNKS_AS_ONE = 4,
     /* A smaller matrix does not repay the kernels' loops. */
     LEAST_COUNT = 24,
-    STAGE_BYTES = CPU_LINE_BYTES * (RUN_BYTES + 3 * CPU_LINE_BYTES),
+    STAGE_BYTES = CPU_LINE_BYTES * (MAX_LINES / 2 + 3 * CPU_LINE_BYTES),
 };
 
 /* Some axes taken as one, innermost first. */
@@ -54,7 +57,7 @@ static void begin_with(joined_axes *axes, job_span span) {
 /* Moves the outer axis that follows on from these rows or columns into them, if they are short and there is one. */
 static bool lengthen(joined_axes *axes, job_matrices *m, bool in_dst) {
     const size_t bytes = axes->size * m->width;
-    for (int i = 0; bytes < RUN_BYTES && i < m->n_outer; i++) {
+    for (int i = 0; bytes < SHORT_BYTES && i < m->n_outer; i++) {
         if ((in_dst ? m->outer[i].dst_step : m->outer[i].src_step) != (ptrdiff_t)bytes)
             continue;
         join(axes, m->outer[i]);
@@ -102,10 +105,10 @@ static bool is_packed(const layout *l, const joined_axes *channels, const joined
 }
 
 /* A side of a tile, whose other side has n_across units. */
-static size_t count_lines(const transpose_plan *p, size_t total, size_t n_across) {
-    const size_t width = p->l.width, wanted = cpu_max(RUN_BYTES, LEAST_TILE_BYTES / n_across);
-    const size_t bytes = cpu_min(cpu_min(wanted, MAX_LINES * width), p->plan.chunk_bytes / 2);
-    if (total <= MAX_LINES && total * width <= 2 * bytes)
+static size_t count_lines(const transpose_plan *p, size_t total, size_t run_bytes, size_t n_across) {
+    const size_t width = p->l.width, wanted = cpu_max(cpu_max(run_bytes, 8 * width), LEAST_TILE_BYTES / n_across);
+    const size_t bytes = cpu_min(cpu_min(wanted, MAX_LINES / 2 * width), p->plan.chunk_bytes / 2);
+    if (total * width <= 2 * bytes)
         return total;
     return cpu_even_items_within(bytes, width, total);
 }
@@ -121,8 +124,8 @@ static void cut_into_tiles(transpose_plan *p) {
     } else if (p->method == DEINTERLEAVE) {
         p->tile_rows = cpu_even_items_within(budget, l->columns.size * l->width, l->rows.size);
     } else {
-        p->tile_rows = count_lines(p, l->rows.size, l->columns.size);
-        p->tile_columns = count_lines(p, l->columns.size, l->rows.size);
+        p->tile_rows = count_lines(p, l->rows.size, COLUMN_BYTES, l->columns.size);
+        p->tile_columns = count_lines(p, l->columns.size, ROW_BYTES, p->tile_rows);
         const size_t matrix_bytes = p->tile_rows * p->tile_columns * l->width;
         p->tile_matrices = cpu_even_items_within(cpu_min(STAGE_BYTES, budget), matrix_bytes, l->stack.size);
     }
@@ -280,9 +283,9 @@ static void prefetch_rows(prefetcher *ahead, size_t bytes) {
 /* Streams a long run, in turns with prefetching. */
 static void drain_run(const transpose_plan *p, char *dst, const char *staged, size_t bytes, prefetcher *ahead) {
     for (size_t at = 0, n; at < bytes; at += n) {
-        n = bytes - at < 4 * RUN_BYTES ? bytes - at : 2 * RUN_BYTES + cpu_bytes_to_line(dst + at);
+        n = bytes - at < 2 * COLUMN_BYTES ? bytes - at : COLUMN_BYTES + cpu_bytes_to_line(dst + at);
         prefetch_rows(ahead, n);
-        p->plan.kernels->move->stream(dst + at, staged + at, &(cpu_runs){.count = 1, .bytes = n});
+        p->plan.kernels->move->drain(dst + at, staged + at, n, NULL);
     }
 }
 

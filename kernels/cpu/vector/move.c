@@ -180,14 +180,19 @@ static bool is_worth_streaming(const char *dst, size_t bytes) {
     return bytes >= MIN_RAGGED_STREAM_BYTES || ((uintptr_t)dst | bytes) % CPU_LINE_BYTES == 0;
 }
 
+/* A copy from memory is a sixth slower with vectors of 64 bytes than of 32. */
+CPU_INLINE void stream_line(char *dst, const char *src) {
+    const size_t step = cpu_min(VEC_BYTES, 32);
+    EACH(v, CPU_LINE_BYTES / step) vec_store_low(dst + v * step, vec_load_low(src + v * step, step), step, true);
+}
+
 /* The lines of a run that start in [at, at + count). The first and last parts also take the run's ragged ends. */
 CPU_INLINE void stream_part(char *dst, const char *src, size_t bytes, size_t at, size_t count) {
     const size_t head = cpu_bytes_to_line(dst), tail = (bytes - head) % CPU_LINE_BYTES, end = bytes - tail;
     if (at == 0 && head > 0)
         memcpy(dst, src, head);
-    for (size_t i = head + at, last = cpu_min(i + count, end); i < last; i += CPU_LINE_BYTES) {
-        EACH(v, CPU_LINE_BYTES / VEC_BYTES) vec_store(dst + i + v * VEC_BYTES, vec_load(src + i + v * VEC_BYTES), true);
-    }
+    for (size_t i = head + at, last = cpu_min(i + count, end); i < last; i += CPU_LINE_BYTES)
+        stream_line(dst + i, src + i);
     if (at + count >= bytes && tail > 0)
         memcpy(dst + end, src + end, tail);
 }
@@ -221,6 +226,24 @@ static void stream(char *dst, const char *src, const cpu_runs *given) {
         stream_long_run(dst + i * runs.dst_step, src + i * runs.src_step, runs.bytes);
 }
 
+static void drain(char *dst, const char *src, size_t bytes, const char *ahead) {
+    if (!is_worth_streaming(dst, bytes)) {
+        memcpy(dst, src, bytes);
+        return;
+    }
+    size_t at = cpu_bytes_to_line(dst);
+    if (at > 0)
+        memcpy(dst, src, at);
+    for (; at + CPU_LINE_BYTES <= bytes; at += CPU_LINE_BYTES) {
+        if (ahead)
+            __builtin_prefetch(ahead + at, 0, 2);
+        stream_line(dst + at, src + at);
+    }
+    if (at < bytes)
+        memcpy(dst + at, src + at, bytes - at);
+}
+
 static void flush_stores(void) { vec_flush_stores(); }
 
-const cpu_move_kernels VARIANT(cpu_move) = {copy, stream, collect, repeat, transpose, flush_stores, VEC_PICK_BYTES};
+const cpu_move_kernels VARIANT(cpu_move) = {copy,   stream,    drain,        collect,
+                                            repeat, transpose, flush_stores, VEC_PICK_BYTES};

@@ -56,33 +56,43 @@ CPU_INLINE void transpose_wide(const block *b, size_t width, size_t n_strips) {
     }
 }
 
-/* Goes down a few columns at a time, since misses cost stores more than loads. The last block each way overlaps the one
- * before it. */
+/* Reading along the rows writes a line of every column in turn. Those evict each other if many fall in one set of the
+ * first cache, and it is then better to go down a few columns at a time. */
+static bool columns_collide(const cpu_matrices *m) {
+    enum { N_SETS = 64, MOST_IN_SET = 8 };
+    uint64_t sets = 0;
+    for (size_t c = 0; c < m->n_columns; c++)
+        sets |= (uint64_t)1 << (uintptr_t)m->columns[c] / CPU_LINE_BYTES % N_SETS;
+    return m->n_columns > MOST_IN_SET * (size_t)__builtin_popcountll(sets);
+}
+
+/* The last block each way overlaps the one before it. */
 CPU_INLINE void transpose_blocks(const cpu_matrices *given, block_shape shape, size_t width) {
     cpu_matrices m = *given; /* A store cannot change the copy, so it stays in registers. */
     const size_t n = STRIP_BYTES / width;
     const size_t down = shape == FULL || shape == TALL ? N_STRIPS * n : cpu_min(n, m.n_rows);
     const size_t across = shape == FULL || shape == WIDE ? N_STRIPS * n : cpu_min(n, m.n_columns);
+    const size_t panel = columns_collide(given) ? CPU_LINE_BYTES / width : m.n_columns;
     for (size_t i = 0; i < m.count; i++, m.dst_at += m.dst_step, m.src_at += m.src_step)
-        for (size_t column = 0; column < m.n_columns; column += across)
-            for (size_t row = 0; row < m.n_rows; row += down) {
-                const size_t r = cpu_min(row, m.n_rows - down), c = cpu_min(column, m.n_columns - across);
-                const block b = {
-                    m.rows + r, m.columns + c, m.src_at + (ptrdiff_t)(c * width), m.dst_at + (ptrdiff_t)(r * width),
-                    down,       across};
-                shape == FULL   ? transpose_full(&b, width)
-                : shape == TALL ? transpose_tall(&b, width)
-                                : transpose_wide(&b, width, shape == WIDE ? N_STRIPS : 1);
-            }
+        for (size_t left = 0; left < m.n_columns; left += panel)
+            for (size_t row = 0; row < m.n_rows; row += down)
+                for (size_t column = left; column < cpu_min(left + panel, m.n_columns); column += across) {
+                    const size_t r = cpu_min(row, m.n_rows - down), c = cpu_min(column, m.n_columns - across);
+                    const block b = {
+                        m.rows + r, m.columns + c, m.src_at + (ptrdiff_t)(c * width), m.dst_at + (ptrdiff_t)(r * width),
+                        down,       across};
+                    shape == FULL   ? transpose_full(&b, width)
+                    : shape == TALL ? transpose_tall(&b, width)
+                                    : transpose_wide(&b, width, shape == WIDE ? N_STRIPS : 1);
+                }
 }
 
 CPU_INLINE void transpose_by_shape(const cpu_matrices *m, size_t width) {
     const bool is_tall = m->n_rows * width >= VEC_BYTES, is_wide = m->n_columns * width >= VEC_BYTES;
-    N_STRIPS == 1       ? transpose_blocks(m, SINGLE, width)
-    : is_tall &&is_wide ? transpose_blocks(m, FULL, width)
-    : is_tall           ? transpose_blocks(m, TALL, width)
-    : is_wide           ? transpose_blocks(m, WIDE, width)
-                        : transpose_blocks(m, SINGLE, width);
+    N_STRIPS == 1 || !(is_tall || is_wide) ? transpose_blocks(m, SINGLE, width)
+    : !is_wide                             ? transpose_blocks(m, TALL, width)
+    : !is_tall                             ? transpose_blocks(m, WIDE, width)
+                                           : transpose_blocks(m, FULL, width);
 }
 
 void VARIANT(cpu_squares)(const cpu_matrices *m) {
