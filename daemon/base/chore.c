@@ -176,6 +176,7 @@ bool chore_yield(void) {
     chore *k = chores.running;
     if (!k || !k->has_stack || journal_depth() != k->journal_depth)
         return false;
+    turns.end_ns = 1;
     switch_fiber(&k->own, &k->caller, false);
     finish_switch(&k->own, &k->caller);
     return true;

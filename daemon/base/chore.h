@@ -42,7 +42,7 @@ static inline bool chores_are_under_way(void) { return chores.n_unfinished > 0; 
  * chore has begun, this does nothing. */
 void chore_pause_if_due(void);
 
-/* The same, whether the turn is over or not. Returns whether the chore has paused. */
+/* The same, but this ends the turn. Returns whether the chore has paused. */
 bool chore_yield(void);
 
 /* As chore_pause_if_due, for each small item of a loop. It reads the clock only now and then. */

@@ -32,9 +32,20 @@ static void free_detached(uv_handle_t *poll) {
     bookkeeping_free(container_of((uv_poll_t *)poll, detached_session, poll));
 }
 
+static void release_handles(void *context) {
+    table handles = *(table *)context; /* The session goes at the first pause. */
+    table_for_each_in_turns(handle, h, &handles) {
+        handle_unlist(&handles, h);
+    }
+}
+
 void detached_end(detached_session *s) {
-    table_for_each(handle, h, &s->handles) {
-        handle_unlist(&s->handles, h);
+    if (table_count(&s->handles) >= CHORE_LEAST_ITEMS) {
+        chore_run_cleanup(release_handles, &s->handles);
+    } else {
+        table_for_each(handle, h, &s->handles) {
+            handle_unlist(&s->handles, h);
+        }
     }
     table_remove(&s->owner->by_session, &s->entry);
     countdown_free(s->timeout);

@@ -15,7 +15,7 @@ enum {
     REST_FACTOR = 50,
     QUICK_HEAP_BYTES = 16 << 20, /* A heap of this size is trimmed within a millisecond or two. */
     PIECE_BYTES = 256 << 10,
-    LEAST_MAPPED_BYTES = 32 << 20, /* The most that malloc would choose by itself. */
+    LEAST_MAPPED_BYTES = 16 << 20, /* Smaller blocks reuse the heap's pages, and calloc has to clear them. */
 };
 
 /* malloc_trim would give back all the free pages without a pause, which takes 20 ms for a million slots. So this first
@@ -81,10 +81,9 @@ static void before_poll(uv_prepare_t *watch) {
 void trimmer_start(trimmer *t, uv_loop_t *loop) {
     /* glibc merges all the blocks in its fast bins at once, which takes 100 ms after a million handles have ended. */
     mallopt(M_MXFAST, 0);
-    /* Otherwise one call of free could shrink the heap by gigabytes, or merge a million small blocks. */
+    /* Otherwise one call of free could shrink the heap by gigabytes. Setting one threshold fixes the other. */
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
     mallopt(M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
-    mallopt(M_MXFAST, 0);
     t->heap_start = (uintptr_t)sbrk(0) - mallinfo2().arena;
     uv_timer_init(loop, &t->timer);
     uv_prepare_init(loop, &t->watch);

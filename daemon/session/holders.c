@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-static size_t n_counting;
+static size_t n_counting, n_waiting;
 
 bool usage_is_long(void) {
     enum { LEAST_BOOKKEEPING_BYTES = 2 << 20 };
@@ -10,12 +10,20 @@ bool usage_is_long(void) {
 }
 
 void usage_begin(void) {
+    n_waiting++;
     while (n_counting && chore_yield()) {
     }
+    n_waiting--;
     n_counting++;
 }
 
-void usage_end(void) { n_counting--; }
+/* The loop goes round between two counts, so that sessions can be freed. */
+void usage_end(void) {
+    n_counting--;
+    if (n_waiting)
+        (void)chore_yield();
+}
+
 bool usage_is_under_way(void) { return n_counting > 0; }
 
 usage usage_start(const device *d) {

@@ -78,14 +78,19 @@ static void forget_member(member *m) {
     remove_member(m);
 }
 
+static void end_tickets(void *context) {
+    const member *m = context; /* The member goes at the first pause, when the tickets already count as gone. */
+    const text prefix = text_of(tree_ticket_prefix((char[TREE_DIGITS + 2]){0}, m->tree));
+    const change what = {CHANGE_END_TICKETS, .takes_turns = true, .name = prefix};
+    registry_commit(m->owner->registry, &what, &(uint64_t){0}, NULL);
+}
+
 /* The tickets go first, so that a crash cannot leave them without a member to end them. */
 static void on_grace_ended(void *context) {
     member *m = context;
     m->owner->members[m->place] = NULL;
-    if (!trees_has_member(m->owner, m->tree, 0)) {
-        const text prefix = text_of(tree_ticket_prefix((char[TREE_DIGITS + 2]){0}, m->tree));
-        registry_commit(m->owner->registry, &(change){CHANGE_END_TICKETS, .name = prefix}, &(uint64_t){0}, NULL);
-    }
+    if (!trees_has_member(m->owner, m->tree, 0))
+        chore_run_cleanup(end_tickets, m);
     forget_member(m);
 }
 

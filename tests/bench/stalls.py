@@ -383,13 +383,12 @@ def bundle(run: Run, n: int) -> None:
 
 @case(200_000)
 def queue(run: Run, n: int) -> None:
-    """Name a queue of so many items, and delete it"""
-    items = run.client.queue(capacity=n)
+    """Delete a queue of so many items"""
+    items = run.client.queue("queue", n)
     with run.client.pipeline():
         for i in range(n):
             items.put(np.int32(i))
     with run.watched():
-        run.client.publish("queue", items)
         items.release()
         run.client.delete("queue")
 

@@ -28,7 +28,7 @@ BUGS = {
         "if (__builtin_mul_overflow(span, size ? size : 1, &span) && size < 0)",
     ),
     "skipped-journal-record": Bug(
-        "daemon/objects/array_saved.c", "i = 0; i < what->n_indices;", "i = 1; i < what->n_indices;"
+        "daemon/objects/array_saved.c", "i = 0; i < what->n_indices; i++)", "i = 1; i < what->n_indices; i++)"
     ),
     "starving-writer": Bug("daemon/memory/room.c", "overtaken_bytes += need->size_bytes;", "overtaken_bytes = 0;"),
     "kernel-tail": Bug("kernels/cpu/vector/sum.c", "if (n_last > 0) {", "if (n_last > 1) {"),
