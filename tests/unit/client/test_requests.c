@@ -183,7 +183,7 @@ static void chain_that_releases_as_it_goes_is_sent_in_batches(void **state) {
     int first_bytes = 0;
     for (int i = 0; i < 20; i++) {
         /* No release sends anything, but a pipeline's first batch leaves once it is full. */
-        if (i == 12)
+        if (i == 6)
             assert_int_equal(unread_bytes(f->client), first_bytes);
         td_handle *input = x;
         td_request *r = td_request_new(f->client, "Identity");
