@@ -5,7 +5,7 @@
 setup-packages: ## Install the tools for make deb and make wheel
 	scripts/setup $(VENV) packages
 
-setup-ci: ## Install those, and the heavy tools of some tests: qemu, mmdebstrap, nvcc and PyTorch
+setup-ci: ## Install those, and the heavy tools of some tests: qemu, mmdebstrap, nvcc, a cross-compiler and PyTorch
 	scripts/setup $(VENV) ci
 	$(MAKE) setup-torch
 
