@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import mmap
 import os
 import select
@@ -23,6 +22,7 @@ WRITTEN, READ, SOCKET_BYTES = 0, 128, 256
 REQUESTS, REPLIES = 0, 384
 REQUEST_BYTES, REPLY_BYTES = 768, 768 + 256 * KIB
 CURSOR = 2**62 - 1
+EARLIER_RINGS = set()
 
 
 class RingWire(Wire):
@@ -74,13 +74,17 @@ def ring(daemon):
         yield wire
 
 
+def rings_of(pid):
+    return {line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "memfd:tensord-ring" in line}
+
+
 @pytest.fixture(autouse=True)
-def no_earlier_clients():
-    gc.collect()
+def note_the_rings_of_earlier_tests():
+    EARLIER_RINGS.update(rings_of("self"))
 
 
 def count_rings(pid="self"):
-    return Path(f"/proc/{pid}/maps").read_text().count("memfd:tensord-ring")
+    return len(rings_of(pid) - EARLIER_RINGS)
 
 
 def on_its_ring(client):
