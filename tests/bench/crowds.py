@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import itertools
 import mmap
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -33,9 +34,13 @@ def ones(n_bytes: int) -> np.ndarray:
     return np.ones(n_bytes // 4, np.float32)
 
 
-def take(queue: tensord.Queue) -> None:
-    pages = queue.get().numpy()[::1024]
+def check(item: np.ndarray) -> None:
+    pages = item[::1024]
     require(pages.sum() == len(pages))
+
+
+def take(queue: tensord.Queue) -> None:
+    check(queue.get().numpy())
 
 
 def produce(_: Connection, queue: tensord.Queue, n_bytes: int) -> None:
@@ -96,6 +101,23 @@ def consumers(n_processes: int, n_threads: int, n_bytes: int) -> Contender:
             time.sleep(0.01)
         turn(0.1)
         yield turn
+
+
+def read_socket(_: Connection, end: socket.socket, n_threads: int, n_bytes: int) -> None:
+    def read_items() -> None:
+        while True:
+            check(np.frombuffer(end.recv(n_bytes), np.float32))
+
+    for _thread in range(1, n_threads):
+        threading.Thread(target=read_items, daemon=True).start()
+    read_items()
+
+
+def threads_on_a_socket(n: int, n_bytes: int) -> Contender:
+    """What it costs that many threads to share the cores and the interpreter, with no daemon."""
+    item, (ours, theirs) = ones(n_bytes).tobytes(), socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with ours, theirs, forked(read_socket, theirs, n, n_bytes):
+        yield lambda seconds: time_per_item(lambda: ours.sendall(item), seconds)
 
 
 def attach(pipe: Connection, client: tensord.Client, module: object) -> None:

@@ -139,12 +139,15 @@ def crowd_rows() -> Iterator[Row]:
     entries: list[tuple[str, str, Callable[[int], Entry]]] = [
         ("producers", "Item of 64 KiB from", lambda n: Entry(crowds.producers, (n, 64 * KIB))),
         ("consumers", "Item of 4 KiB to", lambda n: Entry(crowds.consumers, (n, 1, 4 * KIB))),
-        ("threads", "Item of 4 KiB to", lambda n: Entry(crowds.consumers, (1, n, 4 * KIB))),
         ("workers", "Attaching a weight among", lambda n: Entry(crowds.attached_workers, (n,), needs_peers=True)),
+        ("threads", "Item of 4 KiB to", lambda n: Entry(crowds.consumers, (1, n, 4 * KIB))),
     ]
     for members, work, entry in entries:
         title, few = f"{work} 64 {members}", {f"4 {members}": entry(4)}
         yield duel(f"crowd-{members}", title, MICROSECONDS, Target(1.5, within=True), entry(64), few)
+    few_threads, many_threads = (Entry(crowds.threads_on_a_socket, (n, 4 * KIB)) for n in (4, 64))
+    bare = Comparison("The same 64 threads on a bare socket", ["4 threads"], Target(None, within=True), "64 threads")
+    yield Row("crowd-bare-threads", MICROSECONDS, {"64 threads": many_threads, "4 threads": few_threads}, [bare])
 
 
 def serving_rows() -> Iterator[Row]:
