@@ -389,8 +389,8 @@ static void release_in_chore(void *context) {
 }
 
 td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
-    const call *next = list_is_empty(&s->woken) ? NULL : container_of(s->woken.next, call, turn.waiter.link);
-    if (!next || !next->turn.queue || next->turn.expired)
+    const call *next = container_of(s->woken.next, call, turn.waiter.link);
+    if (list_is_empty(&s->woken) || !next->turn.queue || next->turn.expired)
         wake_sole_waiters(s);
     list *woken = list_pop(&s->woken);
     if (woken) {

@@ -74,3 +74,22 @@ def test_pages_pass_between_heaps_without_changing_a_tensor(rig, mode):
 
     for_each_fault(mode, attempt)
     assert strikes >= {"madvise", "fallocate"}
+
+
+@modes(ONCE)
+def test_long_work_is_done_even_without_a_stack_for_its_chore(rig, mode):
+    numbers, strikes = np.arange(3000, dtype=np.int32), set()
+    rig.witness.publish("numbers", numbers)
+
+    def attempt(fault):
+        with tensord.connect(rig.daemon.address) as client:
+            array, rows = client.tensor_array("int32", name="array"), client.get("numbers")
+            with rig.injector.failing(fault):
+                _, error = attempted(lambda: array.scatter(rows, rows))
+            assert_clean(error, fault)
+            assert array.size() == 0 if error else same(array.gather(rows), numbers)
+            client.delete("array")
+        strikes.add(None if error else fault.call)
+
+    for_each_fault(mode, attempt)
+    assert "mmap" in strikes
