@@ -285,6 +285,7 @@ static void read_slots(array *a, const change *what) {
         clear_if_spent(a, slot);
     }
     a->element_shape = *(const td_shape *)what->details;
+    a->has_been_read = true;
 }
 
 list *array_slot_waiters(array *a, int64_t index) {

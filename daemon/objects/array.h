@@ -45,7 +45,7 @@ typedef struct {
 
     device *device;         /* The device of the first write, or NULL. */
     td_shape element_shape; /* What is known of that shape by now. */
-    bool grows, closed, is_gradient;
+    bool grows, closed, is_gradient, has_been_read;
     bool awaited;        /* Some read has waited for a slot. */
     int64_t first, size; /* The live slots are those from first up to size. */
     int64_t capacity;    /* The size of the ring that holds the slots: a power of two. */

@@ -98,7 +98,8 @@ static journal_key save_slots(array *a) {
     else
         start_array_record(a);
     journal_put(&key);
-    for (int64_t index = a->first; index < a->size; index++, chore_pause())
+    const bool is_new = !a->device && !a->has_been_read; /* Its slots may be millions, but none has a record. */
+    for (int64_t index = a->first; index < a->size && !is_new; index++, chore_pause())
         save_slot(a, key, index, 0);
     return key;
 }

@@ -262,6 +262,7 @@ def unwritten(run: Run, n: int) -> None:
     numbers = run.numbers(n)
     with run.watched():
         array = run.client.tensor_array("int32", n, element_shape=())
+        run.client.tensor_array("int32", n, name="unused")
         gathered = array.gather(numbers)
         array.close()
     require(gathered.shape == (n,))
