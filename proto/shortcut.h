@@ -1,5 +1,8 @@
-/* Coding the requests and replies of ordinary ops in straight lines, where protobuf-c would walk tables and take half
- * of a small op's time. A shortcut gives exactly what protobuf-c gives, or declines and leaves the message to it.
+/* Coding the requests and replies of ordinary ops in straight lines, where protobuf-c would walk tables. The request
+ * ring leaves coding as most of what a small op would cost. Without the shortcuts, 64 in flight from C take over twice
+ * as long, a round trip half as long again, and an op and fetch from Python a third longer.
+ *
+ * A shortcut gives exactly what protobuf-c gives, or declines and leaves the message to it.
  * tests/unit/proto/test_shortcut.c holds it to that for every field of tensord.proto, new ones included. */
 #ifndef TD_SHORTCUT_H
 #define TD_SHORTCUT_H
