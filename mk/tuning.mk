@@ -1,11 +1,11 @@
 # Flags for the code that every request passes through.
 
 # GCC clears and copies a struct of a few hundred bytes with `rep stos` and `rep movs`, which are slow to start. They
-# took a tenth of a small request's time. From a few hundred bytes up, the C library's wider stores are quicker still.
+# took a tenth of a small request's time.
 ifneq ($(filter x86_64-%,$(shell $(CC) -dumpmachine)),)
 ifeq ($(SANITIZE)$(findstring clang,$(shell $(CC) --version)),)
 $(addprefix $(BUILD)/obj/,daemon/%.o proto/%.o client/lib/%.o): private TD_CFLAGS += \
-	-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign \
+	-mmemset-strategy=vector_loop:2048:noalign,libcall:-1:noalign \
 	-mmemcpy-strategy=vector_loop:512:noalign,libcall:-1:noalign
 endif
 endif
