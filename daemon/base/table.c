@@ -70,7 +70,8 @@ static bool set_mask(table *t, uint32_t mask) {
 
 static void add_page(table *t) {
     table_entry **page = bookkeeping_calloc(PAGE_BUCKETS, sizeof *page);
-    if (!page || (t->n_buckets >= t->mask && !set_mask(t, t->mask << 1 | (PAGE_BUCKETS - 1)))) {
+    const bool needs_wider_mask = !t->pages || t->n_buckets > t->mask;
+    if (!page || (needs_wider_mask && !set_mask(t, t->mask << 1 | (PAGE_BUCKETS - 1)))) {
         bookkeeping_free(page);
         return;
     }
