@@ -3,7 +3,7 @@
 .PHONY: coverage coverage-report mutants
 
 COVERED := build/coverage
-COVERAGE_FLAGS := BUILD=$(COVERED) CFLAGS="-O1 -g1 --coverage -fprofile-update=atomic" \
+COVERAGE_FLAGS := BUILD=$(COVERED) LTO= CFLAGS="-O1 -g1 --coverage -fprofile-update=atomic" \
 	LDFLAGS=-Wl,--exclude-libs,libgcov.a
 
 coverage: ## Run the tests, and see that they reach 90% of the lines in each part
