@@ -52,7 +52,7 @@ static const setting settings[] = {
      AT(transit_seconds, NUMBER, 1, INT_MAX)},
     {"inline-bytes", "SIZE", "Larger tensors travel through shared memory (default: 32K)", AT_START,
      AT(inline_bytes, SIZE, 0, TD_MAX_PIECE_BYTES)},
-    {"chunk-bytes", "SIZE", "Larger ops go to the workers, in chunks of this size (default: 512K)", AT_START,
+    {"chunk-bytes", "SIZE", "Ops of over two chunks of this size go to the workers (default: 512K)", AT_START,
      AT(chunk_bytes, SIZE, 1, 1 << 30)},
     {"ring-after", "N", "Requests before a client gets a request ring; 0 is never (default: 16)", LIVE,
      AT(ring_after, NUMBER, 0, INT_MAX)},

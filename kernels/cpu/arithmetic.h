@@ -47,7 +47,7 @@ CPU_INLINE size_t cpu_sum_bytes(cpu_sum_kind kind) { return cpu_element_bytes(cp
 
 typedef uint16_t __attribute__((may_alias)) any_16;
 typedef uint32_t __attribute__((may_alias)) any_32;
-typedef uint64_t __attribute__((may_alias)) any_64;
+typedef uint64_t __attribute__((may_alias, aligned(4))) any_64; /* It may be a complex64. */
 
 /* The bits of array[i], whatever type the array has. */
 CPU_INLINE uint64_t cpu_load(const void *array, size_t i, size_t bytes) {

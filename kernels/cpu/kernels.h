@@ -71,6 +71,8 @@ typedef struct {
     void (*collect)(char *dst, const char *const *srcs, size_t n_srcs, ptrdiff_t src_at, const cpu_runs *runs);
     /* Each run of dst is its source's first unit over and over. A unit has at most most_repeated_bytes. */
     void (*repeat)(char *dst, const char *src, const cpu_runs *runs, size_t unit_bytes);
+    /* The same for one cache line, and an element of a tensor. */
+    void (*fill_line)(char *dst, const char *element, size_t bytes);
     void (*transpose)(const cpu_matrices *m);
     void (*flush_stores)(void);
     size_t most_repeated_bytes;
@@ -110,8 +112,14 @@ typedef struct {
     void (*sum_rows)(char *sums, const char *src, size_t n_rows, size_t row_step, size_t n_columns);
 } cpu_sum_kernels;
 
+typedef struct {
+    const char *elements;
+    bool repeats; /* If so, it is only a cache line of one element, which stands for all. */
+} cpu_input;
+
 /* dst[i] = function(x[i], y[i]), for a type that the function takes. dst may be the very same memory as x or y. */
-typedef void cpu_apply_kernel(scalar_type type, char *dst, const char *x, const char *y, size_t count, bool stream);
+typedef void cpu_apply_kernel(scalar_type type, char *dst, const cpu_input *x, const cpu_input *y, size_t count,
+                              bool stream);
 /* dst[i] = src[i]. They may be the very same memory if their elements have one size. */
 typedef void cpu_cast_kernel(char *dst, const char *src, size_t count, bool stream);
 

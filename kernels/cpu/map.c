@@ -55,13 +55,12 @@ typedef struct {
     enum {
         DIRECT,   /* The source is not broadcast. */
         PERIODIC, /* It repeats after `unit` elements, and `held` has that and a block more. */
-        BY_ROW,   /* Each `unit` elements are a row of it, or one element of it, which `held` then repeats. */
+        BY_ROW,   /* Each `unit` elements are a row of it, or one element of it, which fills a line of `held`. */
         BY_BLOCK, /* `held` has the whole indices of an axis that cover a block, with `unit` elements in each. */
     } method;
     size_t unit;
     job_piece piece; /* Broadcasts the source into `held`. */
     cpu_copier copier;
-    const char *repeated; /* The element that `held` repeats. */
     job_allocation allocation;
     alignas(CPU_LINE_BYTES) char held[2 * BLOCK_BYTES];
 } reader;
@@ -73,7 +72,6 @@ static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
     r->piece = (job_piece){{&r->allocation, 0}, map->srcs[s], axes, map->broadcasts[s].n_axes};
     r->copier = (cpu_copier){p->plan.kernels, SCALAR_BYTES(p->from), false};
     r->method = DIRECT;
-    r->repeated = NULL;
     if (!axes)
         return;
     const job_axis *row = &axes[r->piece.n_axes - 1];
@@ -82,7 +80,7 @@ static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
         r->unit = (size_t)axes->dst_stride;
         cpu_piece_copy_range(&r->copier, &r->piece, 0,
                              cpu_min(r->unit + cpu_min(p->block_count, count), (size_t)map->count), 0);
-    } else if ((row->src_stride == 0 || row->src_stride == 1) &&
+    } else if ((row->src_stride == 1 || (row->src_stride == 0 && p->apply)) &&
                (size_t)row->size * r->copier.element_bytes >= LONG_ROW_BYTES) {
         r->method = BY_ROW;
         r->unit = (size_t)row->size;
@@ -94,19 +92,17 @@ static void reader_init(reader *r, const map_plan *p, size_t s, size_t count) {
     }
 }
 
-static const char *read_row(reader *r, size_t at) {
+static cpu_input read_row(reader *r, size_t at) {
     const size_t width = r->copier.element_bytes;
     const job_axis *axis = &r->piece.axes[r->piece.n_axes - 1];
     const bool repeats = axis->src_stride == 0;
     const char *first = cpu_address(r->piece.src);
     for (; at > 0; at /= (size_t)(axis--)->size)
         first += (int64_t)(at % (size_t)axis->size * width) * axis->src_stride;
-    if (repeats && first != r->repeated) {
-        const cpu_runs run = {.count = 1, .bytes = cpu_min(r->unit * width, BLOCK_BYTES)};
-        r->copier.kernels->move->repeat(r->held, first, &run, width);
-        r->repeated = first;
-    }
-    return repeats ? r->held : first;
+    if (!repeats)
+        return (cpu_input){first, false};
+    r->copier.kernels->move->fill_line(r->held, first, width);
+    return (cpu_input){r->held, true};
 }
 
 /* How many of `count` elements from `at` one read can give. */
@@ -115,17 +111,17 @@ static size_t reader_reach(const reader *r, size_t at, size_t count) {
 }
 
 /* Returns elements [at, at + count) of the source, which are at most a block. */
-static const char *reader_read(reader *r, size_t at, size_t count) {
+static cpu_input reader_read(reader *r, size_t at, size_t count) {
     const size_t width = r->copier.element_bytes;
     if (r->method == DIRECT)
-        return cpu_address(r->piece.src) + at * width;
+        return (cpu_input){cpu_address(r->piece.src) + at * width, false};
     if (r->method == BY_ROW)
         return read_row(r, at);
     const size_t skipped = at % r->unit;
     if (r->method == BY_BLOCK)
         cpu_piece_copy_range(&r->copier, &r->piece, at - skipped, cpu_parts(at + count, r->unit) * r->unit,
                              at - skipped);
-    return r->held + skipped * width;
+    return (cpu_input){r->held + skipped * width, false};
 }
 
 CPU_INLINE void truncate_from(scalar_type from, scalar_type to, char *dst, const char *src, size_t count) {
@@ -165,11 +161,11 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
         const size_t to_line = cpu_bytes_to_line(dst) / SCALAR_BYTES(p->to);
         count = reader_reach(&x, at, cpu_min(to_line > 0 && at > begin ? to_line : p->block_count, end - at));
         count = is_binary ? reader_reach(&y, at, count) : count;
-        const char *first = reader_read(&x, at, count);
+        const cpu_input first = reader_read(&x, at, count), second = is_binary ? reader_read(&y, at, count) : first;
         if (p->apply)
-            p->apply(p->to, dst, first, is_binary ? reader_read(&y, at, count) : first, count, plan->stream);
+            p->apply(p->to, dst, &first, &second, count, plan->stream);
         else
-            cast_block(p, dst, first, count);
+            cast_block(p, dst, first.elements, count);
     }
 }
 

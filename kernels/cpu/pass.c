@@ -7,9 +7,8 @@
 enum {
     /* The add kernel takes this much of each row at once. A row that is no longer is read in order. */
     GROUP_BYTES = 256,
-    /* A row with this much is read as a stream of its own. */
+    /* A row with this much of sums needs no folding, and is worth streaming. */
     WIDE_BYTES = 1024,
-    NARROW_SOURCES = 16,
     SCRATCH_BYTES = 8192,
     LEAST_SHUFFLED_BLOCKS = 64,
 };
@@ -51,7 +50,7 @@ static void adder_init(adder *a, const cpu_kernels *kernels, cpu_sum_kind kind, 
     const size_t bytes = count * cpu_element_bytes(kind);
     a->kernels = kernels->sum(kind);
     a->terms = (cpu_terms){a->srcs, 0, count, n_blocks, block_step, cpu_empty_sum(kind)};
-    a->most_srcs = bytes <= GROUP_BYTES ? CPU_CHAIN : bytes < WIDE_BYTES ? NARROW_SOURCES : CPU_MAX_SOURCES;
+    a->most_srcs = bytes <= GROUP_BYTES ? CPU_CHAIN : CPU_MAX_SOURCES;
     a->sums = sums;
     a->carry = NULL;
 }
@@ -60,6 +59,28 @@ static void adder_store(adder *a, char *dst, cpu_store store) {
     a->kernels->add(dst, a->carry, &a->terms, store);
     a->terms.n_srcs = 0;
     a->carry = a->sums;
+}
+
+/* Adds `count` columns of one block, from the given one on. */
+static void adder_store_part(const adder *a, cpu_sum_kind kind, char *dst, size_t block, size_t column, size_t count) {
+    const size_t at = block * a->terms.count + column,
+                 src_at = block * a->terms.block_step + column * cpu_element_bytes(kind);
+    const char *srcs[CPU_MAX_SOURCES];
+    for (size_t s = 0; s < a->terms.n_srcs; s++)
+        srcs[s] = a->srcs[s] + src_at;
+    a->kernels->add(dst + at * cpu_element_bytes(kind), a->carry ? a->carry + at * cpu_sum_bytes(kind) : NULL,
+                    &(cpu_terms){srcs, a->terms.n_srcs, count, 1, 0, a->terms.start}, CPU_STREAM_ELEMENTS);
+}
+
+/* For wide blocks. The kernel streams only from the start of a cache line, so each block is cut where it reaches one.
+ */
+static void adder_stream(const adder *a, cpu_sum_kind kind, char *dst) {
+    const size_t width = cpu_element_bytes(kind), count = a->terms.count;
+    for (size_t b = 0; b < a->terms.n_blocks; b++) {
+        const size_t head = cpu_bytes_to_line(dst + b * count * width) / width;
+        adder_store_part(a, kind, dst, b, 0, head);
+        adder_store_part(a, kind, dst, b, head, count - head);
+    }
 }
 
 static void adder_take(adder *a, const char *src, size_t n_rows, size_t row_step) {
@@ -85,16 +106,19 @@ static void sum_columns(const cpu_kernels *kernels, const cpu_pass *pass, const 
     adder_init(&a, kernels, pass->kind, sums, part->n_columns, part->n_blocks, pass->n_rows * row_bytes_of(pass));
     for (size_t l = 0; l < part->n_layers; l++)
         adder_take(&a, part->layers[l], part->n_rows, row_bytes_of(pass));
-    adder_store(&a, dst, store);
+    if (store == CPU_STREAM_ELEMENTS && part->n_columns * cpu_element_bytes(pass->kind) >= WIDE_BYTES)
+        adder_stream(&a, pass->kind, dst);
+    else
+        adder_store(&a, dst, store);
 }
 
 /* This adds in the same order as sum_columns. */
 static void sum_planes(const cpu_kernels *kernels, const cpu_pass *pass, const cpu_pass_part *part, char *dst,
                        cpu_store store) {
     const size_t width = row_bytes_of(pass), n_planes = pass->n_rows;
-    const size_t band = cpu_items_within(SCRATCH_BYTES, n_planes * width, part->n_blocks);
+    const size_t band = cpu_items_within(SCRATCH_BYTES / 2, n_planes * width, part->n_blocks);
     const size_t pitch = cpu_parts(band * width, CPU_LINE_BYTES) * CPU_LINE_BYTES;
-    alignas(CPU_LINE_BYTES) char room[SCRATCH_BYTES + CPU_LINE_BYTES * CPU_LINE_BYTES];
+    alignas(CPU_LINE_BYTES) char room[SCRATCH_BYTES / 2 + CPU_LINE_BYTES * CPU_LINE_BYTES];
     char *planes[CPU_LINE_BYTES];
     for (size_t r = 0; r < n_planes; r++)
         planes[r] = room + r * pitch;
@@ -102,6 +126,8 @@ static void sum_planes(const cpu_kernels *kernels, const cpu_pass *pass, const c
         const size_t n = cpu_min(band, part->n_blocks - b);
         cpu_deinterleave(&(cpu_copier){kernels, width, false}, planes, part->layers[0] + b * n_planes * width, n_planes,
                          n);
+        if (store == CPU_STREAM_ELEMENTS && b + 3 * band <= part->n_blocks)
+            cpu_prefetch(part->layers[0] + (b + 2 * band) * n_planes * width, band * n_planes * width);
         const cpu_terms terms = {(const char *const *)planes, n_planes, n * pass->n_columns, 1, 0,
                                  cpu_empty_sum(pass->kind)};
         kernels->sum(pass->kind)->add(dst + b * pass->n_columns * stored_bytes(pass, store), NULL, &terms, store);

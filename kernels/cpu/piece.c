@@ -139,6 +139,25 @@ static bool writes_one_run(const job_piece *piece) {
     return true;
 }
 
+/* Whether the piece reads one run, and repeats parts of it. */
+static bool only_repeats(const job_piece *piece) {
+    int64_t inside = 1;
+    for (int i = piece->n_axes - 1; i >= 0; i--) {
+        const job_axis *axis = &piece->axes[i];
+        if (axis->src_stride != 0 && axis->src_stride != inside)
+            return false;
+        inside *= axis->src_stride ? axis->size : 1;
+    }
+    return true;
+}
+
+static const char *source_of(const job_piece *piece, size_t element, size_t width) {
+    const char *src = cpu_address(piece->src);
+    for (const job_axis *axis = &piece->axes[piece->n_axes - 1]; element > 0; element /= (size_t)(axis--)->size)
+        src += (int64_t)(element % (size_t)axis->size * width) * axis->src_stride;
+    return src;
+}
+
 void cpu_piece_stream_range(const cpu_copier *copier, const job_piece *piece, size_t begin, size_t end) {
     const size_t width = copier->element_bytes;
     const job_axis *inner = &piece->axes[piece->n_axes - 1];
@@ -151,11 +170,14 @@ void cpu_piece_stream_range(const cpu_copier *copier, const job_piece *piece, si
     alignas(CPU_LINE_BYTES) char stage[STAGE_BYTES];
     const job_allocation allocation = {stage, sizeof stage};
     const job_piece staged = {{&allocation, 0}, piece->src, piece->axes, piece->n_axes};
+    const bool reads_in_order = piece->src.allocation && only_repeats(piece);
     while (begin < end) {
         char *dst = cpu_address(piece->dst) + begin * width;
         const size_t count = cpu_min(end - begin, (STAGE_BYTES - (uintptr_t)dst % CPU_LINE_BYTES) / width);
         cpu_piece_copy_range(&(cpu_copier){copier->kernels, width, false}, &staged, begin, begin + count, begin);
-        copier->kernels->move->drain(dst, stage, count * width, NULL);
+        copier->kernels->move->drain(dst, stage, count * width,
+                                     reads_in_order && begin + count < end ? source_of(piece, begin + count, width)
+                                                                           : NULL);
         begin += count;
     }
 }

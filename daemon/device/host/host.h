@@ -7,7 +7,7 @@
 
 typedef struct {
     size_t limit_bytes, n_threads;
-    size_t chunk_bytes; /* Work that touches no more than this runs on the loop thread. */
+    size_t chunk_bytes; /* Work that touches no more than twice this runs on the loop thread. */
 } host_options;
 
 td_code host_new(device **out, uv_loop_t *loop, mailbox *box, const host_options *options, td_status *st);

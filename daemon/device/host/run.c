@@ -191,7 +191,8 @@ static bool submit(device *d, device_work *work, const host_callback *callback) 
     r->task.is_short = bytes <= SHORT_BYTES && !r->n_cold && !callback->run;
     if (r->n_cold && pages_after_punches(&r->host->pages, &r->punches))
         return false;
-    if (bytes > r->host->cpu.chunk_bytes || r->cold_bytes > PAGES_INLINE_BYTES) {
+    /* Sharing two chunks with another core costs as much as it saves. */
+    if (bytes > 2 * r->host->cpu.chunk_bytes || r->cold_bytes > PAGES_INLINE_BYTES) {
         start(&r->punches);
         return false;
     }

@@ -51,22 +51,28 @@ CPU_INLINE vec apply_to_elements(apply_case c, apply_form *form, vec x, vec y) {
     return vec_round_to_bfloat(even) | vec_raise(vec_round_to_bfloat(odd));
 }
 
-CPU_INLINE void apply_loop(apply_case c, apply_form *form, char *dst, const char *x, const char *y, size_t count,
-                           bool stream) {
+/* The bits of an offset that an input follows. */
+CPU_INLINE size_t mask_of(const cpu_input *input) { return input->repeats ? 0 : SIZE_MAX; }
+
+CPU_INLINE void apply_loop(apply_case c, apply_form *form, char *dst, const cpu_input *x_input,
+                           const cpu_input *y_input, size_t count, bool stream) {
     const size_t bytes = count * SCALAR_BYTES(c.type), step = step_bytes(c);
+    const size_t x_mask = mask_of(x_input), y_mask = mask_of(y_input);
+    const char *const xs = x_input->elements, *const ys = y_input->elements;
     stream &= cpu_bytes_to_line(dst) == 0;
     size_t at = 0;
     for (; at + step <= bytes; at += step) {
+        const char *x = xs + (at & x_mask), *y = ys + (at & y_mask);
         if (stream) {
-            vec_read_ahead(x + at);
-            vec_read_ahead(y + at);
+            vec_read_ahead(x);
+            vec_read_ahead(y);
         }
-        const vec result = apply_to_elements(c, form, vec_load_low(x + at, step), vec_load_low(y + at, step));
-        vec_store_low(dst + at, result, step, stream);
+        vec_store_low(dst + at, apply_to_elements(c, form, vec_load_low(x, step), vec_load_low(y, step)), step, stream);
     }
     if (at < bytes) {
-        const vec last_x = vec_load_part(x + at, bytes - at, step), last_y = vec_load_part(y + at, bytes - at, step);
-        vec_store_part(dst + at, apply_to_elements(c, form, last_x, last_y), bytes - at, step);
+        const vec x = vec_load_part(xs + (at & x_mask), bytes - at, step),
+                  y = vec_load_part(ys + (at & y_mask), bytes - at, step);
+        vec_store_part(dst + at, apply_to_elements(c, form, x, y), bytes - at, step);
     }
 }
 
@@ -86,12 +92,14 @@ CPU_INLINE void apply_loop(apply_case c, apply_form *form, char *dst, const char
 #define COMPLEX_CASE(name, complex, real)                                                                              \
     case SCALAR_##complex:                                                                                             \
         for (size_t i = 0; JOB_TAKEN_BY_##name & JOB_COMPLEX_PAIRS && i < count; i++)                                  \
-            ((scalar_complex_##real *)dst)[i] = scalar_complex_##name##_##real(((const scalar_complex_##real *)x)[i],  \
-                                                                               ((const scalar_complex_##real *)y)[i]); \
+            ((scalar_complex_##real *)dst)[i] =                                                                        \
+                scalar_complex_##name##_##real(((const scalar_complex_##real *)x->elements)[i & mask_of(x)],           \
+                                               ((const scalar_complex_##real *)y->elements)[i & mask_of(y)]);          \
         return;
 #endif
 #define FUNCTION(name, ...)                                                                                            \
-    static void apply_##name(scalar_type type, char *dst, const char *x, const char *y, size_t count, bool stream) {   \
+    static void apply_##name(scalar_type type, char *dst, const cpu_input *x, const cpu_input *y, size_t count,        \
+                             bool stream) {                                                                            \
         switch (type) { CPU_REALS(APPLY_CASE, name) COMPLEX_CASE(name, C64, float) COMPLEX_CASE(name, C128, double) }  \
     }
 #include "kernels/functions.def"

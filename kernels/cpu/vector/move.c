@@ -7,7 +7,7 @@ enum {
     /* From here on, a run repays finding where dst is aligned, */
     ALIGNED_RUN_BYTES = 512,
     /* and from here on, a call to memcpy. */
-    LONG_RUN_BYTES = 8192,
+    LONG_RUN_BYTES = 4096,
     /* Below this, the cached stores at a run's ragged ends cost more than streaming its middle saves. */
     MIN_RAGGED_STREAM_BYTES = 256,
     /* Streaming stores go to one run for this long before they turn to another. At 256, they take twice the time. */
@@ -174,6 +174,16 @@ static void repeat(char *dst, const char *src, const cpu_runs *given, size_t uni
     }
 }
 
+static void fill_line(char *dst, const char *element, size_t bytes) {
+    vec v = {0};
+    if (bytes == STRIP_BYTES) {
+        EACH(s, N_STRIPS) v = vec_load_strip(v, s, element);
+    } else {
+        v = vec_repeat(cpu_load(element, 0, bytes), bytes);
+    }
+    EACH(i, CPU_LINE_BYTES / VEC_BYTES) vec_store(dst + i * VEC_BYTES, v, false);
+}
+
 /* ---- Streaming ---- */
 
 static bool is_worth_streaming(const char *dst, size_t bytes) {
@@ -245,5 +255,5 @@ static void drain(char *dst, const char *src, size_t bytes, const char *ahead) {
 
 static void flush_stores(void) { vec_flush_stores(); }
 
-const cpu_move_kernels VARIANT(cpu_move) = {copy,   stream,    drain,        collect,
-                                            repeat, transpose, flush_stores, VEC_PICK_BYTES};
+const cpu_move_kernels VARIANT(cpu_move) = {copy,      stream,    drain,        collect,       repeat,
+                                            fill_line, transpose, flush_stores, VEC_PICK_BYTES};

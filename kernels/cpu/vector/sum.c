@@ -30,6 +30,8 @@ CPU_INLINE void add_group(cpu_sum_kind kind, const adding *a, size_t block, size
     EACH(v, GROUP_VECTORS)
     sums[v] = a->carry ? vec_load(a->carry + block * a->carry_step + sum_at + v * VEC_BYTES) : a->start;
     for (size_t s = 0; s < a->n_srcs; s++) {
+        EACH(line, (GROUP_VECTORS * bytes - 1) / CPU_LINE_BYTES + 1)
+        vec_read_ahead(a->srcs[s] + src_at + line * CPU_LINE_BYTES);
         EACH(v, GROUP_VECTORS) sums[v] = vec_plus(kind, sums[v], load_sums(kind, a->srcs[s] + src_at, v));
     }
     if (a->stores_sums && cpu_widened_kind(kind) != kind) {
@@ -53,6 +55,7 @@ CPU_INLINE void add_parts(cpu_sum_kind kind, const adding *a, size_t block, size
     for (size_t s = 0; s < a->n_srcs; s++) {
         EACH(b, n) {
             const char *src = a->srcs[s] + src_at + b * a->src_step;
+            vec_read_ahead(src + VEC_AHEAD_BYTES); /* Narrow rows are all in one run, which must be further ahead. */
             const vec elements =
                 !VEC_HAS_MASKS && has_slack ? vec_load_low(src, most) : vec_load_part(src, bytes, most);
             sums[b] = vec_plus(kind, sums[b], vec_widen(kind, elements));

@@ -32,7 +32,8 @@ CPU_INLINE vec vec_repeat(uint64_t bits, size_t bytes) { return (vec){0} + (long
 CPU_INLINE vec vec_select(vec mask, vec if_set, vec if_clear) { return (mask & if_set) | (~mask & if_clear); }
 
 /* The hardware prefetchers stop at the end of each page. */
-CPU_INLINE void vec_read_ahead(const char *src) { __builtin_prefetch(src + 2048); }
+enum { VEC_AHEAD_BYTES = 2048 };
+CPU_INLINE void vec_read_ahead(const char *src) { __builtin_prefetch(src + VEC_AHEAD_BYTES); }
 
 /* These two touch only `bytes`, which is from 1 to the constant `most`. A load gives zeros above them. */
 #ifdef VEC_AVX512

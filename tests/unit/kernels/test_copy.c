@@ -103,8 +103,9 @@ typedef struct {
 } cut;
 
 static cut random_cut(void) {
-    cut k = {.n = random_below(2) ? 2 + (int64_t)random_below(3) : random_size(MAX_PIECES)};
-    const int64_t most = random_below(2) ? 4 : MAX_ELEMENTS / 4 / k.n, size = random_size(most);
+    cut k = {.n = random_below(3) ? 2 + (int64_t)random_below(random_below(2) ? 3 : 16) : random_size(MAX_PIECES)};
+    const int64_t most = random_below(2) ? 1 + 3 * (int64_t)random_below(2) : MAX_ELEMENTS / 4 / k.n,
+                  size = random_size(most);
     const bool equal = random_below(3);
     for (int64_t i = 0; i < k.n; i++)
         k.total += k.sizes[i] = equal ? size : random_size(most);
@@ -189,9 +190,33 @@ static void make_transpose(copy_case *c) {
     add_piece(c, 0, add_src(c, n * count), 0, axes, COUNT(axes));
 }
 
+/* Any order of up to five axes, most of them short, so that several make up a side of a matrix. */
+static void make_permutation(copy_case *c) {
+    const size_t n = 2 + random_below(4);
+    job_axis axes[JOB_MAX_AXES];
+    int64_t count = 1;
+    for (size_t i = 0; i < n; i++) {
+        const int64_t room = MAX_ELEMENTS / count,
+                      size = random_below(3) ? 2 + (int64_t)random_below(16) : random_size(room);
+        const size_t place = random_below(i + 1);
+        memmove(&axes[place + 1], &axes[place], (i - place) * sizeof *axes);
+        axes[place] = (job_axis){size < room ? size : room, 0, count};
+        count *= axes[place].size;
+    }
+    for (int64_t i = (int64_t)n - 1, stride = 1; i >= 0; stride *= axes[i--].size)
+        axes[i].dst_stride = stride;
+    add_dst(c, count);
+    add_piece(c, 0, add_src(c, count), 0, axes, (int)n);
+}
+
+static void permutations_equal_the_serial_loop(void **state) {
+    (void)state;
+    check_cases(make_permutation, 800);
+}
+
 static void transposes_equal_the_serial_loop(void **state) {
     (void)state;
-    check_cases(make_transpose, 1000);
+    check_cases(make_transpose, 600);
 }
 
 static void splits_equal_the_serial_loop(void **state) {
@@ -224,6 +249,7 @@ int main(void) {
         cmocka_unit_test(tiles_equal_the_serial_loop),
         cmocka_unit_test(strided_copies_equal_the_serial_loop),
         cmocka_unit_test(transposes_equal_the_serial_loop),
+        cmocka_unit_test(permutations_equal_the_serial_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -50,7 +50,8 @@ static void long_sums_stay_accurate(void **state) {
     const job_reduce_axis shapes[][3] = {{{N / 2, true}, {2, false}},
                                          {{2, false}, {N / 2, true}},
                                          {{N / 4, true}, {2, false}, {2, true}},
-                                         {{N / 32, true}, {2, false}, {16, true}}};
+                                         {{N / 32, true}, {2, false}, {16, true}},
+                                         {{N / 2048, true}, {2, false}, {1024, true}}};
     for (size_t i = 0; i < COUNT(shapes); i++) {
         float out[2];
         reduce_plainly(TD_FLOAT32, out, in, shapes[i], shapes[i][2].size ? 3 : 2);
@@ -196,6 +197,21 @@ static void totals_and_channels_are_right(void **state) {
     }
 }
 
+/* Many blocks of a few short rows, alone and inside another reduced axis. */
+static void narrow_blocks_are_right(void **state) {
+    (void)state;
+    for (int number = 0; number < 300; number++) {
+        random_start(number);
+        const job_reduce_axis axes[] = {{2 + (int64_t)random_below(3), true},
+                                        {2 + (int64_t)random_below(200), false},
+                                        {1 + random_size(66), true},
+                                        {1 + random_size(9), false}};
+        const int first = random_below(3) > 0, end = 3 + (int)random_below(2);
+        check_reduce(JOB_ADD, number_random_dtype(), axes + first, end - first,
+                     number % 2 ? NUMBERS_EXACT : NUMBERS_ROUNDING);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rows_columns_and_tiles_are_summed),
@@ -207,6 +223,7 @@ int main(void) {
         cmocka_unit_test(means_and_extremes_equal_the_serial_loop),
         cmocka_unit_test(large_sums_are_right),
         cmocka_unit_test(totals_and_channels_are_right),
+        cmocka_unit_test(narrow_blocks_are_right),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
