@@ -60,10 +60,9 @@ static void deal_page(const table *t, table_entry **page) {
 
 static bool set_mask(table *t, uint32_t mask) {
     table_entry ***pages = bookkeeping_realloc(t->pages, (mask / PAGE_BUCKETS + 1) * sizeof *pages);
-    if (pages)
-        t->pages = pages;
-    else if (mask > t->mask)
+    if (!pages)
         return false;
+    t->pages = pages;
     t->mask = mask;
     return true;
 }
@@ -90,8 +89,8 @@ static void remove_page(table *t) {
     table_entry **page = t->pages[t->n_buckets / PAGE_BUCKETS];
     deal_page(t, page);
     bookkeeping_free(page);
-    if (t->n_buckets == t->mask / 2 + 1)
-        set_mask(t, t->mask / 2);
+    if (t->n_buckets == t->mask / 2 + 1 && !set_mask(t, t->mask / 2))
+        t->mask /= 2; /* The list of pages only keeps its spare room. */
 }
 
 static void free_buckets(table *t) {
