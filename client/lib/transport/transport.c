@@ -50,8 +50,9 @@ int td_transport_send(td_transport *t) {
     if (unsent_bytes == 0)
         return 0;
     const int error = t->rings.writes ? write_ring(t, frames) : write_socket(t, frames);
-    t->outbox.sent_bytes += unsent_bytes - td_stream_length(frames);
-    t->has_traffic = true;
+    const size_t n_sent = unsent_bytes - td_stream_length(frames);
+    t->outbox.sent_bytes += n_sent;
+    t->has_traffic |= n_sent > 0;
     return error;
 }
 

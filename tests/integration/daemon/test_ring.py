@@ -6,6 +6,7 @@ import mmap
 import os
 import select
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -203,6 +204,24 @@ def test_clients_past_the_limit_keep_to_their_sockets_until_a_ring_is_free(daemo
 def test_frames_larger_than_the_rings_pass_both_ways(client):
     notes = {"notes": "n" * 3 * MIB}
     assert on_its_ring(client).bundle({"w": [1]}, metadata=notes).metadata == notes
+
+
+@pytest.mark.parametrize("ring_after", [0, 1])
+def test_a_thread_sleeps_while_its_connection_is_full(start_daemon, ring_after):
+    daemon = start_daemon("--ring-after", ring_after)
+    client = on_its_ring(daemon.connect())
+
+    def send():
+        with client.pipeline():
+            return [client.put(pattern(30 * KIB, i)) for i in range(30)]
+
+    with ThreadPoolExecutor(1) as pool:
+        task = Path(f"/proc/self/task/{pool.submit(threading.get_native_id).result()}")
+        with daemon.paused():
+            sending = pool.submit(send)
+            # The second argument of the thread's system call is that of a poll of two descriptors.
+            wait_until(lambda: (task / "syscall").read_text().split()[2:3] == ["0x2"])
+        assert all(same(x, pattern(30 * KIB, i)) for i, x in enumerate(sending.result(PATIENCE_S)))
 
 
 def test_more_descriptors_than_the_socket_holds_arrive(daemon, client):
