@@ -72,6 +72,6 @@ clean: ## Remove build/
 	rm -rf build
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' Makefile mk/*.mk | sed -E 's/:.*## /\t/' | expand -t 16
+	@grep -hE '^[a-z0-9-]+:.*## ' Makefile mk/*.mk | sed -E 's/:.*## /\t/' | expand -t 16
 
 endif

@@ -176,9 +176,24 @@ void connection_end(list *link, td_status *why) {
 
 /* ---- Turns ---- */
 
+/* A ring takes memory and a few system calls to set up, which a client that says little would not win back. The
+ * offer goes ahead of a reply, so that its descriptor does not lie unread with an idle client. */
+static void offer_ring_if_due(connection *c) {
+    const config *settings = c->server->service->config;
+    if (!c->session.awaits_ring || !settings->ring_after || c->session.n_requests < settings->ring_after)
+        return;
+    const size_t max_rings = settings->max_bookkeeping_bytes / RINGS_SHARE / sizeof(td_ring_memory);
+    if (c->server->n_rings >= max_rings || !td_frame_is_ready(&c->channel.in) || td_stream_length(&c->channel.out))
+        return;
+    c->session.awaits_ring = false;
+    channel_offer_ring(&c->channel);
+    c->server->n_rings += c->channel.rings.memory != NULL;
+}
+
 static td_code take_requests(connection *c, td_status *st) {
     channel *ch = &c->channel;
     TD_TRY(channel_receive(ch, st));
+    offer_ring_if_due(c);
     scheduler_preview(&c->session, &ch->in);
     c->session.now_ns = uv_hrtime();
     const uint64_t deadline = c->session.now_ns + TURN_NS;
@@ -193,19 +208,6 @@ static td_code take_requests(connection *c, td_status *st) {
     return TD_OK;
 }
 
-/* A ring takes memory and a few system calls to set up, which a client that says little would not win back. */
-static void offer_ring_if_due(connection *c) {
-    const config *settings = c->server->service->config;
-    if (!c->session.awaits_ring || !settings->ring_after || c->session.n_requests < settings->ring_after)
-        return;
-    const size_t max_rings = settings->max_bookkeeping_bytes / RINGS_SHARE / sizeof(td_ring_memory);
-    if (c->server->n_rings >= max_rings || c->session.active || td_stream_length(&c->channel.out))
-        return;
-    c->session.awaits_ring = false;
-    channel_offer_ring(&c->channel);
-    c->server->n_rings += c->channel.rings.memory != NULL;
-}
-
 static void serve(connection *c) {
     channel *ch = &c->channel;
     td_status st;
@@ -216,7 +218,6 @@ static void serve(connection *c) {
         return;
     }
     channel_flush(ch);
-    offer_ring_if_due(c);
     const bool has_work = scheduler_can_take(&c->session, &ch->in);
     if (ch->is_broken || (channel_is_at_end(ch) && !has_work && !td_stream_length(&ch->out) && !c->session.active)) {
         end(c);

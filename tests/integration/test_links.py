@@ -42,8 +42,8 @@ def test_the_readme_lists_every_page():
 
 def test_make_has_the_targets_that_the_manual_names():
     rules = "".join(file.read_text() for file in (ROOT / "Makefile", *ROOT.glob("mk/*.mk")))
-    targets = "|".join(" ".join(re.findall(r"^([a-z][a-z %-]*):", rules, re.M)).replace("%", ".*").split())
+    targets = "|".join(" ".join(re.findall(r"^([a-z][a-z0-9 %-]*):", rules, re.M)).replace("%", ".*").split())
     text = "".join(page.read_text() for page in PAGES)
     code = "\n".join([*BLOCK.findall(text), *re.findall(r"`([^`]+)`", BLOCK.sub("", text))])
-    named = set(" ".join(re.findall(r"^make((?: [a-z][a-z-]*)+)", code, re.M)).split())
+    named = set(" ".join(re.findall(r"^make((?: [a-z][a-z0-9-]*)+)", code, re.M)).split())
     assert "demo" in named and {name for name in named if not re.fullmatch(targets, name)} == set()

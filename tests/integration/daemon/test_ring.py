@@ -35,9 +35,12 @@ class RingWire(Wire):
         hello_id, hello = self.encode("Hello", protocol=1, fields={"takes_ring": True})
         self.socket.sendall(hello)
         self.expect(hello_id)
+        stats_id, stats = self.encode("Stats")
+        self.socket.sendall(stats)
         assert self.expect(0).n_descriptors == 1
+        self.expect(stats_id)
         self.memory = mmap.mmap(self.descriptors[0], 0)
-        self.store(REQUESTS + SOCKET_BYTES, len(hello))
+        self.store(REQUESTS + SOCKET_BYTES, len(hello + stats))
 
     def close(self):
         super().close()
@@ -89,7 +92,7 @@ def count_rings(pid="self"):
 
 
 def on_its_ring(client):
-    """The offer follows a reply, so it has been taken once two more have come."""
+    """The offer comes with the first reply, and the second request goes through the ring."""
     client.list(), client.list()
     return client
 
