@@ -45,11 +45,11 @@ CPU_INLINE cpu_sum_kind cpu_widened_kind(cpu_sum_kind kind) {
 
 CPU_INLINE size_t cpu_sum_bytes(cpu_sum_kind kind) { return cpu_element_bytes(cpu_widened_kind(kind)); }
 
-typedef uint16_t __attribute__((may_alias)) any_16;
-typedef uint32_t __attribute__((may_alias)) any_32;
-typedef uint64_t __attribute__((may_alias, aligned(4))) any_64; /* It may be a complex64. */
+typedef uint16_t __attribute__((may_alias, aligned(1))) any_16;
+typedef uint32_t __attribute__((may_alias, aligned(1))) any_32;
+typedef uint64_t __attribute__((may_alias, aligned(1))) any_64;
 
-/* The bits of array[i], whatever type the array has. */
+/* The bits of array[i], whatever type and alignment the array has. */
 CPU_INLINE uint64_t cpu_load(const void *array, size_t i, size_t bytes) {
     return bytes == 1   ? ((const uint8_t *)array)[i]
            : bytes == 2 ? ((const any_16 *)array)[i]

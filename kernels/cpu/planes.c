@@ -18,6 +18,7 @@ enum {
 
 /* Transposes whole matrices, and then one more that overlaps the last of those. One step of `m` is one element. */
 static void transpose_stack(const cpu_copier *copier, cpu_matrices m, size_t count, const cpu_surroundings *around) {
+    assert(count > 0);
     const size_t each = cpu_min(count, MATRIX_COUNT);
     cpu_matrices stack = m;
     stack.count = count / each;

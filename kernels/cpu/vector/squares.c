@@ -89,7 +89,7 @@ CPU_INLINE void transpose_blocks(const cpu_matrices *given, block_shape shape, s
 
 CPU_INLINE void transpose_by_shape(const cpu_matrices *m, size_t width) {
     const bool is_tall = m->n_rows * width >= VEC_BYTES, is_wide = m->n_columns * width >= VEC_BYTES;
-    N_STRIPS == 1 || !(is_tall || is_wide) ? transpose_blocks(m, SINGLE, width)
+    !(is_tall || is_wide) || N_STRIPS == 1 ? transpose_blocks(m, SINGLE, width)
     : !is_wide                             ? transpose_blocks(m, TALL, width)
     : !is_tall                             ? transpose_blocks(m, WIDE, width)
                                            : transpose_blocks(m, FULL, width);

@@ -13,11 +13,11 @@ CPU_INLINE vec load_sums(cpu_sum_kind kind, const char *elements, size_t v) {
 
 /* An add, with its steps in bytes. No store to dst can change this copy, so it stays in registers. */
 typedef struct {
+    vec start;
     char *dst;
     const char *carry;
     const char *const *srcs;
     size_t n_srcs, dst_step, carry_step, src_step;
-    vec start;
     bool stores_sums;
 } adding;
 
@@ -74,14 +74,15 @@ CPU_INLINE void add_parts(cpu_sum_kind kind, const adding *a, size_t block, size
 CPU_INLINE void add(cpu_sum_kind kind, char *dst, const char *carry, const cpu_terms *terms, cpu_store store) {
     const size_t step = VEC_BYTES / cpu_sum_bytes(kind), count = terms->count, n_blocks = terms->n_blocks;
     const size_t grouped = count - count % (GROUP_VECTORS * step), sums_bytes = count * cpu_sum_bytes(kind);
-    const adding a = {dst,
+    const adding a = {vec_repeat(terms->start, cpu_sum_bytes(kind)),
+                      dst,
                       carry,
                       terms->srcs,
                       terms->n_srcs,
                       store == CPU_STORE_SUMS ? sums_bytes : count * cpu_element_bytes(kind),
                       sums_bytes,
                       terms->block_step,
-                      vec_repeat(terms->start, cpu_sum_bytes(kind)),
+
                       store == CPU_STORE_SUMS};
     const bool stream = store == CPU_STREAM_ELEMENTS && cpu_bytes_to_line(dst) == 0 &&
                         (n_blocks == 1 || a.dst_step % CPU_LINE_BYTES == 0);

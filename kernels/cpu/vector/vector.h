@@ -24,7 +24,7 @@
 enum { STRIP_BYTES = 16, N_STRIPS = VEC_BYTES / STRIP_BYTES };
 
 /* A loop over a constant number of vectors, which must be unrolled for them to stay in registers. */
-#define EACH(i, n) _Pragma("GCC unroll 16") for (size_t i = 0; (i) != (n); (i)++)
+#define EACH(i, n) _Pragma("GCC unroll 16") for (size_t i = 0, i##_end = (n); (i) != i##_end; (i)++)
 
 CPU_INLINE vec vec_load(const char *src) { return vec_load_low(src, VEC_BYTES); }
 CPU_INLINE void vec_store(char *dst, vec v, bool stream) { vec_store_low(dst, v, VEC_BYTES, stream); }

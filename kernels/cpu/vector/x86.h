@@ -45,11 +45,9 @@ CPU_INLINE vec vec_load_low(const char *src, size_t bytes) {
 #endif
     if (bytes == 32)
         return X86_FROM_256(_mm256_loadu_si256((const __m256i_u *)src));
-    uint64_t word = 0;
     if (bytes == 16)
         return X86_FROM_128(x86_load_128(src));
-    memcpy(&word, src, bytes);
-    return X86_FROM_128(_mm_cvtsi64_si128((long long)word));
+    return X86_FROM_128(_mm_cvtsi64_si128((long long)cpu_load(src, 0, bytes)));
 }
 
 CPU_INLINE void vec_store_low(char *dst, vec v, size_t bytes, bool stream) {

@@ -206,7 +206,7 @@ static void narrow_blocks_are_right(void **state) {
                                         {2 + (int64_t)random_below(200), false},
                                         {1 + random_size(66), true},
                                         {1 + random_size(9), false}};
-        const int first = random_below(3) > 0, end = 3 + (int)random_below(2);
+        const int first = random_below(3) ? 1 : 0, end = random_below(2) ? 3 : 4;
         check_reduce(JOB_ADD, number_random_dtype(), axes + first, end - first,
                      number % 2 ? NUMBERS_EXACT : NUMBERS_ROUNDING);
     }
