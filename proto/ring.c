@@ -11,10 +11,13 @@
 #define SLEEPS (UINT64_C(1) << 63)
 #define CLOSED (UINT64_C(1) << 62)
 
+/* The bytes that a socket carries once its frames have moved. */
+static const uint8_t BELL = 0, RETURN = 1;
+
 static uint64_t cursor_of(uint64_t word) { return word & ~(SLEEPS | CLOSED); }
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
-/* ---- Setting up ---- */
+/* ---- Setting up, and moving between the socket and the rings ---- */
 
 static bool map(td_rings *r, int socket, int fd, bool is_daemon) {
     td_ring_memory *m = mmap(NULL, sizeof *m, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
@@ -60,8 +63,8 @@ void td_rings_unmap(td_ring_memory *memory) {
 }
 
 size_t td_rings_count_received(td_rings *r, size_t n) {
-    if (r->reads)
-        return 0;
+    if (r->reads || r->has_returned)
+        return r->reads ? 0 : n;
     const uint64_t before = r->socket_received_bytes, last = r->memory ? r->in.header->socket_bytes : 0;
     r->socket_received_bytes += n;
     r->reads = last && last <= before + n;
@@ -73,11 +76,30 @@ void td_rings_begin_writing(td_rings *r) {
     r->writes = true;
 }
 
+bool td_rings_return_to_socket(td_rings *r) {
+    r->writes = send(r->socket, &RETURN, 1, MSG_NOSIGNAL | MSG_DONTWAIT) != 1;
+    return !r->writes;
+}
+
+int td_rings_follow_return(td_rings *r, td_stream *to, size_t n_bells) {
+    const uint8_t *bells = to->data + to->end, *word = memchr(bells, RETURN, n_bells);
+    if (!word)
+        return 0;
+    r->reads = false;
+    r->has_returned = true;
+    td_stream rest = {0};
+    int error = td_stream_append(&rest, word, (size_t)(bells + n_bells - word)) ? td_rings_read(r, to) : ENOMEM;
+    if (!error && !td_stream_append(to, rest.data + sizeof RETURN, rest.end - sizeof RETURN))
+        error = ENOMEM;
+    td_stream_deinit(&rest);
+    return error;
+}
+
 /* ---- Moving bytes ---- */
 
 /* A socket that is full has bells in it already. */
 static int ring_bell(const td_rings *r) {
-    return send(r->socket, "", 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1 || errno == EAGAIN ? 0 : errno;
+    return send(r->socket, &BELL, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1 || errno == EAGAIN ? 0 : errno;
 }
 
 static bool means_death(int error) { return error == EPIPE || error == ECONNRESET; }

@@ -40,6 +40,7 @@ typedef struct {
     td_ring in, out;
     int socket;
     bool reads, writes; /* Whether that direction has moved from the socket to its ring. */
+    bool has_returned;  /* The other end has gone back to the socket, for good. */
     bool is_closed;     /* The other end may write no more, and `read_limit` is where it stopped. */
     uint64_t n_read, read_limit, n_written, write_limit;
     uint64_t socket_received_bytes, socket_sent_bytes;
@@ -55,6 +56,12 @@ void td_rings_unmap(td_ring_memory *memory);
 size_t td_rings_count_received(td_rings *r, size_t n);
 /* From now on this end sends its frames through the ring. */
 void td_rings_begin_writing(td_rings *r);
+/* For a daemon whose last replies do not fit in the ring: from now on it sends its frames through the socket. Returns
+ * false if the client cannot be told so. */
+bool td_rings_return_to_socket(td_rings *r);
+/* Looks for word of that among the bells that a client has just read into the room at the end of the stream. If it is
+ * there, the stream gets the rest of the ring and then the bytes after it. Returns an errno, as td_rings_read does. */
+int td_rings_follow_return(td_rings *r, td_stream *to, size_t n_bells);
 
 /* These two move all that they can, and return an errno if the connection is broken: EPROTO for a cursor that is out of
  * range, and ENOMEM if the stream cannot grow. */

@@ -100,6 +100,15 @@ void channel_flush(channel *c) {
                     error == EPROTO ? "a cursor of its request ring is out of range" : strerror(error));
 }
 
+/* A client that missed its last replies would not know the outcome of its writes. */
+void channel_flush_last(channel *c) {
+    channel_flush(c);
+    if (c->rings.writes && !c->is_broken && td_stream_length(&c->out) &&
+        setsockopt(c->fd, SOL_SOCKET, SO_SNDBUF, &(int){BACKLOG_BYTES}, sizeof(int)) == 0 &&
+        td_rings_return_to_socket(&c->rings))
+        channel_flush(c);
+}
+
 bool channel_is_backlogged(const channel *c) { return c->descriptor >= 0 || td_stream_length(&c->out) > BACKLOG_BYTES; }
 
 void channel_offer_ring(channel *c) {

@@ -29,6 +29,8 @@ void channel_queue(channel *c, const Tensord__Reply *reply, int descriptor);
 td_code channel_check_room_for_descriptor(channel *c, td_status *st);
 /* Sends what there is room for. */
 void channel_flush(channel *c);
+/* The same for a connection that is about to end, and so cannot wait for room in its ring. */
+void channel_flush_last(channel *c);
 /* Whether the client must read its replies before any of its requests goes on. */
 bool channel_is_backlogged(const channel *c);
 /* Sends the client a request ring, if one can be made. Nothing may be unsent. */

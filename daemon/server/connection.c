@@ -167,7 +167,7 @@ void connection_end(list *link, td_status *why) {
     struct pollfd peer = {.fd = c->channel.fd};
     const bool has_gone = poll(&peer, 1, 0) > 0 && peer.revents & POLLHUP;
     append_last_reply(&c->channel.out, why);
-    channel_flush(&c->channel);
+    channel_flush_last(&c->channel);
     end(c);
     /* A stop leaves handles in the journal for their clients to resume, which this client never will. */
     if (has_gone && !c->session.active)

@@ -78,6 +78,14 @@ static bool take_descriptor(int *out, td_transport *t) {
     return true;
 }
 
+static td_code check_ring_read(int error, td_status *st) {
+    if (error == ENOMEM)
+        return td_fail_memory(st, "replies");
+    if (error == EPROTO)
+        return td_fail(st, TD_INTERNAL, "a cursor of the request ring is out of range");
+    return error ? td_fail(st, TD_UNAVAILABLE, "%s", strerror(error)) : TD_OK;
+}
+
 static td_code read_socket(bool *got_bytes, td_transport *t, td_status *st) {
     if (!td_stream_reserve(&t->inbox, RECEIVE_BYTES) || !td_stream_reserve(&t->descriptors, sizeof(int)))
         return td_fail_memory(st, "replies");
@@ -86,28 +94,19 @@ static td_code read_socket(bool *got_bytes, td_transport *t, td_status *st) {
     struct msghdr message = {
         .msg_iov = &room, .msg_iovlen = 1, .msg_control = control, .msg_controllen = CMSG_LEN(sizeof(int))};
     const ssize_t n = recvmsg(t->fd, &message, MSG_CMSG_CLOEXEC);
-    t->inbox.end += td_rings_count_received(&t->rings, n > 0 ? (size_t)n : 0);
+    const size_t frame_bytes = td_rings_count_received(&t->rings, n > 0 ? (size_t)n : 0);
+    t->inbox.end += frame_bytes;
     if (n < 0 && errno == EAGAIN)
         return TD_OK;
     if (n <= 0)
         return td_fail(st, TD_UNAVAILABLE, "%s", n == 0 ? "the daemon closed it" : strerror(errno));
     *got_bytes = true;
     keep_descriptor(t, &message);
-    return TD_OK;
+    return check_ring_read(td_rings_follow_return(&t->rings, &t->inbox, (size_t)n - frame_bytes), st);
 }
 
 static bool ring_has_bytes(const td_transport *t) {
     return td_rings_have_news(&t->rings, (td_ring_wants){.bytes = true});
-}
-
-static td_code read_ring(bool *got_bytes, td_transport *t, td_status *st) {
-    const int error = td_rings_read(&t->rings, &t->inbox);
-    if (error == ENOMEM)
-        return td_fail_memory(st, "replies");
-    if (error == EPROTO)
-        return td_fail(st, TD_INTERNAL, "a cursor of the request ring is out of range");
-    *got_bytes = true;
-    return error ? td_fail(st, TD_UNAVAILABLE, "%s", strerror(error)) : TD_OK;
 }
 
 td_code td_transport_receive(bool *got_bytes, td_transport *t, td_status *st) {
@@ -116,8 +115,10 @@ td_code td_transport_receive(bool *got_bytes, td_transport *t, td_status *st) {
         return TD_OK;
     td_code code = ring_has_bytes(t) ? TD_OK : read_socket(got_bytes, t, st);
     /* The daemon's last replies may be in the ring when its socket has closed. */
-    if ((code == TD_OK || code == TD_UNAVAILABLE) && ring_has_bytes(t))
-        code = read_ring(got_bytes, t, st);
+    if ((code == TD_OK || code == TD_UNAVAILABLE) && ring_has_bytes(t)) {
+        code = check_ring_read(td_rings_read(&t->rings, &t->inbox), st);
+        *got_bytes = true;
+    }
     if (*got_bytes) {
         t->outbox.n_frames_in_a_row = 0;
         t->has_traffic = true;

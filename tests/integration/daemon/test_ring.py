@@ -276,6 +276,26 @@ def test_a_write_after_the_daemon_was_killed_goes_to_the_next_one(supervise):
     assert [queue.get().item() for _ in range(len(queue))] == list(range(10))
 
 
+@pytest.mark.parametrize("ring_after", [0, 1])
+def test_a_stop_tells_the_outcome_of_a_write_that_is_behind_unread_replies(supervise, ring_after):
+    service = supervise("--ring-after", ring_after)
+    client, other = on_its_ring(service.connect()), service.connect()
+    other.publish("x", pattern(30 * KIB))
+    connection = client._connection
+    operations = [
+        *(connection.start("Get", name="x") for _ in range(5)),
+        connection.start("Publish", name="y", value=1),
+    ]
+    for operation in operations:
+        operation.advance()
+    os.kill(service.pid, signal.SIGSTOP)  # The flush must find no reply to read.
+    connection.flush()
+    os.kill(service.pid, signal.SIGCONT)
+    version = other.get("y", timeout=PATIENCE_S).version
+    service.restart()
+    assert operations[-1].number == version
+
+
 def test_closing_a_client_ends_the_waits_of_all_its_threads(daemon):
     def use(client, x):
         with fails("UNAVAILABLE"):

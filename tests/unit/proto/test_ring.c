@@ -84,6 +84,22 @@ static void frames_end_and_bells_begin_within_one_read(void **state) {
     assert_int_equal(td_rings_count_received(&p->daemon, 6), 0);
 }
 
+static void frames_go_on_in_the_socket_after_a_return(void **state) {
+    pair *p = *state;
+    assert_true(td_stream_append(&p->sent, "ab", 2));
+    assert_int_equal(td_rings_write(&p->daemon, &p->sent, 2, true), 0);
+    assert_true(td_rings_return_to_socket(&p->daemon));
+    assert_int_equal(send(p->daemon.socket, "\1c", 2, 0), 2);
+
+    assert_true(td_stream_reserve(&p->received, 8));
+    assert_int_equal(recv(p->client.socket, p->received.data, 8, 0), 4);
+    assert_int_equal(td_rings_count_received(&p->client, 4), 0);
+    assert_int_equal(td_rings_follow_return(&p->client, &p->received, 4), 0);
+    assert_int_equal(td_stream_length(&p->received), 4);
+    assert_memory_equal(p->received.data + p->received.start, "ab\1c", 4);
+    assert_int_equal(td_rings_count_received(&p->client, 5), 5);
+}
+
 static void bytes_are_either_read_or_refused_at_a_close(void **state) {
     pair *p = *state;
     assert_int_equal(write_text(p, "before", false), 0);
@@ -166,6 +182,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(only_a_sleeper_gets_a_bell),
         TEST(frames_end_and_bells_begin_within_one_read),
+        TEST(frames_go_on_in_the_socket_after_a_return),
         TEST(bytes_are_either_read_or_refused_at_a_close),
         TEST(bytes_for_a_dead_reader_count_as_unsent),
         TEST(cursors_out_of_range_are_refused),
