@@ -21,7 +21,8 @@ typedef struct {
     copy_method method;
     size_t n_rows, chunk_rows, band_rows;
     size_t n_columns, chunk_columns, chunks_across;
-    size_t starts[]; /* The first column of each piece, and then n_columns. */
+    size_t n_cached_chunks; /* Of a copy that streams. */
+    size_t starts[];        /* The first column of each piece, and then n_columns. */
 } copy_plan;
 
 static size_t extra_bytes(const job *j) { return (j->copy.n_pieces + 1) * sizeof(size_t); }
@@ -78,6 +79,34 @@ static size_t count_band_rows(const copy_plan *p) {
     return CPU_STREAMS * cpu_parts(CPU_STREAM_GAP_BYTES, (size_t)src_stride * copy->element_bytes);
 }
 
+/* The bytes that the pieces read, with what they repeat counted once. */
+static size_t count_source_bytes(const job_copy *copy) {
+    size_t total = 0;
+    for (const job_piece *piece = copy->pieces; piece < copy->pieces + copy->n_pieces; piece++) {
+        size_t bytes = piece->src.allocation ? copy->element_bytes : 0;
+        for (int i = 0; i < piece->n_axes; i++)
+            bytes *= piece->axes[i].src_stride ? (size_t)piece->axes[i].size : 1;
+        total += bytes;
+    }
+    return total;
+}
+
+/* Writing to memory is slower than reading it. So as much of the result as fits beside the source stays in the cache,
+ * for its reader or for the buffer's next use, and only the rest streams. */
+static void choose_stores(copy_plan *p, size_t dst_bytes) {
+    cpu_plan *plan = &p->plan;
+    if (2 * dst_bytes < plan->stream_bytes)
+        return;
+    const size_t room = plan->stream_bytes - cpu_min(plan->stream_bytes, count_source_bytes(&plan->job->copy));
+    plan->stream = dst_bytes > room;
+    p->n_cached_chunks = room / cpu_parts(dst_bytes, plan->n_chunks[0]);
+}
+
+/* The cached chunks are spread evenly, so that memory is busy all along. */
+static bool streams(const copy_plan *p, size_t chunk) {
+    return p->plan.stream && chunk * p->n_cached_chunks % p->plan.n_chunks[0] >= p->n_cached_chunks;
+}
+
 static void init(cpu_plan *plan) {
     copy_plan *p = (copy_plan *)plan;
     const job_copy *copy = &plan->job->copy;
@@ -105,10 +134,10 @@ static void init(cpu_plan *plan) {
                            : p->n_columns;
     p->chunks_across = cpu_parts(p->n_columns, p->chunk_columns);
     plan->n_chunks[0] = cpu_parts(p->n_rows, p->chunk_rows) * p->chunks_across;
-    plan->stream = 2 * p->n_rows * row_bytes >= plan->stream_bytes;
+    choose_stores(p, p->n_rows * row_bytes);
 }
 
-static void shuffle_rows(const copy_plan *p, size_t first, size_t count) {
+static void shuffle_rows(const copy_plan *p, size_t first, size_t count, bool stream) {
     const job_copy *copy = &p->plan.job->copy;
     const size_t n = copy->n_pieces, width = p->starts[1] * copy->element_bytes;
     const bool packs = p->method == INTERLEAVE;
@@ -116,7 +145,7 @@ static void shuffle_rows(const copy_plan *p, size_t first, size_t count) {
     for (size_t i = 0; i < n; i++)
         planes[i] = cpu_address(packs ? copy->pieces[i].src : copy->pieces[i].dst) + first * width;
     char *packed = cpu_address(packs ? copy->pieces[0].dst : copy->pieces[0].src) + first * n * width;
-    const cpu_copier copier = {p->plan.kernels, width, p->plan.stream};
+    const cpu_copier copier = {p->plan.kernels, width, stream};
     if (packs)
         cpu_interleave(&copier, packed, (const char *const *)planes, n, count);
     else
@@ -133,9 +162,10 @@ static size_t find_piece(const copy_plan *p, size_t column) {
 }
 
 /* What piece i has of `count` rows from `first` and of columns [left, right). */
-static void copy_piece(const copy_plan *p, size_t i, size_t first, size_t count, size_t left, size_t right) {
+static void copy_piece(const copy_plan *p, size_t i, size_t first, size_t count, size_t left, size_t right,
+                       bool stream) {
     const job_piece *piece = &p->plan.job->copy.pieces[i];
-    const cpu_copier copier = {p->plan.kernels, p->plan.job->copy.element_bytes, p->plan.stream};
+    const cpu_copier copier = {p->plan.kernels, p->plan.job->copy.element_bytes, stream};
     const size_t start = p->starts[i], columns = p->starts[i + 1] - start;
     size_t begin = cpu_max(left, start) - start, end = cpu_min(right - start, columns);
     if (p->n_rows == 1 && copier.stream) {
@@ -154,15 +184,16 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     (void)scratch, (void)phase;
     const copy_plan *p = (const copy_plan *)plan;
     size_t top = chunk / p->chunks_across * p->chunk_rows, bottom = cpu_min(top + p->chunk_rows, p->n_rows);
+    const bool stream = streams(p, chunk);
     if (p->method != BY_PIECE) {
-        shuffle_rows(p, top, bottom - top);
+        shuffle_rows(p, top, bottom - top, stream);
         return;
     }
     size_t left = chunk % p->chunks_across * p->chunk_columns, right = cpu_min(left + p->chunk_columns, p->n_columns);
     size_t first_piece = find_piece(p, left);
     for (size_t row = top; row < bottom; row += p->band_rows)
         for (size_t i = first_piece; p->starts[i] < right; i++)
-            copy_piece(p, i, row, cpu_min(p->band_rows, bottom - row), left, right);
+            copy_piece(p, i, row, cpu_min(p->band_rows, bottom - row), left, right, stream);
 }
 
 const cpu_planner cpu_copy_planner = {sizeof(copy_plan), init, run, .extra_bytes = extra_bytes};

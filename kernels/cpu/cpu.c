@@ -1,5 +1,7 @@
 #include "kernels/cpu/plan.h"
 
+#include <unistd.h>
+
 #ifdef __x86_64__
 #include <cpuid.h>
 
@@ -36,7 +38,14 @@ static const cpu_kernels *kernels_for(unsigned features) {
     return &plain;
 }
 
-enum { MIN_CHUNK_BYTES = 64, DEFAULT_STREAM_BYTES = 16 << 20 };
+/* A job has three quarters of the last cache. A larger cache than 32 MiB is shared by more cores, or is several. */
+size_t cpu_stream_bytes(void) {
+    enum { MOST_BYTES = 32 << 20 };
+    const long cache_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    return (cache_bytes > 0 ? cpu_min((size_t)cache_bytes, MOST_BYTES) : MOST_BYTES / 2) / 4 * 3;
+}
+
+enum { MIN_CHUNK_BYTES = 64 };
 
 /* Each kind of job has a planner, and may have another for the jobs that it suits. */
 static const struct {
@@ -65,7 +74,7 @@ cpu_plan *cpu_plan_init(void *storage, const job *j, const cpu_options *options)
     plan->planner = planner_for(j);
     plan->kernels = kernels_for(options->features);
     plan->chunk_bytes = cpu_max(options->chunk_bytes, MIN_CHUNK_BYTES);
-    plan->stream_bytes = options->stream_bytes ? options->stream_bytes : DEFAULT_STREAM_BYTES;
+    plan->stream_bytes = options->stream_bytes ? options->stream_bytes : SIZE_MAX;
     plan->scratch_bytes = 0;
     plan->n_phases = 1;
     plan->stream = false;

@@ -19,11 +19,13 @@ enum {
 unsigned cpu_features(void);
 /* The name of the kernels that these features select. */
 const char *cpu_kernels_name(unsigned features);
+/* The stream_bytes that suits this processor. */
+size_t cpu_stream_bytes(void);
 
 typedef struct {
     unsigned features;  /* 0 selects the plain C kernels. */
     size_t chunk_bytes; /* Roughly the bytes that a chunk reads and writes. At least 1. */
-    /* A job that reads and writes this much or more may write past the caches. 0 picks the measured default. */
+    /* A job that reads and writes this much or more may write past the caches. 0 means none does. */
     size_t stream_bytes;
 } cpu_options;
 

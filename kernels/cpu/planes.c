@@ -71,10 +71,21 @@ static void deinterleave_cached(const cpu_copier *copier, char *const *planes, c
     }
 }
 
-/* Streams one band of a run. Bands but the last are at least a line, and leave their partial last line for the next,
- * in the line before `staged`. */
+/* Whether so many planes, written side by side, would evict each other from one set of the first cache. Staging them is
+ * then faster even without streaming. */
+static bool planes_collide(char *const *planes, size_t n_planes) {
+    enum { WAY_BYTES = 4096 };
+    return n_planes > CPU_MAX_SOURCES && ((uintptr_t)planes[1] - (uintptr_t)planes[0]) % WAY_BYTES == 0;
+}
+
+/* Writes out one band of a run. When streaming, bands but the last are at least a line, and leave their partial last
+ * line for the next, in the line before `staged`. */
 static void drain(const cpu_copier *copier, char *dst, char *staged, size_t bytes, bool is_first, bool is_last,
                   const char *ahead) {
+    if (!copier->stream) {
+        memcpy(dst, staged, bytes);
+        return;
+    }
     const size_t held = is_first ? 0 : (uintptr_t)dst % CPU_LINE_BYTES;
     const size_t left = is_last ? 0 : (uintptr_t)(dst + bytes) % CPU_LINE_BYTES;
     copier->kernels->move->drain(dst - held, staged - held, held + bytes - left, ahead);
@@ -106,7 +117,8 @@ void cpu_deinterleave(const cpu_copier *copier, char *const *planes, const char 
                       size_t count) {
     const size_t width = copier->element_bytes, step = n_planes * width;
     const char *src_end = packed + count * step;
-    if (!copier->stream || n_planes > MOST_STREAMED_PLANES) {
+    const bool collide = cpu_fits_squares(width) && count * step > BAND_BYTES && planes_collide(planes, n_planes);
+    if (!(copier->stream || collide) || n_planes > MOST_STREAMED_PLANES) {
         deinterleave_cached(copier, planes, packed, n_planes, count, src_end);
         return;
     }

@@ -238,7 +238,7 @@ static void list_tile(listed_tile *out, const transpose_plan *p, tile t) {
         misalignment |= (size_t)l->columns.spans[i].dst_step;
     const bool borrows = p->plan.stream && misalignment % CPU_LINE_BYTES != 0;
     out->n_borrowed = borrows ? cpu_min(l->rows.size - t.row - t.n_rows, cpu_parts(CPU_LINE_BYTES, l->width)) : 0;
-    out->has_tile_above = t.row > 0;
+    out->has_tile_above = p->plan.stream && t.row > 0;
     list_lines(out->rows, t.src, &l->rows, t.row, t.n_rows + out->n_borrowed, false);
     list_lines(out->columns, t.dst, &l->columns, t.column, t.n_columns, true);
     out->m = (cpu_matrices){(const char *const *)out->rows,
@@ -269,23 +269,28 @@ static void prefetch_rows(prefetcher *ahead, size_t bytes) {
     if (!m)
         return;
     const size_t row_bytes = m->n_columns * m->width;
-    for (ahead->owed_bytes += bytes; ahead->owed_bytes >= row_bytes && ahead->matrix < m->count;) {
+    /* Rows that are much shorter than a line often share one, and then one stands for all of those. */
+    const size_t n = m->n_rows > 1 && m->rows[1] == m->rows[0] + row_bytes ? cpu_max(CPU_LINE_BYTES / row_bytes, 1) : 1;
+    for (ahead->owed_bytes += bytes; ahead->owed_bytes >= n * row_bytes && ahead->matrix < m->count;) {
         const char *row = m->rows[ahead->row] + (ptrdiff_t)ahead->matrix * m->src_step;
         cpu_prefetch(row - (uintptr_t)row % CPU_LINE_BYTES, row_bytes + (uintptr_t)row % CPU_LINE_BYTES);
-        ahead->owed_bytes -= row_bytes;
-        if (++ahead->row == m->n_rows) {
+        ahead->owed_bytes -= n * row_bytes;
+        if ((ahead->row += n) >= m->n_rows) {
             ahead->row = 0;
             ahead->matrix++;
         }
     }
 }
 
-/* Streams a long run, in turns with prefetching. */
+/* Writes out a staged run, in turns with prefetching. */
 static void drain_run(const transpose_plan *p, char *dst, const char *staged, size_t bytes, prefetcher *ahead) {
     for (size_t at = 0, n; at < bytes; at += n) {
         n = bytes - at < 2 * COLUMN_BYTES ? bytes - at : COLUMN_BYTES + cpu_bytes_to_line(dst + at);
         prefetch_rows(ahead, n);
-        p->plan.kernels->move->drain(dst + at, staged + at, n, NULL);
+        if (p->plan.stream)
+            p->plan.kernels->move->drain(dst + at, staged + at, n, NULL);
+        else
+            p->plan.kernels->move->copy(dst + at, staged + at, &(cpu_runs){.count = 1, .bytes = n});
     }
 }
 
@@ -298,7 +303,7 @@ static void drain_column(const transpose_plan *p, const listed_tile *t, char *ds
 }
 
 /* Stages a *panel* at a time: as many columns as fit, or as many whole matrices if they are solid. */
-static void stream_tile(const transpose_plan *p, const listed_tile *t, prefetcher *ahead) {
+static void stage_tile(const transpose_plan *p, const listed_tile *t, prefetcher *ahead) {
     alignas(CPU_LINE_BYTES) char stage[STAGE_BYTES];
     char *staged[MAX_LINES];
     const cpu_matrices *m = &t->m;
@@ -328,16 +333,16 @@ static void stream_tile(const transpose_plan *p, const listed_tile *t, prefetche
         }
 }
 
-static void stream_tiles(const transpose_plan *p, size_t first, size_t end) {
+static void stage_tiles(const transpose_plan *p, size_t first, size_t end) {
     listed_tile tiles[2];
     list_tile(&tiles[first % 2], p, find_tile(p, first));
-    prefetcher ahead = {.m = &tiles[first % 2].m};
+    prefetcher ahead = {.m = p->plan.stream ? &tiles[first % 2].m : NULL};
     for (size_t i = first; i < end; i++) {
         prefetch_rows(&ahead, SIZE_MAX / 2);
-        ahead = (prefetcher){.m = i + 1 < end ? &tiles[(i + 1) % 2].m : NULL};
-        if (ahead.m)
+        ahead = (prefetcher){.m = p->plan.stream && i + 1 < end ? &tiles[(i + 1) % 2].m : NULL};
+        if (i + 1 < end)
             list_tile(&tiles[(i + 1) % 2], p, find_tile(p, i + 1));
-        stream_tile(p, &tiles[i % 2], &ahead);
+        stage_tile(p, &tiles[i % 2], &ahead);
     }
 }
 
@@ -348,12 +353,20 @@ static void transpose_tile(const transpose_plan *p, tile t) {
     cpu_transpose(p->plan.kernels, &listed.m, &around);
 }
 
+/* Whether a tile's columns would evict each other from one set of the second cache. Staging them is then faster even
+ * without streaming. */
+static bool columns_collide(const transpose_plan *p) {
+    enum { MOST_IN_SET = 16, WAY_BYTES = 65536 };
+    return p->tile_columns > MOST_IN_SET && p->l.columns.spans->dst_step % WAY_BYTES == 0 &&
+           cpu_fits_squares(p->l.width);
+}
+
 static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
     (void)scratch, (void)phase;
     const transpose_plan *p = (const transpose_plan *)plan;
     const size_t first = chunk * p->chunk_tiles, end = cpu_min(first + p->chunk_tiles, p->n_tiles);
-    if (p->method == BLOCKED && plan->stream) {
-        stream_tiles(p, first, end);
+    if (p->method == BLOCKED && (plan->stream || columns_collide(p))) {
+        stage_tiles(p, first, end);
         return;
     }
     for (size_t i = first; i < end; i++)

@@ -116,14 +116,18 @@ static void collect(char *dst, const char *const *srcs, size_t n_srcs, ptrdiff_t
     WITH_RUN(runs.bytes, collect_runs, dst, srcs, n_srcs, src_at, runs, first);
 }
 
+/* Goes across a *band* of rows at a time: a cache line of each column, or as many rows as are best read side by side.
+ */
 CPU_INLINE void transpose_units(cpu_matrices m, size_t bytes, size_t width) {
+    const size_t band = cpu_max(CPU_LINE_BYTES / bytes, CPU_MAX_SOURCES);
     for (size_t i = 0; i < m.count; i++, m.dst_at += m.dst_step, m.src_at += m.src_step)
-        for (size_t c = 0; c < m.n_columns; c++) {
-            char *dst = m.columns[c] + m.dst_at;
-            const ptrdiff_t src_at = m.src_at + (ptrdiff_t)(c * bytes);
-            for (size_t r = 0; r < m.n_rows; r++)
-                move_run(dst + r * bytes, m.rows[r] + src_at, bytes, width);
-        }
+        for (size_t top = 0; top < m.n_rows; top += band)
+            for (size_t c = 0, bottom = cpu_min(top + band, m.n_rows); c < m.n_columns; c++) {
+                char *dst = m.columns[c] + m.dst_at;
+                const ptrdiff_t src_at = m.src_at + (ptrdiff_t)(c * bytes);
+                for (size_t r = top; r < bottom; r++)
+                    move_run(dst + r * bytes, m.rows[r] + src_at, bytes, width);
+            }
 }
 
 static void transpose(const cpu_matrices *m) { WITH_RUN(m->width, transpose_units, *m); }

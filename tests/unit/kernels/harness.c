@@ -122,9 +122,11 @@ void check_variants(const job *j, region *dst, const region *want, td_dtype floa
     region before;
     region_init_copy(&before, dst);
     for (size_t i = 0; i < COUNT(features) * COUNT(chunk_bytes); i++) {
-        /* Streaming alternates, and each case starts the other way. */
+        /* Streaming alternates, and each case starts the other way. A copy in random chunks streams only some. */
+        const size_t stream_bytes =
+            i % COUNT(chunk_bytes) == 2 && j->kind == JOB_COPY ? 1 + random_below(job_bytes(j)) : 1;
         const cpu_options options = {features[i / COUNT(chunk_bytes)], chunk_bytes[i % COUNT(chunk_bytes)],
-                                     (i + (size_t)current_case) % 2 ? 1 : SIZE_MAX};
+                                     (i + (size_t)current_case) % 2 ? stream_bytes : SIZE_MAX};
         if (options.features & ~best)
             break;
         memcpy(dst->allocation.base, before.allocation.base, before.allocation.size);

@@ -219,6 +219,25 @@ static void transposes_equal_the_serial_loop(void **state) {
     check_cases(make_transpose, 600);
 }
 
+/* Outputs that are a multiple of a cache's way apart are staged even when they are not streamed. */
+static void make_colliding(copy_case *c) {
+    const bool is_split = random_below(2);
+    const int64_t n = (is_split ? 9 : 17) + (int64_t)random_below(8),
+                  apart = (is_split ? 4096 : 65536) / (int64_t)c->width;
+    const int64_t count = (4096 - (int64_t)random_below(2048)) / (int64_t)c->width, step = n + !is_split;
+    const region *src = add_src(c, count * step);
+    add_dst(c, n * apart);
+    for (int64_t i = 0; is_split && i < n; i++)
+        add_piece(c, i * apart, src, i, &(job_axis){count, 1, step}, 1);
+    if (!is_split)
+        add_piece(c, 0, src, 0, (job_axis[]){{n, apart, 1}, {count, 1, step}}, 2);
+}
+
+static void colliding_outputs_equal_the_serial_loop(void **state) {
+    (void)state;
+    check_cases(make_colliding, 30);
+}
+
 static void splits_equal_the_serial_loop(void **state) {
     (void)state;
     check_cases(make_split, 600);
@@ -250,6 +269,7 @@ int main(void) {
         cmocka_unit_test(strided_copies_equal_the_serial_loop),
         cmocka_unit_test(transposes_equal_the_serial_loop),
         cmocka_unit_test(permutations_equal_the_serial_loop),
+        cmocka_unit_test(colliding_outputs_equal_the_serial_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
