@@ -11,7 +11,7 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
-enum { TURN_NS = 500000, STACK_BYTES = 512 << 10, GUARD_BYTES = 64 << 10 };
+enum { STACK_BYTES = 512 << 10, GUARD_BYTES = 64 << 10 };
 
 /* A stack, and the place where the code on it has stopped. */
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct chore {
     fiber own, caller;
 } chore;
 
-chore_totals chores;
+chore_totals chores = {.pace = CHORE_USUAL_PACE};
 
 static struct {
     uv_idle_t idle;
@@ -132,8 +132,8 @@ static void take_turn(chore *k) {
 }
 
 static void take_next_turn(uv_idle_t *idle) {
-    turns.end_ns = uv_hrtime() + TURN_NS;
-    while (!list_is_empty(&turns.paused) && uv_hrtime() < turns.end_ns)
+    turns.end_ns = uv_hrtime() + chores.pace.turn_ns;
+    for (bool has_time = true; has_time && !list_is_empty(&turns.paused); has_time = uv_hrtime() < turns.end_ns)
         take_turn(container_of(list_pop(&turns.paused), chore, link));
     turns.end_ns = chores.client = 0;
     if (list_is_empty(&turns.paused))
@@ -155,7 +155,7 @@ static void start(void (*work)(void *context), void *context, bool is_cleanup) {
     k->is_cleanup = is_cleanup;
     chores.n_unfinished++;
     if (!turns.end_ns)
-        turns.end_ns = uv_hrtime() + TURN_NS;
+        turns.end_ns = uv_hrtime() + chores.pace.turn_ns;
     uv_idle_start(&turns.idle, take_next_turn);
     take_turn(k);
 }

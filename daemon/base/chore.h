@@ -10,13 +10,19 @@
 
 #include <uv.h>
 
-/* Work on fewer slots, names or handles than this is over within a turn or so, and needs no chore. */
-enum { CHORE_LEAST_ITEMS = 2048 };
+/* Only the fuzzers set another pace, so that tiny requests become chores and pause wherever they may. */
+typedef struct {
+    size_t least_items;                     /* Work on fewer slots, names or handles is over within a turn or so. */
+    size_t pauses_per_look, items_per_look; /* How often chore_pause and chore_pause_at read the clock: powers of two. */
+    uint64_t turn_ns;
+} chore_pace;
+
+#define CHORE_USUAL_PACE {2048, 16, 128, 500000}
 
 typedef struct {
+    chore_pace pace;
     struct chore *running; /* NULL on the loop's own stack. */
-    unsigned n_pauses;
-    size_t n_unfinished;
+    size_t n_pauses, n_unfinished;
     uint64_t client; /* The connection that is being served, which answers for any cleanup that starts. */
 } chore_totals;
 
@@ -35,6 +41,7 @@ void chore_run_cleanup(void (*work)(void *context), void *context);
 /* NULL if the connection has no cleanup under way, or with 0 if none has. Otherwise where to wait for one to end. */
 list *chores_cleanup_waiters(uint64_t client);
 
+static inline bool chore_is_needed(size_t n_items) { return n_items >= chores.pace.least_items; }
 static inline bool chore_is_running(void) { return chores.running != NULL; }
 static inline bool chores_are_under_way(void) { return chores.n_unfinished > 0; }
 
@@ -47,15 +54,14 @@ bool chore_yield(void);
 
 /* As chore_pause_if_due, for each small item of a loop. It reads the clock only now and then. */
 static inline void chore_pause(void) {
-    enum { PAUSES_PER_LOOK = 16 };
-    if (chores.running && ++chores.n_pauses % PAUSES_PER_LOOK == 0)
+    if (chores.running && (++chores.n_pauses & (chores.pace.pauses_per_look - 1)) == 0)
         chore_pause_if_due();
 }
 
-/* The same, for item i of a loop that small requests take too. A short loop never pauses, whatever chore it is in. */
+/* The same, for item i of a loop that small requests take too. A loop of one item never pauses, whatever chore it is in. */
 static inline void chore_pause_at(size_t i) {
-    enum { ITEMS_PER_LOOK = 128 };
-    if (__builtin_expect_with_probability(i >= ITEMS_PER_LOOK, false, 1) && i % ITEMS_PER_LOOK == 0)
+    const size_t period = chores.pace.items_per_look;
+    if (__builtin_expect_with_probability(i >= period, false, 1) && (i & (period - 1)) == 0)
         chore_pause_if_due();
 }
 

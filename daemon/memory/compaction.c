@@ -33,7 +33,7 @@ static bool is_sparse(const slices *all) {
         return false;
     size_t end_bytes = 0;
     const tensor *t;
-    if (all->n_tensors < CHORE_LEAST_ITEMS)
+    if (!chore_is_needed(all->n_tensors))
         LIST_FOREACH(t, &all->tensors, slice_link) { slices_place(&end_bytes, t); }
     return 2 * end_bytes < b->memory.size && !buffer_is_mapped(b);
 }

@@ -38,7 +38,7 @@ size_t object_count_held(const object *o) {
 void object_destroy(object *o) {
     if (LIST_EMPTY(&o->weak_names) && !o->saved && !o->methods->visit) {
         o->methods->destroy(o);
-    } else if (object_count_held(o) >= CHORE_LEAST_ITEMS) {
+    } else if (chore_is_needed(object_count_held(o))) {
         destroy_large(o);
     } else {
         journal_begin(); /* This also keeps a chore from pausing in the middle of whatever let the object go. */

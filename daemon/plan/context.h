@@ -36,7 +36,7 @@ enum { OP_CHECKS_PER_ITEM = 64 };
 
 /* Comes before any loop over n slots, indices, inputs or outputs, so that chore_pause in it lets others be served. */
 static inline td_code op_expect_items(size_t n) {
-    return n >= CHORE_LEAST_ITEMS && !chore_is_running() ? OP_IS_LONG : TD_OK;
+    return chore_is_needed(n) && !chore_is_running() ? OP_IS_LONG : TD_OK;
 }
 
 /* A row of the op table. */

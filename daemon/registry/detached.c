@@ -40,7 +40,7 @@ static void release_handles(void *context) {
 }
 
 void detached_end(detached_session *s) {
-    if (table_count(&s->handles) >= CHORE_LEAST_ITEMS) {
+    if (chore_is_needed(table_count(&s->handles))) {
         chore_run_cleanup(release_handles, &s->handles);
     } else {
         table_for_each(handle, h, &s->handles) {

@@ -83,7 +83,7 @@ static td_code save_between_requests(call *c, object *container, td_status *st) 
 td_code call_prepare_naming(call *c, object *o, td_status *st) {
     if (o->saved || !journal_is_on())
         return TD_OK;
-    if (o->kind == OBJECT_BUNDLE && object_count_held(o) >= CHORE_LEAST_ITEMS) {
+    if (o->kind == OBJECT_BUNDLE && chore_is_needed(object_count_held(o))) {
         TD_TRY(op_expect_items(object_count_held(o)));
         enum { STEP_BYTES = 256 << 10 };
         const size_t needed_bytes = o->methods->journal_bytes(o);

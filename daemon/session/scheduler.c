@@ -416,7 +416,7 @@ td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
         c->turn.is_retracted = is_retracted(s, c->request->id);
         c->turn.arrival = s->service->n_requests++;
     }
-    if (c->request->n_release >= CHORE_LEAST_ITEMS) {
+    if (chore_is_needed(c->request->n_release)) {
         chore_run(release_in_chore, c);
         s->now_ns = uv_hrtime();
         return TD_OK;
@@ -487,7 +487,7 @@ bool scheduler_end_session(session *s) {
     if (!s->is_letting_go) {
         s->is_letting_go = true;
         chores.client = s->id;
-        if (table_count(&s->handles) >= CHORE_LEAST_ITEMS)
+        if (chore_is_needed(table_count(&s->handles)))
             chore_run_cleanup(let_go, s);
         else
             let_go(s);

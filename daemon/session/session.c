@@ -129,7 +129,7 @@ static void start_settling(waiter *w) {
 static void settle(session *s, provisional_reply *r, bool keep) {
     /* A long read is settled under the array's lock, and so is any while a chore may be paused with that lock. */
     fair_lock *lock = r->target && r->target->methods->lock ? r->target->methods->lock(r->target) : NULL;
-    if (lock && (r->n_indices >= CHORE_LEAST_ITEMS || (lock->holder && chores_are_under_way()))) {
+    if (lock && (chore_is_needed(r->n_indices) || (lock->holder && chores_are_under_way()))) {
         table_remove(&s->unacknowledged, &r->entry);
         r->waiter.wake = start_settling;
         r->registry = &s->service->registry;

@@ -302,7 +302,7 @@ static bool receive(rig_client *c) {
 void rig_settle(bool runs_workers) {
     for (bool more = true; more;) {
         uv_run(&rig.loop, UV_RUN_NOWAIT);
-        more = (runs_workers && run_tasks()) || !list_is_empty(&rig.server.due);
+        more = (runs_workers && (run_tasks() || chores_are_under_way())) || !list_is_empty(&rig.server.due);
         for (rig_client *c = rig.clients; c < rig.clients + RIG_N_CLIENTS; c++)
             more |= c->fd && receive(c);
     }
@@ -370,6 +370,7 @@ void rig_begin(rig_options options) {
     store_reset(options.has_store);
     rig.n_random = 0;
     rig.free_descriptors = fuzz_free_descriptors();
+    chores.pace = options.has_tiny_chores ? (chore_pace){2, 1, 1, 0} : (chore_pace)CHORE_USUAL_PACE;
     config *c = &rig.config;
     c->memory_bytes = options.has_low_limits ? 24 << 10 : 320 << 10;
     c->max_bookkeeping_bytes = options.has_low_limits ? 8 << 10 : 8 << 20;

@@ -13,7 +13,7 @@ enum { RIG_N_CLIENTS = 4 };
 enum { RIG_PLAIN_CLIENT = 2, RIG_READ_ONLY_CLIENT = 3 };
 
 typedef struct {
-    bool has_store, has_small_chunks, has_low_limits, has_rings;
+    bool has_store, has_small_chunks, has_low_limits, has_rings, has_tiny_chores;
 } rig_options;
 
 /* Every input goes between these two. The second ends the daemon. If all in it came from requests, it is tidy: deleting

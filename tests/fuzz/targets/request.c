@@ -8,7 +8,7 @@
 /* An action is one of these, times four, plus the client. */
 enum {
     SEND,        /* A request, which takes effect before the next step. */
-    SEND_HELD,   /* The same, except that the workers stand still. */
+    SEND_HELD,   /* The same, except that the workers stand still, and chores get only a turn or two. */
     SEND_QUEUED, /* The daemon does not run at all. */
     SEND_UNFRAMED,
     DISCONNECT,
@@ -67,7 +67,8 @@ void fuzz_run(const uint8_t *bytes, size_t size) {
     rig_begin((rig_options){.has_store = !(flags & 1),
                             .has_small_chunks = flags & 2,
                             .has_low_limits = flags & 4,
-                            .has_rings = !(flags & 8)});
+                            .has_rings = !(flags & 8),
+                            .has_tiny_chores = flags & 16});
     start();
     rig_service()->registry.names.last_version = 0;
     for (size_t i = 0; i < s.n; i++)
