@@ -84,7 +84,8 @@ static void tell_walks(const name_entry *e) {
             w->n_deleted++;
             break;
         }
-        show(w, e);
+        if (e->object->refs) /* A weak name's object may be going, and the visitor could not keep it. */
+            show(w, e);
     }
 }
 
