@@ -205,10 +205,13 @@ void chores_init(uv_loop_t *loop) {
     turns.end_ns = 0;
 }
 
+void chores_finish(void) {
+    while (!list_is_empty(&turns.paused))
+        take_next_turn(&turns.idle);
+}
+
 void chores_close(void) {
+    chores_finish();
     turns.is_open = false;
-    turns.end_ns = UINT64_MAX;
-    for (list *node; (node = list_pop(&turns.paused));)
-        take_turn(container_of(node, chore, link));
     uv_close((uv_handle_t *)&turns.idle, NULL);
 }

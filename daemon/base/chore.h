@@ -12,12 +12,14 @@
 
 /* Only the fuzzers set another pace, so that tiny requests become chores and pause wherever they may. */
 typedef struct {
-    size_t least_items;                     /* Work on fewer slots, names or handles is over within a turn or so. */
-    size_t pauses_per_look, items_per_look; /* How often chore_pause and chore_pause_at read the clock: powers of two. */
+    size_t least_items; /* Work on fewer slots, names or handles is over within a turn or so. */
+    size_t pauses_per_look,
+        items_per_look; /* How often chore_pause and chore_pause_at read the clock: powers of two. */
     uint64_t turn_ns;
 } chore_pace;
 
-#define CHORE_USUAL_PACE {2048, 16, 128, 500000}
+#define CHORE_USUAL_PACE                                                                                               \
+    { 2048, 16, 128, 500000 }
 
 typedef struct {
     chore_pace pace;
@@ -30,7 +32,9 @@ typedef struct {
 extern chore_totals chores;
 
 void chores_init(uv_loop_t *loop);
-/* Runs every chore to its end. The loop must run again before it is closed. */
+/* Runs every chore to its end. */
+void chores_finish(void);
+/* The same, and any later chore runs at once. The loop must run again before it is closed. */
 void chores_close(void);
 
 /* Starts work(context), and returns when that ends or first pauses. If there is no memory for a stack, the work runs to
@@ -58,7 +62,8 @@ static inline void chore_pause(void) {
         chore_pause_if_due();
 }
 
-/* The same, for item i of a loop that small requests take too. A loop of one item never pauses, whatever chore it is in. */
+/* The same, for item i of a loop that small requests take too. A loop of one item never pauses, whatever chore it is
+ * in. */
 static inline void chore_pause_at(size_t i) {
     const size_t period = chores.pace.items_per_look;
     if (__builtin_expect_with_probability(i >= period, false, 1) && (i & (period - 1)) == 0)

@@ -19,6 +19,7 @@ static void end_connections(server *s) {
     list_for_each(node, &s->connections) {
         connection_end(node, &why);
     }
+    chores_finish(); /* The journal must get all that has been acknowledged or let go of. */
     journal_pause(true);
 }
 
