@@ -9,12 +9,13 @@ enum { TICKET_BYTES = 64, STEM_BYTES = 33 };
 td_code verb_export(call *c, td_status *st) {
     int64_t tree;
     TD_TRY(arg_int_within(&tree, &c->op, "tree", 1, TREE_MAX, 0, st));
-    if (tree && !trees_use(&c->service->trees, (uint64_t)tree))
-        return td_fail(st, TD_FAILED_PRECONDITION, "expected a tree that WatchTree has given a member, got %" PRId64,
-                       tree);
     TD_TRY(call_place_literals(c, c->service->devices.preferred, st));
     object *value = arg_input(&c->op, "value")->object;
     TD_TRY(call_prepare_naming(c, value, st));
+    /* The tree may have ended while that paused. */
+    if (tree && !trees_use(&c->service->trees, (uint64_t)tree))
+        return td_fail(st, TD_FAILED_PRECONDITION, "expected a tree that WatchTree has given a member, got %" PRId64,
+                       tree);
     char *ticket = TRY_ALLOC(&c->plan, TICKET_BYTES, char, st);
     /* A ticket is random, so that no other daemon makes the same one, and nobody can spend one by guessing it. */
     uint64_t random[3];
