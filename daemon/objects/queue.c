@@ -64,7 +64,20 @@ queue_item *queue_next(const queue *q, uint64_t consumer) {
     return q->length > 0 ? item_of(q->items.next) : NULL;
 }
 
+/* The transaction keeps a large bundle from pausing, during which its item could go. */
+static void save_item(const queue *q, queue_item *item) {
+    if (item->saved)
+        return;
+    journal_begin();
+    JOURNAL_PUT(&item->saved, JOURNAL_ITEM, q->key, item->number, object_save(item->value));
+    journal_end();
+}
+
 static queue_item *pop(queue *q) {
+    if (q->last_saved) /* The item leaves the list that `save` is walking. */
+        save_item(q, item_of(q->items.next));
+    if (q->last_saved == q->items.next)
+        q->last_saved = &q->items;
     q->returned = NULL;
     q->length--;
     return item_of(list_pop(&q->items));
@@ -205,32 +218,44 @@ static void save_queue_state(queue *q) {
     journal_add(saved_flag(q->object.ephemeral, SAVED_EPHEMERAL) | saved_flag(q->closed, SAVED_CLOSED));
     journal_add(q->object.maker);
     journal_add((uint64_t)q->capacity);
-    object_put_record(&q->object);
-}
-
-static void save_item(const queue *q, list *link) {
-    queue_item *item = item_of(link);
-    JOURNAL_PUT(&item->saved, JOURNAL_ITEM, q->object.saved, item->number, object_save(item->value));
+    journal_put(&q->key);
 }
 
 /* An item keeps its record until its taking is acknowledged. */
-static void save(object *o) {
-    queue *q = queue_of(o);
+static void start_saving(queue *q) {
     save_queue_state(q);
     list_for_each(node, &q->taken) {
-        save_item(q, node);
+        save_item(q, item_of(node));
     }
     list_for_each(node, &q->reserved) {
-        save_item(q, node);
+        save_item(q, item_of(node));
     }
-    list_for_each(node, &q->items) {
-        save_item(q, node);
+    q->last_saved = &q->items;
+}
+
+/* During a pause, others may use the queue, and may carry on saving it. No name or handle refers to its record until
+ * every item has one. */
+static void save(object *o) {
+    queue *q = queue_of(o);
+    if (!q->last_saved)
+        start_saving(q);
+    for (; q->last_saved && q->last_saved->next != &q->items; chore_pause()) {
+        q->last_saved = q->last_saved->next;
+        save_item(q, item_of(q->last_saved));
     }
+    if (!q->last_saved)
+        return;
+    q->last_saved = NULL;
+    journal_begin();
+    save_queue_state(q); /* The queue may have closed meanwhile. */
+    o->saved = q->key;
+    object_on_saved(o);
+    journal_end();
 }
 
 static void save_change(object *o, const change *what) {
     if (what->kind == CHANGE_WRITE)
-        save_item(queue_of(o), queue_of(o)->items.prev);
+        save_item(queue_of(o), item_of(queue_of(o)->items.prev));
     else if (what->kind == CHANGE_CLOSE)
         save_queue_state(queue_of(o));
 }
@@ -242,6 +267,7 @@ static td_code recover_queue(recovery *v, journal_reader *r, td_status *st) {
     queue *q;
     TD_TRY(queue_new(&q, capacity, st));
     recovery_keep(v, r->key, &q->object);
+    q->key = r->key;
     q->object.ephemeral = flags & SAVED_EPHEMERAL;
     q->object.maker = maker;
     q->closed = flags & SAVED_CLOSED;

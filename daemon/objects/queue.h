@@ -33,6 +33,8 @@ typedef struct {
     uint64_t n_put;
     uint64_t run, consumer; /* A run is a series of gets by one consumer. */
     wait_queue getters, putters;
+    journal_key key;  /* Of the queue's record, which the object gets once the items have theirs. */
+    list *last_saved; /* Until then, how far in `items` the saving has come. NULL unless it is under way. */
 } queue;
 
 static inline queue *queue_of(const object *o) { return object_as(o, KIND(QUEUE)); }

@@ -91,6 +91,10 @@ td_code call_prepare_naming(call *c, object *o, td_status *st) {
             TD_TRY(journal_reserve(bytes + STEP_BYTES, st));
         object_save(o);
     }
+    if (o->kind == OBJECT_QUEUE && chore_is_needed(object_count_held(o))) {
+        TD_TRY(op_expect_items(object_count_held(o)));
+        object_save(o);
+    }
     if (o->kind != OBJECT_ARRAY)
         return TD_OK;
     table_for_each(array_gradient, g, &array_of(o)->gradients) {

@@ -135,8 +135,8 @@ td_code call_wait_for_pages(call *c, device *d, const td_status *st);
 td_code call_lock(call *c, object *container);
 void call_unlock(call *c);
 /* For a verb that gives an input a name or a ticket. A container that is not in the journal may be in the middle of an
- * add in place, so this waits for its lock, and for those of its gradients, to save it. Saving a large
- * array or bundle takes turns. */
+ * add in place, so this waits for its lock, and for those of its gradients, to save it. Saving a large container or
+ * bundle takes turns. */
 td_code call_prepare_naming(call *c, object *o, td_status *st);
 
 /* ---- Devices ---- */

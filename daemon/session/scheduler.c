@@ -91,9 +91,12 @@ static void conclude_in_chore(void *context) {
     s->transport->schedule(s);
 }
 
+static bool has_many_outputs(const call *c) { return chore_is_needed(c->op.n_outputs); }
+
 /* The failure of a full device names its largest holders, which may take long to find. */
 static void end(call *c) {
-    if (c->plan.full && c->status.code > TD_CANCELLED && c->session->active == c && usage_is_long())
+    const bool is_long = has_many_outputs(c) || (c->plan.full && c->status.code > TD_CANCELLED && usage_is_long());
+    if (is_long && c->session->active == c && !chore_is_running())
         chore_run(conclude_in_chore, c);
     else
         conclude(c);
@@ -286,15 +289,38 @@ static void acknowledge(session *s, const Tensord__Request *r) {
         session_settle(s, r->acknowledge[i], true);
 }
 
-static bool cancel_parked(session *s, uint64_t id) {
+static call *find_parked(const session *s, uint64_t id) {
     table_entry *entry = table_find(&s->parked_by_id, &id, sizeof id);
-    if (entry)
-        cancel(container_of(entry, call, turn.parked_entry));
-    return entry != NULL;
+    return entry ? container_of(entry, call, turn.parked_entry) : NULL;
 }
 
-static void take_notices(session *s, const Tensord__Request *r) {
-    chores.client = s->id;
+static bool cancel_parked(session *s, uint64_t id) {
+    call *c = find_parked(s, id);
+    if (c)
+        cancel(c);
+    return c != NULL;
+}
+
+static bool has_long_notices(const session *s, const Tensord__Request *r) {
+    for (size_t i = 0; i < r->n_cancel; i++) {
+        const call *c = find_parked(s, r->cancel[i]);
+        if (c && has_many_outputs(c))
+            return true;
+    }
+    return chore_is_needed(r->n_release);
+}
+
+static bool is_retracted(const session *s, uint64_t id) {
+    for (size_t at = s->retracted.start; at < s->retracted.end; at += sizeof id)
+        if (memcmp(s->retracted.data + at, &id, sizeof id) == 0)
+            return true;
+    return false;
+}
+
+/* These come before the frame's op. */
+static void take_notices(call *c) {
+    session *s = c->session;
+    const Tensord__Request *r = c->request;
     acknowledge(s, r);
     for (size_t i = 0; i < r->n_cancel; i++)
         if (!cancel_parked(s, r->cancel[i]))
@@ -302,9 +328,7 @@ static void take_notices(session *s, const Tensord__Request *r) {
     if (r->retract && r->n_cancel && td_stream_length(&s->retracted) &&
         memcmp(s->retracted.data + s->retracted.start, r->cancel, sizeof *r->cancel) == 0)
         td_stream_consume(&s->retracted, sizeof *r->cancel);
-}
-
-static void take_releases(session *s, const Tensord__Request *r) {
+    c->turn.is_retracted = is_retracted(s, r->id);
     for (size_t i = 0; i < r->n_release; i++) {
         handle *h = handle_find(&s->handles, r->release[i]);
         if (h)
@@ -361,25 +385,18 @@ void scheduler_preview(session *s, const td_stream *frames) {
     s->previewed_bytes = rest.start - frames->start;
 }
 
-static bool is_retracted(const session *s, uint64_t id) {
-    for (size_t at = s->retracted.start; at < s->retracted.end; at += sizeof id)
-        if (memcmp(s->retracted.data + at, &id, sizeof id) == 0)
-            return true;
-    return false;
-}
-
 bool scheduler_can_take(const session *s, const td_stream *frames) {
     return !s->active && !s->service->draining && (!list_is_empty(&s->woken) || td_frame_is_ready(frames));
 }
 
 /* Meanwhile the frame's call is the active one, and counts as begun. Its op, if it has one, runs in a later turn. */
-static void release_in_chore(void *context) {
+static void take_notices_in_chore(void *context) {
     call *c = context;
     session *s = c->session;
     s->active = c;
     s->active_can_go = false;
     c->progress.in_chore = true;
-    take_releases(s, c->request);
+    take_notices(c);
     s->active_can_go = c->request->op.len > 0;
     s->transport->schedule(s);
     if (!s->active_can_go) {
@@ -407,21 +424,20 @@ td_code scheduler_take(session *s, td_stream *frames, td_status *st) {
         call_free(c);
         return code;
     }
-    take_notices(s, c->request);
+    chores.client = s->id;
     if (c->request->op.len) {
         /* The cap is for protobuf-c. What an op plans is bounded by the limits on outputs and slots. */
         c->arena.max_heap_bytes = SIZE_MAX;
         c->turn.waiter.wake = wake;
         c->turn.waiter.return_ns = s->is_regular ? s->now_ns : 0;
-        c->turn.is_retracted = is_retracted(s, c->request->id);
         c->turn.arrival = s->service->n_requests++;
     }
-    if (chore_is_needed(c->request->n_release)) {
-        chore_run(release_in_chore, c);
+    if (has_long_notices(s, c->request)) {
+        chore_run(take_notices_in_chore, c);
         s->now_ns = uv_hrtime();
         return TD_OK;
     }
-    take_releases(s, c->request);
+    take_notices(c);
     if (c->request->op.len) {
         advance(c);
     } else {
@@ -456,7 +472,7 @@ void scheduler_close_session(session *s) {
         client_memory_freeze(s->client_memory);
     list_for_each(node, &s->parked) {
         call *c = container_of(node, call, turn.parked_link);
-        if (c != s->active)
+        if (c != s->active && !has_many_outputs(c)) /* Those are left to let_go, which can pause. */
             cancel(c);
     }
     if (s->active && !call_is_working(s->active))
@@ -466,6 +482,8 @@ void scheduler_close_session(session *s) {
 
 static void let_go(void *context) {
     session *s = context;
+    while (!list_is_empty(&s->parked))
+        cancel(container_of(s->parked.next, call, turn.parked_link));
     session_undo_provisional(s);
     table_for_each_in_turns(handle, h, &s->handles) {
         if (s->client_memory && h->object->kind == OBJECT_DRAFT)
@@ -487,7 +505,7 @@ bool scheduler_end_session(session *s) {
     if (!s->is_letting_go) {
         s->is_letting_go = true;
         chores.client = s->id;
-        if (chore_is_needed(table_count(&s->handles)))
+        if (chore_is_needed(table_count(&s->handles)) || !list_is_empty(&s->parked))
             chore_run_cleanup(let_go, s);
         else
             let_go(s);

@@ -70,6 +70,13 @@ class Run:
         array.scatter(numbers, numbers.reshape(n, 1))
         return array
 
+    def filled_queue(self, n: int, name: str | None = None) -> tensord.Queue:
+        items = self.client.queue(name, n)
+        with self.client.pipeline():
+            for i in range(n):
+                items.put(np.int32(i))
+        return items
+
     def publish_names(self, n: int, ttl: float | None = None) -> None:
         with self.client.pipeline():
             for i in np.random.default_rng(0).permutation(n).tolist():
@@ -202,6 +209,23 @@ def strings(run: Run, n: int) -> None:
     words = run.client.put(np.full(1024, b"word", object))
     with run.watched():
         require(run.client.raw_ops.Tile(input=words, multiples=[n // 1024]).shape == (n // 1024 * 1024,))
+
+
+@case(1 << 20)
+def abandoning(run: Run, n: int) -> None:
+    """Cancel a waiting request with so many outputs, and disconnect with another"""
+    for cancels in True, False:
+        wire = Wire(run.client.address)
+        wire.send("Get", n + 1, name="never", timeout_ms=-1)
+        request_id = wire.send("Unpack", 1, n, value=handle(n + 1), num=n)
+        require(wire.stats()["waiters"] == 2)
+        with run.watched():
+            if cancels:
+                wire.send(fields={"cancel": [request_id]})
+                wire.expect(request_id, "CANCELLED")
+            wire.close()
+            while run.client.stats()["handles"] > 2:
+                time.sleep(0.01)
 
 
 @case(300_000)
@@ -383,12 +407,18 @@ def bundle(run: Run, n: int) -> None:
 
 
 @case(200_000)
+def queue_naming(run: Run, n: int) -> None:
+    """Name a queue of so many items"""
+    items = run.filled_queue(n)
+    with run.watched():
+        run.client.publish("queue", items)
+    require(run.client.get("queue").size() == n)
+
+
+@case(200_000)
 def queue(run: Run, n: int) -> None:
     """Delete a queue of so many items"""
-    items = run.client.queue("queue", n)
-    with run.client.pipeline():
-        for i in range(n):
-            items.put(np.int32(i))
+    items = run.filled_queue(n, "queue")
     with run.watched():
         items.release()
         run.client.delete("queue")

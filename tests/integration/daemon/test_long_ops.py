@@ -70,3 +70,21 @@ def test_a_client_that_goes_in_the_middle_leaves_nothing(daemon, wire, is_releas
         leaving.send("Put", 1, value=COLUMNS[0, :3], fields={"release": range(1, N + 1)})
     leaving.close()
     wait_for_stats(wire, connections=1, handles=0, bytes_in_use=0)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "close"])
+def test_a_waiting_request_with_many_outputs_can_end(daemon, wire, ending):
+    leaving = Wire(daemon.address)
+    leaving.send("Get", N + 1, name="never", timeout_ms=-1)
+    request_id = leaving.send("Unpack", 1, N, value=move(N + 1), num=N)
+    follower_id = leaving.send("Identity", N + 2, input=handle(N))
+    leaving.call("Stats")
+    if ending == "cancel":
+        later_id = leaving.send("Identity", N + 3, input=handle(N + 1), fields={"cancel": [request_id]})
+        leaving.expect(request_id, "CANCELLED")
+        leaving.expect(follower_id, "CANCELLED")
+        wire.call("Publish", name="never", value=COLUMNS)
+        assert [leaving.receive().code for _ in range(2)] == [0, 0], later_id
+        assert wire.stats()["handles"] == N + 3
+    leaving.close()
+    wait_for_stats(wire, connections=1, handles=0, waiters=0)

@@ -9,7 +9,7 @@ import pytest
 from support import fails, wait_for_stats, wait_until
 from support.wire import Wire, handle
 
-N_SLOTS, N_NAMES = 100_000, 20_000
+N_SLOTS, N_NAMES, N_ITEMS = 100_000, 20_000, 10_000
 NUMBERS = np.arange(N_SLOTS, dtype=np.int32)
 
 
@@ -153,6 +153,26 @@ def test_a_listing_has_the_names_as_they_were_when_it_began(daemon, dial):
     in_the_middle(attempt)
 
 
+def test_a_listing_outlasts_an_ephemeral_queue_that_goes_during_it(daemon, dial):
+    client, busy, wire, other = daemon.connect(), dial(), dial(), dial()
+    publish_names(client)
+
+    def attempt():
+        (queue,) = other.call("OpenQueue", 1, name="queue", ephemeral=True).outputs
+        with daemon.paused():
+            busy.send("List")  # This uses up the turn, so the next listing pauses at once.
+            wire.send("List", prefix="queue")
+            request_id = other.send("TensorArrayV3", 2, size=1, dtype=3, fields={"release": [1, 2]})
+        other.expect(request_id)
+        read_entries(busy)
+        kinds = [entry.value.kind for entry in read_entries(wire)]
+        assert kinds in ([], [queue.kind])
+        return not kinds
+
+    in_the_middle(attempt)
+    assert client.list("queue") == []
+
+
 def test_names_that_are_being_deleted_are_gone_at_once_and_can_be_used_again(daemon, dial):
     client, wire, other = daemon.connect(), dial(), dial()
     last, before_last = f"name/{N_NAMES - 1}", f"name/{N_NAMES - 2}"
@@ -219,7 +239,7 @@ def test_slices_that_go_during_a_compaction_spoil_no_others(daemon, dial):
     assert np.array_equal(kept.gather(NUMBERS[:6000]), rows[:12_000:2])
 
 
-# ---- Crashes ----
+# ---- Crashes and stops ----
 
 
 @contextlib.contextmanager
@@ -307,3 +327,56 @@ def test_a_crash_while_names_are_being_deleted_leaves_none_of_them(supervise):
     for _ in range(2):
         assert client.list() == [f"name/{N_NAMES - 1}", "other"]
         service.restart("kill")
+
+
+def test_a_stop_keeps_the_acknowledgement_of_a_large_read(supervise):
+    service = supervise()
+    client = service.connect()
+    array = filled_array(client, "array", clear_after_reads=1)
+    client.publish("numbers", NUMBERS)
+    with contextlib.closing(Wire(service.address)) as wire:
+        wire.call("Get", 1, name="numbers")
+        wire.call("Get", 2, name="array")
+        read = wire.call(
+            "TensorArrayGatherV3", 3, handle=handle(2), indices=handle(1), fields={"will_acknowledge": True}
+        )
+        wire.send(fields={"acknowledge": [read.id]})
+        service.restart()
+    with fails("INVALID_ARGUMENT", "cleared"):
+        array.read(N_SLOTS - 1)
+
+
+def test_a_queue_that_is_used_while_it_is_being_named_survives_whole(supervise):
+    service = supervise()
+    client = service.connect()
+    provisional = {"will_acknowledge": True}
+
+    def attempt():
+        with contextlib.closing(Wire(service.address)) as wire, contextlib.closing(Wire(service.address)) as other:
+            wire.call("OpenQueue", 1, capacity=2 * N_ITEMS)
+            for first in range(0, N_ITEMS, 500):
+                values = NUMBERS[first : first + 500, None]
+                for request_id in [wire.send("QueuePut", queue=handle(1), value=value) for value in values]:
+                    wire.expect(request_id)
+            wire.call("Fork")
+            with contextlib.closing(Wire(wire.descriptors.pop())) as child:
+                early = child.call("QueueGet", 2, queue=handle(1), fields=provisional)
+                request_id = begin(wire, other, "Publish", name="queue", value=handle(1))
+                ids = [
+                    child.send("QueueGet", 3, queue=handle(1)),
+                    child.send("QueueGet", 4, queue=handle(1), fields=provisional),
+                    child.send(
+                        "QueuePut", queue=handle(1), value=NUMBERS[N_ITEMS, None], fields={"cancel": [early.id]}
+                    ),
+                ]
+                for each in ids:
+                    child.expect(each)
+                was_in_the_middle = not is_answered(wire)
+                wire.expect(request_id)
+                service.restart("kill")
+        items = client.get("queue")
+        assert items.size() == N_ITEMS
+        assert [items.get().item() for _ in range(N_ITEMS)] == [0, *range(2, N_ITEMS + 1)]
+        return was_in_the_middle
+
+    in_the_middle(attempt)
