@@ -183,7 +183,9 @@ static void offer_ring_if_due(connection *c) {
     if (!c->session.awaits_ring || !settings->ring_after || c->session.n_requests < settings->ring_after)
         return;
     const size_t max_rings = settings->max_bookkeeping_bytes / RINGS_SHARE / sizeof(td_ring_memory);
-    if (c->server->n_rings >= max_rings || !td_frame_is_ready(&c->channel.in) || td_stream_length(&c->channel.out))
+    /* The channel holds one descriptor, and an active call may be about to send another. */
+    if (c->server->n_rings >= max_rings || c->session.active || !td_frame_is_ready(&c->channel.in) ||
+        td_stream_length(&c->channel.out))
         return;
     c->session.awaits_ring = false;
     channel_offer_ring(&c->channel);
