@@ -123,3 +123,10 @@ def test_a_draft_that_waits_for_room_lets_other_threads_make_it(start_daemon):
     with ThreadPoolExecutor(1) as pool, client.pipeline():
         pool.submit(lambda: (wait_for_stats(client, waiters=1), held.abort()))
         assert client.empty(12 * MIB, "uint8", timeout=PATIENCE_S).shape == (12 * MIB,)
+
+
+def test_an_operand_that_turns_out_to_be_no_tensor_is_named_by_its_kind(client):
+    x = client.put([1])
+    client.queue("q")
+    with client.pipeline(), fails("INVALID_ARGUMENT", "got a Queue"):
+        x + client.get("q")

@@ -40,7 +40,8 @@ def dtype_of(x: Dynamic) -> str:
     """Unlike the property, this does not wait in a pipeline for the result of an operator."""
     dtype: str | None = x._handle._dtype
     if dtype is None:
-        raise invalid(f"expected a tensor, an array or a number, got a {type(x._handle).__name__}")
+        kind = x._handle._connection.classes[x._handle._describe()[0]]  # In a pipeline, x may be Unresolved.
+        raise invalid(f"expected a tensor, an array or a number, got a {kind.__name__}")
     return dtype
 
 
