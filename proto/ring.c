@@ -82,16 +82,17 @@ bool td_rings_return_to_socket(td_rings *r) {
 }
 
 int td_rings_follow_return(td_rings *r, td_stream *to, size_t n_bells) {
-    const uint8_t *bells = to->data + to->end, *word = memchr(bells, RETURN, n_bells);
+    const uint8_t *bells = to->data + to->end, *word = n_bells ? memchr(bells, RETURN, n_bells) : NULL;
     if (!word)
         return 0;
     r->reads = false;
     r->has_returned = true;
-    td_stream rest = {0};
-    int error = td_stream_append(&rest, word, (size_t)(bells + n_bells - word)) ? td_rings_read(r, to) : ENOMEM;
-    if (!error && !td_stream_append(to, rest.data + sizeof RETURN, rest.end - sizeof RETURN))
+    const size_t n_before = (size_t)(word + 1 - bells);
+    td_stream saved = {0}; /* The ring's bytes will overwrite the bells. */
+    int error = td_stream_append(&saved, bells, n_bells) ? td_rings_read(r, to) : ENOMEM;
+    if (!error && !td_stream_append(to, saved.data + n_before, n_bells - n_before))
         error = ENOMEM;
-    td_stream_deinit(&rest);
+    td_stream_deinit(&saved);
     return error;
 }
 

@@ -63,8 +63,7 @@ td_code td_operation_pipeline(td_operation *op, td_status *st);
 
 typedef enum { TD_OPERATION_WAITS, TD_OPERATION_MUST_COPY, TD_OPERATION_HAS_ENDED } td_progress;
 
-/* For an event loop: does all that needs no wait. Call it again after td_operation_copy, or once td_operation_is_due.
- */
+/* For an event loop: does all that needs no wait. Call it again after td_operation_copy, or once it is due. */
 td_progress td_operation_advance(td_operation *op);
 /* Advances the operation if td_operation_is_due, and returns whether it has ended. */
 bool td_operation_advance_if_due(td_operation *op);

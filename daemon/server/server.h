@@ -30,8 +30,7 @@ typedef struct server {
     bool serves_one; /* Only one connection has a turn in this pass of the loop. */
     bool spinning;
     list connections, due;
-    list watched; /* The connections whose rings the loop looks at, since they ring no bell. The least recent is first.
-                   */
+    list watched; /* The connections whose rings ring no bell, so the loop looks at them. The least recent is first. */
     size_t n_connections, max_connections, n_rings;
     void (*on_stopped)(struct server *s);
 } server;

@@ -254,8 +254,7 @@ static bool add_arguments(call *c, const core_signature *signature) {
 
 /* ---- Outputs ---- */
 
-/* A handle, or a list of them. A count that cannot be right makes an empty list, and is left for the daemon to refuse.
- */
+/* A handle, or a list of them. A count that cannot be right makes an empty list, and the daemon refuses it. */
 static PyObject *make_blank(size_t *n_handles, PyObject *connection, const core_output *output,
                             keyword_arguments arguments) {
     if (output->counter == Py_None) {
