@@ -5,6 +5,7 @@
 #include "daemon/server/connection.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100 };
@@ -31,11 +32,20 @@ static bool look_at_rings(void *context) {
     return !list_is_empty(&s->due);
 }
 
+/* An idle client's release, or its death, must not be overtaken by the request that another client sends after hearing
+ * of it. So if a socket has news, the rings wait for the loop's next pass, which finds them again. */
+static void give_way_to_sockets(server *s) {
+    struct pollfd loop = {.fd = uv_backend_fd(s->service->devices.loop), .events = POLLIN};
+    if (s->n_connections > 1 && poll(&loop, 1, 0) > 0)
+        while (list_pop(&s->due)) {
+        }
+}
+
 static void look_for_requests(server *s) {
-    if (s->spinning && list_is_empty(&s->due))
-        td_spin_look(&s->spin, list_is_empty(&s->watched) ? NULL : look_at_rings, s);
-    else
+    if (!s->spinning || !list_is_empty(&s->due))
         look_at_rings(s);
+    else if (td_spin_look(&s->spin, list_is_empty(&s->watched) ? NULL : look_at_rings, s))
+        give_way_to_sockets(s);
     if (s->spinning && !(list_is_empty(&s->due) && td_spin_may_go_on(&s->spin))) {
         td_spin_end(&s->spin);
         s->spinning = false;
