@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { SHORT_BYTES = 32 << 20 }; /* Reading and writing this much takes well under a millisecond. */
+enum { SHORT_BYTES = 48 << 20 }; /* Reading and writing this much takes about a millisecond at most. */
 
 typedef struct {
     segment *segment;
