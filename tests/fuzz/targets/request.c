@@ -60,7 +60,7 @@ static void take_step(const script_step *step) {
         rig_settle(verb == SEND);
 }
 
-void fuzz_run(const uint8_t *bytes, size_t size) {
+static void run_script(const uint8_t *bytes, size_t size, bool has_tiny_chores) {
     script s;
     script_parse(&s, bytes, size);
     const uint8_t flags = s.n && verb_of(s.steps[0].action) == CONFIGURE ? byte_of(&s.steps[0], 0) : 0;
@@ -68,12 +68,18 @@ void fuzz_run(const uint8_t *bytes, size_t size) {
                             .has_small_chunks = flags & 2,
                             .has_low_limits = flags & 4,
                             .has_rings = !(flags & 8),
-                            .has_tiny_chores = flags & 16});
+                            .has_tiny_chores = has_tiny_chores});
     start();
     rig_service()->registry.names.last_version = 0;
     for (size_t i = 0; i < s.n; i++)
         take_step(&s.steps[i]);
     rig_end(true);
+}
+
+/* No input is large enough for a chore at the usual pace. */
+void fuzz_run(const uint8_t *bytes, size_t size) {
+    run_script(bytes, size, false);
+    run_script(bytes, size, true);
 }
 
 static void invent(blob *payload, size_t client, const script *before) {
