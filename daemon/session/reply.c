@@ -267,8 +267,11 @@ static __attribute__((noinline)) void send_in_batches(call *c) {
         send_frame(c);
         if (n_holders)
             reply->holders += BATCH;
-        if (reply->more)
+        if (reply->more) {
+            c->session->is_replying = true;
             chore_pause_if_due();
+            c->session->is_replying = false;
+        }
     } while (reply->more && !c->session->closing);
 }
 

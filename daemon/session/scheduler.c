@@ -120,7 +120,7 @@ static td_code fail_deadline(call *c) {
 static void expire(void *context) {
     call *c = context;
     c->turn.expired = true;
-    if (c->turn.awaited && (c->turn.queue || c->room.queue)) {
+    if (c->turn.awaited && (c->turn.queue || c->room.queue || c->session->is_replying)) {
         wake_now(c);
     } else if (c->turn.awaited && c->turn.waiting == WAIT_ASIDE) {
         (void)fail_deadline(c);
@@ -367,6 +367,8 @@ static void retract(session *s, uint64_t id) {
 
 void scheduler_preview(session *s, const td_stream *frames) {
     enum { CANCEL_FIELD = 9 };
+    if (s->is_replying)
+        return;
     td_stream rest = {.data = frames->data, .start = frames->start + s->previewed_bytes, .end = frames->end};
     for (uint32_t length; td_frame_is_ready(&rest); rest.start += sizeof length + length) {
         memcpy(&length, rest.data + rest.start, sizeof length);

@@ -62,7 +62,8 @@ struct session {
 
     call *active;
     bool active_can_go;
-    list parked; /* In order of arrival. */
+    bool is_replying; /* A reply's frames must be consecutive, so until the last, no other request may end. */
+    list parked;      /* In order of arrival. */
     list woken;
     list sole_waiters; /* The parked calls that a wait queue wakes alone, or has just woken so. */
     bool is_regular;   /* A wait queue has served the connection. */

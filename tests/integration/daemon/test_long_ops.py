@@ -88,3 +88,19 @@ def test_a_waiting_request_with_many_outputs_can_end(daemon, wire, ending):
         assert wire.stats()["handles"] == N + 3
     leaving.close()
     wait_for_stats(wire, connections=1, handles=0, waiters=0)
+
+
+def test_the_frames_of_a_long_reply_are_consecutive_although_other_requests_end(wire):
+    n_outputs, n_waits = 5 * N, 100
+    wire.call("Put", n_outputs + 1, value=np.ones(n_outputs, np.uint8))
+    waits = [wire.encode("Get", n_outputs + 1 + i, name="never", timeout_ms=i) for i in range(1, n_waits + 1)]
+    request_id, unpack = wire.encode("Unpack", 1, n_outputs, value=handle(n_outputs + 1), num=n_outputs)
+    wire.socket.sendall(b"".join(frame for _, frame in waits) + unpack)
+    ids = []
+    while len(ids) < n_waits + 1:
+        reply = wire.receive()
+        ids.append(reply.id)
+        if reply.more:
+            wire.send(fields={"cancel": [waits[-1][0]], "retract": True})
+            outputs_of(wire, request_id)
+    assert sorted(ids) == [*(each for each, _ in waits), request_id]
