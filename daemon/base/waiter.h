@@ -58,10 +58,6 @@ static inline void wait_queue_init(wait_queue *q) {
     q->last_place = q->slice_end_ns = 0;
 }
 
-static inline bool wait_queue_is_empty(const wait_queue *q) {
-    return list_is_empty(&q->wake_one) && list_is_empty(&q->wake_all);
-}
-
 static inline uint64_t wait_queue_place(const list *node) { return container_of(node, waiter, link)->place; }
 
 /* `kind` is one of the queue's two lists. A waiter that was woken for nothing keeps its place, which is looked for from
