@@ -45,7 +45,6 @@ size_t cpu_stream_bytes(void) {
     return (cache_bytes > 0 ? cpu_min((size_t)cache_bytes, MOST_BYTES) : MOST_BYTES / 2) / 4 * 3;
 }
 
-__attribute__((weak)) long knob[8];
 enum { MIN_CHUNK_BYTES = 64 };
 
 /* Each kind of job has a planner, and may have another for the jobs that it suits. */

@@ -4,7 +4,6 @@
 
 #include <stdalign.h>
 
-extern long knob[8];
 enum {
     BLOCK_BYTES = 16384,
     /* A row of a broadcast source that has this much repays a call of the kernel to itself. */
@@ -44,7 +43,7 @@ static void init(cpu_plan *plan) {
     plan->n_chunks[0] = cpu_parts(count, p->chunk_count);
     const bool needs_blocks = map->broadcasts[0].axes || map->broadcasts[1].axes || map->function == JOB_TRUNCATE ||
                               (p->to_hub && p->from_hub);
-    p->block_count = needs_blocks ? (knob[0] ? (size_t)knob[0] : 8192) / cpu_max(SCALAR_BYTES(p->from), SCALAR_BYTES(p->hub)) : count;
+    p->block_count = needs_blocks ? BLOCK_BYTES / cpu_max(SCALAR_BYTES(p->from), SCALAR_BYTES(p->hub)) : count;
     plan->stream = job_bytes(plan->job) >= plan->stream_bytes;
     /* Reading a line has cached it, and then streaming is the slower store. */
     for (size_t s = 0; s < map->n_srcs; s++)
@@ -162,7 +161,6 @@ static void run(const cpu_plan *plan, void *scratch, int phase, size_t chunk) {
         const size_t to_line = cpu_bytes_to_line(dst) / SCALAR_BYTES(p->to);
         count = reader_reach(&x, at, cpu_min(to_line > 0 && at > begin ? to_line : p->block_count, end - at));
         count = is_binary ? reader_reach(&y, at, count) : count;
-        if (knob[1] && x.method == DIRECT && y.method == BY_BLOCK) { for (size_t i = 0; i < (size_t)knob[1]; i += 64) { __builtin_prefetch(cpu_address(x.piece.src) + at * SCALAR_BYTES(p->from) + i); if (knob[2]) __builtin_prefetch(dst + i); } }
         const cpu_input first = reader_read(&x, at, count), second = is_binary ? reader_read(&y, at, count) : first;
         if (p->apply)
             p->apply(p->to, dst, &first, &second, count, plan->stream);

@@ -9,6 +9,7 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 
 import numpy as np
 from contender import Call, bind, results
@@ -48,7 +49,8 @@ def is_right(got: Array, want: Array, may_round: bool) -> bool:
 def compete(libraries: dict[str, Library], workload: Workload, n_rounds: int) -> Outcome:
     outcome, inputs = Outcome(), workload.inputs()
     expected = results(NumPy(), bind(NumPy(), workload, inputs))
-    turns, first_turns = {}, {}
+    turns: dict[str, Callable[[], float]] = {}
+    first_turns = {}
     for name, library in libraries.items():
         with outcome.attempt(name):
             call = bind(library, workload, inputs)
