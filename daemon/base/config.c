@@ -54,7 +54,7 @@ static const setting settings[] = {
      AT(inline_bytes, SIZE, 0, TD_MAX_PIECE_BYTES)},
     {"chunk-bytes", "SIZE", "Ops of over two chunks of this size go to the workers (default: 512K)", AT_START,
      AT(chunk_bytes, SIZE, 1, 1 << 30)},
-    {"ring-after", "N", "Requests before a client gets a request ring; 0 is never (default: 16)", LIVE,
+    {"ring-after", "N", "Requests before a client gets a request ring; 0 is never (default: 64)", LIVE,
      AT(ring_after, NUMBER, 0, INT_MAX)},
     {"log-level", "LEVEL", "error, warning, info or debug (default: info)", LIVE, AT(log_level, LEVEL, 0, 0)},
     {"owner", "PID", "Exit when this process does", FLAG_ONLY, AT(owner_pid, NUMBER, 1, INT_MAX)},
@@ -171,7 +171,7 @@ td_code config_parse(config *out, int argc, char *const *argv, td_status *st) {
                     .max_handles = 1 << 22,
                     .max_waiters = 8192,
                     .transit_seconds = 3600,
-                    .ring_after = 16,
+                    .ring_after = 64,
                     .socket_mode = 0600,
                     .log_level = LOG_LEVEL_INFO};
     for (char *const *word = argv + 1; word < argv + argc; word++)

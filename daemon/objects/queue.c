@@ -65,12 +65,17 @@ queue_item *queue_next(const queue *q, uint64_t consumer) {
 }
 
 /* The transaction keeps a large bundle from pausing, during which its item could go. */
-static void save_item(const queue *q, queue_item *item) {
-    if (item->saved)
-        return;
+static void write_item(const queue *q, queue_item *item) {
     journal_begin();
-    JOURNAL_PUT(&item->saved, JOURNAL_ITEM, q->key, item->number, object_save(item->value));
+    const uint64_t fields[] = {q->key, item->number, object_save(item->value),
+                               item->reservation ? item->reservation->consumer : 0};
+    journal_put_numbers(&item->saved, JOURNAL_ITEM, fields, item->reservation ? 4 : 3);
     journal_end();
+}
+
+static void save_item(const queue *q, queue_item *item) {
+    if (!item->saved)
+        write_item(q, item);
 }
 
 static queue_item *pop(queue *q) {
@@ -148,6 +153,8 @@ static void on_reservation_expired(void *context) {
     queue_item *item = context;
     queue *q = item->reservation->queue;
     end_reservation(item);
+    if (item->saved)
+        write_item(q, item);
     put_back(q, item);
 }
 
@@ -174,10 +181,14 @@ static void settle(object *o, const change *read, bool keep) {
     const bool is_passed = item->run != q->run;
     if (!is_passed)
         item->run = 0;
-    if (keep)
+    if (keep) {
         free_item(item);
-    else if (!is_passed || !read->consumer || !reserve(q, item, read->consumer, (uv_loop_t *)read->details))
-        put_back(q, item);
+    } else {
+        if (!is_passed || !read->consumer || !reserve(q, item, read->consumer, (uv_loop_t *)read->details))
+            put_back(q, item);
+        if (is_passed && item->saved)
+            write_item(q, item);
+    }
     if (queue_is_drained(q))
         wait_queue_wake_all(&q->getters);
 }
@@ -211,7 +222,8 @@ static void visit(const object *o, object_visitor *visitor, void *context) {
     }
 }
 
-/* ---- The journal. A queue's record is: flags, maker, capacity. An item's is: queue, number, value ---- */
+/* ---- The journal. A queue's record is: flags, maker, capacity. An item's is: queue, number, value, and
+ * its consumer if it is reserved ---- */
 
 static void save_queue_state(queue *q) {
     journal_start(JOURNAL_QUEUE);
@@ -276,7 +288,7 @@ static td_code recover_queue(recovery *v, journal_reader *r, td_status *st) {
 
 typedef struct {
     object *owner, *value;
-    uint64_t number;
+    uint64_t number, consumer;
     journal_key key;
 } item_record;
 
@@ -291,11 +303,18 @@ static td_code add_items(recovery *v, item_record *items, td_status *st) {
         items[n] = (item_record){.owner = recovery_take_object(v, &r, KIND(QUEUE)), .key = r.key};
         items[n].number = journal_take(&r, INT64_MAX);
         items[n].value = recovery_take_object(v, &r, VALUE_KINDS);
+        items[n].consumer = journal_has_more(&r) ? journal_take(&r, UINT64_MAX) : 0;
         TD_TRY(journal_check(&r, !recovery_is_lost(items[n].owner), st));
     }
     qsort(items, n, sizeof *items, compare_items);
     for (const item_record *item = items; item < items + n; item++) {
-        TD_TRY(append(queue_of(item->owner), item->value, item->number, item->key, st));
+        queue *q = queue_of(item->owner);
+        TD_TRY(append(q, item->value, item->number, item->key, st));
+        queue_item *added = item_of(q->items.prev);
+        if (item->consumer && reserve(q, added, item->consumer, v->loop)) {
+            added->run = UINT64_MAX; /* A later run has passed it. */
+            q->length--;
+        }
         v->made[item->key] = v;
     }
     return TD_OK;

@@ -1,6 +1,7 @@
 /* A bounded first-in, first-out queue of tensors and bundles. CHANGE_WRITE adds its value, and counts the oldest items
  * that it drops to keep within the capacity. CHANGE_READ takes its item, which queue_next has given. When that is
- * undone, its consumer is 0 if the connection has ended, and its details are the loop.
+ * undone, its consumer is 0 if the client has gone, and its details are the loop. A consumer is a session's number,
+ * which outlasts a restart.
  *
  * No consumer waits for another. An item that is taken provisionally may come back, to its old place. If another
  * consumer has meanwhile taken a later one, it would see the two out of order. So the item is first *reserved* for the
@@ -44,7 +45,7 @@ static inline bool queue_is_drained(const queue *q) {
 }
 
 td_code queue_new(queue **out, int64_t capacity, td_status *st);
-/* The item that this connection's get would take, or NULL. */
+/* The item that this consumer's get would take, or NULL. */
 queue_item *queue_next(const queue *q, uint64_t consumer);
 
 #endif

@@ -16,6 +16,7 @@ void save_shape(const td_shape *shape);
 
 /* Both lists are by key. Each object is held until the end, and then those that nothing else has taken up go. */
 struct recovery {
+    uv_loop_t *loop;
     device *host;
     struct registry *registry; /* These two are for the records that are not objects. */
     struct detached_sessions *detached;

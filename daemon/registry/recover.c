@@ -104,10 +104,10 @@ static void let_go(recovery *v, size_t key_limit) {
     journal_end();
 }
 
-td_code registry_recover(registry *r, device *host, detached_sessions *detached, td_status *st) {
+td_code registry_recover(registry *r, uv_loop_t *loop, device *host, detached_sessions *detached, td_status *st) {
     const size_t key_limit = journal_key_limit();
     recovery *v =
-        &(recovery){host, r, detached, calloc(key_limit, sizeof(object *)), calloc(key_limit, sizeof(void *))};
+        &(recovery){loop, host, r, detached, calloc(key_limit, sizeof(object *)), calloc(key_limit, sizeof(void *))};
     if (!v->objects || !v->made) {
         free(v->objects);
         free(v->made);

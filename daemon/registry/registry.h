@@ -32,6 +32,6 @@ void registry_forget(object *o);
 void registry_reinstate(object *o);
 
 /* Brings back all that the paused journal has, and turns it on. After a failure it stays paused, and unchanged. */
-td_code registry_recover(registry *r, device *host, detached_sessions *detached, td_status *st);
+td_code registry_recover(registry *r, uv_loop_t *loop, device *host, detached_sessions *detached, td_status *st);
 
 #endif

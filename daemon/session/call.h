@@ -113,7 +113,9 @@ static inline bool call_waits_for_room(const call *c) {
     return c->op.row->flags & OP_WAITS_FOR_ROOM && arg_has(&c->op, "timeout_ms");
 }
 /* The consumer for the change of a request that consumes. */
-static inline uint64_t call_consumer(const call *c) { return c->request->will_acknowledge ? c->session->id : 0; }
+static inline uint64_t call_consumer(const call *c) {
+    return c->request->will_acknowledge ? c->session->saved_as.session : 0;
+}
 /* Takes the reference, and returns the object as the only output. */
 td_code call_return_new(call *c, object *o, td_status *st);
 

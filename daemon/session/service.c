@@ -8,7 +8,7 @@ static td_code recover(service *s, td_status *st) {
     TD_TRY(store_open(st));
     if (!journal_is_paused())
         return TD_OK;
-    TD_TRY(registry_recover(&s->registry, s->devices.host, &s->detached, st));
+    TD_TRY(registry_recover(&s->registry, s->devices.loop, s->devices.host, &s->detached, st));
     detached_watch(&s->detached);
     trees_recover(&s->trees);
     host_set_limit(s->devices.host, s->config->memory_bytes);

@@ -144,7 +144,7 @@ static void settle(session *s, provisional_reply *r, bool keep) {
                          .name = {(char *)(r->indices + r->n_indices), r->ticket_bytes},
                          .target = r->target,
                          .details = s->service->devices.loop,
-                         .consumer = s->closing ? 0 : s->id,
+                         .consumer = s->closing && !s->service->draining ? 0 : s->saved_as.session,
                          .indices = r->indices,
                          .n_indices = r->n_indices,
                          .item = r->item};

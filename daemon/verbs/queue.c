@@ -49,7 +49,7 @@ td_code verb_queue_get(call *c, td_status *st) {
     queue *q = call_queue(c);
     if (queue_is_drained(q))
         return td_fail(st, TD_OUT_OF_RANGE, "the queue is closed and empty");
-    queue_item *item = queue_next(q, c->session->id);
+    queue_item *item = queue_next(q, c->session->saved_as.session);
     if (!item) {
         td_status_set(st, TD_FAILED_PRECONDITION, "the queue is empty%s",
                       q->n_reserved ? ", apart from items that are reserved for other consumers" : "");

@@ -136,6 +136,33 @@ def test_a_reserved_item_goes_to_its_consumers_waiting_get(join):
     assert item(first, waiting) == 1
 
 
+@pytest.mark.parametrize("is_given_back", [False, True])
+def test_an_orderly_restart_keeps_a_passed_item_for_its_consumer(supervise, dial, is_given_back):
+    service = supervise()
+
+    def join(name, earlier=None):
+        wire = dial(service.address)
+        if earlier:
+            wire.call("Resume", session=earlier.welcome.session, handles=[])
+        wire.call("OpenQueue", 1, name=name, capacity=3)
+        return wire
+
+    @within_the_patience
+    def check(join):
+        first, second = join(), join()
+        fill(first, 1, 2, 3)
+        taken = get(first)
+        assert (item(first, taken), item(second, get(second, False))) == (1, 2)
+        if is_given_back:
+            give_back(first, taken)
+        service.restart()
+        first, second = join(first), join(second)
+        assert item(second, get(second, False)) == 3
+        assert drain(first) == [1]
+
+    check(join)
+
+
 def test_a_reserved_item_goes_to_anyone_in_the_end_and_keeps_a_closed_queue_open(join):
     first, second = join(), join()
     pass_and_give_back(first, second)
