@@ -42,12 +42,15 @@ typedef struct {
     reduce_phase phases[CPU_MAX_PHASES];
 } reduce_plan;
 
-/* The slices fix the order of the additions, so this must not look at the options. */
+/* The slices fix the order of the additions, so this must not look at the options. They are even, so that threads get
+ * equal shares. */
 static void plan_slices(reduce_phase *p) {
-    const size_t most_rows = CPU_CHAIN * p->pass.fold;
-    p->slice_rows = cpu_min(p->pass.n_rows, most_rows);
-    p->slices_per_layer = cpu_parts(p->pass.n_rows, p->slice_rows);
-    p->slice_layers = p->n_layers == 1 ? 1 : cpu_min(p->n_layers, cpu_min(CPU_CHAIN, most_rows / p->slice_rows));
+    const size_t n_rows = p->pass.n_rows, fold = p->pass.fold, most_rows = CPU_CHAIN * fold;
+    const size_t even_rows = cpu_parts(n_rows, cpu_parts(n_rows, most_rows));
+    p->slice_rows = cpu_min(n_rows, cpu_parts(even_rows, fold) * fold);
+    p->slices_per_layer = cpu_parts(n_rows, p->slice_rows);
+    const size_t most_layers = p->n_layers == 1 ? 1 : cpu_min(CPU_CHAIN, most_rows / p->slice_rows);
+    p->slice_layers = cpu_parts(p->n_layers, cpu_parts(p->n_layers, most_layers));
     p->n_slices = cpu_parts(p->n_layers, p->slice_layers) * p->slices_per_layer;
 }
 
