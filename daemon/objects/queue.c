@@ -79,10 +79,11 @@ static void save_item(const queue *q, queue_item *item) {
 }
 
 static queue_item *pop(queue *q) {
-    if (q->last_saved) /* The item leaves the list that `save` is walking. */
+    if (q->last_saved) { /* The item leaves the list that `save` is walking. */
         save_item(q, item_of(q->items.next));
-    if (q->last_saved == q->items.next)
-        q->last_saved = &q->items;
+        if (q->last_saved == q->items.next)
+            q->last_saved = &q->items;
+    }
     q->returned = NULL;
     q->length--;
     return item_of(list_pop(&q->items));
