@@ -39,6 +39,16 @@ class Served:
         """What has been logged so far."""
         return (self._folder / "stderr").read_text(errors="replace")
 
+    @contextlib.contextmanager
+    def paused(self):
+        """A block during which the daemon does not run."""
+        os.kill(self.pid, signal.SIGSTOP)
+        try:
+            os.waitpid(self.pid, os.WUNTRACED)
+            yield
+        finally:
+            os.kill(self.pid, signal.SIGCONT)
+
     def connect(self, **options):
         """A client that `finish` closes."""
         import tensord
@@ -78,16 +88,6 @@ class Daemon(Served):
                 self.kill()
                 shutil.rmtree(self._folder)
                 raise
-
-    @contextlib.contextmanager
-    def paused(self):
-        """A block during which the daemon does not run."""
-        self.process.send_signal(signal.SIGSTOP)
-        try:
-            os.waitpid(self.pid, os.WUNTRACED)
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
 
     def stop(self):
         """Sends SIGTERM, and returns the exit status."""

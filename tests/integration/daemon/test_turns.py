@@ -352,7 +352,7 @@ def test_a_queue_that_is_used_while_it_is_being_named_survives_whole(supervise):
     provisional = {"will_acknowledge": True}
 
     def attempt():
-        with contextlib.closing(Wire(service.address)) as wire, contextlib.closing(Wire(service.address)) as other:
+        with contextlib.closing(Wire(service.address)) as wire:
             wire.call("OpenQueue", 1, capacity=2 * N_ITEMS)
             for first in range(0, N_ITEMS, 500):
                 values = NUMBERS[first : first + 500, None]
@@ -360,23 +360,22 @@ def test_a_queue_that_is_used_while_it_is_being_named_survives_whole(supervise):
                     wire.expect(request_id)
             wire.call("Fork")
             with contextlib.closing(Wire(wire.descriptors.pop())) as child:
-                early = child.call("QueueGet", 2, queue=handle(1), fields=provisional)
-                request_id = begin(wire, other, "Publish", name="queue", value=handle(1))
-                ids = [
-                    child.send("QueueGet", 3, queue=handle(1)),
-                    child.send("QueueGet", 4, queue=handle(1), fields=provisional),
-                    child.send(
-                        "QueuePut", queue=handle(1), value=NUMBERS[N_ITEMS, None], fields={"cancel": [early.id]}
-                    ),
-                ]
-                for each in ids:
+                undone = child.call("QueueGet", 2, queue=handle(1), fields=provisional).id
+                with service.paused():
+                    request_id = wire.send("Publish", name="queue", value=handle(1))
+                    kept, unsettled = (child.send("QueueGet", n, queue=handle(1), fields=provisional) for n in (3, 4))
+                    notices = {"acknowledge": [kept], "cancel": [undone]}
+                    put = child.send("QueuePut", queue=handle(1), value=NUMBERS[N_ITEMS, None], fields=notices)
+                    child.send("Get", 5, name="queue")
+                for each in kept, unsettled, put:
                     child.expect(each)
-                was_in_the_middle = not is_answered(wire)
+                was_in_the_middle = child.receive().code != 0
                 wire.expect(request_id)
                 service.restart("kill")
         items = client.get("queue")
         assert items.size() == N_ITEMS
         assert [items.get().item() for _ in range(N_ITEMS)] == [0, *range(2, N_ITEMS + 1)]
+        client.delete("queue")
         return was_in_the_middle
 
     in_the_middle(attempt)
