@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from timing import forked, now, require
@@ -65,7 +66,7 @@ class Run:
     def numbers(self, n: int) -> tensord.Tensor:
         return self.client.put(np.arange(n, dtype=np.int32))
 
-    def filled_array(self, n: int, name: str | None = None, **options: int) -> tensord.TensorArray:
+    def filled_array(self, n: int, name: str | None = None, **options: Any) -> tensord.TensorArray:
         array, numbers = self.client.tensor_array("int32", n, name=name, **options), self.numbers(n)
         array.scatter(numbers, numbers.reshape(n, 1))
         return array

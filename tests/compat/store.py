@@ -13,6 +13,7 @@ import numpy as np
 
 from support import Supervisor, pattern
 from support.journal import read_records, varint, write_records
+from support.wire import Wire, handle
 
 FOLDER = Path(__file__).with_name("stored")
 FLAGS = ["--memory", "64M"]
@@ -30,11 +31,12 @@ TENSORS = {
 }
 BRAIN = np.array([1.5, -3]).astype(ml_dtypes.bfloat16)
 WORDS = np.array([b"one", b"", b"\xff\x00two"], object)
+SLOTS = (np.arange(2048) % 7).astype(np.uint8)
 METADATA = {"step": "7", "note": "größe\n"}
 
 
 def fill(client) -> list[object]:
-    """Makes a record of every kind. Returns what the client should still hold when the daemon dies."""
+    """Makes a record of every lasting kind. Returns what the client should still hold when the daemon dies."""
     for name, array in {**TENSORS, "brain": BRAIN, "words": WORDS}.items():
         client.publish(name, array)
     client.publish("model", TENSORS, metadata=METADATA)
@@ -56,6 +58,7 @@ def fill(client) -> list[object]:
     recent = client.tensor_array("int32", name="recent", keep_last=2)
     for i in range(3):
         recent.append([i])
+    client.tensor_array("uint8", size=len(SLOTS), name="batch").scatter(np.arange(len(SLOTS)), SLOTS)
 
     jobs = client.queue("jobs", capacity=3)
     for item in WORDS, BRAIN, {"image": TENSORS["größe"]}:
@@ -63,6 +66,19 @@ def fill(client) -> list[object]:
     jobs.get()
     jobs.close()
     return [sums, jobs, client.get("größe").numpy()]
+
+
+def reserve_an_item(client) -> Wire:
+    """The queue's first item is reserved for the result, for half a second, and its second has gone."""
+    passed, wire = client.queue("passed"), Wire(client.address)
+    for i in range(3):
+        passed.put(i)
+    passed.close()
+    wire.call("Get", 1, name="passed")
+    taken = wire.call("QueueGet", 2, queue=handle(1), fields={"will_acknowledge": True})
+    passed.get()
+    wire.call("Length", value=handle(1), fields={"cancel": [taken.id]})
+    return wire
 
 
 def extents(fd: int):
@@ -121,8 +137,9 @@ def record(folder: Path) -> None:
         client.save(small, folder / "model.npz")
         client.save(TENSORS["half"], folder / "half.npy")
         client.save(TENSORS["flags"], folder / "flags.json")
+        consumer = reserve_an_item(client)
         notes = {"versions": {name: client.get(name).version for name in client.list()}}
         supervisor.kill()
         dump(supervisor.store, notes, folder / "store.tar.xz")
-        client.close()
+        client.close(), consumer.close()
         del held

@@ -2,7 +2,7 @@ import pytest
 
 import tensord
 from compat import store
-from compat.store import BRAIN, METADATA, TENSORS, WORDS
+from compat.store import BRAIN, METADATA, SLOTS, TENSORS, WORDS
 from support import fails, same
 
 each_release = pytest.mark.parametrize("release", sorted(store.FOLDER.iterdir()), ids=lambda path: path.name)
@@ -52,6 +52,9 @@ def test_a_stored_journal_opens_whole(supervise, release, n_more_restarts):
 
     first, second = client.queue("jobs", capacity=3)
     assert same(first, BRAIN) and same(second["image"], TENSORS["größe"])
+    if release.name not in ("0.1.0", "0.2.0", "0.3.0"):
+        assert same(client.get("batch").gather(range(len(SLOTS))), SLOTS)
+        assert sorted(item.item() for item in client.get("passed")) == [0, 2]
 
 
 @each_release
