@@ -14,6 +14,10 @@ AVX512_FLAGS := -DVEC_AVX512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mf16
 $(BUILD)/obj/kernels/%.o: TD_CFLAGS += -fno-math-errno
 # A short loop that straddles two blocks of instructions is up to a fifth slower.
 $(BUILD)/obj/kernels/cpu/vector/%.o: TD_CFLAGS += -falign-loops=32
+# clang warns of a loop that it cannot unroll at -O1, which the fuzzers use.
+ifneq ($(findstring clang,$(shell $(CC) --version)),)
+$(BUILD)/obj/kernels/%.o: TD_CFLAGS += -Wno-pass-failed
+endif
 # Following the variables through so much inlining doubles the time to compile.
 $(BUILD)/obj/kernels/cpu/vector/%.o: private override CFLAGS := $(patsubst -g,-g1,$(CFLAGS))
 $(BUILD)/obj/%_avx2.o: TD_CFLAGS += $(AVX2_FLAGS)

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -49,7 +49,7 @@ class Outcome:
             signal.alarm(0)
 
     def interleave(
-        self, turns: dict[str, Callable[[], float]], n_rounds: int, pause_seconds: float = PAUSE_SECONDS
+        self, turns: Mapping[str, Callable[[], float]], n_rounds: int, pause_seconds: float = PAUSE_SECONDS
     ) -> None:
         """The order is new in each round, so that a busy spell slows them all."""
         self.costs = {name: [] for name in turns if name not in self.failures}
