@@ -154,19 +154,19 @@ static void follow_to_ring(channel *c) {
     c->is_broken |= setsockopt(c->fd, SOL_SOCKET, SO_SNDBUF, &(int){0}, sizeof(int)) < 0;
 }
 
-/* Returns whether anything came. With no control buffer, the kernel closes any descriptors that a client sends. */
-static bool read_socket(channel *c) {
+/* Returns how many bytes came. With no control buffer, the kernel closes any descriptors that a client sends. */
+static size_t read_socket(channel *c) {
     if (!td_stream_reserve(&c->in, READ_BYTES)) {
         run_out_of_memory(c);
-        return false;
+        return 0;
     }
-    struct iovec into = {c->in.data + c->in.end, c->in.capacity - c->in.end};
+    struct iovec into = {c->in.data + c->in.end, READ_BYTES};
     const ssize_t n = c->pid_wanted ? receive_with_pid(c, &into) : recv(c->fd, into.iov_base, into.iov_len, 0);
     c->has_hung_up |= n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR);
     c->in.end += td_rings_count_received(&c->rings, n > 0 ? (size_t)n : 0);
     if (c->rings.reads && !c->rings.writes)
         follow_to_ring(c);
-    return n > 0;
+    return n > 0 ? (size_t)n : 0;
 }
 
 static td_code read_ring(channel *c, td_status *st) {
@@ -186,8 +186,9 @@ static bool wants_bytes(const channel *c) {
 static bool listens_to_socket(const channel *c) { return !c->has_hung_up && (c->rings.reads || wants_bytes(c)); }
 
 td_code channel_receive(channel *c, td_status *st) {
-    /* A read that fills the buffer may have left a retraction in the socket. */
-    while (c->is_readable && listens_to_socket(c) && read_socket(c) && c->in.end == c->in.capacity) {
+    /* A full read may have left a retraction in the socket. Bells get one read, so that a flood of them ends the turn.
+     */
+    while (c->is_readable && listens_to_socket(c) && read_socket(c) == READ_BYTES && !c->rings.reads) {
     }
     c->is_readable = false;
     return c->rings.reads && wants_bytes(c) ? read_ring(c, st) : TD_OK;
