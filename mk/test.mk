@@ -17,7 +17,7 @@ $(eval $(call unit_rule,proto,$(BUILD)/obj/proto.a))
 $(eval $(call unit_rule,kernels,$(BUILD)/obj/kernels.a $(BUILD)/obj/proto.a))
 $(eval $(call unit_rule,daemon,$(DAEMON_ARCHIVES)))
 $(eval $(call unit_rule,client,$(BUILD)/libtensord.a))
-$(BUILD)/tests/unit/client/test_memory: private override LDFLAGS += -Wl,--wrap=malloc,--wrap=calloc
+$(BUILD)/tests/unit/client/test_memory: private override LDFLAGS += -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
 
 # Building is parallel. SIDE_BY_SIDE=1 runs the two builds' tests at once, and prints the output of each when it ends.
 test: ## Run every test, as built for release and then under ASan and UBSan

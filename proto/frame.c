@@ -14,19 +14,16 @@ enum { MIN_CAPACITY = 4096, KEPT_CAPACITY = 256 << 10, SHORTCUT_BYTES = 512 };
 bool td_stream_grow(td_stream *s, size_t n) {
     const size_t length = td_stream_length(s);
     /* Moving only when that frees half as much as it moves keeps the cost per byte constant. */
-    if (2 * s->start >= length && s->capacity - length >= n) {
-        memmove(s->data, s->data + s->start, length);
-    } else {
+    if (2 * s->start < length || s->capacity - length < n) {
         const size_t capacity = 2 * length + (n > MIN_CAPACITY ? n : MIN_CAPACITY);
-        uint8_t *data = td_malloc_retrying(capacity);
-        if (!data)
-            return false;
-        if (length)
-            memcpy(data, s->data + s->start, length);
-        free(s->data);
+        uint8_t *data;
+        for (int n_waits = 0; !(data = realloc(s->data, capacity));)
+            if (!td_shortage_wait(&n_waits))
+                return false;
         s->data = data;
         s->capacity = capacity;
     }
+    memmove(s->data, s->data + s->start, length);
     s->start = 0;
     s->end = length;
     return true;

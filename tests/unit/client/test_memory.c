@@ -16,9 +16,14 @@ static void *no_memory(void) {
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap chooses these names. */
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t n, size_t size);
+void *__real_realloc(void *block, size_t size);
+void *__wrap_realloc(void *block, size_t size);
 void *__wrap_malloc(size_t size);
 void *__wrap_calloc(size_t n, size_t size);
 void *__wrap_malloc(size_t size) { return n_until_failure-- == 0 ? no_memory() : __real_malloc(size); }
+void *__wrap_realloc(void *block, size_t size) {
+    return n_until_failure-- == 0 ? no_memory() : __real_realloc(block, size);
+}
 void *__wrap_calloc(size_t n, size_t size) { return n_until_failure-- == 0 ? no_memory() : __real_calloc(n, size); }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
