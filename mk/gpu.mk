@@ -53,6 +53,7 @@ $(EMULATOR): $(EMULATOR_OBJECTS)
 	$(LINK) -shared -Wl,-soname,libcuda.so.1 -o $@ $^ -lm
 
 GPU_JOBS_CHECK := $(BUILD)/tests/gpu/check-jobs
+test-programs: $(call objects,daemon/main.c)
 $(GPU_JOBS_CHECK): $(call objects,$(wildcard tests/gpu/jobs/*.c)) $(addprefix $(BUILD)/obj/,daemon.a kernels.a proto.a)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(DAEMON_LIBS)

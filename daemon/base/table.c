@@ -139,7 +139,9 @@ static inline __attribute__((always_inline)) table_entry *find(const table *t, c
 }
 
 void *table_find(const table *t, const void *key, size_t key_bytes) { return find(t, key, key_bytes); }
-void *table_find_number(const table *t, uint64_t key) { return key > t->number_bound ? NULL : find(t, &key, sizeof key); }
+void *table_find_number(const table *t, uint64_t key) {
+    return key > t->number_bound ? NULL : find(t, &key, sizeof key);
+}
 
 static list open_cursors = {&open_cursors, &open_cursors};
 

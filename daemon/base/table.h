@@ -21,7 +21,7 @@ typedef struct {
     table_entry *first, *last;
     size_t n_entries;
     uint64_t number_bound; /* No key of eight bytes has been greater, so a new number needs no search. */
-    table_entry ***pages; /* Of buckets. This has room for as many as `mask` allows. */
+    table_entry ***pages;  /* Of buckets. This has room for as many as `mask` allows. */
     uint32_t n_buckets;
     uint32_t mask; /* The fewest low bits that can number every bucket. */
 } table;

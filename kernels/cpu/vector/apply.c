@@ -18,8 +18,22 @@ CPU_INLINE void apply_each(apply_form *form, scalar_type type, void *restrict ds
         cpu_put(dst, i, bytes, form(type, cpu_load(x, i, bytes), cpu_load(y, i, bytes)));
 }
 
+/* The greater or the lesser of floats, by their bits, so that a NaN comes out unchanged as it does on a GPU. */
+CPU_INLINE vec pick_floats(scalar_type type, bool wants_greater, vec x, vec y) {
+    const size_t bytes = SCALAR_BYTES(type);
+    const scalar_type bits = SCALAR_SIGNED + SCALAR_BYTES(type);
+    const vec magnitude = vec_repeat(scalar_top_bit(type) - 1, bytes),
+              infinity = vec_repeat(scalar_greatest(type), bytes);
+    const vec is_greater = vec_is_above(bits, x, y) ^ vec_is_above(bits, vec_repeat(0, bytes), x & y);
+    const vec picked = wants_greater ? vec_select(is_greater, x, y) : vec_select(is_greater, y, x);
+    return vec_select(vec_is_above(bits, x & magnitude, infinity), x,
+                      vec_select(vec_is_above(bits, y & magnitude, infinity), y, picked));
+}
+
 /* A function that the compiler vectorises badly can be given its own instructions here. */
 CPU_INLINE vec apply_to_vectors(job_function function, apply_form *form, scalar_type type, vec x, vec y) {
+    if ((function == JOB_MAXIMUM || function == JOB_MINIMUM) && !SCALAR_IS_INTEGER(type))
+        return pick_floats(type, function == JOB_MAXIMUM, x, y);
     if (function == JOB_MAXIMUM)
         return vec_maximum(type, x, y);
     if (function == JOB_MINIMUM)
@@ -29,10 +43,7 @@ CPU_INLINE vec apply_to_vectors(job_function function, apply_form *form, scalar_
     return result;
 }
 
-CPU_INLINE bool goes_through_floats(apply_case c) {
-    return cpu_is_half(c.type) &&
-           (c.takes & JOB_FLOAT_VALUES || c.function == JOB_MAXIMUM || c.function == JOB_MINIMUM);
-}
+CPU_INLINE bool goes_through_floats(apply_case c) { return cpu_is_half(c.type) && c.takes & JOB_FLOAT_VALUES; }
 
 /* Half a vector of float16 makes a whole one of float32. */
 CPU_INLINE size_t step_bytes(apply_case c) {

@@ -7,13 +7,13 @@
 typedef struct {
     task task;
     size_t n_rounds, n_chunks;
-    bool is_short;
     atomic_size_t n_on_loop;
     atomic_size_t n_run;
     size_t n_expected;
     atomic_size_t last_chunk;
     atomic_bool *until; /* If set, the task goes on for as many rounds as that stays false. */
     atomic_bool ended, out_of_step;
+    bool is_short;
 } counting;
 
 static size_t next_round(task *t) {

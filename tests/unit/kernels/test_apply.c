@@ -62,11 +62,8 @@ static td_dtype part_of(td_dtype dtype) {
     return dtype == TD_COMPLEX64 ? TD_FLOAT32 : dtype == TD_COMPLEX128 ? TD_FLOAT64 : dtype;
 }
 
-/* A function of bits must give the very same NaN, unless it has vector instructions of its own. */
-static bool fixes_its_nans(job_function function) {
-    return (size_t)function < JOB_N_ELEMENTWISE && job_functions[function].takes & JOB_FLOAT_BITS &&
-           function != JOB_MAXIMUM && function != JOB_MINIMUM;
-}
+/* A function of bits must give the very same NaN. */
+static bool fixes_its_nans(job_function function) { return !(job_functions[function].takes & JOB_FLOAT_VALUES); }
 
 /* Returns how many elements the source has. */
 static size_t broadcast_randomly(job_broadcast *broadcast, job_axis *axes, const int64_t *sizes, int n_axes) {
