@@ -87,7 +87,7 @@ def draw_sweep(ratios: dict[Size, list[float]]) -> str:
             parts.append(f'<circle cx="{x - 9 + 2 * (i % 10)}" cy="{y_of(ratio)}" r="2" fill="{colour}" opacity=".5"/>')
         if size.least_mean:
             parts.append(f'<path d="M{x - 18} {y_of(size.least_mean)}h36" stroke="black" stroke-width="2"/>')
-        parts += [text(x, bottom + 22, "middle", size.name), text(x - 20, y_of(mean) - 8, "end", figure(mean))]
+        parts.append(text(x, bottom + 22, "middle", f"{size.name}: {figure(mean)}"))
         means.append(f"{x},{y_of(mean)}")
     line = f'<polyline points="{" ".join(means)}" fill="none" stroke="{COLOURS["met"]}" stroke-width="2.5"/>'
     return "\n".join([*parts, line, "</svg>\n"])
