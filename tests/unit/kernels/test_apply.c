@@ -63,7 +63,9 @@ static td_dtype part_of(td_dtype dtype) {
 }
 
 /* A function of bits must give the very same NaN. */
-static bool fixes_its_nans(job_function function) { return !(job_functions[function].takes & JOB_FLOAT_VALUES); }
+static bool fixes_its_nans(job_function function) {
+    return (size_t)function < JOB_N_ELEMENTWISE && job_functions[function].takes & JOB_FLOAT_BITS;
+}
 
 /* Returns how many elements the source has. */
 static size_t broadcast_randomly(job_broadcast *broadcast, job_axis *axes, const int64_t *sizes, int n_axes) {
