@@ -62,26 +62,29 @@ def test_a_bundle_that_the_journal_has_no_room_for(rig, mode):
 
 @in_the_daemon
 @modes(ONCE, long=[TWICE])
-def test_an_input_that_an_op_fails_to_overwrite_keeps_its_pickles_and_survives_a_crash(rig, mode):
+def test_an_input_that_an_op_fails_to_overwrite_keeps_its_pickles_and_survives_a_crash(rig, mode, monkeypatch):
+    # A job of over one chunk is not tiny, and so allocates.
+    monkeypatch.setattr(rig.daemon, "flags", (*rig.daemon.flags, "--chunk-bytes", 2 * SMALL.nbytes))
     n_failures = 0
 
     def attempt(fault):
         nonlocal n_failures
         with tensord.connect(rig.daemon.address) as client:
-            ticket = client.put(LARGE)._export()
-            x, y = client._connection.redeem(ticket), client.put(LARGE, name="y")
-            rig.daemon.restart("kill")  # A new daemon's first large job needs memory, after the planning.
+            ticket = client.put(SMALL)._export()
+            x, y = client._connection.redeem(ticket), client.put(SMALL, name="y")
+            rig.daemon.restart("kill")  # A new daemon's first job needs memory, after the op has been planned.
             client.list()
             with rig.injector.failing(fault):
                 _, error = attempted(lambda: client.raw_ops.AddV2(x=x.move(), y=y))
             if error and not fault.may_disconnect:
                 n_failures += 1
                 rig.daemon.restart("kill")
-                assert same(x, LARGE) and same(client._connection.redeem(ticket), LARGE)
+                assert same(x, SMALL) and same(client._connection.redeem(ticket), SMALL)
 
     for_each_fault(mode, attempt)
-    assert n_failures
+    monkeypatch.undo()
     rig.renew()
+    assert n_failures
 
 
 @pytest.mark.parametrize("rig", ["client"], indirect=True)

@@ -90,6 +90,7 @@ def test_ctrl_c_ends_a_line_or_a_wait_but_not_the_shell(ctl, terminal):
     client = ctl.daemon.connect()
     screen = terminal("tensorctl", "shell")
     enter(screen, "queue create q", "q: queue")
+    screen.expect_input(PROMPT)
     screen.type("rm q")
     screen.expect_input(PROMPT + "rm q")
     screen.type(CTRL_C)

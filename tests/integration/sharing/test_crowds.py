@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,12 @@ def count_leases(daemon):
     links = Path(f"/proc/{daemon.pid}/fd").iterdir()
     files = [link.stat() for link in links if link.exists() and "memfd:tensord" in os.readlink(link)]
     names = {f"{os.major(file.st_dev):02x}:{os.minor(file.st_dev):02x}:{file.st_ino}" for file in files}
-    return sum(name in names for name in re.findall(r"OFDLCK .* (\w+:\w+:\d+) ", Path("/proc/locks").read_text()))
+
+    def count():
+        return sum(name in names for name in re.findall(r"OFDLCK .* (\w+:\w+:\d+) ", Path("/proc/locks").read_text()))
+
+    # The kernel repeats or skips a line if any process changes a lock during a read.
+    return statistics.mode(count() for _ in range(9))
 
 
 def test_the_views_of_a_model_take_one_lock_for_each_process(daemon, client):
